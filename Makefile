@@ -1,0 +1,31 @@
+ENV := $(CURDIR)/.conda
+BIN := .conda/bin
+READY := .conda/.ready
+
+.PHONY: env demo test test-all lint vrd
+
+env: $(READY)
+
+$(READY): environment.yml pyproject.toml setup.py
+	python3 tools/create_env.py environment.yml "$(ENV)"
+	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+demo: env
+	$(BIN)/sgg-d2 demo
+
+test: env
+	$(BIN)/python -m pytest -m "not slow"
+
+test-all: env
+	$(BIN)/python -m pytest
+
+lint: env
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy sgg_d2
+
+OUT ?= output/vrd
+vrd: env
+	@test -n "$(DATA)" || { echo "usage: make vrd DATA=FOLDER [OUT=FOLDER]" >&2; exit 2; }
+	$(BIN)/python tools/train_vrd.py "$(DATA)" "$(OUT)"

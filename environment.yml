@@ -1,0 +1,26 @@
+# The development environment. `make env` builds it in .conda/.
+name: sgg_d2
+channels:
+  - conda-forge
+dependencies:
+  - python 3.12.*
+  - detectron2 0.6.* cpu*
+  - pytorch 2.10.* cpu*
+  - torchvision
+  - fvcore
+  - pycocotools
+  - numpy 2.*
+  - py-opencv * headless*
+  - pillow
+  - h5py
+  - matplotlib-base
+  - tabulate
+  - tqdm
+  - timm 1.*
+  - pip
+  - setuptools >=77
+  # Checks
+  - pytest
+  - scipy
+  - ruff
+  - mypy

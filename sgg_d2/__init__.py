@@ -1,0 +1,29 @@
+"""Scene graph generation for detectron2."""
+
+from typing import TYPE_CHECKING
+
+from sgg_d2.utils.imports import lazy_exports
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from sgg_d2.api import SceneGraphPredictor as SceneGraphPredictor
+    from sgg_d2.config import add_sgg_config as add_sgg_config
+    from sgg_d2.data.mapper import SceneGraphMapper as SceneGraphMapper
+    from sgg_d2.engine.hooks import DLFEHook as DLFEHook
+    from sgg_d2.engine.trainer import SceneGraphTrainer as SceneGraphTrainer
+    from sgg_d2.errors import InputError as InputError
+    from sgg_d2.evaluation.evaluator import SceneGraphEvaluator as SceneGraphEvaluator
+    from sgg_d2.structures.scene_graph import SceneGraph as SceneGraph
+
+__getattr__, __all__ = lazy_exports(
+    __name__,
+    SceneGraphPredictor="api",
+    add_sgg_config="config",
+    SceneGraphMapper="data.mapper",
+    DLFEHook="engine.hooks",
+    SceneGraphTrainer="engine.trainer",
+    InputError="errors",
+    SceneGraphEvaluator="evaluation.evaluator",
+    SceneGraph="structures.scene_graph",
+)

@@ -1,0 +1,1 @@
+"""Readers, data set registration and loading."""

@@ -1,0 +1,92 @@
+"""The field of `Instances` that carries a graph."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+@dataclass(eq=False)
+class Relations:
+    """R directed edges between the N instances of one image.
+
+    `Instances` wants every field to have length N and indexes them all alike. So the length of
+    this field is N, not R, and indexing it selects *instances*: edges that lose an end are dropped
+    and the others renumbered.
+
+    Attributes:
+        pairs: (R, 2) positions of subject and object.
+        predicates: (R,) predicate labels.
+        scores: (R,) triplet scores, in predictions, which are sorted by them.
+        predicate_scores: in predictions, (R, K + 1) scores with background last, under the name of
+            each scoring that the model offers.
+    """
+
+    num_instances: int
+    pairs: Tensor
+    predicates: Tensor
+    scores: Tensor | None = None
+    predicate_scores: dict[str, Tensor] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.pairs.shape != (len(self.predicates), 2):
+            raise ValueError(
+                f"{len(self.predicates)} predicates need pairs of shape "
+                f"({len(self.predicates)}, 2), not {tuple(self.pairs.shape)}"
+            )
+
+    @classmethod
+    def from_rows(cls, num_instances: int, rows: Any) -> "Relations":
+        """From (R, 3) rows of subject, object, predicate."""
+        table = torch.as_tensor(rows, dtype=torch.int64).reshape(-1, 3)
+        return cls(num_instances, table[:, :2], table[:, 2])
+
+    def __len__(self) -> int:
+        return self.num_instances
+
+    def __getitem__(self, instances: Any) -> "Relations":
+        everyone = torch.arange(self.num_instances, device=self.pairs.device)
+        kept = everyone[instances].reshape(-1)
+        if len(kept.unique()) != len(kept):
+            raise IndexError("an instance is selected twice, so its relations would be ambiguous")
+        new_position = torch.full_like(everyone, -1)
+        new_position[kept] = everyone[: len(kept)]
+        renumbered = replace(self, num_instances=len(kept), pairs=new_position[self.pairs])
+        return renumbered.select_edges((renumbered.pairs >= 0).all(dim=1))
+
+    def select_edges(self, edges: Any) -> "Relations":
+        """Keeps the edges that a slice, a mask or indices select, and all instances."""
+        return self._map(lambda values: values[edges])
+
+    def to(self, *args: Any, **kwargs: Any) -> "Relations":
+        return self._map(lambda values: values.to(*args, **kwargs))
+
+    @staticmethod
+    def cat(parts: Sequence["Relations"]) -> "Relations":
+        *offsets, total = accumulate(map(len, parts), initial=0)
+        scores = [part.scores for part in parts if part.scores is not None]
+        return Relations(
+            total,
+            torch.cat([part.pairs + offset for part, offset in zip(parts, offsets, strict=True)]),
+            torch.cat([part.predicates for part in parts]),
+            torch.cat(scores) if len(scores) == len(parts) else None,
+            {
+                name: torch.cat([part.predicate_scores[name] for part in parts])
+                for name in parts[0].predicate_scores
+            },
+        )
+
+    def _map(self, function: Callable[[Tensor], Tensor]) -> "Relations":
+        return Relations(
+            self.num_instances,
+            function(self.pairs),
+            function(self.predicates),
+            None if self.scores is None else function(self.scores),
+            {name: function(values) for name, values in self.predicate_scores.items()},
+        )
+
+    def __repr__(self) -> str:
+        return f"Relations(num_instances={self.num_instances}, num_edges={len(self.pairs)})"

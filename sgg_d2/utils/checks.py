@@ -1,0 +1,78 @@
+"""Checks on values parsed from users' files. Each returns the value in its proper type."""
+
+import math
+import reprlib
+from typing import Any
+
+from sgg_d2.errors import InputError
+
+_LARGEST_NUMBER = 1e15  # The area of a box must still fit a float32.
+
+
+def _wrong(name: str, expected: str, value: Any) -> InputError:
+    return InputError(f"{name} must be {expected}, not {reprlib.repr(value)}")
+
+
+def as_mapping(value: Any, name: str, *required_keys: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise _wrong(name, "a JSON object", value)
+    for key in required_keys:
+        if key not in value:
+            raise InputError(f"{name} has no {key!r}")
+    return value
+
+
+def as_list(value: Any, name: str) -> list[Any]:
+    if not isinstance(value, list | tuple):
+        raise _wrong(name, "a list", value)
+    return list(value)
+
+
+def as_text(value: Any, name: str) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise _wrong(name, "non-empty text", value)
+    return value
+
+
+def as_flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool):
+        raise _wrong(name, "true or false", value)
+    return value
+
+
+def as_number(value: Any, name: str) -> float:
+    """A finite number, which may be written as a string."""
+    try:
+        number = math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not abs(number) < _LARGEST_NUMBER:
+        raise _wrong(name, "a finite number", value)
+    return number
+
+
+def as_integer(value: Any, name: str, minimum: int | None = None) -> int:
+    number = as_number(value, name)
+    if not number.is_integer():
+        raise _wrong(name, "a whole number", value)
+    if minimum is not None and number < minimum:
+        raise _wrong(name, f"at least {minimum}", value)
+    return int(number)
+
+
+def as_index(value: Any, name: str, count: int, of: str) -> int:
+    """A position among `count` things, which `of` names in the plural."""
+    index = as_integer(value, name)
+    if not 0 <= index < count:
+        raise InputError(f"{name} is {index}, but there are {count} {of}, numbered from 0")
+    return index
+
+
+def as_box(value: Any, name: str) -> tuple[float, float, float, float]:
+    """Corners x1, y1, x2, y2. A box may be empty, but not reversed."""
+    if len(as_list(value, name)) != 4:
+        raise _wrong(name, "four numbers", value)
+    x1, y1, x2, y2 = (as_number(corner, f"each corner of {name}") for corner in value)
+    if x2 < x1 or y2 < y1:
+        raise InputError(f"{name} is reversed: x1, y1, x2, y2 = {x1:g}, {y1:g}, {x2:g}, {y2:g}")
+    return x1, y1, x2, y2

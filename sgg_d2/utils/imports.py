@@ -1,0 +1,39 @@
+"""Late imports: detectron2 takes seconds to load, and some libraries are optional."""
+
+import importlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+_HOW_TO_INSTALL = {
+    "detectron2": "conda install -c conda-forge detectron2, or `make env` in a checkout",
+    "timm": "pip install timm",
+}
+
+
+class MissingDependencyError(ModuleNotFoundError):
+    """A library that pip does not install with this package is needed and absent."""
+
+
+@contextmanager
+def explain_missing_dependency() -> Iterator[None]:
+    """Adds what to install to a failed import in the block."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name not in _HOW_TO_INSTALL:
+            raise
+        message = f"{error.name} is not installed. Get it with: {_HOW_TO_INSTALL[error.name]}"
+        raise MissingDependencyError(message, name=error.name) from None
+
+
+def lazy_exports(package: str, **modules: str) -> tuple[Callable[[str], Any], list[str]]:
+    """A package's `__getattr__` and `__all__`, from name="submodule that defines it"."""
+
+    def load(name: str) -> Any:
+        if name not in modules:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        with explain_missing_dependency():
+            return getattr(importlib.import_module(f"{package}.{modules[name]}"), name)
+
+    return load, sorted(modules)
