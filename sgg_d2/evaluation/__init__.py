@@ -1,0 +1,13 @@
+"""Metrics. Only `SceneGraphEvaluator` needs torch and detectron2."""
+
+from typing import TYPE_CHECKING
+
+from sgg_d2.evaluation.detection import DetectionAP
+from sgg_d2.evaluation.recall import SceneGraphRecall
+from sgg_d2.utils.imports import lazy_exports
+
+if TYPE_CHECKING:
+    from sgg_d2.evaluation.evaluator import SceneGraphEvaluator
+
+__getattr__, _ = lazy_exports(__name__, SceneGraphEvaluator="evaluator")
+__all__ = ["DetectionAP", "SceneGraphEvaluator", "SceneGraphRecall"]

@@ -1,0 +1,359 @@
+"""Scene graph recalls on plain arrays. docs/metrics.md defines them."""
+
+import logging
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sgg_d2.errors import InputError
+from sgg_d2.evaluation import matching
+from sgg_d2.structures.task import Task
+from sgg_d2.utils.checks import as_integer
+
+logger = logging.getLogger(__name__)
+
+CUTOFFS = (20, 50, 100)
+_RANKINGS = {"": matching.rank_constrained, "ng-": matching.rank_unconstrained}  # By key prefix.
+
+
+class SceneGraphRecall:
+    """R@K and its relatives over a data set. Each image is reduced to sums as it arrives.
+
+    Labels and predicates count from 0 and include no background class.
+
+    Args:
+        num_predicates: P, the number of predicate classes.
+        task: "predcls", "sgcls" or "sgdet".
+        zero_shot_triplets: (Z, 3) subject label, predicate and object label, for zR@K.
+        predicates_by_frequency: all P predicates, commonest first, for head, middle and tail.
+
+    Attributes:
+        num_scored: images that had an annotated relation.
+        num_skipped: images that had none, and so affect no figure.
+    """
+
+    def __init__(
+        self,
+        num_predicates: int,
+        task: Task | str = "sgdet",
+        zero_shot_triplets: ArrayLike | Iterable[tuple[int, int, int]] | None = None,
+        predicates_by_frequency: ArrayLike | None = None,
+    ) -> None:
+        self.num_predicates = as_integer(num_predicates, "num_predicates", minimum=1)
+        self.task = Task(task)
+        self._zero_shot = _triplet_set(zero_shot_triplets, self.num_predicates)
+        self._groups = _frequency_groups(predicates_by_frequency, self.num_predicates)
+        self.reset()
+
+    def reset(self) -> None:
+        """Forgets all images."""
+        self.num_scored = 0
+        self.num_skipped = 0
+        self._recalls = {prefix: _Recalls(self.num_predicates) for prefix in _RANKINGS}
+        self._pair_accuracy = _Mean.empty()
+        self._warned_of_repeats = False
+
+    def update(
+        self,
+        *,
+        gt_boxes: ArrayLike,
+        gt_labels: ArrayLike,
+        gt_relations: ArrayLike,
+        pred_boxes: ArrayLike | None = None,
+        pred_labels: ArrayLike | None = None,
+        pred_scores: ArrayLike | None = None,
+        pred_pairs: ArrayLike,
+        pred_predicate_scores: ArrayLike,
+    ) -> None:
+        """Adds one image. Bad input raises `InputError` and adds nothing.
+
+        In PredCls the pairs index the annotated objects, and the predicted ones are not read.
+
+        Args:
+            gt_boxes: (G, 4) x1, y1, x2, y2 in pixels of the original image.
+            gt_labels: (G,).
+            gt_relations: (M, 3) subject index, object index and predicate.
+            pred_boxes: (N, 4).
+            pred_labels: (N,).
+            pred_scores: (N,).
+            pred_pairs: (Q, 2) subject and object index, in any order of rows.
+            pred_predicate_scores: (Q, P), with no background column.
+        """
+        gt = Objects.annotated(gt_boxes, gt_labels)
+        relations = _as_relations(gt_relations, len(gt.boxes), self.num_predicates)
+        pred = (
+            gt
+            if self.task.labels_given
+            else Objects.predicted(pred_boxes, pred_labels, pred_scores)
+        )
+        pairs = _as_integers(pred_pairs, "pred_pairs", (None, 2))
+        check_indices(pairs, "pred_pairs", len(pred.boxes), "objects")
+        scores = _as_predicate_scores(pred_predicate_scores, len(pairs), self.num_predicates)
+
+        if len(relations) == 0:
+            self.num_skipped += 1
+            return
+        self._warn_of_repeats(pairs)
+        self._score(gt, relations, pred, pairs, scores)
+        self.num_scored += 1
+
+    def merge(self, other: "SceneGraphRecall") -> None:
+        """Adds the images that `other` has seen, for instance in another process."""
+        for setting, agrees in {
+            "num_predicates": self.num_predicates == other.num_predicates,
+            "task": self.task == other.task,
+            "zero_shot_triplets": self._zero_shot == other._zero_shot,
+        }.items():
+            if not agrees:
+                raise InputError(f"cannot merge metrics that differ in {setting}")
+        self.num_scored += other.num_scored
+        self.num_skipped += other.num_skipped
+        for prefix, recalls in self._recalls.items():
+            recalls.merge(other._recalls[prefix])
+        self._pair_accuracy.merge(other._pair_accuracy)
+
+    def compute(self) -> dict[str, float]:
+        """Every figure in percent, under keys such as "ng-mR@50". Undefined ones are NaN."""
+        figures = {}
+        for prefix, recalls in self._recalls.items():
+            recall, by_predicate = recalls.overall.percent(), recalls.by_predicate_percent()
+            mean_recall = by_predicate.mean(axis=1)
+            figures[f"{prefix}R"] = recall
+            figures[f"{prefix}mR"] = mean_recall
+            figures[f"{prefix}zR"] = recalls.zero_shot.percent()
+            figures[f"{prefix}F"] = _harmonic_mean(recall, mean_recall)
+            for group, members in self._groups.items():
+                total = by_predicate[:, members].sum(axis=1)
+                figures[f"{group}-{prefix}mR"] = _ratio(total, len(members))
+        if self.task.boxes_given:
+            figures["A"] = self._pair_accuracy.percent()
+        return {key: float(value) for key, value in _by_cutoff(figures).items()}
+
+    def per_predicate(self) -> dict[str, np.ndarray]:
+        """The (P,) recalls in percent that mR@K averages, under "R@K" and "ng-R@K"."""
+        return _by_cutoff(
+            {f"{prefix}R": each.by_predicate_percent() for prefix, each in self._recalls.items()}
+        )
+
+    def _score(
+        self,
+        gt: "Objects",
+        relations: np.ndarray,
+        pred: "Objects",
+        pairs: np.ndarray,
+        scores: np.ndarray,
+    ) -> None:
+        matches = matching.match_objects(pred.boxes, pred.labels, gt.boxes, gt.labels)
+
+        def hits(ranked: np.ndarray) -> np.ndarray:
+            ranks = matching.first_hit_ranks(ranked, relations, matches)
+            return ranks <= np.array(CUTOFFS)[:, None]
+
+        is_zero_shot = self._is_zero_shot(gt.labels, relations)
+        for prefix, rank in _RANKINGS.items():
+            ranked = rank(pairs, scores, pred.scores)
+            self._recalls[prefix].add_image(hits(ranked), relations[:, 2], is_zero_shot)
+        if self.task.boxes_given:
+            kept = matching.is_annotated(pairs, relations)
+            ranked = matching.rank_constrained(pairs[kept], scores[kept], pred.scores)
+            # Pooled over relations, whereas the recalls weigh images equally.
+            self._pair_accuracy.add(hits(ranked).sum(axis=1), len(relations))
+
+    def _is_zero_shot(self, labels: np.ndarray, relations: np.ndarray) -> np.ndarray:
+        names = labels.tolist()
+        triplets = ((names[s], predicate, names[o]) for s, o, predicate in relations.tolist())
+        return np.array([triplet in self._zero_shot for triplet in triplets])
+
+    def _warn_of_repeats(self, pairs: np.ndarray) -> None:
+        if not self._warned_of_repeats and matching.has_repeats(pairs):
+            self._warned_of_repeats = True
+            logger.warning(
+                "pred_pairs lists a pair more than once. Each row puts forward a predicate of its "
+                "own, which evades the graph constraint and can inflate R@K and mR@K."
+            )
+
+
+# Running sums. The first axis of every total runs over CUTOFFS.
+
+
+@dataclass
+class _Mean:
+    total: np.ndarray
+    count: np.ndarray
+
+    @classmethod
+    def empty(cls, *shape: int) -> "_Mean":
+        return cls(np.zeros((len(CUTOFFS), *shape)), np.zeros(shape, np.int64))
+
+    def add(self, total: np.ndarray, count: np.ndarray | int = 1) -> None:
+        self.total += total
+        self.count += count
+
+    def merge(self, other: "_Mean") -> None:
+        self.add(other.total, other.count)
+
+    def percent(self, if_empty: float = math.nan) -> np.ndarray:
+        return _ratio(100 * self.total, self.count, if_empty)
+
+
+class _Recalls:
+    """The means over images that come from one way of ranking."""
+
+    def __init__(self, num_predicates: int) -> None:
+        self.overall = _Mean.empty()
+        self.zero_shot = _Mean.empty()
+        self.by_predicate = _Mean.empty(num_predicates)
+
+    def add_image(self, hits: np.ndarray, predicates: np.ndarray, is_zero_shot: np.ndarray) -> None:
+        """Takes (cutoffs, M) booleans for the annotated relations, and two (M,) columns on them."""
+        self.overall.add(hits.mean(axis=1))
+        if is_zero_shot.any():
+            self.zero_shot.add(hits[:, is_zero_shot].mean(axis=1))
+        size = len(self.by_predicate.count)
+        annotated = np.bincount(predicates, minlength=size)
+        found = np.array([np.bincount(predicates[row], minlength=size) for row in hits])
+        self.by_predicate.add(found / np.maximum(annotated, 1), annotated > 0)
+
+    def merge(self, other: "_Recalls") -> None:
+        self.overall.merge(other.overall)
+        self.zero_shot.merge(other.zero_shot)
+        self.by_predicate.merge(other.by_predicate)
+
+    def by_predicate_percent(self) -> np.ndarray:
+        # By convention a predicate that never occurs scores zero and still counts towards mR.
+        return self.by_predicate.percent(if_empty=0 if self.overall.count else math.nan)
+
+
+def _ratio(total: np.ndarray, count: np.ndarray | int, if_empty: float = math.nan) -> np.ndarray:
+    return np.divide(total, count, out=np.full(total.shape, if_empty, float), where=count != 0)
+
+
+def _harmonic_mean(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return _ratio(2 * a * b, a + b, if_empty=0)
+
+
+def _by_cutoff(figures: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {
+        f"{name}@{cutoff}": value
+        for name, values in figures.items()
+        for cutoff, value in zip(CUTOFFS, values, strict=True)
+    }
+
+
+# Checks on the caller's arrays. Errors name the argument, and results never share its memory.
+
+
+class Objects(NamedTuple):
+    """An image's (N, 4) float32 boxes, (N,) int64 labels and (N,) float32 scores."""
+
+    boxes: np.ndarray
+    labels: np.ndarray
+    scores: np.ndarray
+
+    @classmethod
+    def annotated(cls, boxes: object, labels: object) -> "Objects":
+        corners = _as_floats(boxes, "gt_boxes", (None, 4))
+        count = len(corners)
+        return cls(corners, _as_integers(labels, "gt_labels", (count,)), np.ones(count, np.float32))
+
+    @classmethod
+    def predicted(cls, boxes: object, labels: object, scores: object) -> "Objects":
+        corners = _as_floats(boxes, "pred_boxes", (None, 4))
+        return cls(
+            corners,
+            _as_integers(labels, "pred_labels", (len(corners),)),
+            _as_floats(scores, "pred_scores", (len(corners),)),
+        )
+
+
+def check_indices(indices: np.ndarray, name: str, count: int, of: str) -> None:
+    """Requires non-negative `indices` to lie among `count` things, named in the plural by `of`."""
+    if indices.size and (largest := indices.max()) >= count:
+        raise InputError(f"{name} refers to {largest}, but there are {count} {of}, numbered from 0")
+
+
+def _as_relations(value: object, num_objects: int, num_predicates: int) -> np.ndarray:
+    relations = _as_integers(value, "gt_relations", (None, 3))
+    check_indices(relations[:, :2], "gt_relations", num_objects, "objects")
+    check_indices(relations[:, 2], "gt_relations", num_predicates, "predicates")
+    return relations
+
+
+def _as_predicate_scores(value: object, num_pairs: int, num_predicates: int) -> np.ndarray:
+    name = "pred_predicate_scores"
+    scores = _as_numbers(value, name)
+    if scores.size and scores.shape[1:] == (num_predicates + 1,):
+        raise InputError(
+            f"{name} has {num_predicates + 1} columns for {num_predicates} predicates; "
+            "drop the background column"
+        )
+    return _as_floats(scores, name, (num_pairs, num_predicates))
+
+
+def _triplet_set(value: object, num_predicates: int) -> frozenset[tuple[int, ...]]:
+    if value is None:
+        return frozenset()
+    rows = list(value) if isinstance(value, Iterable) else value  # numpy cannot read a set.
+    triplets = _as_integers(rows, "zero_shot_triplets", (None, 3))
+    check_indices(triplets[:, 1], "zero_shot_triplets", num_predicates, "predicates")
+    return frozenset(map(tuple, triplets.tolist()))
+
+
+def _frequency_groups(value: object, num_predicates: int) -> dict[str, list[int]]:
+    if value is None:
+        return {}
+    order = _as_integers(value, "predicates_by_frequency", (num_predicates,)).tolist()
+    if sorted(order) != list(range(num_predicates)):
+        raise InputError(f"predicates_by_frequency must list 0 to {num_predicates - 1} once each")
+    head_end = (3 * num_predicates + 5) // 10  # 30%, with halves rounded up.
+    tail_start = num_predicates - head_end
+    return {
+        "head": order[:head_end],
+        "middle": order[head_end:tail_start],
+        "tail": order[tail_start:],
+    }
+
+
+def _as_floats(value: object, name: str, shape: tuple[int | None, ...]) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        floats = _shaped(_as_numbers(value, name), name, shape).astype(np.float32)
+    if not np.isfinite(floats).all():
+        raise InputError(f"{name} must be finite, but holds {floats[~np.isfinite(floats)][0]}")
+    return floats
+
+
+def _as_integers(value: object, name: str, shape: tuple[int | None, ...]) -> np.ndarray:
+    numbers = _shaped(_as_numbers(value, name), name, shape)
+    with np.errstate(invalid="ignore"):
+        integers = numbers.astype(np.int64)
+    wrong = (integers != numbers) | (integers < 0)
+    if wrong.any():
+        raise InputError(f"{name} must hold whole numbers from 0, not {numbers[wrong][0]}")
+    return integers
+
+
+def _as_numbers(value: object, name: str) -> np.ndarray:
+    if value is None:
+        raise InputError(f"{name} is missing")
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:  # Ragged lists, tensors on a GPU.
+        raise InputError(f"{name} must be an array of numbers: {error}") from None
+    if array.size and array.dtype.kind not in "iuf":
+        raise InputError(f"{name} must be an array of numbers, not of {array.dtype.name}")
+    return array
+
+
+def _shaped(array: np.ndarray, name: str, shape: tuple[int | None, ...]) -> np.ndarray:
+    """Requires a shape, whose first size may be None for any. All empty arrays mean no rows."""
+    rows, *rest = shape
+    if array.size == 0 and not rows:
+        return np.zeros([size or 0 for size in shape])
+    if array.ndim != len(shape) or list(array.shape[1:]) != rest or rows not in (None, len(array)):
+        expected = str(shape).replace("None", "n")
+        raise InputError(f"{name} must have shape {expected}, not {array.shape}")
+    return array
