@@ -1,0 +1,36 @@
+"""Painting a scene."""
+
+from PIL import Image, ImageDraw
+
+from sgg_d2.data.synthetic.scene import Scene, Thing
+from sgg_d2.data.synthetic.sprites import INK, Shape
+from sgg_d2.data.synthetic.world import GROUND_LINES, HEIGHT, WIDTH
+
+SKY = (222, 238, 250)
+GRASS = (166, 208, 140)
+GRASS_DEPTH = 10
+
+
+def render(scene: Scene) -> Image.Image:
+    """A palette image, which is several times quicker to save than the same one in RGB."""
+    image = Image.new("P", (WIDTH, HEIGHT), SKY)
+    draw = ImageDraw.Draw(image)
+    for ground in GROUND_LINES:
+        draw.rectangle((0, ground, WIDTH, ground + GRASS_DEPTH - 1), GRASS)
+    for thing in scene.things:
+        for shape in thing.sprite.shapes:
+            _paint(draw, shape, thing)
+    return image
+
+
+def _paint(draw: ImageDraw.ImageDraw, shape: Shape, thing: Thing) -> None:
+    across = [1 - x if thing.mirrored else x for x in shape.points[::2]]
+    xs = [thing.left + round(x * (thing.width - 1)) for x in across]
+    ys = [thing.top + round(y * (thing.height - 1)) for y in shape.points[1::2]]
+    fill = shape.color or thing.color
+    # The outline shows which of two things of one color is in front.
+    if shape.kind == "polygon":
+        draw.polygon(list(zip(xs, ys, strict=True)), fill, outline=INK)
+    else:
+        paint = draw.ellipse if shape.kind == "ellipse" else draw.rectangle
+        paint((min(xs), min(ys), max(xs), max(ys)), fill, outline=INK)
