@@ -1,0 +1,81 @@
+"""Drawing with smooth edges, which PIL has only for text."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from PIL import Image, ImageDraw
+
+from sgg_d2.visualization.text import font_for
+
+Point = tuple[float, float]
+
+PAPER = "#ffffff"
+INK = "#22262e"
+GRAY = "#6b7280"
+FONT_SIZE = 13
+LINE_HEIGHT = 16
+
+# Everything is drawn this many times too large and shrunk at the end.
+_OVERSAMPLING = 2
+
+
+class Rectangle(NamedTuple):
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+    @property
+    def center(self) -> Point:
+        return (self.left + self.right) / 2, (self.top + self.bottom) / 2
+
+    def overlap(self, other: "Rectangle") -> float:
+        """The area that the two share."""
+        width = min(self.right, other.right) - max(self.left, other.left)
+        height = min(self.bottom, other.bottom) - max(self.top, other.top)
+        return max(width, 0) * max(height, 0)
+
+
+def text_width(text: str) -> float:
+    return font_for(text, FONT_SIZE * _OVERSAMPLING).getlength(text) / _OVERSAMPLING
+
+
+class Canvas:
+    """A sheet of paper. Coordinates are pixels of the finished image."""
+
+    def __init__(self, width: int, height: int) -> None:
+        self._image = Image.new("RGB", (width * _OVERSAMPLING, height * _OVERSAMPLING), PAPER)
+        self._draw = ImageDraw.Draw(self._image)
+
+    def paste(self, image: Image.Image, left: int, top: int) -> None:
+        size = (image.width * _OVERSAMPLING, image.height * _OVERSAMPLING)
+        corner = (left * _OVERSAMPLING, top * _OVERSAMPLING)
+        self._image.paste(image.resize(size, Image.Resampling.NEAREST), corner)
+
+    def frame(self, area: Rectangle, color: str, width: float) -> None:
+        """An outline that is centered on the edges of `area`."""
+        half = width / 2
+        outer = (area.left - half, area.top - half), (area.right + half, area.bottom + half)
+        self._draw.rectangle(_enlarge(outer), outline=color, width=round(width * _OVERSAMPLING))
+
+    def plate(self, area: Rectangle, lines: Sequence[str], fill: str, ink: str) -> None:
+        """A rounded rectangle with text in the middle."""
+        corners = _enlarge([(area.left, area.top), (area.right, area.bottom)])
+        self._draw.rounded_rectangle(corners, 5 * _OVERSAMPLING, fill)
+        x, y = area.center
+        for number, line in enumerate(lines):
+            [middle] = _enlarge([(x, y + (number - (len(lines) - 1) / 2) * LINE_HEIGHT)])
+            self._draw.text(middle, line, ink, font_for(line, FONT_SIZE * _OVERSAMPLING), "mm")
+
+    def line(self, points: Sequence[Point], color: str, width: float) -> None:
+        self._draw.line(_enlarge(points), color, round(width * _OVERSAMPLING))
+
+    def polygon(self, points: Sequence[Point], color: str) -> None:
+        self._draw.polygon(_enlarge(points), color)
+
+    def finish(self) -> Image.Image:
+        return self._image.reduce(_OVERSAMPLING)
+
+
+def _enlarge(points: Sequence[Point]) -> list[tuple[int, int]]:
+    return [(round(x * _OVERSAMPLING), round(y * _OVERSAMPLING)) for x, y in points]

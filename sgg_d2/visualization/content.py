@@ -1,0 +1,83 @@
+"""Choosing what a picture shows of a graph, and under which names and colors."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sgg_d2.structures import GraphObject, GraphRelation, SceneGraph
+from sgg_d2.visualization.text import display_name, with_score
+
+# Up to this many objects are all shown, whether they are in a relation or not.
+FEW_OBJECTS = 15
+MAX_UNRELATED_OBJECTS = 30
+# All are dark enough for white text.
+PALETTE = (
+    *("#2563eb", "#dc2626", "#15933f", "#9333ea", "#dd6b0d", "#0891b2", "#db2777", "#7c8a0a"),
+    *("#8b4a1c", "#1e3a8a", "#0f766e", "#a21caf", "#b8860b", "#881337", "#526178", "#6d6af0"),
+    *("#3f6212", "#d9604c", "#581c87", "#3b86c4"),
+)
+
+
+@dataclass(frozen=True)
+class Node:
+    """An object as it is shown. Its name is numbered if another object has the same label."""
+
+    name: str
+    color: str
+    box: tuple[float, float, float, float]
+    score: float | None
+
+
+@dataclass(frozen=True)
+class Arrow:
+    """The predicates from one node to another, or those that hold both ways if it is mutual."""
+
+    tail: int
+    head: int
+    lines: tuple[str, ...]
+    is_mutual: bool = False
+
+
+def select_nodes(graph: SceneGraph, relations: Sequence[GraphRelation]) -> dict[int, Node]:
+    """The objects to show with `relations`, by their position in the graph."""
+    positions = _select_positions(graph.objects, relations)
+    objects = [graph.objects[position] for position in positions]
+    names = _number_repeats([display_name(item.label or "") or "object" for item in objects])
+    return {
+        position: Node(name, PALETTE[number % len(PALETTE)], item.box, item.score)
+        for number, (position, item, name) in enumerate(zip(positions, objects, names, strict=True))
+    }
+
+
+def bundle_arrows(relations: Sequence[GraphRelation]) -> list[Arrow]:
+    """As few arrows as say everything that `relations` say."""
+    stated = {(each.subject, each.predicate, each.object, each.score) for each in relations}
+    bundles: dict[tuple[int, int, bool], list[str]] = defaultdict(list)
+    for each in relations:
+        is_mutual = (each.object, each.predicate, each.subject, each.score) in stated
+        tail, head = each.subject, each.object
+        if is_mutual and tail > head:
+            tail, head = head, tail
+        line = with_score(display_name(each.predicate), each.score)
+        bundles[tail, head, is_mutual and tail != head].append(line)
+    return [
+        Arrow(tail, head, tuple(dict.fromkeys(lines)), is_mutual)
+        for (tail, head, is_mutual), lines in bundles.items()
+    ]
+
+
+def _select_positions(
+    objects: Sequence[GraphObject], relations: Sequence[GraphRelation]
+) -> list[int]:
+    if relations and len(objects) > FEW_OBJECTS:
+        return sorted({end for each in relations for end in (each.subject, each.object)})
+    best_first = sorted(range(len(objects)), key=lambda position: -(objects[position].score or 0))
+    return sorted(best_first[:MAX_UNRELATED_OBJECTS])
+
+
+def _number_repeats(names: list[str]) -> list[str]:
+    totals = Counter(names)
+    return [
+        f"{name} {names[: position + 1].count(name)}" if totals[name] > 1 else name
+        for position, name in enumerate(names)
+    ]

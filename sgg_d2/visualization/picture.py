@@ -1,0 +1,66 @@
+"""The photograph and its graph, side by side."""
+
+import math
+
+import numpy as np
+from PIL import Image
+
+from sgg_d2.errors import InputError
+from sgg_d2.structures import SceneGraph
+from sgg_d2.visualization.canvas import GRAY, PAPER, Canvas, Rectangle, text_width
+from sgg_d2.visualization.content import bundle_arrows, select_nodes
+from sgg_d2.visualization.graph import draw_graph
+from sgg_d2.visualization.overlay import draw_overlay
+
+CAPTION_HEIGHT = 28
+
+
+def draw_scene_graph(image: np.ndarray, graph: SceneGraph, max_relations: int = 20) -> Image.Image:
+    """Draws the boxes on `image` (H, W, 3; RGB, uint8), and the first relations beside it.
+
+    Of a graph with many objects, only those in the relations shown are drawn.
+    """
+    _check_arguments(image, max_relations)
+    # Annotations often repeat a relation, which should not use up the allowance.
+    distinct = list(dict.fromkeys(graph.relations))
+    relations = distinct[:max_relations]
+    nodes = select_nodes(graph, relations)
+    overlay = draw_overlay(image, list(nodes.values()))
+    diagram = draw_graph(nodes, bundle_arrows(relations))
+    caption = _draw_caption(
+        f"{_count(len(nodes), len(graph.objects), 'object')}, "
+        f"{_count(len(relations), len(distinct), 'relation')}"
+    )
+    return _compose(overlay, diagram, caption)
+
+
+def _check_arguments(image: np.ndarray, max_relations: int) -> None:
+    if image.ndim != 3 or image.shape[2] != 3 or image.size == 0 or image.dtype != np.uint8:
+        raise InputError(
+            f"the image must be uint8 of shape (H, W, 3), not {image.dtype} of shape {image.shape}"
+        )
+    if max_relations < 0:
+        raise InputError(f"max_relations must be 0 or more, not {max_relations}")
+
+
+def _count(shown: int, total: int, noun: str) -> str:
+    amount = f"{shown} of {total}" if shown < total else str(total or "no")
+    return f"{amount} {noun}{'' if total == 1 else 's'}"
+
+
+def _draw_caption(text: str) -> Image.Image:
+    width = math.ceil(text_width(text)) + 40
+    canvas = Canvas(width, CAPTION_HEIGHT)
+    canvas.plate(Rectangle(0, 0, width, CAPTION_HEIGHT), [text], PAPER, GRAY)
+    return canvas.finish()
+
+
+def _compose(overlay: Image.Image, diagram: Image.Image, caption: Image.Image) -> Image.Image:
+    width = max(diagram.width, caption.width)
+    height = max(overlay.height, diagram.height + caption.height)
+    top = (height - diagram.height - caption.height) // 2
+    picture = Image.new("RGB", (overlay.width + width, height), PAPER)
+    picture.paste(overlay, (0, (height - overlay.height) // 2))
+    picture.paste(diagram, (overlay.width + (width - diagram.width) // 2, top))
+    picture.paste(caption, (overlay.width + (width - caption.width) // 2, top + diagram.height))
+    return picture
