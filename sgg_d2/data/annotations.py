@@ -2,15 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from sgg_d2.errors import located
 from sgg_d2.structures import Vocabulary
+from sgg_d2.utils import checks
 
-# detectron2's standard keys, and two more:
+# detectron2's standard keys, and these:
 #   "relations": rows of subject position, object position, predicate label
 #   "exif": whether the boxes fit the image after EXIF rotation (the default) or before it
+#   "overlap_boxes" (optional): (N, 4) boxes that stand in when overlapping pairs are counted
 Record = dict[str, Any]
 
 XYXY_ABS = 0  # The value of detectron2's BoxMode, so that readers load without torch.
@@ -57,40 +61,48 @@ class Annotations:
     records: list[Record]
     vocabulary: Vocabulary
 
+    def validate(self) -> None:
+        """Checks the indices of records that none of our readers made."""
+        num_classes, num_predicates = len(self.vocabulary.classes), len(self.vocabulary.predicates)
+        for number, record in enumerate(self.records):
+            with located(f"record {number} ({record.get('file_name')})"):
+                checks.as_mapping(record, "the record", "file_name", "image_id")
+                objects = record.get("annotations", [])
+                for item in objects:
+                    _check_index(item["category_id"], "a 'category_id'", num_classes, "classes")
+                for subject, object_, predicate in record.get("relations", []):
+                    _check_index(subject, "a relation's subject", len(objects), "objects")
+                    _check_index(object_, "a relation's object", len(objects), "objects")
+                    _check_index(predicate, "a predicate", num_predicates, "predicates")
+
     def translate(self, vocabulary: Vocabulary) -> "Annotations":
         """The same data with labels that index `vocabulary`, which must have each name in use."""
         if vocabulary == self.vocabulary:
             return self
-        used_classes = {
-            item["category_id"]: self.vocabulary.classes[item["category_id"]]
-            for record in self.records
-            for item in record.get("annotations", [])
-        }
-        used_predicates = {
-            row[2]: self.vocabulary.predicates[row[2]]
-            for record in self.records
-            for row in record.get("relations", [])
-        }
-        new_class = dict(
-            zip(used_classes, vocabulary.class_indices(used_classes.values()), strict=True)
-        )
-        new_predicate = dict(
-            zip(
-                used_predicates, vocabulary.predicate_indices(used_predicates.values()), strict=True
-            )
-        )
-        records = [_relabel(record, new_class, new_predicate) for record in self.records]
+
+        @cache
+        def new_class(label: int) -> int:
+            return vocabulary.class_indices([self.vocabulary.classes[label]])[0]
+
+        @cache
+        def new_predicate(label: int) -> int:
+            return vocabulary.predicate_indices([self.vocabulary.predicates[label]])[0]
+
+        records = []
+        for record in self.records:
+            with located(f"the record of {record['file_name']}"):
+                objects = [
+                    item | {"category_id": new_class(item["category_id"])}
+                    for item in record.get("annotations", [])
+                ]
+                relations = [
+                    [subject, object_, new_predicate(predicate)]
+                    for subject, object_, predicate in record.get("relations", [])
+                ]
+            records.append(record | {"annotations": objects, "relations": relations})
         return Annotations(records, vocabulary)
 
 
-def _relabel(record: Record, new_class: dict[int, int], new_predicate: dict[int, int]) -> Record:
-    return record | {
-        "annotations": [
-            item | {"category_id": new_class[item["category_id"]]}
-            for item in record.get("annotations", [])
-        ],
-        "relations": [
-            [subject, object_, new_predicate[predicate]]
-            for subject, object_, predicate in record.get("relations", [])
-        ],
-    }
+def _check_index(index: int, name: str, count: int, of: str) -> None:
+    if not 0 <= index < count:  # VG150 has millions, so only the wrong one takes the slow way.
+        checks.as_index(index, name, count, of)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from sgg_d2.data.annotations import Annotations, make_record
+from sgg_d2.data.annotations import Annotations, Record, make_record
 from sgg_d2.data.images import read_image_size
 from sgg_d2.errors import InputError, located
 from sgg_d2.structures import SceneGraph, Vocabulary
@@ -45,7 +45,7 @@ def read_jsonl(path: PathLike) -> Annotations:
     """Reads a data set. Its vocabulary is the names that occur, sorted."""
     classes: dict[str, int] = {}
     predicates: dict[str, int] = {}
-    records = []
+    records: list[Record] = []
     for place, graph in progress(read_graphs(path), f"Reading {Path(path).name}", unit="image"):
         assert graph.file_name is not None
         with located(place):

@@ -1,0 +1,6 @@
+"""The keys that this package adds to detectron2's config, and how configs are loaded."""
+
+from sgg_d2.config.defaults import add_sgg_config
+from sgg_d2.config.loading import config_from_text, load_config, predicts_relations
+
+__all__ = ["add_sgg_config", "config_from_text", "load_config", "predicts_relations"]

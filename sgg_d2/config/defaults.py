@@ -1,0 +1,137 @@
+"""Every key that this package adds. The model's defaults are the published sizes."""
+
+import importlib
+
+import torch
+from detectron2.config import CfgNode
+
+
+def add_sgg_config(cfg: CfgNode) -> None:
+    """Adds the keys below to `cfg`, and registers the models and data set names. Reads no data."""
+    importlib.import_module("sgg_d2.modeling")
+    importlib.import_module("sgg_d2.data.catalog")
+
+    _add_detector_keys(cfg.MODEL)
+    _add_relation_keys(cfg.MODEL)
+    _add_data_keys(cfg)
+    _add_solver_keys(cfg.SOLVER)
+    _add_test_keys(cfg.TEST)
+    if not torch.cuda.is_available():
+        cfg.MODEL.DEVICE = "cpu"
+
+
+def _add_detector_keys(model: CfgNode) -> None:
+    # False builds no RPN and no box head. Boxes must then be given.
+    model.DETECTOR_ON = True
+    # How corners are read: a name in BOX_CONVENTION_REGISTRY.
+    model.BOX_CONVENTION = "ContinuousBoxes"
+
+    # For build_timm_backbone and build_timm_fpn_backbone.
+    model.TIMM = CfgNode()
+    model.TIMM.NAME = "resnet18.a1_in1k"
+    # Download the model's pretrained weights, unless MODEL.WEIGHTS is set.
+    model.TIMM.PRETRAINED = True
+    # Stages are named by stride: res2 has stride 4, res5 stride 32.
+    model.TIMM.OUT_FEATURES = ["res2", "res3", "res4", "res5"]
+
+    # For build_tiny_backbone: the channels of res1, res2 and so on, each at half the size.
+    model.TINY_BACKBONE = CfgNode()
+    model.TINY_BACKBONE.CHANNELS = [16, 32, 64]
+
+
+def _add_relation_keys(model: CfgNode) -> None:
+    head = model.RELATION_HEAD = CfgNode()
+    # predcls, sgcls or sgdet.
+    head.TASK = "sgdet"
+    # A name in RELATION_PREDICTOR_REGISTRY.
+    head.PREDICTOR = "MOTIFS"
+    # Without background. Our trainer sets this and ROI_HEADS.NUM_CLASSES from the data.
+    head.NUM_PREDICATES = 50
+    # The scoring that ranks predictions. Evaluation reports the others too.
+    head.SCORING = "dlfe"
+
+    # The backbone outputs to pool from. Empty means ROI_HEADS.IN_FEATURES.
+    head.IN_FEATURES = []
+    head.POOLER_RESOLUTION = 7
+    # Width of object and union features.
+    head.FEATURE_DIM = 4096
+    # Channels of the union map, and of the first convolution on the two box masks.
+    head.UNION_CHANNELS = 256
+    head.MASK_CHANNELS = 128
+    # Width of label embeddings, of the position embedding's two layers, and of contexts.
+    head.EMBEDDING_DIM = 200
+    head.POSITION_DIMS = [32, 128]
+    head.HIDDEN_DIM = 512
+    head.DECODER_DROPOUT = 0.2
+    # A GloVe text file, EMBEDDING_DIM wide, that label embeddings start from. Empty means random.
+    head.WORD_VECTORS = ""
+
+    # A trainable table of logits for each pair of labels, which starts from training counts.
+    head.FREQUENCY_BIAS = CfgNode()
+    head.FREQUENCY_BIAS.ENABLED = True
+    # Count only pairs whose boxes overlap, as the published models do.
+    head.FREQUENCY_BIAS.OVERLAP_ONLY = True
+
+    # Pairs sampled from a training image, and the largest share of them that may be annotated.
+    head.PAIRS_PER_IMAGE = 1024
+    head.POSITIVE_FRACTION = 0.25
+    # SGDet: how many pairs of detections may stand for one annotated relation.
+    head.PAIRS_PER_RELATION = 4
+    # SGDet: boxes that overlap this much do not get the same label.
+    head.LATE_NMS_THRESH = 0.5
+    # Pairs scored at once in inference. Changes memory use, not results.
+    head.PAIRS_PER_CHUNK = 512
+
+    # For small data sets; the published models have none of these three.
+    # Adds the relative position and size of the two boxes to the union feature.
+    head.PAIR_GEOMETRY = False
+    # The share of objects and unions whose pixels are hidden in training.
+    head.VISUAL_DROPOUT = 0.0
+    # Ordinary dropout on object and union features.
+    head.FEATURE_DROPOUT = 0.0
+
+    model.DLFE = CfgNode()
+    # The weight of each new batch in the running label frequencies.
+    model.DLFE.MOMENTUM = 0.1
+    model.DLFE.INITIAL_FREQUENCY = 0.03
+
+
+def _add_data_keys(cfg: CfgNode) -> None:
+    # Evaluated every TEST.EVAL_PERIOD iterations, in place of DATASETS.TEST.
+    cfg.DATASETS.VAL = ()
+    # Pairs of names that a horizontal flip exchanges, beyond those with "left" and "right".
+    cfg.INPUT.MIRRORED_NAMES = []
+
+    # What the frozen detector computes for each training and validation image, kept on disk.
+    cfg.DETECTOR_CACHE = CfgNode()
+    # 0 turns the cache off.
+    cfg.DETECTOR_CACHE.MAX_GIB = 0.0
+    # Empty means OUTPUT_DIR/detector_cache. Runs may share a folder.
+    cfg.DETECTOR_CACHE.DIR = ""
+
+
+def _add_solver_keys(solver: CfgNode) -> None:
+    # SGD or AdamW.
+    solver.OPTIMIZER = "SGD"
+    # Limits the norm of all gradients together, unlike CLIP_GRADIENTS. 0 is no limit.
+    solver.MAX_GRADIENT_NORM = 0.0
+
+    # Multiplies the learning rate by GAMMA when a figure on DATASETS.VAL stops improving.
+    solver.PLATEAU = CfgNode()
+    solver.PLATEAU.ENABLED = False
+    # Taken under the model's own scoring. A gain counts if it is above THRESHOLD points.
+    solver.PLATEAU.METRIC = "R@100"
+    solver.PLATEAU.THRESHOLD = 0.1
+    # This many validations in a row without a gain are a plateau.
+    solver.PLATEAU.PATIENCE = 2
+    # The plateau after this many decays ends training.
+    solver.PLATEAU.MAX_DECAYS = 2
+
+
+def _add_test_keys(test: CfgNode) -> None:
+    # A JSON list of [subject, predicate, object] names for zR@K.
+    # Empty means every triplet that the training data lacks.
+    test.ZERO_SHOT_TRIPLETS = ""
+    # Also score the model's objects by how often each pair of labels had each predicate in
+    # DATASETS.TRAIN: the baseline that a model has to beat.
+    test.COUNTING_BASELINE = False

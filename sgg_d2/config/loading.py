@@ -1,0 +1,135 @@
+"""Builds a config from a file or a checkpoint, with mistakes reported by key."""
+
+import ast
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from detectron2.config import CfgNode, get_cfg
+from detectron2.modeling import ROI_HEADS_REGISTRY
+
+from sgg_d2.config.defaults import add_sgg_config
+from sgg_d2.config.validation import validate_config
+from sgg_d2.errors import InputError, located, unknown_name
+from sgg_d2.utils.files import PathLike, open_text
+
+logger = logging.getLogger(__name__)
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# Inside the package once installed, beside it in a checkout.
+SHIPPED_CONFIGS = next(
+    (folder for folder in [_PACKAGE / "configs"] if folder.is_dir()), _PACKAGE.parent / "configs"
+)
+
+
+def load_config(path: PathLike, opts: Sequence[Any] = ()) -> CfgNode:
+    """Reads a YAML file with its `_BASE_` files, then applies KEY VALUE pairs. Runs no code."""
+    cfg = _default_config()
+    _merge_file(cfg, Path(path), visited=())
+    return _finish(cfg, opts)
+
+
+def config_from_text(text: str, opts: Sequence[Any] = ()) -> CfgNode:
+    """The config that a checkpoint stores, on this machine's device."""
+    cfg = _default_config()
+    device = cfg.MODEL.DEVICE
+    for key, value in _flatten(_parse_yaml(text)):
+        _set(cfg, key, value)
+    cfg.MODEL.DEVICE = device
+    return _finish(cfg, opts)
+
+
+def predicts_relations(cfg: CfgNode) -> bool:
+    """Whether the config describes a scene graph model, and not only its detector."""
+    relation_heads = ROI_HEADS_REGISTRY.get("RelationHeads")
+    return issubclass(ROI_HEADS_REGISTRY.get(cfg.MODEL.ROI_HEADS.NAME), relation_heads)
+
+
+def _default_config() -> CfgNode:
+    cfg = get_cfg()
+    add_sgg_config(cfg)
+    return cfg
+
+
+def _finish(cfg: CfgNode, opts: Sequence[Any]) -> CfgNode:
+    if cfg.MODEL.DEVICE.startswith("cuda") and not torch.cuda.is_available():
+        logger.info("There is no GPU, so the CPU is used.")
+        cfg.MODEL.DEVICE = "cpu"
+    if len(opts) % 2:
+        raise InputError(f"options come in KEY VALUE pairs, but {opts[-1]!r} is left over")
+    for key, value in zip(opts[::2], opts[1::2], strict=True):
+        _set(cfg, key, value)
+    validate_config(cfg)
+    return cfg
+
+
+def _merge_file(cfg: CfgNode, path: Path, visited: tuple[Path, ...]) -> None:
+    if path.resolve() in visited:
+        raise InputError(f"{path}: is its own _BASE_")
+    with open_text(path) as file:
+        text = file.read()
+    with located(path):
+        settings = _parse_yaml(text)
+        if base := settings.pop("_BASE_", None):
+            _merge_file(cfg, path.parent / Path(str(base)).expanduser(), (*visited, path.resolve()))
+        for key, value in _flatten(settings):
+            _set(cfg, key, value)
+
+
+def _parse_yaml(text: str) -> dict[str, Any]:
+    try:
+        settings = yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        line = f" at line {mark.line + 1}" if mark else ""
+        raise InputError(f"invalid YAML{line}: {getattr(error, 'problem', error)}") from None
+    if not isinstance(settings, dict):
+        raise InputError("a config must be a YAML mapping of keys to values")
+    return settings
+
+
+def _flatten(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _set(cfg: CfgNode, key: str, value: Any) -> None:
+    *parents, leaf = key.split(".")
+    node: Any = cfg
+    for parent in parents:
+        node = node.get(parent) if isinstance(node, CfgNode) else None
+    if not isinstance(node, CfgNode) or leaf not in node:
+        raise unknown_name("config key", key, dict(_flatten(cfg)))
+    node[leaf] = _as_type_of(node[leaf], value, key)
+
+
+def _as_type_of(default: Any, value: Any, key: str) -> Any:
+    """Reads Python literals as yacs does, but takes 1 for 1.0 and a name for a list of one."""
+    if isinstance(default, str) and isinstance(value, str | Path):
+        quoted = _literal(str(value))
+        return quoted if isinstance(quoted, str) else str(value)
+    if isinstance(value, str):
+        value = _literal(value)
+    if isinstance(default, tuple | list):
+        return type(default)(value if isinstance(value, tuple | list) else [value])
+    if isinstance(default, float) and type(value) is int:
+        return float(value)
+    if default is None or type(value) is type(default):
+        return value
+    expected = "a group of keys" if isinstance(default, CfgNode) else type(default).__name__
+    raise InputError(f"{key} must be {expected}, not {value!r}")
+
+
+def _literal(text: str) -> Any:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text

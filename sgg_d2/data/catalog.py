@@ -1,0 +1,92 @@
+"""Data sets by name, in detectron2's catalogs. Importing this registers the standard names."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, partial, reduce
+from pathlib import Path
+
+from detectron2.data import DatasetCatalog, MetadataCatalog
+
+from sgg_d2.data.annotations import Annotations, Record
+from sgg_d2.data.formats import SPLITS, read_annotations
+from sgg_d2.data.formats.vg150 import read_vg150
+from sgg_d2.data.formats.vrd import read_vrd
+from sgg_d2.errors import InputError, located, unknown_name
+from sgg_d2.structures import Vocabulary
+from sgg_d2.utils.files import PathLike
+
+
+def load_dataset(name: PathLike) -> Annotations:
+    """Loads a registered data set, or anything that `read_annotations` reads."""
+    name = str(name)
+    if name not in DatasetCatalog:
+        if not set(name) & set("./\\:") and not Path(name).exists():
+            raise unknown_name("data set", name, DatasetCatalog.list())
+        return read_annotations(name)
+    records = DatasetCatalog.get(name)
+    metadata = MetadataCatalog.get(name)
+    if metadata.get("thing_classes") is None:
+        raise InputError(f"the data set {name!r} has no 'thing_classes' in its metadata")
+    with located(name):
+        predicates = tuple(metadata.get("predicate_classes", ()))
+        annotations = Annotations(records, Vocabulary(tuple(metadata.thing_classes), predicates))
+        annotations.validate()
+    return annotations
+
+
+def joint_vocabulary(datasets: Iterable[Annotations]) -> Vocabulary:
+    """All names of the data sets, those of the first one first."""
+    return reduce(Vocabulary.union, (dataset.vocabulary for dataset in datasets))
+
+
+def concatenate(datasets: Sequence[Annotations]) -> Annotations:
+    vocabulary = joint_vocabulary(datasets)
+    records = [record for each in datasets for record in each.translate(vocabulary).records]
+    return Annotations(records, vocabulary)
+
+
+def register_datasets(sources: Mapping[str, PathLike]) -> None:
+    """Registers annotation files under names, with one vocabulary. They are read on first use.
+
+    Args:
+        sources: such as {"farm_train": "farm/train.jsonl", "farm_val": "farm/val.jsonl"}.
+    """
+    sources = dict(sources)
+
+    @cache
+    def vocabulary() -> Vocabulary:
+        return joint_vocabulary(map(read_annotations, sources.values()))
+
+    def read(source: PathLike) -> Annotations:
+        return read_annotations(source).translate(vocabulary())
+
+    for name, source in sources.items():
+        _register(name, partial(read, source))
+
+
+def _register(name: str, read: Callable[[], Annotations]) -> None:
+    def load_records() -> list[Record]:
+        annotations = read()
+        MetadataCatalog.get(name).set(
+            thing_classes=list(annotations.vocabulary.classes),
+            predicate_classes=list(annotations.vocabulary.predicates),
+        )
+        return annotations.records
+
+    DatasetCatalog.register(name, load_records)
+
+
+def _read_standard(
+    read: Callable[..., Annotations], folder: str, split: str, **options: bool
+) -> Annotations:
+    root = Path(os.getenv("DETECTRON2_DATASETS", "datasets")).expanduser()
+    return read(root / folder, split, **options)
+
+
+for _split in SPLITS:
+    _register(f"vg150_{_split}", partial(_read_standard, read_vg150, "vg", _split))
+    _register(
+        f"vg150_objects_{_split}",
+        partial(_read_standard, read_vg150, "vg", _split, require_relations=False),
+    )
+    _register(f"vrd_{_split}", partial(_read_standard, read_vrd, "vrd", _split))

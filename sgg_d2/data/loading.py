@@ -1,0 +1,129 @@
+"""Data loaders whose batches depend on the seed and the iteration, and on nothing else."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import count, islice
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.data import DatasetFromList
+from detectron2.utils import comm
+from torch.utils.data import DataLoader, Dataset
+
+from sgg_d2.data.annotations import Record
+from sgg_d2.errors import InputError
+from sgg_d2.utils.seeding import derive_seed, seeded_globals
+
+Mapper = Callable[[Record], dict[str, Any]]
+Batch = list[dict[str, Any]]
+_Sample = tuple[int, int]  # A record's position, and the seed of its augmentation.
+
+
+class TrainLoader:
+    """Endless shuffled batches: this rank's share of each batch of `total_batch_size`.
+
+    Set `start_iteration` before the first batch is drawn to continue a run.
+    """
+
+    def __init__(
+        self,
+        records: Sequence[Record],
+        mapper: Mapper,
+        *,
+        total_batch_size: int,
+        seed: int,
+        group_by_orientation: bool = True,
+        num_workers: int = 0,
+    ) -> None:
+        if total_batch_size % comm.get_world_size():
+            raise InputError(
+                f"SOLVER.IMS_PER_BATCH ({total_batch_size}) must be a multiple of the number of "
+                f"processes ({comm.get_world_size()})"
+            )
+        self.start_iteration = 0
+        self._dataset = _MappedRecords(records, mapper)
+        self._is_portrait = [
+            group_by_orientation and record.get("height", 0) > record.get("width", 0)
+            for record in records
+        ]
+        self._total_batch_size = total_batch_size
+        self._seed = seed
+        self._num_workers = num_workers
+
+    def __iter__(self) -> Iterator[Batch]:
+        mine = slice(comm.get_rank(), None, comm.get_world_size())
+        batches = (
+            [
+                (position, derive_seed(self._seed, epoch, position))
+                for epoch, position in batch[mine]
+            ]
+            for batch in islice(self._whole_batches(), self.start_iteration, None)
+        )
+        yield from _load(self._dataset, batches, self._num_workers)
+
+    def _whole_batches(self) -> Iterator[list[tuple[int, int]]]:
+        """Lists of (epoch, position). Portrait and landscape go apart, which saves padding."""
+        waiting: dict[bool, list[tuple[int, int]]] = {False: [], True: []}
+        for epoch in count():
+            shuffle = np.random.default_rng(derive_seed(self._seed, epoch))
+            for position in shuffle.permutation(len(self._dataset)).tolist():
+                group = self._is_portrait[position]
+                waiting[group].append((epoch, position))
+                if len(waiting[group]) == self._total_batch_size:
+                    yield waiting[group]
+                    waiting[group] = []
+
+
+class EvaluationLoader:
+    """This rank's share of the records, one to a batch, so that no padding changes a result."""
+
+    def __init__(self, records: Sequence[Record], mapper: Mapper, num_workers: int = 0) -> None:
+        rank, num_ranks, total = comm.get_rank(), comm.get_world_size(), len(records)
+        self._records = records[total * rank // num_ranks : total * (rank + 1) // num_ranks]
+        self._mapper = mapper
+        self._num_workers = num_workers
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def __iter__(self) -> Iterator[Batch]:
+        if self._records:
+            batches = ([(position, 0)] for position in range(len(self)))
+            yield from _load(
+                _MappedRecords(self._records, self._mapper), batches, self._num_workers
+            )
+
+
+class _MappedRecords(Dataset):
+    def __init__(self, records: Sequence[Record], mapper: Mapper) -> None:
+        # Serialised into one array, which workers share instead of copying.
+        self._records = DatasetFromList(list(records), copy=False, serialize=True)
+        self._mapper = mapper
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def __getitem__(self, sample: _Sample) -> dict[str, Any] | InputError:
+        position, seed = sample
+        try:
+            with seeded_globals(seed):
+                return self._mapper(self._records[position])
+        except InputError as error:
+            return error  # Raised in a worker, it would come back wrapped in a traceback.
+
+
+def _load(
+    dataset: _MappedRecords, batches: Iterable[list[_Sample]], num_workers: int
+) -> Iterator[Batch]:
+    loader = DataLoader(
+        dataset,
+        batch_sampler=batches,
+        num_workers=num_workers,
+        collate_fn=list,
+        generator=torch.Generator(),  # Or starting to load would draw from the global one.
+    )
+    for batch in loader:
+        for item in batch:
+            if isinstance(item, InputError):
+                raise item
+        yield batch

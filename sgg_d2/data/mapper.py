@@ -1,0 +1,114 @@
+"""Turns a data set record into a model's input, keeping its relations true."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.data import transforms as T
+from detectron2.structures import Boxes, Instances
+
+from sgg_d2.data.annotations import Record, record_arrays
+from sgg_d2.data.catalog import load_dataset
+from sgg_d2.data.images import check_image_size, read_image
+from sgg_d2.data.mirroring import NO_MIRROR_IMAGE, mirrored_labels
+from sgg_d2.data.preprocessing import build_augmentations, given_objects, transform_image
+from sgg_d2.structures import Task, Vocabulary
+from sgg_d2.structures.relations import Relations
+
+
+class SceneGraphMapper:
+    """Stands in for detectron2's `DatasetMapper`.
+
+    In training the result has "instances" with `gt_boxes`, `gt_classes` and `relations`. In
+    testing it has only what the task may see: "given_objects" in PredCls and SGCls, with each
+    box's position in the record under "given_positions". Empty and crowd boxes are left out.
+    """
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        is_train: bool,
+        task: Task | str,
+        augmentations: Sequence[T.Augmentation | T.Transform],
+        image_format: str,
+        vocabulary: Vocabulary | None = None,
+        mirrored_names: Sequence[Sequence[str]] = (),
+    ) -> None:
+        """`vocabulary` is needed in training, to know which names a flip changes."""
+        if is_train and vocabulary is None:
+            raise ValueError("a training mapper needs the vocabulary")
+        self.is_train = is_train
+        self.task = Task(task)
+        self.augmentations = list(augmentations)
+        self.image_format = image_format
+        vocabulary = vocabulary or Vocabulary((), ())
+        self.mirrored_classes = mirrored_labels(vocabulary.classes, mirrored_names)
+        self.mirrored_predicates = mirrored_labels(vocabulary.predicates, mirrored_names)
+
+    @classmethod
+    def from_config(
+        cls, cfg: CfgNode, is_train: bool = True, vocabulary: Vocabulary | None = None
+    ) -> dict[str, Any]:
+        if is_train and vocabulary is None:
+            vocabulary = load_dataset(cfg.DATASETS.TRAIN[0]).vocabulary
+        return {
+            "is_train": is_train,
+            "task": cfg.MODEL.RELATION_HEAD.TASK,
+            "augmentations": build_augmentations(cfg, is_train),
+            "image_format": cfg.INPUT.FORMAT,
+            "vocabulary": vocabulary,
+            "mirrored_names": cfg.INPUT.MIRRORED_NAMES,
+        }
+
+    def __call__(self, record: Record) -> dict[str, Any]:
+        rgb = read_image(record["file_name"], record.get("exif", True))
+        check_image_size(rgb, record["file_name"], record.get("width"), record.get("height"))
+        map_record = self._map_for_training if self.is_train else self._map_for_testing
+        identity = {key: record[key] for key in ("file_name", "image_id") if key in record}
+        return identity | map_record(record, rgb)
+
+    def _map_for_training(self, record: Record, rgb: np.ndarray) -> dict[str, Any]:
+        source_boxes, labels, rows = record_arrays(record)
+        mirrored = self.mirrored_classes[labels], self.mirrored_predicates[rows[:, 2]]
+        augmentations = self.augmentations
+        if NO_MIRROR_IMAGE in np.concatenate(mirrored):
+            augmentations = [step for step in augmentations if not _flips(step)]
+        inputs, boxes, applied = transform_image(
+            rgb, source_boxes, augmentations, self.image_format
+        )
+        if sum(map(_flips, applied.transforms)) % 2:
+            labels, rows[:, 2] = mirrored
+
+        instances = Instances(tuple(inputs["image"].shape[1:]))
+        boxes.clip(instances.image_size)
+        instances.gt_boxes = boxes
+        instances.gt_classes = torch.from_numpy(labels)
+        # Not "gt_relations": proposal sampling indexes every gt_* field with repeats.
+        instances.relations = Relations.from_rows(len(labels), rows)
+        return inputs | {"instances": instances[_usable(record, boxes, instances.image_size)]}
+
+    def _map_for_testing(self, record: Record, rgb: np.ndarray) -> dict[str, Any]:
+        source_boxes, labels, _ = record_arrays(record)
+        inputs, boxes, _ = transform_image(rgb, source_boxes, self.augmentations, self.image_format)
+        if self.task.boxes_given:
+            visible_labels = labels.tolist() if self.task.labels_given else None
+            objects = given_objects(inputs["image"], boxes, visible_labels)
+            usable = _usable(record, boxes, objects.image_size)
+            inputs["given_objects"] = objects[usable]
+            inputs["given_positions"] = np.flatnonzero(usable.numpy())
+        return inputs
+
+
+def _flips(step: T.Augmentation | T.Transform) -> bool:
+    return isinstance(step, T.RandomFlip | T.HFlipTransform)
+
+
+def _usable(record: Record, boxes: Boxes, image_size: tuple[int, int]) -> torch.Tensor:
+    """(N,) which boxes cover some of the image and stand for one object."""
+    inside = boxes.clone()
+    inside.clip(image_size)
+    is_crowd = [bool(item.get("iscrowd")) for item in record.get("annotations", [])]
+    return inside.nonempty() & ~torch.tensor(is_crowd, dtype=torch.bool)

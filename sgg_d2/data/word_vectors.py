@@ -1,0 +1,52 @@
+"""Word vectors from a GloVe text file."""
+
+import logging
+from collections.abc import Iterable
+
+import numpy as np
+
+from sgg_d2.errors import InputError, abridged, located
+from sgg_d2.utils import checks
+from sgg_d2.utils.files import PathLike, open_text
+from sgg_d2.utils.progress import progress
+
+logger = logging.getLogger(__name__)
+
+
+def read_word_vectors(path: PathLike, names: Iterable[str], width: int) -> dict[str, np.ndarray]:
+    """A (width,) vector for each name that the file has, or whose longest word it has."""
+    spellings = {name: _spellings(name) for name in names}
+    vectors = _read_words(path, {word for words in spellings.values() for word in words}, width)
+    found = {}
+    for name, words in spellings.items():
+        if word := next((word for word in words if word in vectors), None):
+            found[name] = vectors[word]
+    if missing := [name for name in spellings if name not in found]:
+        logger.warning("%s has no vector for %s. They start at random.", path, abridged(missing))
+    return found
+
+
+def _spellings(name: str) -> list[str]:
+    longest_word = max(name.replace("_", " ").split() or [name], key=len)
+    return [name, name.lower(), longest_word, longest_word.lower()]
+
+
+def _read_words(path: PathLike, wanted: set[str], width: int) -> dict[str, np.ndarray]:
+    vectors = {}
+    with open_text(path) as file:
+        for number, line in enumerate(progress(file, "Reading word vectors", unit="word"), start=1):
+            word, *rest = line.split(maxsplit=1) or [""]
+            if word not in wanted or word in vectors:
+                continue
+            values = "".join(rest).split()
+            with located(f"{path}, line {number}"):
+                if len(values) != width:
+                    raise InputError(
+                        f"{word!r} has {len(values)} values, "
+                        f"but MODEL.RELATION_HEAD.EMBEDDING_DIM is {width}"
+                    )
+                numbers = [checks.as_number(value, f"each value of {word!r}") for value in values]
+            vectors[word] = np.array(numbers, dtype=np.float32)
+    if not vectors:
+        raise InputError(f"{path}: has none of the class names; is it a GloVe text file?")
+    return vectors
