@@ -1,0 +1,19 @@
+"""The networks. Importing this registers them with detectron2."""
+
+from sgg_d2.modeling.backbones import timm, tiny
+from sgg_d2.modeling.boxes import BOX_CONVENTION_REGISTRY
+from sgg_d2.modeling.meta_arch import SceneGraphRCNN
+from sgg_d2.modeling.predictors import RELATION_PREDICTOR_REGISTRY, RelationPredictor
+from sgg_d2.modeling.relation_head import RelationHead
+from sgg_d2.modeling.roi_heads import RelationHeads
+
+__all__ = [
+    "BOX_CONVENTION_REGISTRY",
+    "RELATION_PREDICTOR_REGISTRY",
+    "RelationHead",
+    "RelationHeads",
+    "RelationPredictor",
+    "SceneGraphRCNN",
+    "timm",
+    "tiny",
+]

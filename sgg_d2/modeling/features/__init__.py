@@ -1,0 +1,1 @@
+"""What the relation head sees of objects and pairs."""

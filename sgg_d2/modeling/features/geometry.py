@@ -1,0 +1,57 @@
+"""Encodings of where boxes are."""
+
+import torch
+from torch import Tensor
+
+from sgg_d2.modeling.boxes import ContinuousBoxes, intersections
+
+BOX_ENCODING_DIM = 9
+PAIR_ENCODING_DIM = 2 * BOX_ENCODING_DIM + 15
+
+
+def encode_boxes(boxes: Tensor, image_size: tuple[int, int], convention: ContinuousBoxes) -> Tensor:
+    """(N, 4) boxes to (N, 9): size, centre, corners and area, as fractions of the image."""
+    height, width = image_size
+    sizes = convention.sizes(boxes)
+    lengths = torch.cat([sizes, boxes[:, :2] + sizes / 2, boxes], dim=1)
+    areas = sizes.prod(dim=1, keepdim=True) / (width * height)
+    return torch.cat([lengths / boxes.new_tensor([width, height] * 4), areas], dim=1)
+
+
+def encode_pairs(
+    subjects: Tensor, objects: Tensor, image_size: tuple[int, int], convention: ContinuousBoxes
+) -> Tensor:
+    """Two (P, 4) to (P, 33): where each box is, and where and how large beside the other."""
+    subject_sizes, object_sizes = (convention.sizes(b).clamp(min=1) for b in (subjects, objects))
+    mean_sizes = (subject_sizes + object_sizes) / 2
+    shifts = subjects - objects
+    center_shifts = (shifts[:, :2] + shifts[:, 2:]) / 2
+    overlaps = convention.sizes(intersections(subjects, objects))  # Negative: the gap.
+    shared = overlaps.clamp(min=0).prod(dim=1, keepdim=True)
+    offsets = [
+        shifts / mean_sizes.repeat(1, 2),
+        center_shifts / subject_sizes,
+        center_shifts / object_sizes,
+        overlaps / mean_sizes,
+    ]
+    parts = [
+        encode_boxes(subjects, image_size, convention),
+        encode_boxes(objects, image_size, convention),
+        torch.cat(offsets, dim=1).asinh(),  # Linear near zero, logarithmic far away.
+        (subject_sizes / object_sizes).log(),
+        shared / subject_sizes.prod(dim=1, keepdim=True),
+        shared / object_sizes.prod(dim=1, keepdim=True),
+        convention.iou(subjects, objects)[:, None],
+    ]
+    return torch.cat(parts, dim=1)
+
+
+def draw_masks(boxes: Tensor, image_size: tuple[int, int], resolution: int) -> Tensor:
+    """(N, 4) boxes to (N, resolution, resolution) masks on a grid over the *whole* image."""
+    height, width = image_size
+    # The ratio comes first: floor and ceiling would show any other rounding.
+    scaled = boxes * boxes.new_tensor([resolution / width, resolution / height] * 2)
+    cells = torch.arange(resolution, device=boxes.device)
+    covered = (cells >= scaled[:, :2, None].floor()) & (cells <= scaled[:, 2:, None].ceil())
+    columns, rows = covered.unbind(dim=1)
+    return (rows[:, :, None] & columns[:, None, :]).float()

@@ -1,0 +1,143 @@
+"""`SceneGraphRCNN`: `GeneralizedRCNN` with given boxes, a frozen detector and a cache."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.modeling import META_ARCH_REGISTRY, GeneralizedRCNN, detector_postprocess
+from detectron2.structures import Instances
+from torch import Tensor
+
+from sgg_d2.errors import InputError
+from sgg_d2.modeling.cache import DetectorCache
+from sgg_d2.modeling.layers import freeze
+from sgg_d2.modeling.roi_heads import RelationHeads
+from sgg_d2.structures.detections import Detections
+
+Inputs = dict[str, Any]
+
+
+@META_ARCH_REGISTRY.register()
+class SceneGraphRCNN(GeneralizedRCNN):
+    """Has the keys of `GeneralizedRCNN`, and takes its inputs.
+
+    An input may also have "given_objects": `Instances` with `pred_boxes` in the resized image and
+    optionally `pred_classes`. The RPN is then skipped, and the boxes come back in their order,
+    none clipped or dropped.
+    """
+
+    roi_heads: RelationHeads
+
+    @configurable
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if not isinstance(self.roi_heads, RelationHeads):
+            raise InputError("SceneGraphRCNN needs MODEL.ROI_HEADS.NAME RelationHeads")
+        freeze_detector(self)
+        self.cache: DetectorCache | None = None
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        if not cfg.MODEL.DETECTOR_ON:
+            cfg = cfg.clone()
+            cfg.defrost()
+            cfg.MODEL.PROPOSAL_GENERATOR.NAME = "PrecomputedProposals"  # Builds no RPN.
+        return super().from_config(cfg)
+
+    def forward(self, batched_inputs: list[Inputs]) -> dict[str, Tensor] | list[Inputs]:
+        if not self.training:
+            return self.inference(batched_inputs)
+        targets = [each["instances"].to(self.device) for each in batched_inputs]
+        if self.roi_heads.task.boxes_given:
+            given = [self.roi_heads.reveal(target) for target in targets]
+            detections = self._detections(batched_inputs, given=given)
+        else:
+            detections = self._detections(batched_inputs, targets=targets)
+        return self.roi_heads.relation.losses(detections, targets)
+
+    def inference(
+        self,
+        batched_inputs: list[Inputs],
+        detected_instances: list[Instances] | None = None,
+        do_postprocess: bool = True,
+    ) -> list[Any]:
+        given = detected_instances
+        if given is None and any("given_objects" in each for each in batched_inputs):
+            given = [each["given_objects"] for each in batched_inputs]
+        if given is not None:
+            given = [objects.to(self.device) for objects in given]
+        elif self.roi_heads.task.boxes_given:
+            raise InputError(f"a {self.roi_heads.task.value} model needs the objects' boxes")
+        results = self.roi_heads.predict(self._detections(batched_inputs, given=given))
+        if not do_postprocess:
+            return results
+        return [
+            {"instances": _to_original_size(result, inputs)}
+            for result, inputs in zip(results, batched_inputs, strict=True)
+        ]
+
+    def _detections(
+        self,
+        inputs: Sequence[Inputs],
+        given: Sequence[Instances] | None = None,
+        targets: Sequence[Instances] | None = None,
+    ) -> list[Detections]:
+        if self.cache is None:
+            return self._run_detector(inputs, given, targets)
+        # One image at a time: padding to a batch would make an entry depend on its batch mates.
+        detections = []
+        for index, each in enumerate(inputs):
+            own_given, own_targets = (x and x[index : index + 1] for x in (given, targets))
+            entry = self.cache.entry_for(each["image"], *_tensors_read(own_given, own_targets))
+            found = self.cache.load(entry, self.device)
+            if found is None:
+                (found,) = self._run_detector([each], own_given, own_targets)
+                self.cache.store(entry, found)
+            detections.append(found)
+        return detections
+
+    @torch.no_grad()
+    def _run_detector(
+        self,
+        inputs: Sequence[Inputs],
+        given: Sequence[Instances] | None,
+        targets: Sequence[Instances] | None,
+    ) -> list[Detections]:
+        images = self.preprocess_image(inputs)
+        features = self.backbone(images.tensor)
+        if given is not None:
+            return self.roi_heads.describe(features, given)
+        if self.proposal_generator is None:
+            proposals = [each["proposals"].to(self.device) for each in inputs]
+        else:
+            proposals, _ = self.proposal_generator(images, features)
+        return self.roi_heads.detect(features, proposals, targets)
+
+
+def freeze_detector(model: GeneralizedRCNN) -> None:
+    """Freezes the parts that `RelationHeads` cannot reach: the backbone and the RPN."""
+    freeze(model.backbone)
+    if model.proposal_generator is not None:
+        freeze(model.proposal_generator)
+
+
+def _tensors_read(
+    given: Sequence[Instances] | None, targets: Sequence[Instances] | None
+) -> list[Tensor | None]:
+    """All that the detector reads of one image's objects."""
+    fields = given[0].get_fields() if given else {}
+    return [
+        fields["pred_boxes"].tensor if given else None,
+        fields.get("pred_classes"),
+        targets[0].gt_boxes.tensor if targets else None,
+    ]
+
+
+def _to_original_size(result: Instances, inputs: Inputs) -> Instances:
+    height, width = result.image_size
+    size = (inputs.get("height", height), inputs.get("width", width))
+    if result.has("pred_masks") or result.has("pred_keypoints"):
+        return detector_postprocess(result, *size)
+    result.pred_boxes.scale(size[1] / width, size[0] / height)
+    return Instances(size, **result.get_fields())

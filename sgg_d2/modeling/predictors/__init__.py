@@ -1,0 +1,23 @@
+"""Predictors: from object and union features to object and predicate logits."""
+
+from sgg_d2.modeling.predictors.base import (
+    RELATION_PREDICTOR_REGISTRY,
+    Context,
+    DataPrior,
+    ObjectBatch,
+    PairBatch,
+    PairScores,
+    RelationPredictor,
+)
+from sgg_d2.modeling.predictors.motifs import MOTIFS
+
+__all__ = [
+    "MOTIFS",
+    "RELATION_PREDICTOR_REGISTRY",
+    "Context",
+    "DataPrior",
+    "ObjectBatch",
+    "PairBatch",
+    "PairScores",
+    "RelationPredictor",
+]

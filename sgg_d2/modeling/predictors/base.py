@@ -1,0 +1,117 @@
+"""The interface of a predictor. C classes and K predicates, with background last in both."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from detectron2.utils.registry import Registry
+from torch import Tensor, nn
+
+from sgg_d2.structures import Vocabulary
+from sgg_d2.structures.detections import Detections
+
+RELATION_PREDICTOR_REGISTRY = Registry("RELATION_PREDICTOR")
+RELATION_PREDICTOR_REGISTRY.__doc__ = "Subclasses of `RelationPredictor`, built with `cls(cfg)`."
+
+
+@dataclass(eq=False)
+class ObjectBatch:
+    """The N objects of several images, one image after another. An image may have none.
+
+    Attributes:
+        images: the detections that the rows come from.
+        boxes: (N, 4).
+        features: (N, FEATURE_DIM).
+        geometry: (N, 9) see `encode_boxes`.
+        evidence: (N, C + 1) the detector's probabilities, or the given labels, one-hot.
+        given_labels: (N,) in PredCls.
+        target_labels: (N,) in training; background for a detection that matches nothing.
+        related: in training, (N_i, N_i) for each image: whether two objects have a relation.
+    """
+
+    images: Sequence[Detections]
+    boxes: Tensor
+    features: Tensor
+    geometry: Tensor
+    evidence: Tensor
+    given_labels: Tensor | None = None
+    target_labels: Tensor | None = None
+    related: Sequence[Tensor] | None = None
+
+    @property
+    def counts(self) -> list[int]:
+        return [len(image) for image in self.images]
+
+
+@dataclass(eq=False)
+class Context:
+    """What a predictor has made of the objects.
+
+    Attributes:
+        object_logits: (N, C + 1); not read where labels are given.
+        labels: (N,) the labels that predicate logits are conditioned on.
+        as_subject, as_object: (N, D) each object's part in a pair's feature.
+        losses: the predictor's own, in training. The keys must be the same for every batch.
+    """
+
+    object_logits: Tensor
+    labels: Tensor
+    as_subject: Tensor
+    as_object: Tensor
+    losses: dict[str, Tensor] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class PairBatch:
+    """Any P pairs.
+
+    Attributes:
+        subjects, objects: (P,) rows of the `ObjectBatch`.
+        union_features: computes (P, FEATURE_DIM). It is most of a model's cost.
+    """
+
+    subjects: Tensor
+    objects: Tensor
+    union_features: Callable[[], Tensor]
+
+
+@dataclass(eq=False)
+class PairScores:
+    """
+    Attributes:
+        logits: (P, K + 1).
+        features: (P, D) the input of the predicate classifier.
+    """
+
+    logits: Tensor
+    features: Tensor
+
+
+@dataclass(eq=False)
+class DataPrior:
+    """What a new predictor may start from.
+
+    Attributes:
+        count_label_pairs: computes (C + 1, C + 1, K + 1) counts; see `data.counting`.
+        word_vectors: for the class names, and "start", that have one.
+    """
+
+    vocabulary: Vocabulary
+    count_label_pairs: Callable[[], np.ndarray]
+    word_vectors: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+
+class RelationPredictor(nn.Module):
+    """Works in two steps, so that pairs can be scored in chunks.
+
+    It knows no data set, predicate loss or debiasing method.
+    """
+
+    def start_from(self, prior: DataPrior) -> None:
+        """Called once, before the first training step."""
+
+    def encode(self, objects: ObjectBatch) -> Context:
+        raise NotImplementedError
+
+    def score(self, context: Context, pairs: PairBatch) -> PairScores:
+        raise NotImplementedError

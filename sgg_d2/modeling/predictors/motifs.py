@@ -1,0 +1,150 @@
+"""MOTIFS (Zellers et al., 2018), in the form of Tang et al. (2020): objects as a sequence."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+from sgg_d2.modeling.boxes import ContinuousBoxes, build_box_convention
+from sgg_d2.modeling.nms import assign_labels
+from sgg_d2.modeling.predictors.base import RELATION_PREDICTOR_REGISTRY, ObjectBatch
+from sgg_d2.modeling.predictors.context import ContextModel, ContextSizes, LabelDecoder
+from sgg_d2.modeling.predictors.fusion import FusionPredictor
+from sgg_d2.structures import Task
+
+
+class Sequences:
+    """The objects of each of B images in order from right to left, over T steps."""
+
+    def __init__(self, boxes: Tensor, counts: Sequence[int]) -> None:
+        sizes = torch.tensor(counts)
+        # An image without objects gets one step of padding, since an LSTM takes no empty sequence.
+        self.lengths = sizes.clamp(min=1)
+        self.images = torch.repeat_interleave(sizes).to(boxes.device)
+        centers = (boxes[:, 0] + boxes[:, 2]).split(list(counts))
+        self.steps = torch.cat([x.argsort(descending=True, stable=True).argsort() for x in centers])
+
+    def pad(self, rows: Tensor) -> Tensor:
+        """(N, ...) to (T, B, ...)."""
+        padded = rows.new_zeros(int(self.lengths.max()), len(self.lengths), *rows.shape[1:])
+        return padded.index_put((self.steps, self.images), rows)
+
+    def unpad(self, padded: Tensor) -> Tensor:
+        """(T, B, ...) to (N, ...), in the objects' own order."""
+        return padded[self.steps, self.images]
+
+
+class BiLSTM(nn.Module):
+    def __init__(self, input_dim: int, hidden_dim: int) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(input_dim, hidden_dim, bidirectional=True)
+        self.output = nn.Linear(2 * hidden_dim, hidden_dim)
+
+    def forward(self, inputs: Tensor, sequences: Sequences) -> Tensor:
+        packed = pack_padded_sequence(
+            sequences.pad(inputs), sequences.lengths, enforce_sorted=False
+        )
+        states, _ = pad_packed_sequence(self.lstm(packed)[0])
+        return self.output(sequences.unpad(states))
+
+
+class HighwayDecoder(LabelDecoder):
+    """An LSTM with a gate that can carry its input past the cell."""
+
+    def __init__(
+        self, sizes: ContextSizes, dropout: float, convention: ContinuousBoxes, nms_threshold: float
+    ) -> None:
+        super().__init__(sizes, dropout)
+        self.convention = convention
+        self.nms_threshold = nms_threshold
+        input_dim = sizes.decoder_input_dim + sizes.embedding_dim
+        self.from_input = nn.Linear(input_dim, 6 * sizes.hidden_dim)
+        self.from_state = nn.Linear(sizes.hidden_dim, 5 * sizes.hidden_dim)
+        nn.init.zeros_(self.from_input.bias)
+        nn.init.zeros_(self.from_state.bias)
+
+    def forward(
+        self, inputs: Tensor, structure: Sequences, objects: ObjectBatch
+    ) -> tuple[Tensor, Tensor]:
+        logits, labels = self._run(inputs, structure, objects.target_labels)
+        if not self.training:
+            per_image = zip(logits.split(objects.counts), objects.images, strict=True)
+            labels = torch.cat(
+                [
+                    assign_labels(rows, image.class_boxes, self.convention, self.nms_threshold)
+                    for rows, image in per_image
+                ]
+            )
+        return logits, labels
+
+    def _run(
+        self, inputs: Tensor, sequences: Sequences, targets: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """The logits, and the labels that were fed on: the targets, where there are any."""
+        # Only the previous label depends on the step before, so the wide product runs just once.
+        own_weight, label_weight = self.from_input.weight.tensor_split([inputs.shape[1]], dim=1)
+        own_terms = sequences.pad(F.linear(inputs, own_weight, self.from_input.bias))
+        label_terms = F.linear(self.embedding.weight, label_weight)
+        if targets is None:
+            targets = torch.full_like(sequences.steps, self.num_classes)
+
+        num_images = len(sequences.lengths)
+        state = memory = inputs.new_zeros(num_images, self.from_state.in_features)
+        kept = self.dropout(torch.ones_like(state))  # One mask for all steps of an image.
+        previous = targets.new_zeros(num_images)
+        logits, labels = [], []
+        for own_term, target in zip(own_terms, sequences.pad(targets), strict=True):
+            state, memory = self._step(own_term + F.embedding(previous, label_terms), state, memory)
+            state = state * kept
+            logits.append(self.classifier(state))
+            guess = logits[-1][:, :-1].argmax(dim=1)
+            labels.append(torch.where(target < self.num_classes, target, guess))
+            previous = labels[-1] + 1
+        return sequences.unpad(torch.stack(logits)), sequences.unpad(torch.stack(labels))
+
+    def _step(self, input_term: Tensor, state: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        gates, carried = input_term.tensor_split([self.from_state.out_features], dim=1)
+        write, keep, candidate, read, highway = (gates + self.from_state(state)).chunk(5, dim=1)
+        memory = write.sigmoid() * candidate.tanh() + keep.sigmoid() * memory
+        highway = highway.sigmoid()
+        return highway * read.sigmoid() * memory.tanh() + (1 - highway) * carried, memory
+
+
+class MotifsContext(ContextModel):
+    @configurable
+    def __init__(self, sizes: ContextSizes, *, decoder: HighwayDecoder, labels_given: bool) -> None:
+        super().__init__(
+            sizes,
+            object_encoder=BiLSTM(sizes.object_input_dim, sizes.hidden_dim),
+            decoder=decoder,
+            edge_encoder=BiLSTM(sizes.edge_input_dim, sizes.hidden_dim),
+            labels_given=labels_given,
+        )
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        head, sizes = cfg.MODEL.RELATION_HEAD, ContextSizes.from_config(cfg)
+        convention = build_box_convention(cfg)
+        return {
+            "sizes": sizes,
+            "decoder": HighwayDecoder(
+                sizes, head.DECODER_DROPOUT, convention, head.LATE_NMS_THRESH
+            ),
+            "labels_given": Task(head.TASK).labels_given,
+        }
+
+    def arrange(
+        self, objects: ObjectBatch, evidence: Tensor
+    ) -> tuple[Sequences, dict[str, Tensor]]:
+        return Sequences(objects.boxes, objects.counts), {}
+
+
+@RELATION_PREDICTOR_REGISTRY.register()
+class MOTIFS(FusionPredictor):
+    @classmethod
+    def build_context_model(cls, cfg: CfgNode) -> ContextModel:
+        return MotifsContext(cfg)

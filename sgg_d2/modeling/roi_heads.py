@@ -1,0 +1,184 @@
+"""`RelationHeads`: a frozen box head that hands its objects to the relation head."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import ROI_HEADS_REGISTRY, StandardROIHeads
+from detectron2.structures import Boxes, ImageList, Instances
+from torch import Tensor
+
+from sgg_d2.errors import InputError
+from sgg_d2.modeling.boxes import build_box_convention
+from sgg_d2.modeling.layers import freeze
+from sgg_d2.modeling.nms import select_detections
+from sgg_d2.modeling.relation_head import RelationHead
+from sgg_d2.structures import Task
+from sgg_d2.structures.detections import Detections
+
+FeatureMaps = Mapping[str, Tensor]
+
+
+@ROI_HEADS_REGISTRY.register()
+class RelationHeads(StandardROIHeads):
+    """`StandardROIHeads`, frozen and with the same keys, plus a trainable `relation` head.
+
+    Predictions are `Instances` with the usual fields and `relations`.
+    """
+
+    @configurable
+    def __init__(self, *, task: Task | str, relation: RelationHead, **kwargs: Any) -> None:
+        """The other arguments are those of `StandardROIHeads`. The box head may be None."""
+        super().__init__(**kwargs)
+        self.task = Task(task)
+        if self.box_head is None and not self.task.boxes_given:
+            raise InputError("SGDet needs a detector, but MODEL.DETECTOR_ON is False")
+        for detector_part in self.children():
+            freeze(detector_part)
+        self.relation = relation
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, input_shape: Mapping[str, ShapeSpec]) -> dict[str, Any]:
+        return super().from_config(cfg, input_shape) | {
+            "task": cfg.MODEL.RELATION_HEAD.TASK,
+            "relation": RelationHead(cfg, input_shape),
+        }
+
+    @classmethod
+    def _init_box_head(cls, cfg: CfgNode, input_shape: Mapping[str, ShapeSpec]) -> dict[str, Any]:
+        if not cfg.MODEL.DETECTOR_ON:
+            return {
+                "box_in_features": [],
+                "box_pooler": None,
+                "box_head": None,
+                "box_predictor": None,
+            }
+        parts = super()._init_box_head(cfg, input_shape)
+        convention, settings = build_box_convention(cfg), cfg.MODEL.ROI_BOX_HEAD
+        parts["box_pooler"] = convention.pooler_class(
+            output_size=settings.POOLER_RESOLUTION,
+            scales=[1 / input_shape[name].stride for name in parts["box_in_features"]],
+            sampling_ratio=settings.POOLER_SAMPLING_RATIO,
+            pooler_type=settings.POOLER_TYPE,
+        )
+        transform = convention.transform_class(weights=settings.BBOX_REG_WEIGHTS)
+        parts["box_predictor"].box2box_transform = transform
+        return parts
+
+    def forward(
+        self,
+        images: ImageList,
+        features: FeatureMaps,
+        proposals: list[Instances],
+        targets: list[Instances] | None = None,
+    ) -> tuple[list[Instances], dict[str, Tensor]]:
+        """The entry for detectron2's own `GeneralizedRCNN`."""
+        if self.training:
+            assert targets is not None, "training needs targets"
+            if self.task.boxes_given:
+                detections = self.describe(features, [self.reveal(each) for each in targets])
+            else:
+                detections = self.detect(features, proposals, targets)
+            return proposals, self.relation.losses(detections, targets)
+        if self.task.boxes_given:
+            raise InputError(
+                f"a {self.task.value} model needs boxes: use SceneGraphPredictor, or "
+                "MODEL.META_ARCHITECTURE SceneGraphRCNN with SceneGraphMapper"
+            )
+        return self.predict(self.detect(features, proposals)), {}
+
+    def forward_with_given_boxes(
+        self, features: FeatureMaps, instances: list[Instances]
+    ) -> list[Instances]:
+        """Relates objects that have `pred_boxes` and, if their labels are known, `pred_classes`."""
+        return self.predict(self.describe(features, instances))
+
+    def reveal(self, target: Instances) -> Instances:
+        """What PredCls or SGCls may see of the ground truth."""
+        given = Instances(target.image_size, pred_boxes=target.gt_boxes)
+        if self.task.labels_given:
+            given.pred_classes = target.gt_classes
+        return given
+
+    @torch.no_grad()
+    def describe(self, features: FeatureMaps, given: Sequence[Instances]) -> list[Detections]:
+        """Given boxes as detections: with their labels, or else the box head's opinion."""
+        described = []
+        for index, objects in enumerate(given):
+            maps = _maps_of_image(features, index)
+            image = Detections(objects.image_size, self._needed(maps), objects.pred_boxes.tensor)
+            if objects.has("pred_classes"):
+                image.given_labels = objects.pred_classes
+            elif self.task.labels_given:
+                raise InputError("a predcls model needs the label of every box")
+            elif self.box_head is not None:
+                image.class_logits, _ = self._run_box_head(maps, image.boxes)
+            described.append(image)
+        return described
+
+    @torch.no_grad()
+    def detect(
+        self,
+        features: FeatureMaps,
+        proposals: Sequence[Instances],
+        targets: Sequence[Instances] | None = None,
+    ) -> list[Detections]:
+        """Finds objects among the proposals, which in training the annotated boxes join."""
+        found = []
+        for index, candidates in enumerate(proposals):
+            boxes = candidates.proposal_boxes.tensor
+            if targets is not None and self.proposal_append_gt:
+                boxes = torch.cat([boxes, targets[index].gt_boxes.tensor])
+            found.append(
+                self._detect(_maps_of_image(features, index), boxes, candidates.image_size)
+            )
+        return found
+
+    def predict(self, images: Sequence[Detections]) -> list[Instances]:
+        """The graphs, with masks and keypoints if the detector has such heads."""
+        add_other_heads = super().forward_with_given_boxes
+        return [
+            add_other_heads(image.feature_maps, [graph])[0]
+            for image, graph in zip(images, self.relation.predict(images), strict=True)
+        ]
+
+    def _detect(self, maps: FeatureMaps, proposals: Tensor, size: tuple[int, int]) -> Detections:
+        predictor, convention = self.box_predictor, self.relation.convention
+        logits, deltas = self._run_box_head(maps, proposals)
+        decoded = predictor.box2box_transform.apply_deltas(deltas, proposals).unflatten(1, (-1, 4))
+        # Class-agnostic regression gives one box for all classes.
+        class_boxes = convention.clip(decoded, size).expand(-1, self.num_classes, -1)
+        kept, classes = select_detections(
+            logits.softmax(dim=1),
+            class_boxes,
+            convention,
+            score_threshold=predictor.test_score_thresh,
+            nms_threshold=predictor.test_nms_thresh,
+            max_detections=predictor.test_topk_per_image,
+        )
+        return Detections(
+            size,
+            self._needed(maps),
+            boxes=class_boxes[kept, classes],
+            class_logits=logits[kept],
+            class_boxes=class_boxes[kept],
+            proposal_boxes=proposals[kept],
+        )
+
+    def _run_box_head(self, maps: FeatureMaps, boxes: Tensor) -> tuple[Tensor, Tensor]:
+        """(R, C + 1) logits and (R, 4C) deltas."""
+        pooled = self.box_pooler([maps[name] for name in self.box_in_features], [Boxes(boxes)])
+        logits, deltas = self.box_predictor(self.box_head(pooled))
+        return logits.float(), deltas.float()
+
+    def _needed(self, maps: FeatureMaps) -> dict[str, Tensor]:
+        names = list(self.relation.in_features)
+        names += self.mask_in_features if self.mask_on else []
+        names += self.keypoint_in_features if self.keypoint_on else []
+        return {name: maps[name] for name in names}
+
+
+def _maps_of_image(features: FeatureMaps, index: int) -> dict[str, Tensor]:
+    return {name: batch[index : index + 1].detach() for name, batch in features.items()}
