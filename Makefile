@@ -28,4 +28,6 @@ lint: env
 OUT ?= output/vrd
 vrd: env
 	@test -n "$(DATA)" || { echo "usage: make vrd DATA=FOLDER [OUT=FOLDER]" >&2; exit 2; }
-	$(BIN)/python tools/train_vrd.py "$(DATA)" "$(OUT)"
+	$(BIN)/python tools/train_net.py --config-file configs/vrd/motifs_predcls_R_18.yaml \
+		DATASETS.TRAIN "$(DATA):train" DATASETS.VAL "$(DATA):val" DATASETS.TEST "$(DATA):test" \
+		OUTPUT_DIR "$(OUT)"

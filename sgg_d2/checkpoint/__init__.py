@@ -1,0 +1,15 @@
+"""Checkpoints that hold all that prediction needs, and that load strictly and safely."""
+
+from sgg_d2.checkpoint.metadata import FORMAT_VERSION, METADATA_KEY, Metadata
+from sgg_d2.checkpoint.reading import RELATION_PREFIX, Checkpoint
+from sgg_d2.checkpoint.writing import AtomicCheckpointer, save_checkpoint
+
+__all__ = [
+    "FORMAT_VERSION",
+    "METADATA_KEY",
+    "RELATION_PREFIX",
+    "AtomicCheckpointer",
+    "Checkpoint",
+    "Metadata",
+    "save_checkpoint",
+]

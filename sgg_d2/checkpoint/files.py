@@ -1,0 +1,78 @@
+"""Reads weight files without running code from them."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.utils.file_io import PathManager
+
+from sgg_d2 import compat
+from sgg_d2.errors import InputError
+
+_NUMPY_PARTS = {"ndarray", "dtype", "_reconstruct", "scalar", "_frombuffer"}
+_PLAIN_PARTS = {("collections", "OrderedDict"), ("_codecs", "encode")}
+
+
+def read_weights_file(source: str) -> dict[str, Any]:
+    """The contents of a .pth or a detectron2 .pkl file, with the weights under "model"."""
+    path = _local_path(source)
+    try:
+        contents = _read_pkl(path) if path.suffix == ".pkl" else _read_pth(path)
+    except OSError as error:
+        reason = "is cut short or damaged" if error.filename is None else error.strerror
+        raise InputError(f"{source}: cannot be read: {reason}") from None
+    except Exception as error:  # An unpickler fails on a damaged file in a great many ways.
+        raise InputError(f"{source}: {_diagnose(path, error)}") from None
+    if isinstance(contents, dict) and "model" not in contents:
+        contents = {"model": contents}
+    weights = contents.get("model") if isinstance(contents, dict) else None
+    is_tensor = [
+        isinstance(value, torch.Tensor | np.ndarray)
+        for value in (weights.values() if isinstance(weights, dict) else ())
+    ]
+    if not is_tensor or not all(is_tensor):
+        raise InputError(f"{source}: holds no model weights")
+    return contents
+
+
+def _local_path(source: str) -> Path:
+    compat.silence_file_telemetry()
+    try:
+        return Path(PathManager.get_local_path(source)).expanduser()
+    except (OSError, ValueError, AssertionError) as error:
+        raise InputError(f"{source}: cannot be fetched: {error}") from None
+
+
+def _read_pth(path: Path) -> Any:
+    return torch.load(path, map_location="cpu", weights_only=True)
+
+
+def _read_pkl(path: Path) -> Any:
+    with open(path, "rb") as file:
+        contents = _ArrayUnpickler(file, encoding="latin1").load()
+    if "model" in contents and "__author__" in contents:
+        return contents
+    # From Detectron on Caffe2, whose names detectron2 knows how to translate.
+    blobs = contents.get("blobs", contents)
+    weights = {name: blob for name, blob in blobs.items() if not name.endswith("_momentum")}
+    return {"model": weights, "__author__": "Caffe2", "matching_heuristics": True}
+
+
+class _ArrayUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        is_numpy = module.partition(".")[0] == "numpy" and name in _NUMPY_PARTS
+        if not is_numpy and (module, name) not in _PLAIN_PARTS:
+            raise pickle.UnpicklingError(f"Unsupported global: {module}.{name}")
+        return super().find_class(module.replace("numpy.core", "numpy._core"), name)
+
+
+def _diagnose(path: Path, error: Exception) -> str:
+    with open(path, "rb") as file:
+        start = file.read(64).lstrip()
+    if start.startswith(b"<"):
+        return "is a web page, not a checkpoint; the download probably failed"
+    if "Unsupported global" in str(error):
+        return "holds Python objects beside its tensors; loading them could run code"
+    return "is not a checkpoint, or is cut short or damaged"

@@ -1,0 +1,66 @@
+"""Logs and errors go to standard error, which leaves standard output to results."""
+
+import logging
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sgg_d2.errors import InputError
+from sgg_d2.utils.files import PathLike
+from sgg_d2.utils.imports import MissingDependencyError, explain_missing_dependency
+
+_LOGGERS = ("sgg_d2", "detectron2", "fvcore")
+_INTERRUPTED = 130
+
+
+def run_reporting_mistakes(command: Callable[[], int | None], quiet: bool = False) -> int:
+    """Runs a command and returns its exit status. Only a fault of ours ends in a traceback."""
+    console = _ConsoleHandler(logging.ERROR if quiet else logging.INFO)
+    # detectron2's running commentary goes only to the log file.
+    console.addFilter(lambda r: r.name.startswith("sgg_d2") or r.levelno >= logging.WARNING)
+    warnings.filterwarnings("ignore", message="torch.meshgrid")  # Raised inside detectron2 0.6.
+    try:
+        with _logging_to(console), explain_missing_dependency():
+            return command() or 0
+    except (InputError, MissingDependencyError, FloatingPointError) as error:
+        print(f"error: {error}", file=sys.stderr)
+    except OSError as error:
+        reason = f"{error.filename}: {error.strerror}" if error.filename else error
+        print(f"error: {reason}", file=sys.stderr)
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    return 1
+
+
+@contextmanager
+def log_file(folder: PathLike) -> Iterator[None]:
+    """Appends the whole log to log.txt in the folder."""
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    handler = logging.FileHandler(Path(folder, "log.txt"), encoding="utf-8")
+    handler.setFormatter(logging.Formatter("[%(asctime)s] %(name)s %(levelname)s: %(message)s"))
+    with _logging_to(handler):
+        yield
+
+
+@contextmanager
+def _logging_to(handler: logging.Handler) -> Iterator[None]:
+    for logger in map(logging.getLogger, _LOGGERS):
+        logger.setLevel(logging.INFO)
+        logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        for logger in map(logging.getLogger, _LOGGERS):
+            logger.removeHandler(handler)
+        handler.close()
+
+
+class _ConsoleHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(level + record.getMessage(), file=sys.stderr)  # Above any progress bar.

@@ -1,0 +1,84 @@
+"""Train or evaluate a detector or a relation head."""
+
+import argparse
+import sys
+from contextlib import nullcontext
+from functools import partial
+from typing import TYPE_CHECKING
+
+from sgg_d2.cli.console import log_file, run_reporting_mistakes
+from sgg_d2.errors import InputError
+
+if TYPE_CHECKING:
+    from detectron2.config import CfgNode
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--config-file", required=True, metavar="FILE", help="a YAML config")
+    add("--resume", action="store_true", help="go on from the last checkpoint in OUTPUT_DIR")
+    add("--eval-only", action="store_true", help="only evaluate MODEL.WEIGHTS on DATASETS.TEST")
+    add("--num-gpus", type=int, default=1, metavar="N", help="processes on this machine")
+    add("--num-machines", type=int, default=1, metavar="N")
+    add("--machine-rank", type=int, default=0, metavar="N", help="this machine's number, from 0")
+    add("--dist-url", default="auto", metavar="URL", help="where machines meet: tcp://HOST:PORT")
+    add("opts", nargs=argparse.REMAINDER, metavar="KEY VALUE", help="changes to the config")
+
+
+def run(args: argparse.Namespace) -> int:
+    from torch.multiprocessing.spawn import ProcessExitedException
+
+    from sgg_d2.config import load_config
+    from sgg_d2.engine.distributed import launch
+
+    if misplaced := [option for option in args.opts[::2] if option.startswith("--")]:
+        raise InputError(f"{misplaced[0]} must come before the KEY VALUE pairs")
+    cfg = load_config(args.config_file, args.opts)
+    job = partial(_train_or_evaluate, cfg, args.resume, args.eval_only)
+    num_processes = max(args.num_gpus, 1)
+    if num_processes * args.num_machines == 1:
+        job()
+        return 0
+    try:
+        launch(
+            partial(_run_as_rank, job),
+            num_processes,
+            use_gpus=cfg.MODEL.DEVICE.startswith("cuda"),
+            num_machines=args.num_machines,
+            machine_rank=args.machine_rank,
+            url=args.dist_url,
+        )
+    except ProcessExitedException as ended:
+        if ended.signal_name:
+            print(f"error: {ended}", file=sys.stderr)
+        return 1  # Otherwise the process has said why.
+    return 0
+
+
+def _run_as_rank(job: partial[None]) -> None:
+    from detectron2.utils import comm
+
+    import sgg_d2.data.catalog  # noqa: F401  A new process has yet to register the data sets.
+
+    if status := run_reporting_mistakes(job, quiet=not comm.is_main_process()):
+        sys.exit(status)
+
+
+def _train_or_evaluate(cfg: "CfgNode", resume: bool, eval_only: bool) -> None:
+    from detectron2.utils import comm
+
+    from sgg_d2.engine import SceneGraphTrainer, evaluate_checkpoint
+    from sgg_d2.engine.trainer import last_checkpoint
+    from sgg_d2.evaluation.report import format_results
+
+    if eval_only:
+        cfg.MODEL.WEIGHTS = (resume and last_checkpoint(cfg)) or cfg.MODEL.WEIGHTS
+        by_dataset = evaluate_checkpoint(cfg)
+    else:
+        trainer = SceneGraphTrainer(cfg, resume)
+        with log_file(cfg.OUTPUT_DIR) if comm.is_main_process() else nullcontext():
+            trainer.train()
+            by_dataset = trainer.test()
+    if comm.is_main_process():
+        for name, results in by_dataset.items():
+            print(f"{name}\n{format_results(results)}")

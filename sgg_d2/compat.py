@@ -1,0 +1,34 @@
+"""Every private name of detectron2 that we use, and every difference between 0.6 and its main."""
+
+from typing import Any
+
+import torch.distributed as dist
+from detectron2.checkpoint import DetectionCheckpointer
+from detectron2.engine import HookBase
+from detectron2.utils import comm
+from detectron2.utils.file_io import PathManager
+from torch import nn
+
+
+def load_state(model: nn.Module, checkpoint: dict[str, Any]) -> Any:
+    """Loads as `DetectionCheckpointer` does, but returns the keys that it would only log."""
+    return DetectionCheckpointer(model)._load_model(
+        checkpoint | {"model": checkpoint["model"].copy()}
+    )
+
+
+def silence_file_telemetry() -> None:
+    """iopath's usage logging, which nothing reads, fails with a traceback on the first file."""
+    PathManager.set_logging(False)
+
+
+def run_first(hook: HookBase) -> None:
+    """Moves a registered hook ahead of the others. Safe while the trainer is calling them."""
+    hook.trainer._hooks = [hook, *(other for other in hook.trainer._hooks if other is not hook)]
+
+
+def create_local_process_group(processes_per_machine: int) -> None:
+    if hasattr(comm, "create_local_process_group"):
+        comm.create_local_process_group(processes_per_machine)
+    else:
+        comm._LOCAL_PROCESS_GROUP, _ = dist.new_subgroups(processes_per_machine)

@@ -1,0 +1,102 @@
+"""The demo: the whole pipeline on a drawn world whose label frequencies are known."""
+
+import logging
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from detectron2.config import CfgNode
+from tabulate import tabulate
+
+from sgg_d2.api import SceneGraphPredictor
+from sgg_d2.api.bulk import predict_to_folder
+from sgg_d2.api.inputs import Request, list_requests
+from sgg_d2.config import load_config
+from sgg_d2.config.loading import SHIPPED_CONFIGS
+from sgg_d2.data.synthetic import LABEL_FREQUENCIES, write_world
+from sgg_d2.engine import SceneGraphTrainer
+from sgg_d2.engine.caching import cache_folder
+from sgg_d2.evaluation.report import format_results
+from sgg_d2.structures import Task
+from sgg_d2.utils import checks
+from sgg_d2.utils.files import write_json
+from sgg_d2.visualization import plot_label_frequencies
+
+logger = logging.getLogger(__name__)
+
+WORLD_SIZES = {"train": 2000, "val": 100, "test": 200}
+_NUM_PICTURES = 8
+_RELATIONS_PER_PICTURE = 10
+
+
+def run_demo(
+    folder: Path,
+    task: Task = Task.SGDET,
+    *,
+    seed: int = 0,
+    sizes: Mapping[str, int] = WORLD_SIZES,
+    opts: Sequence[Any] = (),
+) -> dict[str, Any]:
+    """Returns what it writes to results.json. `opts` change the configs of both stages."""
+    folder = folder.resolve()
+    data = folder / "data"
+    checks.as_integer(seed, "the seed", minimum=0)
+    logger.info("1/4 Drawing %d scenes", sum(sizes.values()))
+    write_world(data, sizes, seed)
+    common = ["SEED", seed, "DATASETS.TRAIN", [str(data / "train.jsonl")]]
+    common += ["DATASETS.VAL", [str(data / "val.jsonl")], *opts]
+
+    logger.info("2/4 Training the detector")
+    SceneGraphTrainer(_config("detector", folder / "detector", common)).train()
+
+    logger.info("3/4 Training MOTIFS with DLFE for %s", task.value)
+    common += ["MODEL.WEIGHTS", folder / "detector" / "model_final.pth"]
+    common += ["MODEL.RELATION_HEAD.TASK", task.value, "DATASETS.TEST", [str(data / "test.jsonl")]]
+    trainer = SceneGraphTrainer(_config("motifs", folder, common))
+    trainer.train()
+    shutil.rmtree(cache_folder(trainer.cfg), ignore_errors=True)
+
+    logger.info("4/4 Testing and drawing")
+    (results,) = trainer.test().values()
+    predictor = SceneGraphPredictor.from_checkpoint(folder / "model_final.pth")
+    _draw_graphs(predictor, data / "test.jsonl", folder)
+    frequencies = {"estimated": _estimated_frequencies(predictor), "true": dict(LABEL_FREQUENCIES)}
+    plot_label_frequencies(**frequencies).save(folder / "label_frequencies.png")
+    summary = {"task": task.value, **results, "label_frequencies": frequencies}
+    write_json(folder / "results.json", summary)
+    return summary
+
+
+def format_demo_results(summary: Mapping[str, Any]) -> str:
+    results = {name: part for name, part in summary.items() if name != "task"}
+    frequencies = results.pop("label_frequencies")
+    rows = [
+        [name, f"{frequencies['true'][name]:.2f}", f"{estimate:.2f}"]
+        + [f"{results[scoring][f'R@20-{name}']:.1f}" for scoring in ("biased", "dlfe")]
+        for name, estimate in frequencies["estimated"].items()
+    ]
+    headers = ["predicate", "label frequency", "estimated", "biased R@20", "dlfe R@20"]
+    by_predicate = tabulate(
+        sorted(rows, key=lambda row: row[1], reverse=True),
+        headers,
+        disable_numparse=True,
+        colalign=["left"] + ["right"] * 4,
+    )
+    return f"{summary['task']} on the test scenes\n{format_results(results)}\n\n{by_predicate}"
+
+
+def _config(name: str, output: Path, opts: Sequence[Any]) -> CfgNode:
+    return load_config(SHIPPED_CONFIGS / "demo" / f"{name}.yaml", [*opts, "OUTPUT_DIR", output])
+
+
+def _estimated_frequencies(predictor: SceneGraphPredictor) -> dict[str, float]:
+    estimates = predictor.model.roi_heads.relation.scorings["dlfe"].label_frequencies
+    return dict(zip(predictor.vocabulary.predicates, estimates[:-1].tolist(), strict=True))
+
+
+def _draw_graphs(predictor: SceneGraphPredictor, test_file: Path, folder: Path) -> None:
+    requests = list_requests([], test_file)[:_NUM_PICTURES]
+    if not predictor.task.boxes_given:
+        requests = [Request(request.path, request.place) for request in requests]
+    predict_to_folder(predictor, requests, folder, top_k=_RELATIONS_PER_PICTURE)

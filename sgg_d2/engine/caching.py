@@ -1,0 +1,52 @@
+"""Lends a model its detector cache for the length of a training run."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.utils import comm
+from torch import nn
+
+from sgg_d2 import __version__
+from sgg_d2.checkpoint import RELATION_PREFIX
+from sgg_d2.modeling import SceneGraphRCNN
+from sgg_d2.modeling.cache import DetectorCache
+
+
+@contextmanager
+def detector_cache(cfg: CfgNode, model: nn.Module) -> Iterator[None]:
+    if cfg.DETECTOR_CACHE.MAX_GIB <= 0 or not isinstance(model, SceneGraphRCNN):
+        yield
+        return
+    weights = {k: v for k, v in model.state_dict().items() if not k.startswith(RELATION_PREFIX)}
+    model.cache = DetectorCache(
+        cache_folder(cfg),
+        int(cfg.DETECTOR_CACHE.MAX_GIB * 2**30),
+        weights,
+        _detector_settings(cfg),
+        num_writers=comm.get_world_size(),
+    )
+    try:
+        yield
+    finally:
+        model.cache = None
+
+
+def cache_folder(cfg: CfgNode) -> Path:
+    return Path(cfg.DETECTOR_CACHE.DIR or Path(cfg.OUTPUT_DIR, "detector_cache")).expanduser()
+
+
+def _detector_settings(cfg: CfgNode) -> str:
+    """All model settings but those known not to reach the detector, so a new key counts."""
+    settings = cfg.MODEL.clone()
+    head = settings.pop("RELATION_HEAD")
+    del settings["DLFE"], settings["WEIGHTS"]
+    others = (
+        head.IN_FEATURES,
+        cfg.INPUT.FORMAT,
+        cfg.TEST.DETECTIONS_PER_IMAGE,
+        cfg.SOLVER.AMP.ENABLED,
+    )
+    return f"{__version__} {torch.__version__} {others} {settings.dump()}"

@@ -1,0 +1,62 @@
+"""The data of a run, checked up front and under one vocabulary."""
+
+import logging
+import os
+from collections.abc import Iterable
+
+from detectron2.config import CfgNode
+
+from sgg_d2.data.annotations import Annotations, Record
+from sgg_d2.data.catalog import load_dataset
+from sgg_d2.errors import InputError, abridged, located
+from sgg_d2.structures import Vocabulary
+
+logger = logging.getLogger(__name__)
+
+Datasets = dict[str, Annotations]
+
+
+def load_datasets(names: Iterable[str]) -> Datasets:
+    """Finds a missing image now, not hours into the run."""
+    datasets = {name: load_dataset(name) for name in dict.fromkeys(names)}
+    for name, dataset in datasets.items():
+        files = [record["file_name"] for record in dataset.records]
+        if not files:
+            raise InputError(f"{name}: has no images")
+        if missing := [file for file in files if not os.path.isfile(file)]:
+            raise InputError(
+                f"{name}: {len(missing)} of {len(files)} images are missing: {abridged(missing, 3)}"
+            )
+    return datasets
+
+
+def translate_all(datasets: Datasets, vocabulary: Vocabulary) -> Datasets:
+    translated = {}
+    for name, dataset in datasets.items():
+        with located(f"{name} does not fit the weights"):
+            translated[name] = dataset.translate(vocabulary)
+    return translated
+
+
+def records_with(key: str, training: Annotations) -> list[Record]:
+    """The records that have any "relations", or any "annotations"."""
+    records = [record for record in training.records if record.get(key)]
+    if not records:
+        raise InputError(f"DATASETS.TRAIN has no {key}")
+    if left_out := len(training.records) - len(records):
+        logger.info(
+            "%d of %d training images have no %s and are left out.",
+            left_out,
+            len(training.records),
+            key,
+        )
+    return records
+
+
+def sized_for(cfg: CfgNode, vocabulary: Vocabulary) -> CfgNode:
+    """A copy of the config, open to changes, with the numbers of classes and predicates."""
+    cfg = cfg.clone()
+    cfg.defrost()
+    cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(vocabulary.classes)
+    cfg.MODEL.RELATION_HEAD.NUM_PREDICATES = len(vocabulary.predicates)
+    return cfg

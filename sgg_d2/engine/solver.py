@@ -1,0 +1,81 @@
+"""The optimiser, and the rule that lowers its learning rate."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.solver import get_default_optimizer_params
+from detectron2.solver.build import maybe_add_gradient_clipping
+from torch import nn
+from torch.optim import Optimizer
+
+
+def build_optimizer(cfg: CfgNode, model: nn.Module) -> Optimizer:
+    """As detectron2's, with AdamW and with a limit on the norm of all gradients together."""
+    solver = cfg.SOLVER
+    groups = get_default_optimizer_params(
+        model,
+        base_lr=solver.BASE_LR,
+        weight_decay=solver.WEIGHT_DECAY,
+        weight_decay_norm=solver.WEIGHT_DECAY_NORM,
+        bias_lr_factor=solver.BIAS_LR_FACTOR,
+    )
+    # By the whole name, which also finds an LSTM's bias_ih_l0.
+    if solver.WEIGHT_DECAY_BIAS is not None:
+        biases = {id(value) for name, value in model.named_parameters() if "bias" in name}
+        groups = _split_off(groups, biases, weight_decay=solver.WEIGHT_DECAY_BIAS)
+    if solver.OPTIMIZER == "AdamW":
+        optimizer_class, options = torch.optim.AdamW, {"foreach": True}
+    else:
+        optimizer_class = torch.optim.SGD  # type: ignore[assignment]
+        options = {"momentum": solver.MOMENTUM, "nesterov": solver.NESTEROV}
+    optimizer = maybe_add_gradient_clipping(cfg, optimizer_class)(groups, solver.BASE_LR, **options)
+    if solver.MAX_GRADIENT_NORM > 0:
+        _limit_gradient_norm(optimizer, solver.MAX_GRADIENT_NORM)
+    return optimizer
+
+
+def _split_off(
+    groups: list[dict[str, Any]], chosen: set[int], **settings: float
+) -> list[dict[str, Any]]:
+    """Moves the parameters whose ids are `chosen` into groups with other settings."""
+    halves = [
+        group | extra | {"params": [p for p in group["params"] if (id(p) in chosen) == is_chosen]}
+        for group in groups
+        for is_chosen, extra in ((False, {}), (True, settings))
+    ]
+    return [half for half in halves if half["params"]]
+
+
+def _limit_gradient_norm(optimizer: Optimizer, max_norm: float) -> None:
+    parameters = [each for group in optimizer.param_groups for each in group["params"]]
+
+    def clip(*_: Any) -> None:
+        nn.utils.clip_grad_norm_(parameters, max_norm)
+
+    # Here gradients are already averaged over ranks and freed of any loss scale.
+    optimizer.register_step_pre_hook(clip)
+
+
+@dataclass
+class Plateau:
+    """Counts the times that a validation figure has stalled. The best figure is never reset."""
+
+    threshold: float
+    patience: int
+    best: float = 0.0
+    num_stalls: int = 0
+    num_plateaus: int = 0
+
+    def is_reached(self, figure: float) -> bool:
+        """Takes the next figure."""
+        if figure > self.best + self.threshold:
+            self.best, self.num_stalls = figure, 0
+            return False
+        self.num_stalls += 1
+        if self.num_stalls < self.patience:
+            return False
+        self.num_stalls = 0
+        self.num_plateaus += 1
+        return True

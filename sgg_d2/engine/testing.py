@@ -1,0 +1,90 @@
+"""Evaluates a model on data sets."""
+
+from pathlib import Path
+
+from detectron2.config import CfgNode
+from detectron2.evaluation import inference_on_dataset
+from detectron2.modeling import build_model
+from detectron2.utils import comm
+from torch import nn
+
+from sgg_d2.checkpoint import Checkpoint
+from sgg_d2.config import predicts_relations
+from sgg_d2.data.annotations import Annotations
+from sgg_d2.data.catalog import joint_vocabulary
+from sgg_d2.data.loading import EvaluationLoader
+from sgg_d2.data.mapper import SceneGraphMapper
+from sgg_d2.engine.datasets import Datasets, load_datasets, sized_for, translate_all
+from sgg_d2.errors import InputError, located
+from sgg_d2.evaluation.evaluator import DetectionEvaluator, Results, SceneGraphEvaluator
+from sgg_d2.structures.statistics import TripletCounts
+from sgg_d2.utils.files import write_json
+from sgg_d2.utils.progress import progress
+
+
+class Tester:
+    """Holds a loader and an evaluator for each data set, to be run as often as needed."""
+
+    def __init__(
+        self,
+        cfg: CfgNode,
+        datasets: Datasets,
+        triplet_counts: TripletCounts | None,
+        training: Annotations | None = None,
+    ) -> None:
+        mapper = SceneGraphMapper(cfg, is_train=False)
+        self._loaders = {
+            name: EvaluationLoader(dataset.records, mapper, cfg.DATALOADER.NUM_WORKERS)
+            for name, dataset in datasets.items()
+        }
+        self._evaluators = {
+            name: SceneGraphEvaluator(
+                cfg, dataset, training=training, triplet_counts=triplet_counts
+            )
+            if predicts_relations(cfg)
+            else DetectionEvaluator(dataset)
+            for name, dataset in datasets.items()
+        }
+
+    def run(self, model: nn.Module) -> dict[str, Results]:
+        """The results on each data set. They are empty on all ranks but the first."""
+        quiet = not comm.is_main_process()
+        return {
+            name: inference_on_dataset(
+                model,
+                progress(loader, "Evaluating", unit="image", leave=False, disable=quiet),
+                self._evaluators[name],
+            )
+            for name, loader in self._loaders.items()
+        }
+
+
+def evaluate_checkpoint(cfg: CfgNode) -> dict[str, Results]:
+    """Evaluates MODEL.WEIGHTS on DATASETS.TEST, and writes OUTPUT_DIR/results.json."""
+    if not cfg.MODEL.WEIGHTS or not cfg.DATASETS.TEST:
+        raise InputError("evaluation needs MODEL.WEIGHTS and DATASETS.TEST")
+    checkpoint = Checkpoint.read(cfg.MODEL.WEIGHTS)
+    if predicts_relations(cfg) and not checkpoint.has_relation_head:
+        raise InputError(
+            f"{checkpoint.source}: has no relation head; set MODEL.WEIGHTS to a trained model"
+        )
+    datasets = load_datasets(cfg.DATASETS.TEST)
+    metadata = checkpoint.metadata
+    vocabulary = metadata.vocabulary if metadata else joint_vocabulary(datasets.values())
+    datasets = translate_all(datasets, vocabulary)
+    cfg = sized_for(cfg, vocabulary)
+    model = build_model(cfg)
+    checkpoint.load_into(model)
+    if predicts_relations(cfg):
+        with located(checkpoint.source):
+            model.roi_heads.relation.check_scoring()
+    results = Tester(cfg, datasets, metadata.triplet_counts if metadata else None).run(model)
+    write_results(cfg, results)
+    return results
+
+
+def write_results(cfg: CfgNode, by_dataset: dict[str, Results]) -> None:
+    """As in detectron2, the results of a single data set are not nested under its name."""
+    if by_dataset and comm.is_main_process():
+        content = by_dataset if len(by_dataset) > 1 else next(iter(by_dataset.values()))
+        write_json(Path(cfg.OUTPUT_DIR, "results.json"), content)

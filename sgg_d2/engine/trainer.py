@@ -1,0 +1,202 @@
+"""Trains a detector, or a relation head on a frozen one, as the config says."""
+
+import logging
+import weakref
+from pathlib import Path
+from typing import Any
+
+from detectron2.config import CfgNode
+from detectron2.engine import (
+    AMPTrainer,
+    HookBase,
+    SimpleTrainer,
+    TrainerBase,
+    default_writers,
+    hooks,
+)
+from detectron2.modeling import build_model
+from detectron2.solver import build_lr_scheduler
+from detectron2.utils import comm
+from detectron2.utils.env import seed_all_rng
+from detectron2.utils.events import EventStorage
+
+from sgg_d2 import compat
+from sgg_d2.checkpoint import METADATA_KEY, AtomicCheckpointer, Checkpoint
+from sgg_d2.config import predicts_relations
+from sgg_d2.data.annotations import Annotations
+from sgg_d2.data.catalog import concatenate, joint_vocabulary
+from sgg_d2.data.loading import TrainLoader
+from sgg_d2.data.mapper import SceneGraphMapper
+from sgg_d2.engine import loop_hooks, preparation
+from sgg_d2.engine.caching import detector_cache
+from sgg_d2.engine.datasets import load_datasets, records_with, sized_for, translate_all
+from sgg_d2.engine.distributed import unwrap, wrap_for_ranks
+from sgg_d2.engine.hooks import DLFEHook
+from sgg_d2.engine.solver import build_optimizer
+from sgg_d2.engine.testing import Tester, write_results
+from sgg_d2.errors import InputError
+from sgg_d2.evaluation.evaluator import Results
+from sgg_d2.modeling import SceneGraphRCNN
+from sgg_d2.modeling.meta_arch import freeze_detector
+from sgg_d2.utils.files import write_text
+
+logger = logging.getLogger(__name__)
+
+
+class SceneGraphTrainer(TrainerBase):
+    """`SceneGraphTrainer(cfg).train()` trains, and `test()` then evaluates on DATASETS.TEST.
+
+    It is not a `DefaultTrainer`, which in detectron2 0.6 cannot stop early, run in several CPU
+    processes, or resume with its optimiser. Nothing is written until data and weights are checked.
+    """
+
+    def __init__(self, cfg: CfgNode, resume: bool = False) -> None:
+        """With `resume`, continues from the last checkpoint in OUTPUT_DIR if there is one."""
+        super().__init__()
+        compat.silence_file_telemetry()
+        _check_settings(cfg)
+        last = last_checkpoint(cfg) if resume else None
+        source = last or cfg.MODEL.WEIGHTS
+        start = Checkpoint.read(source) if source else None
+
+        names = cfg.DATASETS
+        datasets = load_datasets([*names.TRAIN, *names.VAL, *names.TEST])
+        vocabulary = preparation.choose_vocabulary(cfg, joint_vocabulary(datasets.values()), start)
+        datasets = translate_all(datasets, vocabulary)
+        training = concatenate([datasets[name] for name in names.TRAIN])
+
+        self.cfg = cfg = sized_for(cfg, vocabulary)
+        if cfg.SEED < 0:
+            cfg.SEED = int(comm.shared_random_seed())
+        cfg.freeze()
+        self.metadata = preparation.describe_run(cfg, training)
+        self.data_loader = self._build_train_loader(training)
+        self._validator, self._tester = (
+            Tester(
+                cfg,
+                {name: datasets[name] for name in group},
+                self.metadata.triplet_counts,
+                training,
+            )
+            for group in (names.VAL or (names.TEST if cfg.TEST.EVAL_PERIOD > 0 else ()), names.TEST)
+        )
+
+        self.model = wrap_for_ranks(self._build_model(training, start, is_resumed=bool(last)))
+        self.optimizer = build_optimizer(cfg, self.model)
+        self.scheduler = build_lr_scheduler(cfg, self.optimizer)
+        stepper = AMPTrainer if cfg.SOLVER.AMP.ENABLED and self._is_on_gpu else SimpleTrainer
+        self._stepper = stepper(self.model, self.data_loader, self.optimizer)
+        self.checkpointer = AtomicCheckpointer(
+            self.model, cfg.OUTPUT_DIR, trainer=weakref.proxy(self), **{METADATA_KEY: self.metadata}
+        )
+        self.max_iter = cfg.SOLVER.MAX_ITER
+        self.register_hooks(self.build_hooks())
+        if last and start:
+            self._resume(start)
+
+    @property
+    def _is_on_gpu(self) -> bool:
+        return self.cfg.MODEL.DEVICE.startswith("cuda")
+
+    def build_hooks(self) -> list[HookBase]:
+        cfg = self.cfg
+        result = [loop_hooks.StepSeeder(cfg.SEED), hooks.IterationTimer()]
+        if predicts_relations(cfg):
+            result.append(DLFEHook())
+        # Validation may change the learning rate and the end, which the hooks after it then see.
+        if cfg.SOLVER.PLATEAU.ENABLED:
+            result.append(loop_hooks.PlateauValidation(cfg, self.validate))
+        elif cfg.DATASETS.VAL or (cfg.DATASETS.TEST and cfg.TEST.EVAL_PERIOD > 0):
+            result.append(loop_hooks.Validation(cfg.TEST.EVAL_PERIOD, self.validate))
+        result.append(hooks.LRScheduler())
+        if comm.is_main_process():
+            Path(cfg.OUTPUT_DIR).mkdir(parents=True, exist_ok=True)
+            result.append(loop_hooks.CheckpointWriter(cfg.SOLVER.CHECKPOINT_PERIOD))
+            result.append(loop_hooks.ProgressBar())
+            result.append(hooks.PeriodicWriter(default_writers(cfg.OUTPUT_DIR, self.max_iter)))
+        return result
+
+    def train(self) -> None:
+        if comm.is_main_process():
+            write_text(Path(self.cfg.OUTPUT_DIR, "config.yaml"), self.metadata.config)
+        self.iter = self.data_loader.start_iteration = self.start_iter
+        with EventStorage(self.iter) as self.storage, detector_cache(self.cfg, unwrap(self.model)):
+            self.before_train()
+            try:
+                while self.iter < self.max_iter:
+                    self.before_step()
+                    self.run_step()
+                    self.after_step()
+                    self.iter += 1
+            finally:
+                self.after_train()
+
+    def run_step(self) -> None:
+        self._stepper.iter = self.iter
+        self._stepper.run_step()
+
+    def validate(self) -> dict[str, Results]:
+        return self._validator.run(unwrap(self.model))
+
+    def test(self) -> dict[str, Results]:
+        """The results on each of DATASETS.TEST, which are also written to results.json."""
+        results = self._tester.run(unwrap(self.model))
+        write_results(self.cfg, results)
+        return results
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"_trainer": self._stepper.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._stepper.load_state_dict(state["_trainer"])
+
+    def _build_train_loader(self, training: Annotations) -> TrainLoader:
+        cfg, records = self.cfg, training.records
+        if predicts_relations(cfg):
+            records = records_with("relations", training)
+        elif cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS:
+            records = records_with("annotations", training)
+        return TrainLoader(
+            records,
+            SceneGraphMapper(cfg, is_train=True, vocabulary=training.vocabulary),
+            total_batch_size=cfg.SOLVER.IMS_PER_BATCH,
+            seed=cfg.SEED,
+            group_by_orientation=cfg.DATALOADER.ASPECT_RATIO_GROUPING,
+            num_workers=cfg.DATALOADER.NUM_WORKERS,
+        )
+
+    def _build_model(
+        self, training: Annotations, start: Checkpoint | None, is_resumed: bool
+    ) -> Any:
+        seed_all_rng(self.cfg.SEED)
+        model = build_model(self.cfg)
+        if start is not None and is_resumed:
+            start.load_into(model)
+        else:
+            preparation.load_start(self.cfg, model, start, training.vocabulary)
+        if predicts_relations(self.cfg):
+            if not isinstance(model, SceneGraphRCNN):
+                freeze_detector(model)
+            preparation.start_relation_head(self.cfg, model, training)
+        return model
+
+    def _resume(self, checkpoint: Checkpoint) -> None:
+        if "_trainer" not in checkpoint.contents.get("trainer", {}):
+            raise InputError(f"{checkpoint.source}: has no optimiser state to resume from")
+        self.load_state_dict(checkpoint.contents["trainer"])
+        self.start_iter = self.iter + 1
+        logger.info("Resuming from %s after %d steps.", checkpoint.source, self.start_iter)
+
+
+def last_checkpoint(cfg: CfgNode) -> str | None:
+    pointer = Path(cfg.OUTPUT_DIR, "last_checkpoint")
+    return str(pointer.with_name(pointer.read_text().strip())) if pointer.is_file() else None
+
+
+def _check_settings(cfg: CfgNode) -> None:
+    if not cfg.DATASETS.TRAIN:
+        raise InputError("DATASETS.TRAIN is empty")
+    can_validate = cfg.DATASETS.VAL and cfg.TEST.EVAL_PERIOD > 0 and predicts_relations(cfg)
+    if cfg.SOLVER.PLATEAU.ENABLED and not can_validate:
+        raise InputError("SOLVER.PLATEAU needs a relation head, DATASETS.VAL and TEST.EVAL_PERIOD")

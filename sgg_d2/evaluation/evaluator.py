@@ -1,0 +1,203 @@
+"""detectron2 evaluators over the metrics on plain arrays."""
+
+import logging
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from detectron2.config import CfgNode, configurable
+from detectron2.evaluation import DatasetEvaluator
+from detectron2.structures import Instances
+from detectron2.utils import comm
+
+from sgg_d2.data.annotations import Annotations, record_arrays
+from sgg_d2.data.catalog import concatenate, load_dataset
+from sgg_d2.data.counting import count_label_pairs, count_triplets
+from sgg_d2.errors import InputError, located
+from sgg_d2.evaluation.detection import DetectionAP
+from sgg_d2.evaluation.protocol import order_by_frequency, zero_shot_triplets
+from sgg_d2.evaluation.recall import SceneGraphRecall
+from sgg_d2.structures import Task
+from sgg_d2.structures.statistics import TripletCounts
+
+logger = logging.getLogger(__name__)
+
+COUNTING_BASELINE = "counting"
+Results = dict[str, dict[str, float]]
+_Arrays = dict[str, np.ndarray]
+
+
+class DetectionEvaluator(DatasetEvaluator):
+    """Box AP under "bbox", with the inclusive corners that scene graph papers use."""
+
+    def __init__(self, dataset: str | Annotations) -> None:
+        """`dataset` is loaded annotations, a registered name or the path of a file."""
+        annotations = dataset if isinstance(dataset, Annotations) else load_dataset(dataset)
+        self.vocabulary = annotations.vocabulary
+        self._truth = {record["image_id"]: record_arrays(record) for record in annotations.records}
+        if len(self._truth) < len(annotations.records):
+            raise InputError("two records of the data set to evaluate have the same 'image_id'")
+        self.reset()
+
+    def reset(self) -> None:
+        self._box_ap = DetectionAP(len(self.vocabulary.classes))
+
+    def process(self, inputs: Sequence[dict[str, Any]], outputs: Sequence[dict[str, Any]]) -> None:
+        for given, output in zip(inputs, outputs, strict=True):
+            with located(given.get("file_name")):
+                self._process_image(given, output["instances"].to("cpu"))
+
+    def evaluate(self) -> Results:
+        """The figures of all ranks on the first, and nothing on the others."""
+        box_ap = _merged(comm.gather(self._box_ap))
+        return OrderedDict(bbox=box_ap.compute()) if comm.is_main_process() else {}
+
+    def _process_image(self, given: dict[str, Any], instances: Instances) -> None:
+        boxes, labels, _ = self._truth[given["image_id"]]
+        self._box_ap.update(gt_boxes=boxes, gt_labels=labels, **_object_arrays(instances))
+
+
+class SceneGraphEvaluator(DetectionEvaluator):
+    """Recalls under the name of each scoring that the model offers, from one pass over the data.
+
+    Build it with `SceneGraphEvaluator(cfg, dataset_name)`, or from explicit arguments. Beside the
+    keys of `SceneGraphRecall.compute`, a scoring has "R@50-riding" and the like. The result also
+    has "bbox", and under "images" how many were "scored" and "skipped" for having no relation.
+    """
+
+    @configurable
+    def __init__(
+        self,
+        dataset: str | Annotations,
+        *,
+        task: Task | str = "sgdet",
+        zero_shot_triplets: np.ndarray | None = None,
+        predicates_by_frequency: Sequence[int] | None = None,
+        label_pair_counts: np.ndarray | None = None,
+    ) -> None:
+        """With `label_pair_counts`, from `count_label_pairs`, "counting" is reported too."""
+        self.task = Task(task)
+        self._zero_shot_triplets = zero_shot_triplets
+        self._predicates_by_frequency = predicates_by_frequency
+        self._counted_probabilities = None
+        if label_pair_counts is not None:
+            self._counted_probabilities = label_pair_counts / label_pair_counts.sum(
+                2, keepdims=True
+            )
+        super().__init__(dataset)
+
+    @classmethod
+    def from_config(
+        cls,
+        cfg: CfgNode,
+        dataset: str | Annotations,
+        *,
+        training: Annotations | None = None,
+        triplet_counts: TripletCounts | None = None,
+    ) -> dict[str, Any]:
+        """DATASETS.TRAIN is read if it is needed and neither it nor its counts are passed."""
+        needs_training = triplet_counts is None or cfg.TEST.COUNTING_BASELINE
+        if training is None and needs_training and cfg.DATASETS.TRAIN:
+            training = concatenate([load_dataset(name) for name in cfg.DATASETS.TRAIN])
+        if not isinstance(dataset, Annotations):
+            dataset = load_dataset(dataset)
+            if training is not None:
+                dataset = dataset.translate(training.vocabulary.union(dataset.vocabulary))
+        label_pair_counts = None
+        if training is not None:
+            training = training.translate(dataset.vocabulary)
+            triplet_counts = triplet_counts or count_triplets(training.records)
+            if cfg.TEST.COUNTING_BASELINE:
+                label_pair_counts = count_label_pairs(
+                    training, overlap_only=False, annotated_are_background=False
+                )
+        return {
+            "dataset": dataset,
+            "task": cfg.MODEL.RELATION_HEAD.TASK,
+            "zero_shot_triplets": zero_shot_triplets(
+                dataset, triplet_counts, cfg.TEST.ZERO_SHOT_TRIPLETS
+            ),
+            "predicates_by_frequency": order_by_frequency(dataset.vocabulary, triplet_counts),
+            "label_pair_counts": label_pair_counts,
+        }
+
+    def reset(self) -> None:
+        super().reset()
+        self._recalls: dict[str, SceneGraphRecall] = {}
+
+    def evaluate(self) -> Results:
+        detection = super().evaluate()
+        of_each_rank = comm.gather(self._recalls)
+        if not comm.is_main_process():
+            return {}
+        results: Results = OrderedDict()
+        counts = {"scored": 0.0, "skipped": 0.0}
+        for name in max(of_each_rank, key=len):
+            recall = _merged([recalls[name] for recalls in of_each_rank if recalls])
+            results[name] = recall.compute() | {
+                f"{metric}-{predicate}": float(value)
+                for metric, values in recall.per_predicate().items()
+                for predicate, value in zip(self.vocabulary.predicates, values, strict=True)
+            }
+            counts = {"scored": recall.num_scored, "skipped": recall.num_skipped}
+        logger.debug("Scored %(scored)d images and skipped %(skipped)d.", counts)
+        return results | detection | {"images": counts}
+
+    def _process_image(self, given: dict[str, Any], instances: Instances) -> None:
+        super()._process_image(given, instances)
+        if not instances.has("relations"):
+            raise InputError("the model predicts no relations; is ROI_HEADS.NAME RelationHeads?")
+        boxes, labels, relations = self._truth[given["image_id"]]
+        objects, pairs = _object_arrays(instances), instances.relations.pairs.numpy()
+        by_scoring = {
+            name: scores.numpy() for name, scores in instances.relations.predicate_scores.items()
+        }
+        if self._counted_probabilities is not None:
+            subjects, objects_ = objects["pred_labels"][pairs].T
+            by_scoring[COUNTING_BASELINE] = self._counted_probabilities[subjects, objects_]
+        if "given_positions" in given:
+            positions = given["given_positions"]
+            objects, pairs = _at_positions(objects, positions, len(labels)), positions[pairs]
+
+        for name, scores in by_scoring.items():
+            self._recall_of(name).update(
+                gt_boxes=boxes,
+                gt_labels=labels,
+                gt_relations=relations,
+                pred_pairs=pairs,
+                pred_predicate_scores=scores[:, :-1],
+                **objects,
+            )
+
+    def _recall_of(self, scoring: str) -> SceneGraphRecall:
+        if scoring not in self._recalls:
+            self._recalls[scoring] = SceneGraphRecall(
+                len(self.vocabulary.predicates),
+                self.task,
+                self._zero_shot_triplets,
+                self._predicates_by_frequency,
+            )
+        return self._recalls[scoring]
+
+
+def _object_arrays(instances: Instances) -> _Arrays:
+    return {
+        "pred_boxes": instances.pred_boxes.tensor.numpy(),
+        "pred_labels": instances.pred_classes.numpy(),
+        "pred_scores": instances.scores.float().numpy(),
+    }
+
+
+def _at_positions(objects: _Arrays, positions: np.ndarray, count: int) -> _Arrays:
+    """Numbers given objects as their record does, which also has those the mapper left out."""
+    spread = {key: np.zeros((count, *rows.shape[1:]), rows.dtype) for key, rows in objects.items()}
+    for key, rows in objects.items():
+        spread[key][positions] = rows
+    return spread
+
+
+def _merged(metrics: Sequence[Any]) -> Any:
+    for other in metrics[1:]:
+        metrics[0].merge(other)
+    return metrics[0] if metrics else None

@@ -1,0 +1,43 @@
+"""An evaluator's results as text."""
+
+import math
+from collections.abc import Mapping
+
+from tabulate import tabulate
+
+from sgg_d2.evaluation.recall import CUTOFFS
+
+_Results = Mapping[str, Mapping[str, float]]
+
+_METRICS = ("R", "mR", "F", "ng-R", "ng-mR", "zR", "A")
+_GROUPS = ("head-mR", "middle-mR", "tail-mR")
+
+
+def format_results(results: _Results) -> str:
+    """A table with a column for each scoring, then detection AP and the number of images."""
+    scorings = _scorings(results)
+    rows = [
+        [key, *(figures[key] for figures in scorings.values())]
+        for key in [f"{metric}@{k}" for metric in _METRICS for k in CUTOFFS]
+        + [f"{group}@50" for group in _GROUPS]
+        if any(not math.isnan(figures.get(key, math.nan)) for figures in scorings.values())
+    ]
+    lines = [tabulate(rows, ["", *scorings], floatfmt=".1f")] if rows else []
+    lines.append("Boxes: AP50 {AP50:.1f}, AP {AP:.1f}".format(**results["bbox"]))
+    if "images" in results:
+        counts = "Images: {scored:.0f} scored, {skipped:.0f} skipped for having no relation"
+        lines.append(counts.format(**results["images"]))
+    return "\n".join(lines)
+
+
+def summarize(results: _Results) -> str:
+    """The main figures on one line."""
+    parts = [
+        f"{name} " + " ".join(f"{key} {figures[key]:.1f}" for key in ("R@50", "mR@50", "ng-mR@50"))
+        for name, figures in _scorings(results).items()
+    ]
+    return "; ".join(parts) or f"AP50 {results['bbox']['AP50']:.1f}"
+
+
+def _scorings(results: _Results) -> _Results:
+    return {name: figures for name, figures in results.items() if "R@20" in figures}
