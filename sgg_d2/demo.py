@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 WORLD_SIZES = {"train": 2000, "val": 100, "test": 200}
 _NUM_PICTURES = 8
-_RELATIONS_PER_PICTURE = 10
+_RELATIONS_PER_PICTURE = 7
 
 
 def run_demo(

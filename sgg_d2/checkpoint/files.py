@@ -73,6 +73,6 @@ def _diagnose(path: Path, error: Exception) -> str:
         start = file.read(64).lstrip()
     if start.startswith(b"<"):
         return "is a web page, not a checkpoint; the download probably failed"
-    if "Unsupported global" in str(error):
+    if "global" in str(error).lower():  # How both unpicklers name a class or function.
         return "holds Python objects beside its tensors; loading them could run code"
     return "is not a checkpoint, or is cut short or damaged"

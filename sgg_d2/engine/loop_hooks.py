@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -125,8 +125,7 @@ class PlateauValidation(Validation):
             scheduler.base_lrs = [rate * self._gamma for rate in scheduler.base_lrs]
 
     def state_dict(self) -> dict[str, Any]:
-        return asdict(self._plateau)
+        return {key: getattr(self._plateau, key) for key in ("best", "num_stalls", "num_plateaus")}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        settings = {"threshold": self._plateau.threshold, "patience": self._plateau.patience}
-        self._plateau = Plateau(**state | settings)
+        self._plateau = replace(self._plateau, **state)

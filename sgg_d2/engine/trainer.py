@@ -89,6 +89,7 @@ class SceneGraphTrainer(TrainerBase):
         self.checkpointer = AtomicCheckpointer(
             self.model, cfg.OUTPUT_DIR, trainer=weakref.proxy(self), **{METADATA_KEY: self.metadata}
         )
+        self.start_iter: int = 0
         self.max_iter = cfg.SOLVER.MAX_ITER
         self.register_hooks(self.build_hooks())
         if last and start:

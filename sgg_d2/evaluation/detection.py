@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sgg_d2.errors import InputError
-from sgg_d2.evaluation.recall import Objects, check_indices
+from sgg_d2.evaluation.arrays import Objects, check_indices
 from sgg_d2.utils.checks import as_integer
 
 if TYPE_CHECKING:

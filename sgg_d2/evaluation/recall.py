@@ -4,13 +4,19 @@ import logging
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sgg_d2.errors import InputError
 from sgg_d2.evaluation import matching
+from sgg_d2.evaluation.arrays import (
+    Objects,
+    as_integers,
+    as_predicate_scores,
+    as_relations,
+    check_indices,
+)
 from sgg_d2.structures.task import Task
 from sgg_d2.utils.checks import as_integer
 
@@ -84,15 +90,15 @@ class SceneGraphRecall:
             pred_predicate_scores: (Q, P), with no background column.
         """
         gt = Objects.annotated(gt_boxes, gt_labels)
-        relations = _as_relations(gt_relations, len(gt.boxes), self.num_predicates)
+        relations = as_relations(gt_relations, len(gt.boxes), self.num_predicates)
         pred = (
             gt
             if self.task.labels_given
             else Objects.predicted(pred_boxes, pred_labels, pred_scores)
         )
-        pairs = _as_integers(pred_pairs, "pred_pairs", (None, 2))
+        pairs = as_integers(pred_pairs, "pred_pairs", (None, 2))
         check_indices(pairs, "pred_pairs", len(pred.boxes), "objects")
-        scores = _as_predicate_scores(pred_predicate_scores, len(pairs), self.num_predicates)
+        scores = as_predicate_scores(pred_predicate_scores, len(pairs), self.num_predicates)
 
         if len(relations) == 0:
             self.num_skipped += 1
@@ -141,9 +147,9 @@ class SceneGraphRecall:
 
     def _score(
         self,
-        gt: "Objects",
+        gt: Objects,
         relations: np.ndarray,
-        pred: "Objects",
+        pred: Objects,
         pairs: np.ndarray,
         scores: np.ndarray,
     ) -> None:
@@ -244,61 +250,11 @@ def _by_cutoff(figures: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     }
 
 
-# Checks on the caller's arrays. Errors name the argument, and results never share its memory.
-
-
-class Objects(NamedTuple):
-    """An image's (N, 4) float32 boxes, (N,) int64 labels and (N,) float32 scores."""
-
-    boxes: np.ndarray
-    labels: np.ndarray
-    scores: np.ndarray
-
-    @classmethod
-    def annotated(cls, boxes: object, labels: object) -> "Objects":
-        corners = _as_floats(boxes, "gt_boxes", (None, 4))
-        count = len(corners)
-        return cls(corners, _as_integers(labels, "gt_labels", (count,)), np.ones(count, np.float32))
-
-    @classmethod
-    def predicted(cls, boxes: object, labels: object, scores: object) -> "Objects":
-        corners = _as_floats(boxes, "pred_boxes", (None, 4))
-        return cls(
-            corners,
-            _as_integers(labels, "pred_labels", (len(corners),)),
-            _as_floats(scores, "pred_scores", (len(corners),)),
-        )
-
-
-def check_indices(indices: np.ndarray, name: str, count: int, of: str) -> None:
-    """Requires non-negative `indices` to lie among `count` things, named in the plural by `of`."""
-    if indices.size and (largest := indices.max()) >= count:
-        raise InputError(f"{name} refers to {largest}, but there are {count} {of}, numbered from 0")
-
-
-def _as_relations(value: object, num_objects: int, num_predicates: int) -> np.ndarray:
-    relations = _as_integers(value, "gt_relations", (None, 3))
-    check_indices(relations[:, :2], "gt_relations", num_objects, "objects")
-    check_indices(relations[:, 2], "gt_relations", num_predicates, "predicates")
-    return relations
-
-
-def _as_predicate_scores(value: object, num_pairs: int, num_predicates: int) -> np.ndarray:
-    name = "pred_predicate_scores"
-    scores = _as_numbers(value, name)
-    if scores.size and scores.shape[1:] == (num_predicates + 1,):
-        raise InputError(
-            f"{name} has {num_predicates + 1} columns for {num_predicates} predicates; "
-            "drop the background column"
-        )
-    return _as_floats(scores, name, (num_pairs, num_predicates))
-
-
 def _triplet_set(value: object, num_predicates: int) -> frozenset[tuple[int, ...]]:
     if value is None:
         return frozenset()
     rows = list(value) if isinstance(value, Iterable) else value  # numpy cannot read a set.
-    triplets = _as_integers(rows, "zero_shot_triplets", (None, 3))
+    triplets = as_integers(rows, "zero_shot_triplets", (None, 3))
     check_indices(triplets[:, 1], "zero_shot_triplets", num_predicates, "predicates")
     return frozenset(map(tuple, triplets.tolist()))
 
@@ -306,7 +262,7 @@ def _triplet_set(value: object, num_predicates: int) -> frozenset[tuple[int, ...
 def _frequency_groups(value: object, num_predicates: int) -> dict[str, list[int]]:
     if value is None:
         return {}
-    order = _as_integers(value, "predicates_by_frequency", (num_predicates,)).tolist()
+    order = as_integers(value, "predicates_by_frequency", (num_predicates,)).tolist()
     if sorted(order) != list(range(num_predicates)):
         raise InputError(f"predicates_by_frequency must list 0 to {num_predicates - 1} once each")
     head_end = (3 * num_predicates + 5) // 10  # 30%, with halves rounded up.
@@ -316,44 +272,3 @@ def _frequency_groups(value: object, num_predicates: int) -> dict[str, list[int]
         "middle": order[head_end:tail_start],
         "tail": order[tail_start:],
     }
-
-
-def _as_floats(value: object, name: str, shape: tuple[int | None, ...]) -> np.ndarray:
-    with np.errstate(over="ignore"):
-        floats = _shaped(_as_numbers(value, name), name, shape).astype(np.float32)
-    if not np.isfinite(floats).all():
-        raise InputError(f"{name} must be finite, but holds {floats[~np.isfinite(floats)][0]}")
-    return floats
-
-
-def _as_integers(value: object, name: str, shape: tuple[int | None, ...]) -> np.ndarray:
-    numbers = _shaped(_as_numbers(value, name), name, shape)
-    with np.errstate(invalid="ignore"):
-        integers = numbers.astype(np.int64)
-    wrong = (integers != numbers) | (integers < 0)
-    if wrong.any():
-        raise InputError(f"{name} must hold whole numbers from 0, not {numbers[wrong][0]}")
-    return integers
-
-
-def _as_numbers(value: object, name: str) -> np.ndarray:
-    if value is None:
-        raise InputError(f"{name} is missing")
-    try:
-        array = np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as error:  # Ragged lists, tensors on a GPU.
-        raise InputError(f"{name} must be an array of numbers: {error}") from None
-    if array.size and array.dtype.kind not in "iuf":
-        raise InputError(f"{name} must be an array of numbers, not of {array.dtype.name}")
-    return array
-
-
-def _shaped(array: np.ndarray, name: str, shape: tuple[int | None, ...]) -> np.ndarray:
-    """Requires a shape, whose first size may be None for any. All empty arrays mean no rows."""
-    rows, *rest = shape
-    if array.size == 0 and not rows:
-        return np.zeros([size or 0 for size in shape])
-    if array.ndim != len(shape) or list(array.shape[1:]) != rest or rows not in (None, len(array)):
-        expected = str(shape).replace("None", "n")
-        raise InputError(f"{name} must have shape {expected}, not {array.shape}")
-    return array

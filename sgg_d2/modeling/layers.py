@@ -7,14 +7,26 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 
-class BatchNorm1d(nn.BatchNorm1d):
-    """Falls back on its running statistics for a batch of one row, which has no variance."""
+class BatchNorm(nn.BatchNorm1d):
+    """Batch norm of vectors or maps that is also right after a short run, and for a single row.
+
+    With the published momenta, running statistics take thousands of steps to leave their initial
+    values. Here they follow the latest tenth of the run until `momentum` is the faster rate.
+    """
+
+    def __init__(self, num_features: int, momentum: float = 0.1) -> None:
+        super().__init__(num_features, momentum=momentum)
+        self._final_momentum = momentum
 
     def forward(self, rows: Tensor) -> Tensor:
-        if len(rows) > 1:
-            return super().forward(rows)
+        has_variance = self.training and rows.numel() > self.num_features
+        momentum = self._final_momentum
+        if has_variance and self.num_batches_tracked is not None:
+            momentum = max(momentum, 10 / (10 + int(self.num_batches_tracked)))
+            self.num_batches_tracked += 1
+        statistics = self.running_mean, self.running_var
         return F.batch_norm(
-            rows, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps
+            rows, *statistics, self.weight, self.bias, has_variance, momentum, self.eps
         )
 
 

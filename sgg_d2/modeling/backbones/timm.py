@@ -1,6 +1,7 @@
 """Any convolutional model of the timm library as a detectron2 backbone."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from detectron2.config import CfgNode
@@ -64,7 +65,7 @@ class TimmBackbone(Backbone):
         return {name: maps[name] for name in self._out_features}
 
 
-def _create_model(name: str, pretrained: bool) -> nn.Module:
+def _create_model(name: str, pretrained: bool) -> Any:
     with explain_missing_dependency():
         import timm
 

@@ -10,7 +10,7 @@ from sgg_d2.modeling.boxes import ContinuousBoxes, enclosures
 from sgg_d2.modeling.features.geometry import PAIR_ENCODING_DIM, draw_masks, encode_pairs
 from sgg_d2.modeling.features.objects import RegionMLP
 from sgg_d2.modeling.features.pooling import RegionPooler
-from sgg_d2.modeling.layers import BatchNorm1d, RowDropout
+from sgg_d2.modeling.layers import BatchNorm, RowDropout
 from sgg_d2.structures.detections import Detections
 
 
@@ -38,11 +38,11 @@ class UnionFeatures(nn.Module):
         self.mask_encoder = nn.Sequential(
             nn.Conv2d(2, mask_channels, 7, stride=2, padding=3),
             nn.ReLU(inplace=True),
-            nn.BatchNorm2d(mask_channels, momentum=0.01),
+            BatchNorm(mask_channels, momentum=0.01),
             nn.MaxPool2d(3, stride=2, padding=1),
             nn.Conv2d(mask_channels, channels, 3, padding=1),
             nn.ReLU(inplace=True),
-            nn.BatchNorm2d(channels, momentum=0.01),
+            BatchNorm(channels, momentum=0.01),
         )
         self.mlp = RegionMLP(channels, pooler.resolution, feature_dim)
         self.geometry_encoder = _geometry_encoder(feature_dim) if pair_geometry else None
@@ -86,7 +86,7 @@ def distinct_enclosures(boxes: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
 
 def _geometry_encoder(feature_dim: int) -> nn.Module:
     return nn.Sequential(
-        BatchNorm1d(PAIR_ENCODING_DIM),
+        BatchNorm(PAIR_ENCODING_DIM),
         nn.Linear(PAIR_ENCODING_DIM, feature_dim),
         nn.ReLU(inplace=True),
         nn.Linear(feature_dim, feature_dim),

@@ -9,7 +9,7 @@ from detectron2.config import CfgNode
 from torch import Tensor, nn
 
 from sgg_d2.modeling.features.geometry import BOX_ENCODING_DIM
-from sgg_d2.modeling.layers import BatchNorm1d
+from sgg_d2.modeling.layers import BatchNorm
 from sgg_d2.modeling.predictors.base import DataPrior, ObjectBatch
 from sgg_d2.modeling.predictors.priors import START_WORD, copy_word_vectors
 
@@ -106,7 +106,7 @@ class ContextModel(nn.Module):
         narrow, wide = sizes.position_dims
         self.position_embedding = nn.Sequential(
             nn.Linear(BOX_ENCODING_DIM, narrow),
-            BatchNorm1d(narrow, momentum=0.001),
+            BatchNorm(narrow, momentum=0.001),
             nn.Linear(narrow, wide),
             nn.ReLU(),
         )

@@ -1,0 +1,95 @@
+"""Checks on a caller's arrays. Errors name the argument, and results never share its memory."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sgg_d2.errors import InputError
+
+
+class Objects(NamedTuple):
+    """An image's (N, 4) float32 boxes, (N,) int64 labels and (N,) float32 scores."""
+
+    boxes: np.ndarray
+    labels: np.ndarray
+    scores: np.ndarray
+
+    @classmethod
+    def annotated(cls, boxes: object, labels: object) -> "Objects":
+        corners = _as_floats(boxes, "gt_boxes", (None, 4))
+        count = len(corners)
+        return cls(corners, as_integers(labels, "gt_labels", (count,)), np.ones(count, np.float32))
+
+    @classmethod
+    def predicted(cls, boxes: object, labels: object, scores: object) -> "Objects":
+        corners = _as_floats(boxes, "pred_boxes", (None, 4))
+        return cls(
+            corners,
+            as_integers(labels, "pred_labels", (len(corners),)),
+            _as_floats(scores, "pred_scores", (len(corners),)),
+        )
+
+
+def check_indices(indices: np.ndarray, name: str, count: int, of: str) -> None:
+    """Requires non-negative `indices` to lie among `count` things, named in the plural by `of`."""
+    if indices.size and (largest := indices.max()) >= count:
+        raise InputError(f"{name} refers to {largest}, but there are {count} {of}, numbered from 0")
+
+
+def as_relations(value: object, num_objects: int, num_predicates: int) -> np.ndarray:
+    relations = as_integers(value, "gt_relations", (None, 3))
+    check_indices(relations[:, :2], "gt_relations", num_objects, "objects")
+    check_indices(relations[:, 2], "gt_relations", num_predicates, "predicates")
+    return relations
+
+
+def as_predicate_scores(value: object, num_pairs: int, num_predicates: int) -> np.ndarray:
+    name = "pred_predicate_scores"
+    scores = _as_numbers(value, name)
+    if scores.size and scores.shape[1:] == (num_predicates + 1,):
+        raise InputError(
+            f"{name} has {num_predicates + 1} columns for {num_predicates} predicates; "
+            "drop the background column"
+        )
+    return _as_floats(scores, name, (num_pairs, num_predicates))
+
+
+def _as_floats(value: object, name: str, shape: tuple[int | None, ...]) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        floats = _shaped(_as_numbers(value, name), name, shape).astype(np.float32)
+    if not np.isfinite(floats).all():
+        raise InputError(f"{name} must be finite, but holds {floats[~np.isfinite(floats)][0]}")
+    return floats
+
+
+def as_integers(value: object, name: str, shape: tuple[int | None, ...]) -> np.ndarray:
+    numbers = _shaped(_as_numbers(value, name), name, shape)
+    with np.errstate(invalid="ignore"):
+        integers = numbers.astype(np.int64)
+    wrong = (integers != numbers) | (integers < 0)
+    if wrong.any():
+        raise InputError(f"{name} must hold whole numbers from 0, not {numbers[wrong][0]}")
+    return integers
+
+
+def _as_numbers(value: object, name: str) -> np.ndarray:
+    if value is None:
+        raise InputError(f"{name} is missing")
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:  # Ragged lists, tensors on a GPU.
+        raise InputError(f"{name} must be an array of numbers: {error}") from None
+    if array.size and array.dtype.kind not in "iuf":
+        raise InputError(f"{name} must be an array of numbers, not of {array.dtype.name}")
+    return array
+
+
+def _shaped(array: np.ndarray, name: str, shape: tuple[int | None, ...]) -> np.ndarray:
+    """Requires a shape, whose first size may be None for any. All empty arrays mean no rows."""
+    rows, *rest = shape
+    if array.size == 0 and not rows:
+        return np.zeros([size or 0 for size in shape])
+    if array.ndim != len(shape) or list(array.shape[1:]) != rest or rows not in (None, len(array)):
+        expected = str(shape).replace("None", "n")
+        raise InputError(f"{name} must have shape {expected}, not {array.shape}")
+    return array

@@ -1,0 +1,82 @@
+import subprocess
+import sys
+
+import pytest
+
+from sgg_d2 import InputError
+from sgg_d2.config import config_from_text, load_config
+from tests.support import DEMO_CONFIG, HEAD
+
+
+def test_values_are_taken_as_people_type_them():
+    opts = [
+        "SOLVER.BASE_LR",
+        "1",
+        "DATASETS.TRAIN",
+        "my data/a.jsonl",
+        "DATASETS.TEST",
+        "('a','b')",
+    ]
+    cfg = load_config(DEMO_CONFIG, [*opts, "OUTPUT_DIR", "2024", "MODEL.MASK_ON", "true"])
+    assert (cfg.SOLVER.BASE_LR, cfg.OUTPUT_DIR, cfg.MODEL.MASK_ON) == (1.0, "2024", True)
+    assert (cfg.DATASETS.TRAIN, cfg.DATASETS.TEST) == (("my data/a.jsonl",), ("a", "b"))
+
+
+def test_a_dumped_config_reads_back():
+    cfg = load_config(DEMO_CONFIG, ["SOLVER.WEIGHT_DECAY_BIAS", "0.0"])
+    assert config_from_text(cfg.dump()) == cfg
+
+
+@pytest.mark.parametrize(
+    ("opts", "message"),
+    [
+        (["SOLVER.MAX_ITERS", "5"], "nearest are 'SOLVER.MAX_ITER'"),
+        (["SOLVER.MAX_ITER", "many"], "SOLVER.MAX_ITER must be int"),
+        (["SOLVER.MAX_ITER", "0"], "must be positive"),
+        (["SOLVER.MAX_ITER"], "left over"),
+        ([HEAD + "TASK", "sgdt"], "TASK: unknown task 'sgdt'"),
+        ([HEAD + "PREDICTOR", "Motif"], "choose from .*'MOTIFS'"),
+        (["INPUT.RANDOM_FLIP", "vertical"], "RANDOM_FLIP"),
+    ],
+)
+def test_a_wrong_setting_is_named(opts, message):
+    with pytest.raises(InputError, match=message):
+        load_config(DEMO_CONFIG, opts)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("SEED: !!python/object/apply:int []", "invalid YAML at line 1"),
+        ("_BASE_: c.yaml", "its own _BASE_"),
+        ("_BASE_: gone.yaml", "gone.yaml: cannot be read"),
+        ("MODEL: 3", "MODEL must be a group"),
+        ("- 1", "mapping"),
+    ],
+)
+def test_a_wrong_file_is_named(tmp_path, text, message):
+    (tmp_path / "c.yaml").write_text(text)
+    with pytest.raises(InputError, match=f"c.yaml: .*{message}"):
+        load_config(tmp_path / "c.yaml")
+
+
+def run_python(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+
+
+def test_the_package_and_its_help_load_without_torch():
+    code = "import sys, sgg_d2.cli; sgg_d2.cli.build_parser(); print('torch' in sys.modules)"
+    assert run_python(code).stdout == "False\n"
+
+
+def test_a_missing_detectron2_is_explained():
+    code = """
+import sys
+class Absent:
+    def find_spec(self, name, *_):
+        if name == "detectron2":
+            raise ModuleNotFoundError(name=name)
+sys.meta_path.insert(0, Absent())
+from sgg_d2 import add_sgg_config
+"""
+    assert "conda install -c conda-forge detectron2" in run_python(code).stderr

@@ -1,0 +1,40 @@
+import os
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.getenv("SGG_D2_TEST_DATA")
+    if not folder:
+        pytest.skip("SGG_D2_TEST_DATA is not set")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def world(tmp_path_factory):
+    """A few drawn scenes. Do not change the files."""
+    from sgg_d2.data.synthetic import write_world
+
+    folder = tmp_path_factory.mktemp("world")
+    write_world(folder, {"train": 24, "val": 3, "test": 5})
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained(world, tmp_path_factory):
+    """Gives the output folder of a few training steps for a task."""
+    from sgg_d2 import SceneGraphTrainer
+    from tests.support import run_config
+
+    @cache
+    def train(task):
+        folder = tmp_path_factory.mktemp(task)
+        trainer = SceneGraphTrainer(run_config(world, folder, task))
+        trainer.train()
+        trainer.test()
+        return folder
+
+    return train

@@ -1,0 +1,43 @@
+import pytest
+import torch
+
+from sgg_d2.engine import build_optimizer
+from sgg_d2.engine.solver import Plateau
+from tests.support import tiny_config, tiny_model
+
+SGD = ("SOLVER.OPTIMIZER", "SGD", "SOLVER.BASE_LR", 1, "SOLVER.MOMENTUM", 0)
+
+
+def test_gradients_are_clipped_together():
+    weights = torch.nn.ParameterList([torch.zeros(1), torch.zeros(1)])
+    optimizer = build_optimizer(tiny_config("sgdet", *SGD, "SOLVER.MAX_GRADIENT_NORM", 5), weights)
+    (6 * weights[0] + 8 * weights[1]).backward()
+    optimizer.step()
+    assert [weight.item() for weight in weights] == pytest.approx([-3, -4])
+
+
+def test_every_bias_and_the_frequency_table_are_free_of_decay():
+    model = tiny_model()
+    opts = (
+        "SOLVER.WEIGHT_DECAY",
+        0.5,
+        "SOLVER.WEIGHT_DECAY_NORM",
+        0.5,
+        "SOLVER.WEIGHT_DECAY_BIAS",
+        0.0,
+    )
+    groups = build_optimizer(tiny_config("sgdet", *SGD, *opts), model).param_groups
+    decay_of = {id(weight): group["weight_decay"] for group in groups for weight in group["params"]}
+    decay = {name: decay_of.get(id(weight)) for name, weight in model.named_parameters()}
+    predictor = "roi_heads.relation.predictor."
+    assert decay[predictor + "frequency.bias"] == 0
+    assert decay[predictor + "context_model.edge_encoder.lstm.bias_ih_l0"] == 0
+    assert decay[predictor + "context_model.position_embedding.1.weight"] == 0.5
+    assert decay[predictor + "context_model.label_embedding.weight"] == 0.5
+    assert decay["roi_heads.box_head.fc1.weight"] is None
+
+
+def test_plateaus_come_after_two_stalls_and_the_best_is_never_reset():
+    plateau = Plateau(threshold=0.1, patience=2)
+    figures = [50, 50.05, 51, 40, 51.05, 45, 50, 52, 52]
+    assert [i for i, figure in enumerate(figures) if plateau.is_reached(figure)] == [4, 6]

@@ -1,0 +1,256 @@
+import json
+
+import pytest
+import torch
+from detectron2.data import build_detection_test_loader, build_detection_train_loader
+from detectron2.engine import DefaultTrainer
+
+from sgg_d2 import (
+    DLFEHook,
+    InputError,
+    SceneGraphEvaluator,
+    SceneGraphMapper,
+    SceneGraphPredictor,
+    SceneGraphTrainer,
+)
+from sgg_d2.data import load_dataset, register_datasets
+from sgg_d2.engine import evaluate_checkpoint
+from tests.support import HEAD, TASKS, read_lines, run_config, write_lines
+
+DLFE = "roi_heads.relation.scorings.dlfe."
+DETECTOR = (
+    "MODEL.META_ARCHITECTURE",
+    "GeneralizedRCNN",
+    "MODEL.ROI_HEADS.NAME",
+    "StandardROIHeads",
+)
+
+
+def train(cfg, resume=False):
+    trainer = SceneGraphTrainer(cfg, resume)
+    trainer.train()
+    return trainer
+
+
+def weights(folder, name="model_final"):
+    return torch.load(folder / f"{name}.pth", weights_only=True)["model"]
+
+
+def assert_equal_weights(first, second):
+    torch.testing.assert_close(first, second, atol=0, rtol=0)
+
+
+def edited_copy(source, target, edit):
+    records = [x | {"file_name": str(source.parent / x["file_name"])} for x in read_lines(source)]
+    return str(write_lines(target, [edit(record) or record for record in records]))
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_one_pass_reports_both_scorings_and_evaluation_repeats_it(task, trained, world, tmp_path):
+    results = json.loads((trained(task) / "results.json").read_text())
+    assert list(results) == ["biased", "dlfe", "bbox", "images"]
+    assert results["images"] == {"scored": 5, "skipped": 0}
+    assert weights(trained(task))[DLFE + "num_updates"] == 4
+
+    cfg = run_config(world, tmp_path, task, "MODEL.WEIGHTS", trained(task) / "model_final.pth")
+    cfg.DATASETS.TRAIN = ()
+    evaluate_checkpoint(cfg)
+    assert json.loads((tmp_path / "results.json").read_text()) == results
+
+
+def test_a_resumed_run_ends_where_the_straight_run_does(world, tmp_path):
+    cfg = run_config(
+        world, tmp_path, "sgcls", "SOLVER.CHECKPOINT_PERIOD", 2, "INPUT.RANDOM_FLIP", "horizontal"
+    )
+    train(cfg)
+    straight = weights(tmp_path)
+    assert weights(tmp_path, "model_0000001")[DLFE + "num_updates"] == 2
+    (tmp_path / "model_final.pth").unlink()
+    (tmp_path / "last_checkpoint").write_text("model_0000001.pth")
+    assert train(cfg, resume=True).start_iter == 2
+    assert_equal_weights(weights(tmp_path), straight)
+
+
+def test_plateaus_lower_the_rate_twice_and_then_stop_the_run(world, tmp_path):
+    cfg = run_config(
+        world,
+        tmp_path,
+        "predcls",
+        *("DATASETS.VAL", str(world / "val.jsonl"), "TEST.EVAL_PERIOD", 1, "SOLVER.MAX_ITER", 50),
+        *(
+            "SOLVER.LR_SCHEDULER_NAME",
+            "WarmupMultiStepLR",
+            "SOLVER.STEPS",
+            (),
+            "SOLVER.BASE_LR",
+            0.01,
+        ),
+        *(
+            "SOLVER.PLATEAU.ENABLED",
+            True,
+            "SOLVER.PLATEAU.THRESHOLD",
+            1000,
+            "SOLVER.WARMUP_FACTOR",
+            0.1,
+        ),
+    )
+    trainer, rates = SceneGraphTrainer(cfg), []
+    trainer.optimizer.register_step_pre_hook(lambda o, *_: rates.append(o.param_groups[0]["lr"]))
+    trainer.train()
+    assert rates == pytest.approx([0.001, 0.0055, 1e-3, 1e-3, 1e-4, 1e-4])
+    assert weights(tmp_path)[DLFE + "num_updates"] == 6
+    assert train(cfg, resume=True).iter == 6
+
+
+class TestStartingWeights:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def detector(world, tmp_path_factory):
+        folder = tmp_path_factory.mktemp("detector")
+        assert list(*train(run_config(world, folder, "sgdet", *DETECTOR)).test().values()) == [
+            "bbox"
+        ]
+        return folder / "model_final.pth"
+
+    def test_the_detector_is_carried_over_with_its_class_order(self, detector, world, tmp_path):
+        def forget_apples(record):
+            for item in record["objects"]:
+                item["label"] = item["label"].replace("apple", "tree")
+
+        fewer = edited_copy(world / "train.jsonl", tmp_path / "fewer.jsonl", forget_apples)
+        opts = ("MODEL.WEIGHTS", detector, "DATASETS.TRAIN", fewer, "DATASETS.TEST", ())
+        trainer = train(run_config(world, tmp_path, "sgdet", *opts))
+        assert trainer.metadata.vocabulary.classes[0] == "apple"
+        before, after = weights(detector.parent), weights(tmp_path)
+        assert_equal_weights({key: after[key] for key in before}, dict(before))
+
+    def test_a_class_that_the_detector_lacks_is_named(self, detector, world, tmp_path):
+        def add_unicorn(record):
+            record["objects"][0]["label"] = "unicorn"
+
+        more = edited_copy(world / "train.jsonl", tmp_path / "more.jsonl", add_unicorn)
+        cfg = run_config(
+            world, tmp_path / "out", "sgdet", "MODEL.WEIGHTS", detector, "DATASETS.TRAIN", more
+        )
+        with pytest.raises(
+            InputError, match=r"more.jsonl.*train_00000.png: unknown class 'unicorn'"
+        ):
+            SceneGraphTrainer(cfg)
+        assert not (tmp_path / "out").exists()
+
+    def test_a_detector_of_another_size_is_refused(self, detector, world, tmp_path):
+        cfg = run_config(
+            world, tmp_path, "sgdet", "MODEL.WEIGHTS", detector, "MODEL.ROI_BOX_HEAD.FC_DIM", 64
+        )
+        with pytest.raises(InputError, match=r"(?s)model_final.pth.*box_head.fc1.weight is \(128"):
+            SceneGraphTrainer(cfg)
+
+    def test_a_random_head_is_never_evaluated(self, detector, world, tmp_path):
+        with pytest.raises(InputError, match="has no relation head"):
+            evaluate_checkpoint(run_config(world, tmp_path, "sgdet", "MODEL.WEIGHTS", detector))
+
+    def test_fine_tuning_keeps_the_trained_frequency_bias(self, trained, world, tmp_path):
+        start = trained("predcls") / "model_final.pth"
+        trainer = SceneGraphTrainer(run_config(world, tmp_path, "predcls", "MODEL.WEIGHTS", start))
+        assert_equal_weights(trainer.model.state_dict(), weights(start.parent))
+
+    def test_word_vectors_are_read(self, world, tmp_path):
+        (tmp_path / "glove.txt").write_text("apple" + " 0.5" * 16)
+        cfg = run_config(world, tmp_path, "predcls", HEAD + "WORD_VECTORS", tmp_path / "glove.txt")
+        context = SceneGraphTrainer(cfg).model.roi_heads.relation.predictor.context_model
+        assert context.label_embedding.weight[0].tolist() == [0.5] * 16
+
+
+class TestDetectorCache:
+    def run(self, world, tmp_path, *opts, task="sgdet"):
+        """The final weights, and how often the backbone ran."""
+        cache = ("DETECTOR_CACHE.MAX_GIB", 1, "DETECTOR_CACHE.DIR", tmp_path / "cache")
+        trainer, calls = SceneGraphTrainer(run_config(world, tmp_path, task, *cache, *opts)), []
+        trainer.model.backbone.register_forward_hook(lambda *_: calls.append(1))
+        trainer.train()
+        return weights(tmp_path), len(calls)
+
+    @pytest.mark.parametrize("task", TASKS)
+    def test_a_warm_cache_spares_the_detector_and_changes_nothing(self, world, tmp_path, task):
+        (cold, cold_calls), (warm, warm_calls) = (
+            self.run(world, tmp_path, task=task) for _ in "12"
+        )
+        assert (cold_calls, warm_calls) == (8, 0)
+        assert_equal_weights(warm, cold)
+
+    @pytest.mark.parametrize(
+        ("change", "calls"),
+        [
+            (("MODEL.ROI_HEADS.NMS_THRESH_TEST", 0.9), 8),
+            (("INPUT.MIN_SIZE_TRAIN", [96]), 8),
+            ((HEAD + "TASK", "sgcls"), 8),
+            (("MODEL.PIXEL_STD", [1.0, 1.0, 1.0]), 8),
+            ((HEAD + "HIDDEN_DIM", 8, "SOLVER.BASE_LR", 0.1), 0),
+        ],
+    )
+    def test_the_key_follows_what_reaches_the_detector(
+        self, world, tmp_path, trained, change, calls
+    ):
+        start = torch.load(trained("sgdet") / "model_final.pth")
+        start["model"] = {k: v for k, v in start["model"].items() if "relation" not in k}
+        torch.save(start, tmp_path / "detector.pth")
+        opts = ("MODEL.WEIGHTS", tmp_path / "detector.pth")
+        self.run(world, tmp_path, *opts)
+        assert self.run(world, tmp_path, *opts, *change)[1] == calls
+        if calls == 0:
+            start["model"]["roi_heads.box_head.fc1.bias"] += 1
+            torch.save(start, tmp_path / "detector.pth")
+            assert self.run(world, tmp_path, *opts)[1] == 8
+
+    def test_the_limit_holds_and_other_detectors_make_room(self, world, tmp_path):
+        limit = ("DETECTOR_CACHE.MAX_GIB", 200_000 / 2**30)  # An entry has about 65 kB.
+        self.run(world, tmp_path, *limit, "SEED", 2)
+        self.run(world, tmp_path, *limit)
+        assert sum(path.stat().st_size for path in (tmp_path / "cache").iterdir()) <= 200_000
+        assert self.run(world, tmp_path, *limit)[1] == 5
+
+    def test_a_damaged_entry_is_computed_again(self, world, tmp_path):
+        cold, _ = self.run(world, tmp_path)
+        entry = next((tmp_path / "cache").iterdir())
+        entry.write_bytes(entry.read_bytes()[:1000])
+        repaired, calls = self.run(world, tmp_path)
+        assert calls == 1
+        assert_equal_weights(repaired, cold)
+
+
+class StockTrainer(DefaultTrainer):
+    @classmethod
+    def build_train_loader(cls, cfg):
+        return build_detection_train_loader(cfg, mapper=SceneGraphMapper(cfg, is_train=True))
+
+    @classmethod
+    def build_test_loader(cls, cfg, name):
+        return build_detection_test_loader(cfg, name, mapper=SceneGraphMapper(cfg, is_train=False))
+
+    @classmethod
+    def build_evaluator(cls, cfg, name):
+        return SceneGraphEvaluator(cfg, name)
+
+
+def test_the_hook_is_all_that_a_stock_trainer_and_rcnn_need(world, tmp_path):
+    register_datasets({"stock_train": world / "train.jsonl", "stock_test": world / "test.jsonl"})
+    vocabulary = load_dataset("stock_train").vocabulary
+    cfg = run_config(
+        world,
+        tmp_path,
+        "sgdet",
+        *("MODEL.META_ARCHITECTURE", "GeneralizedRCNN", "DATASETS.TRAIN", "stock_train"),
+        *("DATASETS.TEST", "stock_test", "MODEL.ROI_HEADS.NUM_CLASSES", len(vocabulary.classes)),
+        *(HEAD + "NUM_PREDICATES", len(vocabulary.predicates)),
+    )
+    trainer = StockTrainer(cfg)
+    backbone = {key: value.clone() for key, value in trainer.model.backbone.state_dict().items()}
+    trainer.register_hooks([DLFEHook()])
+    trainer.train()
+
+    assert_equal_weights(dict(trainer.model.backbone.state_dict()), backbone)
+    assert weights(tmp_path)[DLFE + "num_updates"] == 4
+    assert trainer.storage.history("images/scored").latest() == 5
+    predictor = SceneGraphPredictor.from_checkpoint(tmp_path / "model_final.pth")
+    assert predictor.vocabulary == vocabulary
+    assert predictor.model.roi_heads.relation.predictor.frequency.bias.min() < -6
