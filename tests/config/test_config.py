@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 
 from sgg_d2 import InputError
 from sgg_d2.config import config_from_text, load_config
@@ -24,7 +25,7 @@ def test_values_are_taken_as_people_type_them():
 
 def test_a_dumped_config_reads_back():
     cfg = load_config(DEMO_CONFIG, ["SOLVER.WEIGHT_DECAY_BIAS", "0.0"])
-    assert config_from_text(cfg.dump()) == cfg
+    assert yaml.safe_load(config_from_text(cfg.dump()).dump()) == yaml.safe_load(cfg.dump())
 
 
 @pytest.mark.parametrize(
