@@ -16,6 +16,7 @@ dependencies:
   - matplotlib-base
   - tabulate
   - tqdm
+  - huggingface_hub
   - timm 1.*
   - pip
   - setuptools >=77

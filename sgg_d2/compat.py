@@ -1,5 +1,6 @@
 """Every private name of detectron2 that we use, and every difference between 0.6 and its main."""
 
+from copy import copy
 from typing import Any
 
 import torch.distributed as dist
@@ -13,7 +14,7 @@ from torch import nn
 def load_state(model: nn.Module, checkpoint: dict[str, Any]) -> Any:
     """Loads as `DetectionCheckpointer` does, but returns the keys that it would only log."""
     return DetectionCheckpointer(model)._load_model(
-        checkpoint | {"model": checkpoint["model"].copy()}
+        checkpoint | {"model": copy(checkpoint["model"])}
     )
 
 

@@ -36,6 +36,7 @@ class SceneGraphPredictor:
     def __init__(self, cfg: CfgNode, model: SceneGraphRCNN, vocabulary: Vocabulary) -> None:
         self.cfg = cfg
         self.model = model.eval()
+        self.model.roi_heads.relation.computes_all_scorings = False
         self.vocabulary = vocabulary
         self.task = Task(cfg.MODEL.RELATION_HEAD.TASK)
         self._augmentations = build_augmentations(cfg, is_train=False)
@@ -44,11 +45,13 @@ class SceneGraphPredictor:
     def from_checkpoint(
         cls, path: PathLike, opts: Sequence[Any] = (), *, scoring: str | None = None
     ) -> "SceneGraphPredictor":
-        """Needs no other file and no network.
+        """Needs no other file and, for a local one, no network.
 
         Args:
+            path: a file, a URL, or hf://OWNER/REPOSITORY[/FILE].
             opts: KEY VALUE pairs that change the stored config.
-            scoring: "biased" or "dlfe". The default is the checkpoint's own.
+            scoring: "biased", "dlfe", or for the causal predictor "tde", "te" or "nie".
+                The default is the checkpoint's own.
         """
         checkpoint = Checkpoint.read(path)
         with located(path):
@@ -61,7 +64,8 @@ class SceneGraphPredictor:
         cfg.MODEL.WEIGHTS = str(path)
         if cfg.MODEL.META_ARCHITECTURE == "GeneralizedRCNN":
             cfg.MODEL.META_ARCHITECTURE = "SceneGraphRCNN"
-        model = build_model(cfg)
+        with located(path):
+            model = build_model(cfg)
         checkpoint.load_into(model)
         with located(path):
             model.roi_heads.relation.check_scoring()

@@ -46,7 +46,13 @@ def _local_path(source: str) -> Path:
 
 
 def _read_pth(path: Path) -> Any:
-    return torch.load(path, map_location="cpu", weights_only=True)
+    # Training loops leave NumPy numbers beside the weights, such as their best score.
+    make_scalar = np.float64(0).__reduce__()[0]
+    numbers = [np.dtype, *(type(np.dtype(code)) for code in "efdil?"), make_scalar]
+    with torch.serialization.safe_globals(
+        [*numbers, (make_scalar, "numpy.core.multiarray.scalar")]
+    ):
+        return torch.load(path, map_location="cpu", weights_only=True)
 
 
 def _read_pkl(path: Path) -> Any:

@@ -5,10 +5,16 @@ from collections.abc import Sequence
 from functools import partial
 
 from sgg_d2 import __version__
-from sgg_d2.cli import demo, predict, train
+from sgg_d2.cli import demo, import_checkpoint, predict, strip_checkpoint, train
 from sgg_d2.cli.console import run_reporting_mistakes
 
-_COMMANDS = {"demo": demo, "train": train, "predict": predict}
+_COMMANDS = {
+    "demo": demo,
+    "train": train,
+    "predict": predict,
+    "import-checkpoint": import_checkpoint,
+    "strip-checkpoint": strip_checkpoint,
+}
 
 
 def build_parser() -> argparse.ArgumentParser:

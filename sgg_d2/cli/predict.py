@@ -7,11 +7,11 @@ from pathlib import Path
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="*", type=Path, metavar="INPUT", help="images, or folders of them")
-    add("--weights", required=True, metavar="FILE", help="a checkpoint")
+    add("--weights", required=True, metavar="FILE", help="a path, a URL or hf://OWNER/REPO")
     add("--output", required=True, type=Path, metavar="DIR", help="for graphs.jsonl and pictures/")
     add("--boxes", type=Path, metavar="FILE.jsonl", help="relate these boxes; INPUT is optional")
     add("--top-k", type=_count, default=20, metavar="N", help="relations to keep, or 'all' (20)")
-    add("--scoring", metavar="NAME", help="biased or dlfe (default: the checkpoint's own)")
+    add("--scoring", metavar="NAME", help="biased, dlfe, tde, te or nie (the checkpoint's own)")
     add(
         "--no-graph-constraint",
         dest="graph_constraint",

@@ -4,10 +4,11 @@ import argparse
 import sys
 from contextlib import nullcontext
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sgg_d2.cli.console import log_file, run_reporting_mistakes
-from sgg_d2.errors import InputError
+from sgg_d2.errors import InputError, located
 
 if TYPE_CHECKING:
     from detectron2.config import CfgNode
@@ -15,7 +16,12 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--config-file", required=True, metavar="FILE", help="a YAML config")
+    add(
+        "--config-file",
+        required=True,
+        metavar="FILE",
+        help="a YAML file, or a shipped config's name",
+    )
     add("--resume", action="store_true", help="go on from the last checkpoint in OUTPUT_DIR")
     add("--eval-only", action="store_true", help="only evaluate MODEL.WEIGHTS on DATASETS.TEST")
     add("--num-gpus", type=int, default=1, metavar="N", help="processes on this machine")
@@ -33,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
 
     if misplaced := [option for option in args.opts[::2] if option.startswith("--")]:
         raise InputError(f"{misplaced[0]} must come before the KEY VALUE pairs")
-    cfg = load_config(args.config_file, args.opts)
+    cfg = load_config(_find_config(args.config_file), args.opts)
     job = partial(_train_or_evaluate, cfg, args.resume, args.eval_only)
     num_processes = max(args.num_gpus, 1)
     if num_processes * args.num_machines == 1:
@@ -55,10 +61,22 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
+def _find_config(name: str) -> str:
+    from sgg_d2.model_zoo import get_config_file
+
+    if Path(name).exists():
+        return name
+    with located(f"{name}: no such file, nor a shipped config"):
+        return get_config_file(name)
+
+
 def _run_as_rank(job: partial[None]) -> None:
+    from detectron2.config import get_cfg
     from detectron2.utils import comm
 
-    import sgg_d2.data.catalog  # noqa: F401  A new process has yet to register the data sets.
+    from sgg_d2.config import add_sgg_config
+
+    add_sgg_config(get_cfg())  # A new process has yet to register models and data sets.
 
     if status := run_reporting_mistakes(job, quiet=not comm.is_main_process()):
         sys.exit(status)

@@ -8,8 +8,8 @@ from detectron2.config import CfgNode
 
 def add_sgg_config(cfg: CfgNode) -> None:
     """Adds the keys below to `cfg`, and registers the models and data set names. Reads no data."""
-    importlib.import_module("sgg_d2.modeling")
-    importlib.import_module("sgg_d2.data.catalog")
+    for registering_module in ("modeling", "legacy", "data.catalog", "checkpoint"):
+        importlib.import_module(f"sgg_d2.{registering_module}")
 
     _add_detector_keys(cfg.MODEL)
     _add_relation_keys(cfg.MODEL)
@@ -25,6 +25,8 @@ def _add_detector_keys(model: CfgNode) -> None:
     model.DETECTOR_ON = True
     # How corners are read: a name in BOX_CONVENTION_REGISTRY.
     model.BOX_CONVENTION = "ContinuousBoxes"
+    # How proposals become objects in SGDet: a name in DETECTION_FILTER_REGISTRY.
+    model.ROI_HEADS.DETECTION_FILTER = "OnePerProposalFilter"
 
     # For build_timm_backbone and build_timm_fpn_backbone.
     model.TIMM = CfgNode()
@@ -43,11 +45,14 @@ def _add_relation_keys(model: CfgNode) -> None:
     head = model.RELATION_HEAD = CfgNode()
     # predcls, sgcls or sgdet.
     head.TASK = "sgdet"
-    # A name in RELATION_PREDICTOR_REGISTRY.
+    # MOTIFS, VCTree, Causal, or another name in RELATION_PREDICTOR_REGISTRY.
     head.PREDICTOR = "MOTIFS"
+    # The predictor whose context model Causal uses: MOTIFS or VCTree.
+    head.CAUSAL_CONTEXT = "MOTIFS"
     # Without background. Our trainer sets this and ROI_HEADS.NUM_CLASSES from the data.
     head.NUM_PREDICATES = 50
-    # The scoring that ranks predictions. Evaluation reports the others too.
+    # What ranks predictions: biased, dlfe, or with Causal also tde, te or nie.
+    # Evaluation reports the others too.
     head.SCORING = "dlfe"
 
     # The backbone outputs to pool from. Empty means ROI_HEADS.IN_FEATURES.
@@ -62,6 +67,8 @@ def _add_relation_keys(model: CfgNode) -> None:
     head.EMBEDDING_DIM = 200
     head.POSITION_DIMS = [32, 128]
     head.HIDDEN_DIM = 512
+    # VCTree: the width of each of the four inputs of its score net.
+    head.TREE_INPUT_DIM = 128
     head.DECODER_DROPOUT = 0.2
     # A GloVe text file, EMBEDDING_DIM wide, that label embeddings start from. Empty means random.
     head.WORD_VECTORS = ""
@@ -99,6 +106,8 @@ def _add_relation_keys(model: CfgNode) -> None:
 def _add_data_keys(cfg: CfgNode) -> None:
     # Evaluated every TEST.EVAL_PERIOD iterations, in place of DATASETS.TEST.
     cfg.DATASETS.VAL = ()
+    # How images are resized and flipped: a name in AUGMENTATION_REGISTRY.
+    cfg.INPUT.AUGMENTATIONS = "StandardAugmentations"
     # Pairs of names that a horizontal flip exchanges, beyond those with "left" and "right".
     cfg.INPUT.MIRRORED_NAMES = []
 

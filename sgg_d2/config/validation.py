@@ -23,6 +23,7 @@ _POSITIVE = (
     "MODEL.RELATION_HEAD.MASK_CHANNELS",
     "MODEL.RELATION_HEAD.EMBEDDING_DIM",
     "MODEL.RELATION_HEAD.HIDDEN_DIM",
+    "MODEL.RELATION_HEAD.TREE_INPUT_DIM",
     "MODEL.RELATION_HEAD.PAIRS_PER_IMAGE",
     "MODEL.RELATION_HEAD.PAIRS_PER_RELATION",
     "MODEL.RELATION_HEAD.PAIRS_PER_CHUNK",
@@ -54,14 +55,22 @@ def validate_config(cfg: CfgNode) -> None:
 
 def _choices() -> dict[str, list[str]]:
     # Imported here because the models, like everything that reads a config, come after it.
+    from sgg_d2.data.preprocessing import AUGMENTATION_REGISTRY
     from sgg_d2.debias import SCORINGS
-    from sgg_d2.modeling import BOX_CONVENTION_REGISTRY, RELATION_PREDICTOR_REGISTRY
+    from sgg_d2.modeling import (
+        BOX_CONVENTION_REGISTRY,
+        DETECTION_FILTER_REGISTRY,
+        RELATION_PREDICTOR_REGISTRY,
+    )
 
     registries = {
         "MODEL.META_ARCHITECTURE": modeling.META_ARCH_REGISTRY,
         "MODEL.BACKBONE.NAME": modeling.BACKBONE_REGISTRY,
         "MODEL.ROI_HEADS.NAME": modeling.ROI_HEADS_REGISTRY,
+        "MODEL.ROI_HEADS.DETECTION_FILTER": DETECTION_FILTER_REGISTRY,
         "MODEL.BOX_CONVENTION": BOX_CONVENTION_REGISTRY,
+        "INPUT.AUGMENTATIONS": AUGMENTATION_REGISTRY,
+        "MODEL.RELATION_HEAD.CAUSAL_CONTEXT": RELATION_PREDICTOR_REGISTRY,
         "MODEL.RELATION_HEAD.PREDICTOR": RELATION_PREDICTOR_REGISTRY,
     }
     return {key: [name for name, _ in registry] for key, registry in registries.items()} | {

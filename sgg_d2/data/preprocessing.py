@@ -6,16 +6,46 @@ from typing import Any
 import numpy as np
 import torch
 from detectron2.config import CfgNode
-from detectron2.data import detection_utils
 from detectron2.data import transforms as T
 from detectron2.structures import Boxes, Instances
+from detectron2.utils.registry import Registry
+
+AUGMENTATION_REGISTRY = Registry("AUGMENTATION")
+
+
+class ResizeShortestEdge(T.ResizeShortestEdge):
+    """detectron2's, except that no side shrinks to nothing."""
+
+    def get_transform(self, image: np.ndarray) -> T.Transform:
+        resize = super().get_transform(image)
+        if not isinstance(resize, T.ResizeTransform):
+            return resize
+        size = (max(side, 1) for side in (resize.new_h, resize.new_w))
+        return T.ResizeTransform(resize.h, resize.w, *size, self.interp)
+
+
+@AUGMENTATION_REGISTRY.register()
+class StandardAugmentations:
+    """Crops, resizes and flips as the INPUT keys say."""
+
+    resize_class: type[T.ResizeShortestEdge] = ResizeShortestEdge
+    flip_class: type[T.RandomFlip] = T.RandomFlip
+
+    @classmethod
+    def build(cls, settings: CfgNode, is_train: bool) -> list[T.Augmentation]:
+        if not is_train:
+            return [cls.resize_class(settings.MIN_SIZE_TEST, settings.MAX_SIZE_TEST, "choice")]
+        sizes = settings.MIN_SIZE_TRAIN, settings.MAX_SIZE_TRAIN, settings.MIN_SIZE_TRAIN_SAMPLING
+        steps = [cls.resize_class(*sizes)]
+        if settings.CROP.ENABLED:
+            steps.insert(0, T.RandomCrop(settings.CROP.TYPE, settings.CROP.SIZE))
+        if settings.RANDOM_FLIP == "horizontal":
+            steps.append(cls.flip_class())
+        return steps
 
 
 def build_augmentations(cfg: CfgNode, is_train: bool) -> list[T.Augmentation]:
-    augmentations = detection_utils.build_augmentation(cfg, is_train)
-    if is_train and cfg.INPUT.CROP.ENABLED:
-        augmentations.insert(0, T.RandomCrop(cfg.INPUT.CROP.TYPE, cfg.INPUT.CROP.SIZE))
-    return augmentations
+    return AUGMENTATION_REGISTRY.get(cfg.INPUT.AUGMENTATIONS).build(cfg.INPUT, is_train)
 
 
 def transform_image(
@@ -29,10 +59,11 @@ def transform_image(
     Returns:
         The model's input with "image", "height" and "width"; the boxes in it; what was applied.
     """
-    inputs = T.AugInput(rgb if image_format == "RGB" else np.ascontiguousarray(rgb[:, :, ::-1]))
+    inputs = T.AugInput(rgb)
     transforms = T.AugmentationList(list(augmentations))(inputs)
-    image = torch.from_numpy(inputs.image.transpose(2, 0, 1).copy())
-    moved = Boxes(torch.from_numpy(transforms.apply_box(boxes.astype(np.float64))))
+    channels = inputs.image.transpose(2, 0, 1)
+    image = torch.from_numpy((channels if image_format == "RGB" else channels[::-1]).copy())
+    moved = Boxes(torch.from_numpy(transforms.apply_box(boxes.astype(np.float32))))
     return {"image": image, "height": rgb.shape[0], "width": rgb.shape[1]}, moved, transforms
 
 

@@ -4,7 +4,7 @@ import torch
 from detectron2.config import CfgNode
 from torch import Tensor
 
-from sgg_d2.debias.base import Scoring
+from sgg_d2.debias.base import PairPredictions, Scoring
 
 _EPSILON = 1e-5
 
@@ -64,6 +64,6 @@ class DLFE(Scoring):
         estimates.copy_(torch.where(occurs, moved, estimates))
         self.num_updates += occurs.any()
 
-    def forward(self, probabilities: Tensor) -> Tensor:
+    def forward(self, pairs: PairPredictions) -> Tensor:
         # Not renormalised: that would change the order between pairs, and so every recall.
-        return probabilities / (self.label_frequencies + _EPSILON)
+        return pairs.probabilities / (self.label_frequencies + _EPSILON)

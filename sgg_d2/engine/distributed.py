@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from detectron2.utils import comm
-from torch import Tensor, nn
+from torch import nn
 from torch.multiprocessing.spawn import spawn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -83,10 +83,3 @@ def wrap_for_ranks(model: nn.Module) -> nn.Module:
 
 def unwrap(model: Any) -> Any:
     return model.module if isinstance(model, DistributedDataParallel) else model
-
-
-def sum_over_ranks(values: Tensor) -> Tensor:
-    """In place."""
-    if comm.get_world_size() > 1:
-        dist.all_reduce(values)
-    return values

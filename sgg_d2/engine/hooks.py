@@ -6,11 +6,12 @@ from sgg_d2 import compat
 from sgg_d2.checkpoint import METADATA_KEY
 from sgg_d2.data.catalog import concatenate, load_dataset
 from sgg_d2.debias import DLFE
-from sgg_d2.engine.distributed import sum_over_ranks, unwrap
+from sgg_d2.engine.distributed import unwrap
 from sgg_d2.engine.preparation import describe_run, start_relation_head
 from sgg_d2.errors import InputError
 from sgg_d2.modeling import RelationHeads, SceneGraphRCNN
 from sgg_d2.modeling.meta_arch import freeze_detector
+from sgg_d2.utils.ranks import sum_over_ranks
 
 
 class DLFEHook(HookBase):

@@ -1,7 +1,7 @@
 """What a model needs before its first training step, whichever trainer runs it."""
 
 import logging
-from functools import partial
+from functools import cache, partial
 
 from detectron2.config import CfgNode
 from detectron2.modeling import GeneralizedRCNN
@@ -65,7 +65,8 @@ def start_relation_head(cfg: CfgNode, model: GeneralizedRCNN, training: Annotati
     if heads.relation.has_started:
         return
     overlap_only = settings.FREQUENCY_BIAS.OVERLAP_ONLY
-    prior = DataPrior(vocabulary, partial(count_label_pairs, training, overlap_only=overlap_only))
+    count = cache(partial(count_label_pairs, training, overlap_only=overlap_only))
+    prior = DataPrior(vocabulary, count)
     if settings.WORD_VECTORS:
         names = (*vocabulary.classes, START_WORD)
         prior.word_vectors = read_word_vectors(settings.WORD_VECTORS, names, settings.EMBEDDING_DIM)

@@ -3,12 +3,14 @@
 from sgg_d2.modeling.backbones import timm, tiny
 from sgg_d2.modeling.boxes import BOX_CONVENTION_REGISTRY
 from sgg_d2.modeling.meta_arch import SceneGraphRCNN
+from sgg_d2.modeling.nms import DETECTION_FILTER_REGISTRY
 from sgg_d2.modeling.predictors import RELATION_PREDICTOR_REGISTRY, RelationPredictor
 from sgg_d2.modeling.relation_head import RelationHead
 from sgg_d2.modeling.roi_heads import RelationHeads
 
 __all__ = [
     "BOX_CONVENTION_REGISTRY",
+    "DETECTION_FILTER_REGISTRY",
     "RELATION_PREDICTOR_REGISTRY",
     "RelationHead",
     "RelationHeads",

@@ -20,7 +20,7 @@ class ContinuousBoxes:
 
     extra_size = 0  # Added to x2 - x1 to give a width.
     pooler_class: type[ROIPooler] = ROIPooler
-    transform_class: type[Box2BoxTransform] = Box2BoxTransform
+    transform_class: type = Box2BoxTransform
 
     def sizes(self, boxes: Tensor) -> Tensor:
         """(..., 2) width and height."""
@@ -46,6 +46,9 @@ class ContinuousBoxes:
     def to_continuous(self, boxes: Tensor) -> Tensor:
         """The same regions as detectron2's and torchvision's operators read them."""
         return boxes + boxes.new_tensor([0, 0, self.extra_size, self.extra_size])
+
+    def from_continuous(self, boxes: Tensor) -> Tensor:
+        return boxes - boxes.new_tensor([0, 0, self.extra_size, self.extra_size])
 
 
 def build_box_convention(cfg: CfgNode) -> ContinuousBoxes:

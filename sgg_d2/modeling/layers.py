@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sgg_d2.utils.ranks import sum_over_ranks
+
 
 class BatchNorm(nn.BatchNorm1d):
     """Batch norm of vectors or maps that is also right after a short run, and for a single row.
@@ -42,6 +44,29 @@ class RowDropout(nn.Module):
             return rows
         shape = (len(rows),) + (1,) * (rows.ndim - 1)
         return rows * (torch.rand(shape, device=rows.device) >= self.probability)
+
+
+class RunningMean(nn.Module):
+    """The exponential mean of the rows that all ranks have seen, without a bias towards zero."""
+
+    mean: Tensor
+    num_updates: Tensor
+
+    def __init__(self, width: int, rate: float = 0.0005) -> None:
+        super().__init__()
+        self.rate = rate
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("num_updates", torch.tensor(0))
+
+    @torch.no_grad()
+    def update(self, rows: Tensor) -> None:
+        totals = sum_over_ranks(F.pad(rows.float().sum(dim=0), (0, 1), value=len(rows)))
+        batch_mean = totals[:-1] / totals[-1]
+        is_usable = batch_mean.isfinite().all()  # Not so for an empty batch.
+        self.num_updates += is_usable
+        weight_so_far = 1 - (1 - self.rate) ** self.num_updates.double()
+        moved = self.mean.lerp(batch_mean, (self.rate / weight_so_far).float())
+        self.mean.copy_(torch.where(is_usable, moved, self.mean))
 
 
 def xavier_linear(in_features: int, out_features: int) -> nn.Linear:

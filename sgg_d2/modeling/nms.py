@@ -1,47 +1,75 @@
 """Which proposals become objects, and which labels they end up with. Background is last."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import torch
-from detectron2.layers import batched_nms
+from detectron2.config import CfgNode
+from detectron2.utils.registry import Registry
 from torch import Tensor
+from torchvision.ops import batched_nms
 
-from sgg_d2.modeling.boxes import ContinuousBoxes
+from sgg_d2.modeling.boxes import ContinuousBoxes, build_box_convention
+
+DETECTION_FILTER_REGISTRY = Registry("DETECTION_FILTER")
 
 
-def select_detections(
-    probabilities: Tensor,
-    class_boxes: Tensor,
-    convention: ContinuousBoxes,
-    *,
-    score_threshold: float,
-    nms_threshold: float,
-    max_detections: int,
-) -> tuple[Tensor, Tensor]:
+def exact_batched_nms(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float) -> Tensor:
+    """The continuous boxes that survive within their groups, best first."""
+    # torchvision moves the groups apart, and float32 would round the corners that it moves.
+    return batched_nms(boxes.double(), scores.double(), groups, threshold)
+
+
+@DETECTION_FILTER_REGISTRY.register()
+@dataclass(frozen=True)
+class OnePerProposalFilter:
     """Per-class NMS in which a proposal yields at most one detection, of its best surviving class.
 
     Stock inference can return one proposal under several classes, which to a relation head would
     be the same object several times.
-
-    Args:
-        probabilities: (R, C + 1).
-        class_boxes: (R, C, 4).
-
-    Returns:
-        (N,) the proposals kept, in their order, and (N,) their classes.
     """
-    scores = probabilities[:, :-1]
-    is_finite = class_boxes.isfinite().all(dim=2).all(dim=1, keepdim=True)
-    proposals, classes = torch.nonzero((scores > score_threshold) & is_finite, as_tuple=True)
-    boxes = convention.to_continuous(class_boxes[proposals, classes])
-    survivors = batched_nms(boxes, scores[proposals, classes], classes, nms_threshold)
-    surviving = proposals[survivors], classes[survivors]
-    best_scores, best_classes = (
-        torch.zeros_like(scores).index_put(surviving, scores[surviving]).max(dim=1)
+
+    convention: ContinuousBoxes
+    score_threshold: float
+    nms_threshold: float
+    max_detections: int
+
+    def __call__(self, probabilities: Tensor, class_boxes: Tensor) -> tuple[Tensor, Tensor]:
+        """(R, C + 1) and (R, C, 4) to (N,) the proposals kept, in order, and (N,) their classes."""
+        scores = probabilities[:, :-1]
+        best_scores, best_classes = torch.where(self.survivors(scores, class_boxes), scores, 0).max(
+            dim=1
+        )
+        kept = best_scores.nonzero()[:, 0]
+        if 0 <= self.max_detections < len(kept):
+            kept = self.best(best_scores)
+        return kept, best_classes[kept]
+
+    def survivors(self, scores: Tensor, class_boxes: Tensor) -> Tensor:
+        """(R, C) in which classes each proposal survives."""
+        is_finite = class_boxes.isfinite().all(dim=2).all(dim=1, keepdim=True)
+        proposals, classes = torch.nonzero(
+            (scores > self.score_threshold) & is_finite, as_tuple=True
+        )
+        boxes = self.convention.to_continuous(class_boxes[proposals, classes])
+        kept = exact_batched_nms(boxes, scores[proposals, classes], classes, self.nms_threshold)
+        survives = torch.zeros_like(scores, dtype=torch.bool)
+        survives[proposals[kept], classes[kept]] = True
+        return survives
+
+    def best(self, scores: Tensor) -> Tensor:
+        """The positions of the `max_detections` highest of (R,) scores, in order."""
+        return scores.argsort(descending=True, stable=True)[: self.max_detections].sort().values
+
+
+def build_detection_filter(cfg: CfgNode) -> OnePerProposalFilter:
+    heads = cfg.MODEL.ROI_HEADS
+    return DETECTION_FILTER_REGISTRY.get(heads.DETECTION_FILTER)(
+        build_box_convention(cfg),
+        heads.SCORE_THRESH_TEST,
+        heads.NMS_THRESH_TEST,
+        cfg.TEST.DETECTIONS_PER_IMAGE,
     )
-    kept = best_scores.nonzero()[:, 0]
-    if 0 <= max_detections < len(kept):
-        kept = best_scores.argsort(descending=True, stable=True)[:max_detections].sort().values
-    return kept, best_classes[kept]
 
 
 def assign_labels(

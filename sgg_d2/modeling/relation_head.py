@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import accumulate
 from typing import Any, cast
 
@@ -14,7 +14,7 @@ from detectron2.utils.logger import log_first_n
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sgg_d2.debias import SCORINGS, Scoring
+from sgg_d2.debias import PairPredictions, Scoring, build_scorings
 from sgg_d2.errors import InputError
 from sgg_d2.modeling.boxes import ContinuousBoxes, build_box_convention
 from sgg_d2.modeling.features.geometry import encode_boxes
@@ -67,6 +67,8 @@ class RelationHead(nn.Module):
         self.sampler = sampler
         self.scorings = cast(Mapping[str, Scoring], nn.ModuleDict(scorings))
         self.scoring = scoring
+        # Evaluation wants every scoring from one pass; prediction saves their cost.
+        self.computes_all_scorings = True
         self.late_nms_threshold = late_nms_threshold
         self.pairs_per_chunk = pairs_per_chunk
         # Saved, so that resuming and fine-tuning do not start the weights anew.
@@ -82,6 +84,7 @@ class RelationHead(nn.Module):
             "visual_dropout": head.VISUAL_DROPOUT,
             "dropout": head.FEATURE_DROPOUT,
         }
+        predictor = RELATION_PREDICTOR_REGISTRY.get(head.PREDICTOR)(cfg)
         return {
             "num_classes": cfg.MODEL.ROI_HEADS.NUM_CLASSES,
             "convention": convention,
@@ -94,14 +97,14 @@ class RelationHead(nn.Module):
                 pair_geometry=head.PAIR_GEOMETRY,
                 **feature_settings,
             ),
-            "predictor": RELATION_PREDICTOR_REGISTRY.get(head.PREDICTOR)(cfg),
+            "predictor": predictor,
             "sampler": PairSampler(
                 head.NUM_PREDICATES,
                 head.PAIRS_PER_IMAGE,
                 head.POSITIVE_FRACTION,
                 head.PAIRS_PER_RELATION,
             ),
-            "scorings": {name: scoring.build(cfg) for name, scoring in SCORINGS.items()},
+            "scorings": build_scorings(cfg, predictor.has_branches),
             "scoring": head.SCORING,
             "late_nms_threshold": head.LATE_NMS_THRESH,
             "pairs_per_chunk": head.PAIRS_PER_CHUNK,
@@ -138,12 +141,14 @@ class RelationHead(nn.Module):
         objects.related = [sample.related for sample in samples]
         context = self.predictor.encode(objects)
         pairs = self._pair_batch(images, [sample.pairs for sample in samples], first_row=0)
-        logits = self.predictor.score(context, pairs).logits
+        scores = self.predictor.score(context, pairs)
 
         predicates = torch.cat([sample.labels for sample in samples])
         for scoring in self.scorings.values():
-            scoring.observe(logits.detach(), predicates)
-        losses = {"loss_predicate": mean_cross_entropy(logits, predicates)} | context.losses
+            scoring.observe(scores.logits.detach(), predicates)
+        losses = {"loss_predicate": mean_cross_entropy(scores.logits, predicates)} | context.losses
+        for branch, logits in scores.branch_logits.items():
+            losses[f"loss_{branch}_branch"] = mean_cross_entropy(logits, predicates)
         if objects.given_labels is None:
             losses["loss_object"] = mean_cross_entropy(context.object_logits, objects.target_labels)
         return losses
@@ -151,12 +156,13 @@ class RelationHead(nn.Module):
     def predict(self, images: Sequence[Detections]) -> list[Instances]:
         """For each image `pred_boxes`, `pred_classes`, `scores`, and `relations` of all pairs."""
         context = self.predictor.encode(self._object_batch(images))
+        scorings = self._scorings_to_compute()
         results, first_row = [], 0
         for image in images:
             logits = context.object_logits[first_row : first_row + len(image)]
             instances = self._label_objects(image, logits)
-            pairs, probabilities = self._score_all_pairs(image, context, first_row)
-            instances.relations = self._rank(pairs, probabilities, instances.scores)
+            pairs, by_scoring = self._score_all_pairs(image, context, first_row, scorings)
+            instances.relations = self._rank(pairs, by_scoring, instances.scores)
             results.append(instances)
             first_row += len(image)
         return results
@@ -223,30 +229,40 @@ class RelationHead(nn.Module):
             image.image_size, pred_boxes=Boxes(boxes.clone()), pred_classes=labels, scores=scores
         )
 
-    def _score_all_pairs(
-        self, image: Detections, context: Context, first_row: int
-    ) -> tuple[Tensor, Tensor]:
-        """(P, 2) pairs and their (P, K + 1) probabilities."""
-        pairs = all_pairs(len(image), image.boxes.device)
-        # Pairs with one enclosing box share work, if they are in the same chunk.
-        pairs = pairs[distinct_enclosures(image.boxes, pairs)[1].argsort(stable=True)]
-        logits = [
-            self.predictor.score(context, self._pair_batch([image], [chunk], first_row)).logits
-            for chunk in pairs.split(self.pairs_per_chunk)
-        ]
-        return pairs, torch.cat(logits).float().softmax(dim=1)
-
-    def _rank(self, pairs: Tensor, probabilities: Tensor, object_scores: Tensor) -> Relations:
-        by_scoring = {
-            name: scoring(probabilities)
-            for name, scoring in self.scorings.items()
-            if scoring.is_ready
-        }
-        if self.scoring not in by_scoring:
+    def _scorings_to_compute(self) -> list[str]:
+        ready = [name for name, scoring in self.scorings.items() if scoring.is_ready]
+        if self.scoring not in ready:
             # Our own commands refuse this on loading; a stock predictor gives no such chance.
             message = f"The relation head was not trained for {self.scoring!r} scoring, or at all."
             log_first_n(logging.WARNING, message, name=__name__)
-        ranking = by_scoring.get(self.scoring, probabilities)
+            return ready
+        return ready if self.computes_all_scorings else [self.scoring]
+
+    def _score_all_pairs(
+        self, image: Detections, context: Context, first_row: int, scorings: Sequence[str]
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """(P, 2) pairs, and their (P, K + 1) scores under each scoring."""
+        pairs = all_pairs(len(image), image.boxes.device)
+        # Pairs with one enclosing box share work, if they are in the same chunk.
+        pairs = pairs[distinct_enclosures(image.boxes, pairs)[1].argsort(stable=True)]
+        chunks = [
+            self._predictions(context, self._pair_batch([image], [chunk], first_row))
+            for chunk in pairs.split(self.pairs_per_chunk)
+        ]
+        return pairs, {
+            name: torch.cat([self.scorings[name](chunk) for chunk in chunks]) for name in scorings
+        }
+
+    def _predictions(self, context: Context, pairs: PairBatch) -> PairPredictions:
+        return PairPredictions(
+            logits=lambda: self.predictor.score(context, pairs).logits,
+            branch_logits=cache(partial(self.predictor.score_branch, context, pairs)),
+        )
+
+    def _rank(
+        self, pairs: Tensor, by_scoring: dict[str, Tensor], object_scores: Tensor
+    ) -> Relations:
+        ranking = by_scoring[self.scoring if self.scoring in by_scoring else "biased"]
         rows, predicates, scores = rank_with_graph_constraint(pairs, ranking, object_scores)
         by_scoring = {name: values[rows] for name, values in by_scoring.items()}
         return Relations(len(object_scores), pairs[rows], predicates, scores, by_scoring)

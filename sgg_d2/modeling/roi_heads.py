@@ -13,7 +13,7 @@ from torch import Tensor
 from sgg_d2.errors import InputError
 from sgg_d2.modeling.boxes import build_box_convention
 from sgg_d2.modeling.layers import freeze
-from sgg_d2.modeling.nms import select_detections
+from sgg_d2.modeling.nms import OnePerProposalFilter, build_detection_filter
 from sgg_d2.modeling.relation_head import RelationHead
 from sgg_d2.structures import Task
 from sgg_d2.structures.detections import Detections
@@ -29,10 +29,18 @@ class RelationHeads(StandardROIHeads):
     """
 
     @configurable
-    def __init__(self, *, task: Task | str, relation: RelationHead, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *,
+        task: Task | str,
+        relation: RelationHead,
+        detection_filter: OnePerProposalFilter,
+        **kwargs: Any,
+    ) -> None:
         """The other arguments are those of `StandardROIHeads`. The box head may be None."""
         super().__init__(**kwargs)
         self.task = Task(task)
+        self.detection_filter = detection_filter
         if self.box_head is None and not self.task.boxes_given:
             raise InputError("SGDet needs a detector, but MODEL.DETECTOR_ON is False")
         for detector_part in self.children():
@@ -44,6 +52,7 @@ class RelationHeads(StandardROIHeads):
         return super().from_config(cfg, input_shape) | {
             "task": cfg.MODEL.RELATION_HEAD.TASK,
             "relation": RelationHead(cfg, input_shape),
+            "detection_filter": build_detection_filter(cfg),
         }
 
     @classmethod
@@ -55,17 +64,7 @@ class RelationHeads(StandardROIHeads):
                 "box_head": None,
                 "box_predictor": None,
             }
-        parts = super()._init_box_head(cfg, input_shape)
-        convention, settings = build_box_convention(cfg), cfg.MODEL.ROI_BOX_HEAD
-        parts["box_pooler"] = convention.pooler_class(
-            output_size=settings.POOLER_RESOLUTION,
-            scales=[1 / input_shape[name].stride for name in parts["box_in_features"]],
-            sampling_ratio=settings.POOLER_SAMPLING_RATIO,
-            pooler_type=settings.POOLER_TYPE,
-        )
-        transform = convention.transform_class(weights=settings.BBOX_REG_WEIGHTS)
-        parts["box_predictor"].box2box_transform = transform
-        return parts
+        return adopt_box_convention(super()._init_box_head(cfg, input_shape), cfg, input_shape)
 
     def forward(
         self,
@@ -150,14 +149,7 @@ class RelationHeads(StandardROIHeads):
         decoded = predictor.box2box_transform.apply_deltas(deltas, proposals).unflatten(1, (-1, 4))
         # Class-agnostic regression gives one box for all classes.
         class_boxes = convention.clip(decoded, size).expand(-1, self.num_classes, -1)
-        kept, classes = select_detections(
-            logits.softmax(dim=1),
-            class_boxes,
-            convention,
-            score_threshold=predictor.test_score_thresh,
-            nms_threshold=predictor.test_nms_thresh,
-            max_detections=predictor.test_topk_per_image,
-        )
+        kept, classes = self.detection_filter(logits.softmax(dim=1), class_boxes)
         return Detections(
             size,
             self._needed(maps),
@@ -178,6 +170,21 @@ class RelationHeads(StandardROIHeads):
         names += self.mask_in_features if self.mask_on else []
         names += self.keypoint_in_features if self.keypoint_on else []
         return {name: maps[name] for name in names}
+
+
+def adopt_box_convention(
+    parts: dict[str, Any], cfg: CfgNode, input_shape: Mapping[str, ShapeSpec]
+) -> dict[str, Any]:
+    """Makes the box head parts of `StandardROIHeads` pool and decode by MODEL.BOX_CONVENTION."""
+    convention, settings = build_box_convention(cfg), cfg.MODEL.ROI_BOX_HEAD
+    parts["box_predictor"].box2box_transform = convention.transform_class(settings.BBOX_REG_WEIGHTS)
+    pooler = convention.pooler_class(
+        output_size=settings.POOLER_RESOLUTION,
+        scales=[1 / input_shape[name].stride for name in parts["box_in_features"]],
+        sampling_ratio=settings.POOLER_SAMPLING_RATIO,
+        pooler_type=settings.POOLER_TYPE,
+    )
+    return parts | {"box_pooler": pooler}
 
 
 def _maps_of_image(features: FeatureMaps, index: int) -> dict[str, Tensor]:

@@ -9,7 +9,8 @@ from PIL import Image
 from sgg_d2 import InputError
 from sgg_d2.data import load_dataset, register_datasets
 from sgg_d2.data.annotations import record_arrays
-from sgg_d2.data.formats.vg150 import PREDICATES_BY_FREQUENCY, read_vg150, read_vg150_vocabulary
+from sgg_d2.data.formats.vg150 import read_vg150, read_vg150_vocabulary
+from sgg_d2.data.formats.vg150_names import VG150
 from tests.support import write_image, write_lines, write_vg150
 
 
@@ -185,11 +186,9 @@ class TestVg150:
         with pytest.raises(InputError, match="lists 3 usable images"):
             read_vg150(vg, "test")
 
-    def test_frequency_order_has_the_real_predicates(self, real_data):
+    def test_the_built_in_names_are_the_real_ones(self, real_data):
         (path,) = (real_data / "formats" / "vg150").glob("*.json")
-        vocabulary = read_vg150_vocabulary(path)
-        assert (len(vocabulary.classes), vocabulary.classes[0]) == (150, "airplane")
-        assert sorted(PREDICATES_BY_FREQUENCY) == list(vocabulary.predicates)
+        assert read_vg150_vocabulary(path) == VG150
 
 
 def test_an_unknown_name_suggests_the_nearest():

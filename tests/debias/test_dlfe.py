@@ -6,7 +6,7 @@ import torch
 from detectron2.utils import comm
 
 from sgg_d2 import DLFEHook
-from sgg_d2.debias import DLFE
+from sgg_d2.debias import DLFE, PairPredictions
 from sgg_d2.engine.distributed import launch
 
 # Three predicates, then background.
@@ -43,7 +43,9 @@ def test_scores_are_divided_and_not_renormalised():
     estimator = DLFE(3)
     estimator.label_frequencies.copy_(torch.tensor([0.5, 0.1, 0.01, 1.0]))
     expected = [0.5 / 0.50001, 0.1 / 0.10001, 0.1 / 0.01001, 0.3 / 1.00001]
-    assert estimator(PROBABILITIES)[0].tolist() == pytest.approx(expected, rel=1e-6)
+    assert estimator(PairPredictions(PROBABILITIES.log, None))[0].tolist() == pytest.approx(
+        expected, rel=1e-6
+    )
 
 
 def test_a_batch_that_is_not_finite_changes_nothing():

@@ -1,7 +1,7 @@
 import torch
 
 from sgg_d2.modeling.boxes import ContinuousBoxes
-from sgg_d2.modeling.nms import assign_labels, select_detections
+from sgg_d2.modeling.nms import OnePerProposalFilter, assign_labels
 
 HERE, THERE = [0.0, 0, 10, 10], [50.0, 0, 60, 10]
 
@@ -35,12 +35,8 @@ def test_a_proposal_yields_one_detection_of_its_best_surviving_class():
     )
 
     def select(limit):
-        options = {"score_threshold": 0.1, "nms_threshold": 0.3, "max_detections": limit}
-        boxes = class_boxes(HERE, HERE, THERE, THERE)
-        return [
-            x.tolist()
-            for x in select_detections(probabilities, boxes, ContinuousBoxes(), **options)
-        ]
+        keep = OnePerProposalFilter(ContinuousBoxes(), 0.1, 0.3, limit)
+        return [x.tolist() for x in keep(probabilities, class_boxes(HERE, HERE, THERE, THERE))]
 
     assert select(10) == [[0, 1, 3], [1, 0, 1]]
     assert select(2) == [[1, 3], [0, 1]]

@@ -14,18 +14,6 @@ from sgg_d2.utils.progress import progress
 
 NUM_VALIDATION_IMAGES = 5000
 
-# The order behind the head, middle and tail of the DLFE paper. The counts in VG150's dictionary
-# file describe all of Visual Genome, and would give other groups.
-PREDICATES_BY_FREQUENCY = (
-    *("on", "has", "wearing", "of", "in", "near", "behind", "with", "holding", "above"),
-    *("sitting on", "wears", "under", "riding", "in front of", "standing on", "at"),
-    *("attached to", "carrying", "walking on", "over", "for", "looking at", "watching"),
-    *("hanging from", "parked on", "laying on", "belonging to", "eating", "and", "using"),
-    *("covering", "between", "along", "covered in", "part of", "lying on", "on back of", "to"),
-    *("walking in", "mounted on", "across", "against", "from", "growing on", "painted on"),
-    *("playing", "made of", "flying in", "says"),
-)
-
 _CORRUPT_IMAGE_IDS = {1592, 1722, 4616, 4617}
 _STORED_LONG_SIDE = 1024
 _TRAIN, _VAL, _TEST = 0, 1, 2

@@ -3,10 +3,12 @@
 import torch
 from torch import Tensor
 
-from sgg_d2.modeling.boxes import ContinuousBoxes, intersections
+from sgg_d2.modeling.boxes import ContinuousBoxes, enclosures, intersections
 
 BOX_ENCODING_DIM = 9
 PAIR_ENCODING_DIM = 2 * BOX_ENCODING_DIM + 15
+OVERLAP_SUMMARY_DIM = 6
+PAIR_DESCRIPTION_DIM = 32
 
 
 def encode_boxes(boxes: Tensor, image_size: tuple[int, int], convention: ContinuousBoxes) -> Tensor:
@@ -44,6 +46,40 @@ def encode_pairs(
         convention.iou(subjects, objects)[:, None],
     ]
     return torch.cat(parts, dim=1)
+
+
+def summarize_overlaps(boxes: Tensor, convention: ContinuousBoxes) -> Tensor:
+    """The (N, 4) boxes of one image to (N, 6): how many each overlaps, how much, and its area.
+
+    As in the published weights a box counts itself, and areas are in units of 1024 x 1024 pixels.
+    """
+    shared = convention.intersection_areas(boxes[:, None], boxes)
+    counts = (shared > 0).sum(dim=1, keepdim=True)
+    ious = convention.iou(boxes[:, None], boxes)
+    totals = torch.stack([shared.sum(dim=1) / 1024**2, ious.sum(dim=1)], dim=1)
+    areas = (boxes[:, 2:] - boxes[:, :2]).prod(dim=1, keepdim=True) / 1024**2
+    return torch.cat([counts, totals, totals / counts.clamp(min=1), areas], dim=1)
+
+
+def describe_boxes(boxes: Tensor, convention: ContinuousBoxes) -> Tensor:
+    """(N, 4) to (N, 8): corners, centre and size."""
+    sizes = convention.sizes(boxes)
+    return torch.cat([boxes, boxes[:, :2] + sizes / 2, sizes], dim=1)
+
+
+def describe_pairs(subjects: Tensor, objects: Tensor, convention: ContinuousBoxes) -> Tensor:
+    """Two (P, 8) scaled descriptions to (P, 32), with those of enclosure and intersection.
+
+    Those two are described after scaling, so with inclusive corners their extra "pixel" is a whole
+    image side. The published weights were fitted to that.
+    """
+    first, second = subjects[:, :4], objects[:, :4]
+    shared = intersections(first, second)
+    meet = (shared[:, 2:] >= shared[:, :2]).all(dim=1, keepdim=True)
+    enclosure = describe_boxes(enclosures(first, second), convention)
+    return torch.cat(
+        [subjects, objects, enclosure, describe_boxes(shared, convention) * meet], dim=1
+    )
 
 
 def draw_masks(boxes: Tensor, image_size: tuple[int, int], resolution: int) -> Tensor:

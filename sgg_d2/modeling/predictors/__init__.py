@@ -9,15 +9,19 @@ from sgg_d2.modeling.predictors.base import (
     PairScores,
     RelationPredictor,
 )
+from sgg_d2.modeling.predictors.causal import Causal
 from sgg_d2.modeling.predictors.motifs import MOTIFS
+from sgg_d2.modeling.predictors.vctree import VCTree
 
 __all__ = [
     "MOTIFS",
     "RELATION_PREDICTOR_REGISTRY",
+    "Causal",
     "Context",
     "DataPrior",
     "ObjectBatch",
     "PairBatch",
     "PairScores",
     "RelationPredictor",
+    "VCTree",
 ]

@@ -81,10 +81,12 @@ class PairScores:
     Attributes:
         logits: (P, K + 1).
         features: (P, D) the input of the predicate classifier.
+        branch_logits: (P, K + 1) parts of the logits that are each trained to predict alone.
     """
 
     logits: Tensor
     features: Tensor
+    branch_logits: dict[str, Tensor] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -107,6 +109,8 @@ class RelationPredictor(nn.Module):
     It knows no data set, predicate loss or debiasing method.
     """
 
+    has_branches = False
+
     def start_from(self, prior: DataPrior) -> None:
         """Called once, before the first training step."""
 
@@ -114,4 +118,10 @@ class RelationPredictor(nn.Module):
         raise NotImplementedError
 
     def score(self, context: Context, pairs: PairBatch) -> PairScores:
+        raise NotImplementedError
+
+    def score_branch(
+        self, context: Context, pairs: PairBatch, branch: str, averaged: bool
+    ) -> Tensor:
+        """For predictors that set `has_branches`: see `PairPredictions.branch_logits`."""
         raise NotImplementedError

@@ -55,6 +55,7 @@ class EncodedObjects:
         object_context, edge_context: (N, hidden_dim) before and after labels are settled.
         logits: (N, C + 1).
         labels: (N,).
+        edge_inputs: (N, embedding_dim + feature_dim) settled label and visual feature.
     """
 
     structure: Any
@@ -62,6 +63,7 @@ class EncodedObjects:
     object_context: Tensor
     logits: Tensor
     labels: Tensor
+    edge_inputs: Tensor
     edge_context: Tensor
     losses: dict[str, Tensor] = field(default_factory=dict)
 
@@ -138,8 +140,8 @@ class ContextModel(nn.Module):
         else:
             logits, labels = 2000 * objects.evidence - 1000, objects.given_labels
 
-        edge_inputs = [self.label_embedding(labels), objects.features, object_context]
-        edge_context = self.edge_encoder(torch.cat(edge_inputs, dim=1), structure)
+        edge_inputs = torch.cat([self.label_embedding(labels), objects.features], dim=1)
+        edge_context = self.edge_encoder(torch.cat([edge_inputs, object_context], dim=1), structure)
         return EncodedObjects(
-            structure, inputs, object_context, logits, labels, edge_context, losses
+            structure, inputs, object_context, logits, labels, edge_inputs, edge_context, losses
         )

@@ -27,6 +27,11 @@ class FrequencyBias(nn.Module):
         rows = subject_labels * len(self.bias) + object_labels
         return F.embedding(rows, self.bias.flatten(0, 1))
 
+    def expected(self, probabilities: Tensor, subjects: Tensor, objects: Tensor) -> Tensor:
+        """(P, K + 1) the mean logits for (P,) rows of (N, C + 1) label probabilities."""
+        by_subject = torch.einsum("na,abk->nbk", probabilities, self.bias)
+        return torch.einsum("pb,pbk->pk", probabilities[objects], by_subject[subjects])
+
 
 def log_frequencies(counts: np.ndarray) -> np.ndarray:
     """Normalises the last axis. The floor keeps a triplet that was never seen within reach."""

@@ -1,0 +1,23 @@
+# A relation head a quarter as wide, with a quarter of the batch, on the R-50 detector.
+_BASE_: Base-RCNN-R50.yaml
+MODEL:
+  META_ARCHITECTURE: SceneGraphRCNN
+  WEIGHTS: output/vg150/faster_rcnn_R_50_FPN/model_final.pth
+  ROI_HEADS:
+    NAME: RelationHeads
+  RELATION_HEAD:
+    FEATURE_DIM: 1024
+DATASETS:
+  TRAIN: [vg150_train]
+  VAL: [vg150_val]
+  TEST: [vg150_test]
+SOLVER:
+  IMS_PER_BATCH: 12
+  BASE_LR: 0.12
+  STEPS: []
+  MAX_GRADIENT_NORM: 5.0
+  PLATEAU:
+    ENABLED: True
+TEST:
+  DETECTIONS_PER_IMAGE: 64
+  EVAL_PERIOD: 2000

@@ -1,0 +1,30 @@
+# The published recipe for a relation head on the published detector.
+_BASE_: Base-RCNN-X101.yaml
+MODEL:
+  META_ARCHITECTURE: SceneGraphRCNN
+  # Where the detector's config leaves it. An imported detector serves as well.
+  WEIGHTS: output/vg150/faster_rcnn_X_101_FPN/model_final.pth
+  ROI_HEADS:
+    NAME: RelationHeads
+  # The published heads start from GloVe: add MODEL.RELATION_HEAD.WORD_VECTORS glove.6B.200d.txt
+DATASETS:
+  TRAIN: [vg150_train]
+  VAL: [vg150_val]
+  TEST: [vg150_test]
+SOLVER:
+  IMS_PER_BATCH: 48
+  # The paper's 0.01 is per image: its code multiplies it by the batch size.
+  BASE_LR: 0.48
+  # 0.1 + 0.9 t / 500 with t counted from 1, where detectron2 counts from 0.
+  WARMUP_FACTOR: 0.1018
+  WARMUP_ITERS: 499
+  STEPS: []
+  WEIGHT_DECAY_NORM: 0.0001
+  MAX_GRADIENT_NORM: 5.0
+  PLATEAU:
+    ENABLED: True
+  AMP:
+    ENABLED: True
+TEST:
+  DETECTIONS_PER_IMAGE: 80
+  EVAL_PERIOD: 2000

@@ -1,0 +1,6 @@
+_BASE_: Base-Causal-X101.yaml
+MODEL:
+  RELATION_HEAD:
+    CAUSAL_CONTEXT: MOTIFS
+    TASK: predcls
+OUTPUT_DIR: output/vg150/causal_motifs_predcls_X_101_FPN

@@ -1,0 +1,6 @@
+_BASE_: Base-Causal-X101.yaml
+MODEL:
+  RELATION_HEAD:
+    CAUSAL_CONTEXT: MOTIFS
+    TASK: sgcls
+OUTPUT_DIR: output/vg150/causal_motifs_sgcls_X_101_FPN

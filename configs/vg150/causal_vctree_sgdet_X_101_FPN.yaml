@@ -1,0 +1,6 @@
+_BASE_: Base-Causal-X101.yaml
+MODEL:
+  RELATION_HEAD:
+    CAUSAL_CONTEXT: VCTree
+    TASK: sgdet
+OUTPUT_DIR: output/vg150/causal_vctree_sgdet_X_101_FPN

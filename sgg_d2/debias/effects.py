@@ -1,0 +1,37 @@
+"""Causal effects (Tang et al., 2020): the logits, less what they would be for average objects."""
+
+from torch import Tensor
+
+from sgg_d2.debias.base import PairPredictions, Scoring
+
+
+class _Effect(Scoring):
+    """The logits are a sum of branches, so those that see no change cancel and are not computed."""
+
+    needs_branches = True
+    changed_branches: tuple[str, ...]
+
+    def forward(self, pairs: PairPredictions) -> Tensor:
+        first, *others = (
+            pairs.branch_logits(branch, False).float() - pairs.branch_logits(branch, True).float()
+            for branch in self.changed_branches
+        )
+        return sum(others, first).softmax(dim=1)
+
+
+class TDE(_Effect):
+    """The total direct effect: what the objects' appearance adds, with their labels held fixed."""
+
+    changed_branches = ("context",)
+
+
+class NIE(_Effect):
+    """The natural indirect effect: what appearance adds by way of the labels."""
+
+    changed_branches = ("frequency",)
+
+
+class TE(_Effect):
+    """The total effect, which is both."""
+
+    changed_branches = ("context", "frequency")

@@ -1,0 +1,171 @@
+"""Converts checkpoints of Scene-Graph-Benchmark.pytorch and of its DLFE fork."""
+
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.layers import FrozenBatchNorm2d
+from detectron2.modeling import build_model
+from torch import Tensor, nn
+
+from sgg_d2.checkpoint import METADATA_KEY, Metadata, save_checkpoint
+from sgg_d2.checkpoint.files import read_weights_file
+from sgg_d2.config import config_from_text, predicts_relations
+from sgg_d2.data.formats.vg150_names import VG150
+from sgg_d2.debias import DLFE
+from sgg_d2.errors import InputError, abridged, located
+from sgg_d2.legacy import keys
+from sgg_d2.legacy.architecture import recognize
+from sgg_d2.legacy.rpn import rounded_anchors
+from sgg_d2.structures import Task, Vocabulary
+from sgg_d2.utils.files import PathLike
+
+_Weights = dict[str, Tensor]
+_DLFE = keys.RELATION + "scorings.dlfe."
+# So many that start-up corrections leave the imported running means as they are.
+_SETTLED_UPDATES = 1_000_000
+
+
+def import_checkpoint(
+    source: PathLike,
+    output: PathLike,
+    task: Task | str | None = None,
+    vocabulary: Vocabulary = VG150,
+    opts: Sequence[Any] = (),
+) -> CfgNode:
+    """Writes a self-contained checkpoint, and returns its config. Runs no code from `source`.
+
+    Args:
+        task: what a relation head was trained for, which its file does not record.
+        opts: KEY VALUE pairs, for settings that leave no trace in the weights.
+    """
+    contents = read_weights_file(str(source))
+    with located(source):
+        if METADATA_KEY in contents:
+            raise InputError("is a checkpoint of sgg_d2 already, and can be used as it is")
+        theirs = {
+            key.removeprefix("module."): _as_float32(torch.as_tensor(value))
+            for key, value in contents["model"].items()
+        }
+        cfg = recognize(theirs, None if task is None else Task(task))
+        _check_names(cfg, vocabulary)
+        has_frequencies = _has_label_frequencies(cfg, theirs)
+        scoring = ["MODEL.RELATION_HEAD.SCORING", "dlfe" if has_frequencies else "biased"]
+        cfg = config_from_text(cfg.dump(), ["MODEL.WEIGHTS", "", *scoring, *opts])
+        _check_anchors(cfg, theirs)
+        ours = _convert(cfg, theirs, has_frequencies)
+    metadata = Metadata(cfg.dump(), vocabulary)
+    save_checkpoint(output, {"model": ours, METADATA_KEY: metadata.state_dict()})
+    return cfg
+
+
+def _as_float32(tensor: Tensor) -> Tensor:
+    return tensor.float() if tensor.is_floating_point() else tensor
+
+
+def _check_names(cfg: CfgNode, vocabulary: Vocabulary) -> None:
+    counts = [("classes", cfg.MODEL.ROI_HEADS.NUM_CLASSES, vocabulary.classes)]
+    if predicts_relations(cfg):
+        counts.append(("predicates", cfg.MODEL.RELATION_HEAD.NUM_PREDICATES, vocabulary.predicates))
+    for kind, count, names in counts:
+        if count != len(names):
+            whose = (
+                "VG150 has {}; give theirs with --names" if vocabulary is VG150 else "{} are named"
+            )
+            raise InputError(f"has {count} {kind}, but {whose.format(len(names))}")
+
+
+def _has_label_frequencies(cfg: CfgNode, theirs: _Weights) -> bool:
+    """The fork can save its starting values for a model that never estimated any."""
+    stored = theirs.get(keys.LABEL_FREQUENCIES)
+    return stored is not None and bool(
+        (stored[1:] - cfg.MODEL.DLFE.INITIAL_FREQUENCY).abs().gt(1e-4).any()
+    )
+
+
+def _check_anchors(cfg: CfgNode, theirs: _Weights) -> None:
+    settings = cfg.MODEL.ANCHOR_GENERATOR
+    for level, sizes in enumerate(settings.SIZES):
+        key = f"rpn.anchor_generator.cell_anchors.{level}"
+        expected = rounded_anchors(4 * 2**level, sizes, settings.ASPECT_RATIOS[0])
+        if key in theirs and not torch.equal(theirs[key], expected):
+            raise InputError(
+                f"{key} is not the published one; "
+                "set MODEL.ANCHOR_GENERATOR.SIZES and ASPECT_RATIOS with --opts"
+            )
+
+
+def _convert(cfg: CfgNode, theirs: _Weights, has_frequencies: bool) -> Mapping[str, Tensor]:
+    model = _empty_model(cfg)
+    wanted = model.state_dict()
+    ours = _state_they_lack(cfg, wanted, keys.LABEL_FREQUENCIES in theirs, has_frequencies)
+    head = cfg.MODEL.RELATION_HEAD
+    context = head.CAUSAL_CONTEXT if head.PREDICTOR == "Causal" else head.PREDICTOR
+    sources = {
+        key: keys.their_key(key, head.PREDICTOR, context) for key in wanted if key not in ours
+    }
+    _check_fit(
+        theirs,
+        {
+            source: keys.layout_of(key).their_shape(wanted[key].shape)
+            for key, source in sources.items()
+        },
+    )
+    for key, source in sources.items():
+        ours[key] = keys.layout_of(key).convert(theirs[source], wanted[key].shape)
+    for name, module in model.named_modules():
+        if isinstance(module, FrozenBatchNorm2d):
+            _absorb_epsilon(ours, name, module.eps)
+    for key, source in sources.items():
+        if not ours[key].isfinite().all():
+            raise InputError(f"{source} is not finite")
+    result = OrderedDict((key, ours[key]) for key in wanted)
+    result._metadata = wanted._metadata  # type: ignore[attr-defined]  # The layers' versions.
+    return result
+
+
+def _empty_model(cfg: CfgNode) -> nn.Module:
+    """Shapes without memory."""
+    cfg = cfg.clone()
+    cfg.MODEL.DEVICE = "meta"
+    with torch.device("meta"):
+        return build_model(cfg)
+
+
+def _state_they_lack(
+    cfg: CfgNode, wanted: Mapping[str, Tensor], stores_frequencies: bool, has_frequencies: bool
+) -> _Weights:
+    if not predicts_relations(cfg):
+        return {}
+    state = {key: torch.tensor(_SETTLED_UPDATES) for key in wanted if key.endswith(".num_updates")}
+    state[keys.RELATION + "has_started"] = torch.tensor(True)
+    state[_DLFE + "num_updates"] = torch.tensor(int(has_frequencies))
+    if not stores_frequencies:
+        state[_DLFE + "label_frequencies"] = DLFE.build(cfg).label_frequencies
+    return state
+
+
+def _check_fit(theirs: _Weights, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    problems = {
+        "missing": [key for key in shapes if key not in theirs],
+        "left over": [
+            key for key in theirs if key not in shapes and not keys.UNUSED.fullmatch(key)
+        ],
+        "wrong shape": [
+            f"{key} is {tuple(theirs[key].shape)}, not {shape}"
+            for key, shape in shapes.items()
+            if key in theirs and tuple(theirs[key].shape) != shape
+        ],
+    }
+    lines = [f"\n  {kind}: {abridged(found, 40)}" for kind, found in problems.items() if found]
+    if lines:
+        raise InputError("its keys are not those of a model that can be imported" + "".join(lines))
+
+
+def _absorb_epsilon(weights: _Weights, norm: str, epsilon: float) -> None:
+    """Their frozen norms have no epsilon. With the variance moved into the scale, ours cancels."""
+    variance = weights[f"{norm}.running_var"]
+    weights[f"{norm}.weight"] = weights[f"{norm}.weight"] * variance.rsqrt()
+    weights[f"{norm}.running_var"] = torch.full_like(variance, 1 - epsilon)

@@ -1,0 +1,93 @@
+"""Rounded anchors, and proposals with inclusive corners."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import ANCHOR_GENERATOR_REGISTRY, PROPOSAL_GENERATOR_REGISTRY
+from detectron2.modeling.anchor_generator import BufferList, DefaultAnchorGenerator
+from detectron2.modeling.proposal_generator import RPN
+from detectron2.structures import Boxes, Instances
+from torch import Tensor
+from torchvision.ops import nms
+
+from sgg_d2.legacy.boxes import INCLUSIVE, widened
+
+
+def rounded_anchors(stride: int, sizes: Sequence[float], ratios: Sequence[float]) -> Tensor:
+    """(A, 4) around the first cell. Sides are rounded at the size of one cell, then enlarged."""
+    sides = []
+    for ratio in ratios:
+        width = round(stride / math.sqrt(ratio))
+        sides += [(width * size / stride, round(width * ratio) * size / stride) for size in sizes]
+    reach = (torch.tensor(sides) - 1) / 2
+    return (stride - 1) / 2 + torch.cat([-reach, reach], dim=1)
+
+
+@ANCHOR_GENERATOR_REGISTRY.register()
+class LegacyAnchorGenerator(DefaultAnchorGenerator):
+    def _calculate_anchors(self, sizes: Sequence[Any], aspect_ratios: Sequence[Any]) -> BufferList:
+        levels = zip(self.strides, sizes, aspect_ratios, strict=True)
+        return BufferList([rounded_anchors(*level) for level in levels])
+
+
+@PROPOSAL_GENERATOR_REGISTRY.register()
+class LegacyRPN(RPN):
+    """Keeps every proposal that NMS does, even one that clipping has left without extent."""
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, input_shape: Mapping[str, ShapeSpec]) -> dict[str, Any]:
+        transform = INCLUSIVE.transform_class(cfg.MODEL.RPN.BBOX_REG_WEIGHTS)
+        return super().from_config(cfg, input_shape) | {"box2box_transform": transform}
+
+    def label_and_sample_anchors(
+        self, anchors: list[Boxes], gt_instances: list[Instances]
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        # The image grows with the boxes, so that the same anchors cross its border.
+        targets = [
+            Instances(tuple(side + 1 for side in each.image_size), gt_boxes=widened(each.gt_boxes))
+            for each in gt_instances
+        ]
+        labels, matched = super().label_and_sample_anchors(list(map(widened, anchors)), targets)
+        return labels, [INCLUSIVE.from_continuous(boxes) for boxes in matched]
+
+    @torch.no_grad()
+    def predict_proposals(
+        self,
+        anchors: list[Boxes],
+        objectness_logits: list[Tensor],
+        anchor_deltas: list[Tensor],
+        image_sizes: list[tuple[int, int]],
+    ) -> list[Instances]:
+        """The logits are (B, A_l) and the deltas (B, A_l, 4) for each level l."""
+        results = []
+        for image, size in enumerate(image_sizes):
+            by_level = [
+                self._propose_at_level(boxes.tensor, logits[image].float(), deltas[image], size)
+                for boxes, logits, deltas in zip(
+                    anchors, objectness_logits, anchor_deltas, strict=True
+                )
+            ]
+            boxes, logits = map(torch.cat, zip(*by_level, strict=True))
+            best = _best(logits, self.post_nms_topk[self.training])
+            results.append(
+                Instances(size, proposal_boxes=Boxes(boxes[best]), objectness_logits=logits[best])
+            )
+        return results
+
+    def _propose_at_level(
+        self, anchors: Tensor, logits: Tensor, deltas: Tensor, size: tuple[int, int]
+    ) -> tuple[Tensor, Tensor]:
+        best = _best(logits, self.pre_nms_topk[self.training])
+        boxes = INCLUSIVE.clip(
+            self.box2box_transform.apply_deltas(deltas[best], anchors[best]), size
+        )
+        kept = nms(INCLUSIVE.to_continuous(boxes), logits[best], self.nms_thresh)
+        return boxes[kept], logits[best][kept]
+
+
+def _best(logits: Tensor, count: int) -> Tensor:
+    return logits.argsort(descending=True, stable=True)[:count]

@@ -1,0 +1,161 @@
+"""The causal predictor of Tang et al. (2020): a sum of three branches that can be taken apart."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from torch import Tensor, nn
+
+from sgg_d2.errors import InputError
+from sgg_d2.modeling.boxes import ContinuousBoxes, build_box_convention
+from sgg_d2.modeling.features.geometry import PAIR_DESCRIPTION_DIM, describe_boxes, describe_pairs
+from sgg_d2.modeling.layers import RunningMean, xavier_linear
+from sgg_d2.modeling.predictors.base import (
+    RELATION_PREDICTOR_REGISTRY,
+    Context,
+    DataPrior,
+    ObjectBatch,
+    PairBatch,
+    PairScores,
+    RelationPredictor,
+)
+from sgg_d2.modeling.predictors.context import ContextModel, EncodedObjects
+from sgg_d2.modeling.predictors.fusion import FusionPredictor, PairProjection, pair_context
+from sgg_d2.modeling.predictors.priors import FrequencyBias
+
+
+@dataclass(eq=False, kw_only=True)
+class CausalContext(Context):
+    """
+    Attributes:
+        boxes: (N, 8) from `describe_boxes`, as fractions of the image's long side.
+        averaged: computes, once, the context that objects of average appearance would have.
+    """
+
+    boxes: Tensor
+    averaged: Callable[[], Context]
+
+
+@RELATION_PREDICTOR_REGISTRY.register()
+class Causal(RelationPredictor):
+    """Adds logits from the union feature, from context and geometry, and from the two labels.
+
+    In training it keeps the means of its inputs, which stand for "nothing in particular" when a
+    branch is asked what it would have said without seeing the objects.
+    """
+
+    has_branches = True
+
+    @configurable
+    def __init__(
+        self, *, context_model: ContextModel, num_predicates: int, convention: ContinuousBoxes
+    ) -> None:
+        super().__init__()
+        sizes = context_model.sizes
+        self.context_model = context_model
+        self.convention = convention
+        self.projection = PairProjection(sizes.hidden_dim, sizes.feature_dim, relu_on_roles=False)
+        self.geometry_encoder = nn.Sequential(
+            xavier_linear(PAIR_DESCRIPTION_DIM, sizes.hidden_dim),
+            nn.ReLU(inplace=True),
+            xavier_linear(sizes.hidden_dim, sizes.feature_dim),
+            nn.ReLU(inplace=True),
+        )
+        self.classifier = xavier_linear(sizes.feature_dim, num_predicates + 1)
+        self.visual_classifier = xavier_linear(sizes.feature_dim, num_predicates + 1)
+        self.frequency = FrequencyBias(sizes.num_classes, num_predicates)
+        self.average_geometry = RunningMean(PAIR_DESCRIPTION_DIM)
+        self.average_decoder_input = RunningMean(sizes.decoder_input_dim)
+        self.average_edge_input = RunningMean(sizes.embedding_dim + sizes.feature_dim)
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        head = cfg.MODEL.RELATION_HEAD
+        lender = RELATION_PREDICTOR_REGISTRY.get(head.CAUSAL_CONTEXT)
+        if not issubclass(lender, FusionPredictor):
+            raise InputError(
+                f"MODEL.RELATION_HEAD.CAUSAL_CONTEXT: {lender.__name__} has no context model"
+            )
+        if not head.FREQUENCY_BIAS.ENABLED:
+            raise InputError(
+                "the Causal predictor needs MODEL.RELATION_HEAD.FREQUENCY_BIAS.ENABLED"
+            )
+        return {
+            "context_model": lender.build_context_model(cfg),
+            "num_predicates": head.NUM_PREDICATES,
+            "convention": build_box_convention(cfg),
+        }
+
+    def start_from(self, prior: DataPrior) -> None:
+        self.context_model.start_from(prior)
+        self.frequency.start_from(prior.count_label_pairs())
+
+    def encode(self, objects: ObjectBatch) -> CausalContext:
+        encoded = self.context_model(objects)
+        if self.training:
+            self.average_decoder_input.update(
+                torch.cat([encoded.inputs, encoded.object_context], 1)
+            )
+            self.average_edge_input.update(encoded.edge_inputs)
+        boxes = [
+            describe_boxes(image.boxes, self.convention) / max(*image.image_size, 100)
+            for image in objects.images
+        ]
+        as_subject, as_object = self.projection(encoded.edge_context)
+        return CausalContext(
+            encoded.logits,
+            encoded.labels,
+            as_subject,
+            as_object,
+            encoded.losses,
+            boxes=torch.cat(boxes),
+            averaged=cache(partial(self._encode_averages, encoded, objects)),
+        )
+
+    def score(self, context: Context, pairs: PairBatch) -> PairScores:
+        geometry = self._geometry(context, pairs)
+        if self.training:
+            self.average_geometry.update(geometry)
+        features = self._pair_features(context, pairs, geometry)
+        branches = {
+            "visual": self.visual_classifier(pairs.union_features()),
+            "context": self.classifier(features),
+            "frequency": self.frequency(
+                context.labels[pairs.subjects], context.labels[pairs.objects]
+            ),
+        }
+        logits = branches["visual"] + branches["context"] + branches["frequency"]
+        return PairScores(logits, features, branches)
+
+    def score_branch(
+        self, context: Context, pairs: PairBatch, branch: str, averaged: bool
+    ) -> Tensor:
+        assert isinstance(context, CausalContext)
+        seen = context.averaged() if averaged else context
+        if branch == "frequency":
+            labels = seen.object_logits.float().softmax(dim=1)
+            return self.frequency.expected(labels, pairs.subjects, pairs.objects)
+        geometry = self.average_geometry.mean[None] if averaged else self._geometry(context, pairs)
+        return self.classifier(self._pair_features(seen, pairs, geometry))
+
+    def _geometry(self, context: Context, pairs: PairBatch) -> Tensor:
+        assert isinstance(context, CausalContext)
+        subjects, objects = context.boxes[pairs.subjects], context.boxes[pairs.objects]
+        return describe_pairs(subjects, objects, self.convention)
+
+    def _pair_features(self, context: Context, pairs: PairBatch, geometry: Tensor) -> Tensor:
+        return pair_context(context, pairs).relu() * self.geometry_encoder(geometry)
+
+    def _encode_averages(self, encoded: EncodedObjects, objects: ObjectBatch) -> Context:
+        """The structure and the object context stay those of the real objects."""
+        model, count = self.context_model, len(encoded.labels)
+        logits, labels = encoded.logits, encoded.labels
+        if objects.given_labels is None:
+            inputs = self.average_decoder_input.mean.expand(count, -1)
+            logits, labels = model.decoder(inputs, encoded.structure, objects)
+        edge_inputs = [self.average_edge_input.mean.expand(count, -1), encoded.object_context]
+        edge_context = model.edge_encoder(torch.cat(edge_inputs, dim=1), encoded.structure)
+        return Context(logits, labels, *self.projection(edge_context))

@@ -1,0 +1,134 @@
+"""VCTree (Tang et al., 2019), in the form of Tang et al. (2020): objects as a learnt tree."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode, configurable
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from sgg_d2.modeling.boxes import ContinuousBoxes, build_box_convention
+from sgg_d2.modeling.features.geometry import (
+    BOX_ENCODING_DIM,
+    OVERLAP_SUMMARY_DIM,
+    summarize_overlaps,
+)
+from sgg_d2.modeling.layers import BatchNorm, xavier_linear
+from sgg_d2.modeling.predictors.base import RELATION_PREDICTOR_REGISTRY, DataPrior, ObjectBatch
+from sgg_d2.modeling.predictors.context import ContextModel, ContextSizes
+from sgg_d2.modeling.predictors.fusion import FusionPredictor
+from sgg_d2.modeling.predictors.priors import log_frequencies
+from sgg_d2.modeling.predictors.tree_lstm import BiTreeLSTM, TreeDecoder
+from sgg_d2.modeling.predictors.trees import Forest
+from sgg_d2.structures import Task
+
+
+class EdgeScorer(nn.Module):
+    """How likely two objects are to be related: a prior on their labels, gated by their looks."""
+
+    def __init__(self, sizes: ContextSizes, input_dim: int, convention: ContinuousBoxes) -> None:
+        super().__init__()
+        self.convention = convention
+        self.from_features = xavier_linear(sizes.feature_dim, input_dim)
+        self.from_evidence = xavier_linear(sizes.embedding_dim, input_dim)
+        self.from_box = _normalized_layer(BOX_ENCODING_DIM, input_dim)
+        self.from_overlaps = _normalized_layer(OVERLAP_SUMMARY_DIM, input_dim)
+        self.mix = xavier_linear(4 * input_dim, sizes.hidden_dim)
+        self.as_child = xavier_linear(sizes.hidden_dim, sizes.hidden_dim)
+        self.as_parent = xavier_linear(sizes.hidden_dim, sizes.hidden_dim)
+        self.gate = nn.Linear(3 * sizes.hidden_dim + 1, 1)
+        self.label_prior = nn.Parameter(torch.zeros(sizes.num_classes + 1, sizes.num_classes + 1))
+
+    @torch.no_grad()
+    def start_from(self, counts: np.ndarray) -> None:
+        # A sum of logarithms, as published, so every entry starts far below zero.
+        summed = torch.from_numpy(log_frequencies(counts).sum(axis=2))
+        self.label_prior.copy_(summed + summed.T)
+
+    def forward(self, objects: ObjectBatch, evidence: Tensor) -> list[Tensor]:
+        """(N_i, N_i) logits for each image, with parents as rows."""
+        overlaps = [summarize_overlaps(image.boxes, self.convention) for image in objects.images]
+        parts = [
+            self.from_features(objects.features.detach()),
+            self.from_evidence(evidence.detach()),
+            self.from_box(objects.geometry),
+            self.from_overlaps(torch.cat(overlaps)),
+        ]
+        mixed = self.mix(torch.cat(parts, dim=1)).relu()
+        columns = self.as_parent(mixed).relu(), self.as_child(mixed).relu(), objects.evidence
+        by_image = zip(*(column.split(objects.counts) for column in columns), strict=True)
+        return [self._score_image(*rows) for rows in by_image]
+
+    def _score_image(self, parents: Tensor, children: Tensor, labels: Tensor) -> Tensor:
+        prior = labels @ self.label_prior @ labels.T
+        # The gate is linear in [child * parent; child; parent; prior], so no pair is spelt out.
+        of_product, of_child, of_parent = self.gate.weight[0, :-1].chunk(3)
+        gate = (parents * of_product + of_child) @ children.T + (parents @ of_parent)[:, None]
+        return (gate + self.gate.weight[0, -1] * prior + self.gate.bias).sigmoid() * prior
+
+
+def _normalized_layer(input_dim: int, output_dim: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(input_dim, output_dim), BatchNorm(output_dim, 0.001), nn.ReLU())
+
+
+def tree_loss(edge_logits: Sequence[Tensor], related: Sequence[Tensor]) -> Tensor:
+    """The mean over images of the mean over their (N_i, N_i) entries."""
+    per_image = [
+        F.binary_cross_entropy_with_logits(logits.float(), target.float(), reduction="sum")
+        / max(logits.numel(), 1)
+        for logits, target in zip(edge_logits, related, strict=True)
+    ]
+    return torch.stack(per_image).sum() / max(sum(len(each) > 0 for each in related), 1)
+
+
+class TreeContext(ContextModel):
+    @configurable
+    def __init__(
+        self,
+        sizes: ContextSizes,
+        *,
+        edge_scorer: EdgeScorer,
+        decoder: TreeDecoder,
+        labels_given: bool,
+    ) -> None:
+        super().__init__(
+            sizes,
+            object_encoder=BiTreeLSTM(sizes.object_input_dim, sizes.hidden_dim),
+            decoder=decoder,
+            edge_encoder=BiTreeLSTM(sizes.edge_input_dim, sizes.hidden_dim),
+            labels_given=labels_given,
+        )
+        self.edge_scorer = edge_scorer
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        head, sizes = cfg.MODEL.RELATION_HEAD, ContextSizes.from_config(cfg)
+        return {
+            "sizes": sizes,
+            "edge_scorer": EdgeScorer(sizes, head.TREE_INPUT_DIM, build_box_convention(cfg)),
+            "decoder": TreeDecoder(sizes, head.DECODER_DROPOUT),
+            "labels_given": Task(head.TASK).labels_given,
+        }
+
+    def start_from(self, prior: DataPrior) -> None:
+        super().start_from(prior)
+        self.edge_scorer.start_from(prior.count_label_pairs())
+
+    def arrange(self, objects: ObjectBatch, evidence: Tensor) -> tuple[Forest, dict[str, Tensor]]:
+        logits = self.edge_scorer(objects, evidence)
+        # From the probabilities, not the logits: their ties decide the published trees.
+        forest = Forest([each.float().sigmoid() for each in logits])
+        if objects.related is None:
+            return forest, {}
+        return forest, {"loss_tree": tree_loss(logits, objects.related)}
+
+
+@RELATION_PREDICTOR_REGISTRY.register()
+class VCTree(FusionPredictor):
+    relu_on_roles = True
+
+    @classmethod
+    def build_context_model(cls, cfg: CfgNode) -> ContextModel:
+        return TreeContext(cfg)

@@ -1,0 +1,236 @@
+"""Full-size imported checkpoints against the outputs of the reference implementation."""
+
+import json
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from detectron2.structures import Boxes
+
+from sgg_d2 import SceneGraphPredictor
+from sgg_d2.cli import main
+from sgg_d2.data.images import read_image
+from sgg_d2.data.preprocessing import given_objects
+from sgg_d2.legacy.importer import import_checkpoint
+from sgg_d2.structures import Task
+from tests.fixtures.parity.make_checkpoint import make_checkpoint
+from tests.support import read_lines
+
+pytestmark = pytest.mark.slow
+
+PARITY = Path(__file__).parents[1] / "fixtures" / "parity"
+ANNOTATIONS = json.loads((PARITY / "images" / "annotations.json").read_text())
+BOXES = {"atol": 5e-3, "rtol": 0}
+PROBABILITIES = {"atol": 1e-6, "rtol": 5e-4}
+FEATURES = {"atol": 1e-3, "rtol": 0}
+assert_close = np.testing.assert_allclose
+
+
+def write_reference(name, path):
+    manifest = json.loads((PARITY / "manifests" / f"{name}.json").read_text())
+    torch.save(make_checkpoint(manifest), path, _use_new_zipfile_serialization=False)
+    return path
+
+
+def image_input(name):
+    rgb = read_image(PARITY / "images" / f"{name}.png")
+    return {"image": torch.from_numpy(rgb[:, :, ::-1].transpose(2, 0, 1).copy())}
+
+
+def background_first(rows):
+    return np.roll(rows.numpy(), 1, axis=-1)
+
+
+class Reference:
+    """One generated checkpoint, imported. Its weights serve all three tasks."""
+
+    def __init__(self, name, folder):
+        self.name, self.folder = name, folder
+        self.source = write_reference(name, folder / "reference.pth")
+        import_checkpoint(self.source, folder / "sgdet.pth", "sgdet")
+        self.model = SceneGraphPredictor.from_checkpoint(
+            folder / "sgdet.pth", ["MODEL.DEVICE", "cpu"]
+        ).model
+        self.head = self.model.roi_heads.relation
+        self.head.computes_all_scorings = True
+        self.features = cache(self._features)
+
+    def _features(self, image):
+        images = self.model.preprocess_image([image_input(image)])
+        return images, self.model.backbone(images.tensor)
+
+    def detections(self, task, image):
+        images, features = self.features(image)
+        heads = self.model.roi_heads
+        if task.startswith("sgdet"):
+            limit = 80 if task == "sgdet80" else 16
+            heads.detection_filter = type(heads.detection_filter)(
+                self.head.convention, 0.01, 0.3, limit
+            )
+            return heads.detect(features, self.model.proposal_generator(images, features)[0])[0]
+        boxes, labels = (ANNOTATIONS[image][key] for key in ("boxes", "labels"))
+        labels = [label - 1 for label in labels] if Task(task).labels_given else None
+        given = given_objects(image_input(image)["image"], Boxes(torch.tensor(boxes)), labels)
+        return heads.describe(features, [given])[0]
+
+
+def expected_files(name):
+    return sorted(path.stem for path in (PARITY / "expected").glob(f"{name}_*.npz"))
+
+
+@pytest.fixture(scope="module")
+def reference(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    yield Reference(request.param, folder)
+    for file in folder.glob("*.pth"):  # Gigabytes.
+        file.unlink()
+
+
+def check_file(reference, stem):
+    *variant, task, image = stem.split("_")
+    expected = np.load(PARITY / "expected" / f"{stem}.npz")
+    reference.head.scoring = next((x for x in ("dlfe", "tde") if x in variant), "biased")
+    detections, encoded = reference.detections(task, image), []
+    with reference.head.predictor.context_model.register_forward_hook(
+        lambda *x: encoded.append(x[2])
+    ):
+        (result,) = reference.head.predict([detections])
+    check_intermediates(detections, encoded[0], expected)
+
+    assert (result.pred_classes + 1).tolist() == expected["labels"].tolist()
+    assert_close(result.pred_boxes.tensor, expected["boxes"], **BOXES)
+    assert_close(result.scores, expected["scores"], **PROBABILITIES)
+    relations = result.relations
+    row_of = {tuple(pair): row for row, pair in enumerate(relations.pairs.tolist())}
+    rows = [row_of[tuple(pair)] for pair in expected["pairs"].tolist()]
+    scores = background_first(relations.predicate_scores[reference.head.scoring][rows])
+    assert_close(scores, expected["predicate_probs"], **PROBABILITIES)
+    if task != "sgdet80":  # Among its 6,320 pairs some ranks are too close to call.
+        assert relations.pairs.tolist() == expected["pairs"].tolist()
+        assert (relations.predicates + 1).tolist() == expected["predicate_labels"].tolist()
+
+
+def check_intermediates(detections, encoded, expected):
+    step = 512 // expected["edge_context"].shape[1]
+    ours = {
+        "det_boxes": lambda: (detections.boxes, BOXES),
+        "det_proposal_boxes": lambda: (detections.proposal_boxes, BOXES),
+        "det_logits": lambda: (background_first(detections.class_logits), FEATURES),
+        "roi_features": lambda: (encoded.inputs[:, :4096:64], FEATURES),
+        "tree_left": lambda: (encoded.structure.children[:, 0], {}),
+        "tree_right": lambda: (encoded.structure.children[:, 1], {}),
+        "object_context": lambda: (encoded.object_context[:, ::step], FEATURES),
+        "object_logits": lambda: (background_first(encoded.logits), FEATURES),
+        "context_labels": lambda: (encoded.labels + 1, {}),
+        "edge_context": lambda: (encoded.edge_context[:, ::step], FEATURES),
+    }
+    for key in filter(expected.__contains__, ours):
+        values, tolerance = ours[key]()
+        assert_close(values, expected[key], err_msg=key, **tolerance)
+
+
+def check_command(reference, task):
+    folder, weights = PARITY / "end_to_end", reference.folder / f"{task}.pth"
+    boxes = [] if task == "sgdet" else ["--boxes", folder / "boxes.jsonl"]
+    commands = [
+        [
+            "predict",
+            "--weights",
+            weights,
+            folder / "image.png",
+            "--output",
+            reference.folder,
+            *boxes,
+        ]
+    ]
+    if not weights.exists():
+        commands.insert(
+            0, ["import-checkpoint", reference.source, "--task", task, "--output", weights]
+        )
+    for command in commands:
+        assert main(list(map(str, command))) == 0
+
+    (graph,) = read_lines(reference.folder / "graphs.jsonl")
+    expected = json.loads((folder / f"{reference.name}_{task}.json").read_text())
+
+    def column(record, key):
+        return [item[key] for item in record["objects"]]
+
+    def triplets(record):
+        return {
+            (x["subject"], x["predicate"], x["object"]): x["score"] for x in record["relations"]
+        }
+
+    assert column(graph, "label") == column(expected, "label")
+    assert_close(column(graph, "box"), column(expected, "box"), **BOXES)
+    assert_close(column(graph, "score"), column(expected, "score"), **PROBABILITIES)
+    assert triplets(graph) == pytest.approx(triplets(expected), rel=5e-4, abs=1e-6)
+
+
+COMMAND_TASKS = {
+    "motifs": ["predcls", "sgdet"],
+    "vctree": ["sgcls"],
+    "causal": [],
+    "dlfe_motifs": ["predcls"],
+}
+CASES = [
+    pytest.param(name, check, case, id=f"{name}-{case}")
+    for name, tasks in COMMAND_TASKS.items()
+    for check, cases in ((check_file, expected_files(name)), (check_command, tasks))
+    for case in cases
+]
+
+
+@pytest.mark.parametrize(
+    ("reference", "check", "case"), CASES, indirect=["reference"], scope="module"
+)
+@torch.no_grad()
+def test_relations(reference, check, case):
+    check(reference, case)
+
+
+def test_every_fixture_is_checked():
+    assert len(CASES) + 2 == len(
+        [*PARITY.glob("expected/*.npz"), *PARITY.glob("end_to_end/*.json")]
+    )
+
+
+@torch.no_grad()
+def test_detector(tmp_path):
+    from sgg_d2 import model_zoo
+
+    import_checkpoint(
+        write_reference("detector", tmp_path / "reference.pth"), tmp_path / "ours.pth"
+    )
+    opts = ["MODEL.RPN.POST_NMS_TOPK_TEST", 1000]
+    model = model_zoo.get(
+        "vg150/faster_rcnn_X_101_FPN", device="cpu", weights=tmp_path / "ours.pth", opts=opts
+    ).eval()
+    for file in tmp_path.iterdir():
+        file.unlink()
+    for image in "ab":
+        expected = np.load(PARITY / "expected" / f"detector_{image}.npz")
+        images = model.preprocess_image([image_input(image)])
+        assert_close(images.tensor[0, :, ::16, ::16], expected["input_slice"], **FEATURES)
+        features = model.backbone(images.tensor)
+        for name, (level,) in features.items():
+            channels, height, width = level.shape
+            sliced = level[:: channels // 4, :: -(-height // 8), :: -(-width // 8)]
+            assert_close(sliced, expected[f"{name}_slice"], err_msg=name, **FEATURES)
+
+        (proposals,), _ = model.proposal_generator(images, features)
+        boxes = proposals.proposal_boxes.tensor
+        distances = torch.cdist(torch.tensor(expected["proposal_boxes"]), boxes, p=float("inf"))
+        assert max(distances.min(0).values.max(), distances.min(1).values.max()) < BOXES["atol"]
+        assert_close(
+            proposals.objectness_logits.sigmoid(), expected["proposal_scores"], **PROBABILITIES
+        )
+
+        heads = model.roi_heads
+        first = Boxes(torch.tensor(expected["proposal_boxes"][:16]))
+        pooled = heads.box_pooler([features[name] for name in heads.box_in_features], [first])
+        logits, deltas = heads.box_predictor(heads.box_head(pooled))
+        assert_close(background_first(logits), expected["proposal_logits"], **FEATURES)
+        assert_close(deltas, expected["proposal_deltas"].reshape(16, -1)[:, 4:], **FEATURES)
