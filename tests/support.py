@@ -15,6 +15,23 @@ from sgg_d2.structures import Relations
 TASKS = ["predcls", "sgcls", "sgdet"]
 HEAD = "MODEL.RELATION_HEAD."
 DEMO_CONFIG = SHIPPED_CONFIGS / "demo" / "motifs.yaml"
+PREDICTORS = {
+    "MOTIFS": (),
+    "VCTree": (HEAD + "PREDICTOR", "VCTree"),
+    "Causal": (HEAD + "PREDICTOR", "Causal"),
+    "CausalVCTree": (HEAD + "PREDICTOR", "Causal", HEAD + "CAUSAL_CONTEXT", "VCTree"),
+}
+# Makes any shipped config small, and starts it from random weights that keep their scale.
+SHRUNK = (
+    *("MODEL.WEIGHTS", "", "MODEL.TIMM.PRETRAINED", False, "MODEL.PIXEL_STD", [1000.0] * 3),
+    *("MODEL.RESNETS.DEPTH", 50, "MODEL.RESNETS.NUM_GROUPS", 2, "MODEL.RESNETS.WIDTH_PER_GROUP", 2),
+    *("MODEL.RESNETS.STEM_OUT_CHANNELS", 4, "MODEL.RESNETS.RES2_OUT_CHANNELS", 8),
+    *("MODEL.FPN.OUT_CHANNELS", 8, "MODEL.ROI_BOX_HEAD.FC_DIM", 16, HEAD + "FEATURE_DIM", 16),
+    *(HEAD + "UNION_CHANNELS", 8, HEAD + "MASK_CHANNELS", 4, HEAD + "EMBEDDING_DIM", 4),
+    *(HEAD + "HIDDEN_DIM", 8, "MODEL.RPN.POST_NMS_TOPK_TEST", 5, "TEST.DETECTIONS_PER_IMAGE", 8),
+    *("MODEL.ROI_HEADS.SCORE_THRESH_TEST", 0.0, "INPUT.MIN_SIZE_TRAIN", [64]),
+    *("INPUT.MIN_SIZE_TEST", 64, "MODEL.DEVICE", "cpu"),
+)
 
 
 def tiny_config(task="sgdet", *opts):

@@ -9,6 +9,7 @@ from sgg_d2 import InputError, SceneGraphMapper
 from sgg_d2.data import load_dataset
 from tests.support import (
     HEAD,
+    PREDICTORS,
     TASKS,
     as_test_input,
     assert_same_graph,
@@ -20,11 +21,13 @@ from tests.support import (
 
 STOCK = ("MODEL.META_ARCHITECTURE", "GeneralizedRCNN")
 every_task = pytest.mark.parametrize("task", TASKS)
+every_predictor = pytest.mark.parametrize("opts", PREDICTORS.values(), ids=PREDICTORS)
 
 
 @every_task
-def test_a_batch_gives_the_graphs_of_its_single_images(task):
-    model = tiny_model(task)
+@every_predictor
+def test_a_batch_gives_the_graphs_of_its_single_images(task, opts):
+    model = tiny_model(task, *opts)
     inputs = [as_test_input(model, random_input(n, seed=n)) for n in (4, 0, 7, 1, 2)]
     for together, alone in zip(predict(model, inputs), inputs, strict=True):
         assert len(together.relations.pairs) == len(together) * (len(together) - 1)
@@ -32,15 +35,17 @@ def test_a_batch_gives_the_graphs_of_its_single_images(task):
 
 
 @every_task
-def test_chunking_changes_nothing(task):
-    whole, chunked = tiny_model(task), tiny_model(task, HEAD + "PAIRS_PER_CHUNK", 7)
+@every_predictor
+def test_chunking_changes_nothing(task, opts):
+    whole, chunked = tiny_model(task, *opts), tiny_model(task, *opts, HEAD + "PAIRS_PER_CHUNK", 7)
     inputs = [as_test_input(whole, random_input(6))]
     assert_same_graph(predict(whole, inputs)[0], predict(chunked, inputs)[0])
 
 
 @every_task
-def test_predictions_ignore_ground_truth_that_the_task_may_not_see(task, world):
-    model, mapper = tiny_model(task), SceneGraphMapper(tiny_config(task), is_train=False)
+@every_predictor
+def test_predictions_ignore_ground_truth_that_the_task_may_not_see(task, opts, world):
+    model, mapper = tiny_model(task, *opts), SceneGraphMapper(tiny_config(task), is_train=False)
     record = load_dataset(world / "test.jsonl").records[0]
     for item in record["annotations"]:
         item["category_id"] %= 5
@@ -58,13 +63,16 @@ def test_predictions_ignore_ground_truth_that_the_task_may_not_see(task, world):
 
 
 @every_task
+@every_predictor
 @pytest.mark.parametrize("counts", [(0,), (1,), (0, 1, 0), (4, 0, 1, 2)])
-def test_any_batch_gives_every_trainable_weight_a_finite_gradient(task, counts):
+def test_any_batch_gives_every_trainable_weight_a_finite_gradient(task, opts, counts):
     # In SGDet nothing passes this threshold, unless the batch has objects to speak of.
     threshold = 0.0 if sum(counts) > 1 else 0.99
-    model = tiny_model(task, "MODEL.ROI_HEADS.SCORE_THRESH_TEST", threshold).train()
+    model = tiny_model(task, *opts, "MODEL.ROI_HEADS.SCORE_THRESH_TEST", threshold).train()
     losses = model([random_input(n, seed=n) for n in counts])
-    assert set(losses) == {"loss_predicate"} | (set() if task == "predcls" else {"loss_object"})
+    expected = ["predicate"] + ["object"] * (task != "predcls") + ["tree"] * ("VCTree" in opts)
+    expected += ["visual_branch", "context_branch", "frequency_branch"] * ("Causal" in opts)
+    assert set(losses) == {f"loss_{name}" for name in expected}
     sum(losses.values()).backward()
     for name, parameter in model.named_parameters():
         assert not parameter.requires_grad or parameter.grad.isfinite().all(), name
@@ -72,8 +80,9 @@ def test_any_batch_gives_every_trainable_weight_a_finite_gradient(task, counts):
 
 
 @every_task
-def test_training_leaves_the_detector_as_it_is(task):
-    model = tiny_model(task).train()
+@every_predictor
+def test_training_leaves_the_detector_as_it_is(task, opts):
+    model = tiny_model(task, *opts).train()
     before = copy.deepcopy(model.state_dict())
     sum(model([random_input(5), random_input(4, seed=1)]).values()).backward()
     torch.optim.SGD(model.parameters(), lr=0.1).step()

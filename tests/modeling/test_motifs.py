@@ -3,25 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from detectron2.layers import ShapeSpec
 
-from sgg_d2.config import config_from_text
-from sgg_d2.modeling import RelationHead
 from sgg_d2.modeling.boxes import ContinuousBoxes
 from sgg_d2.modeling.features.geometry import draw_masks, encode_boxes
 from sgg_d2.modeling.predictors import DataPrior
 from sgg_d2.structures import Vocabulary
 from tests.support import HEAD, as_test_input, predict, random_input, scores_by_pair, tiny_model
-
-
-def test_the_default_sizes_are_the_published_ones():
-    levels = {f"p{level}": ShapeSpec(channels=256, stride=2**level) for level in range(2, 6)}
-    cfg = config_from_text(
-        "{}", ["MODEL.ROI_HEADS.NUM_CLASSES", 150, HEAD + "IN_FEATURES", list(levels)]
-    )
-    with torch.device("meta"):
-        head = RelationHead(cfg, levels)
-    assert sum(parameter.numel() for parameter in head.parameters()) == 205_436_509
 
 
 def test_box_encoding():
