@@ -13,7 +13,9 @@ dependencies:
   - py-opencv * headless*
   - pillow
   - h5py
+  - ijson
   - matplotlib-base
+  - networkx
   - tabulate
   - tqdm
   - huggingface_hub
@@ -23,5 +25,6 @@ dependencies:
   # Checks
   - pytest
   - scipy
+  - selenium
   - ruff
   - mypy

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sgg_d2.errors import located
+from sgg_d2.limits import MAX_OBJECTS_PER_RECORD, check_limit
 from sgg_d2.utils import checks
 
 
@@ -57,7 +58,8 @@ class GraphRelation:
 class SceneGraph:
     """The objects of one image and the relations between them. Predictions are best first.
 
-    The boxes fit the upright image, after EXIF rotation, unless `exif` is False.
+    The boxes fit the upright image, after EXIF rotation, unless `exif` is False. If the file is
+    a video, `frame` counts its frames from 0.
     """
 
     objects: list[GraphObject] = field(default_factory=list)
@@ -66,6 +68,7 @@ class SceneGraph:
     width: int | None = None
     height: int | None = None
     exif: bool = True
+    frame: int | None = None
 
     @classmethod
     def from_dict(cls, record: Any) -> "SceneGraph":
@@ -76,8 +79,11 @@ class SceneGraph:
             width=_optional(record, "width", checks.as_integer, 1),
             height=_optional(record, "height", checks.as_integer, 1),
             exif=_optional(record, "exif", checks.as_flag) is not False,
+            frame=_optional(record, "frame", checks.as_integer, 0),
         )
-        for position, item in enumerate(checks.as_list(record["objects"], "'objects'")):
+        objects = checks.as_list(record["objects"], "'objects'")
+        check_limit(len(objects), MAX_OBJECTS_PER_RECORD, "objects")
+        for position, item in enumerate(objects):
             with located(f"object {position}"):
                 graph.objects.append(GraphObject.from_dict(item))
         for position, item in enumerate(_optional(record, "relations", checks.as_list) or []):
@@ -88,6 +94,7 @@ class SceneGraph:
     def to_dict(self) -> dict[str, Any]:
         return _without_none(
             file_name=self.file_name,
+            frame=self.frame,
             width=self.width,
             height=self.height,
             exif=None if self.exif else False,
