@@ -24,19 +24,18 @@ XYWH_ABS = 1
 def make_record(
     file_name: str,
     image_id: int | str,
-    size: tuple[int, int],
+    size: tuple[int, int] | None,
     boxes: Sequence[Sequence[float]],
     labels: Sequence[int],
     relations: Sequence[Sequence[int]],
     *,
     exif: bool,
 ) -> Record:
-    """`size` is width, height."""
+    """`size` is width, height, if they are known."""
     return {
         "file_name": file_name,
         "image_id": image_id,
-        "width": size[0],
-        "height": size[1],
+        **({"width": size[0], "height": size[1]} if size else {}),
         "exif": exif,
         "annotations": [
             {"bbox": box, "bbox_mode": XYXY_ABS, "category_id": label}

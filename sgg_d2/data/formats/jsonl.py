@@ -41,7 +41,7 @@ def write_graphs(path: PathLike, graphs: Iterable[SceneGraph]) -> None:
             file.write(json.dumps(graph.to_dict(), ensure_ascii=False) + "\n")
 
 
-def read_jsonl(path: PathLike) -> Annotations:
+def read_jsonl(path: PathLike, require_images: bool = True) -> Annotations:
     """Reads a data set. Its vocabulary is the names that occur, sorted."""
     classes: dict[str, int] = {}
     predicates: dict[str, int] = {}
@@ -51,14 +51,14 @@ def read_jsonl(path: PathLike) -> Annotations:
         with located(place):
             labels = [classes.setdefault(name, len(classes)) for name in _labels(graph)]
             width, height = graph.width, graph.height
-            if width is None or height is None:
+            if not (width and height) and (require_images or Path(graph.file_name).is_file()):
                 width, height = read_image_size(graph.file_name, graph.exif)
         rows = [
             [each.subject, each.object, predicates.setdefault(each.predicate, len(predicates))]
             for each in graph.relations
         ]
         boxes = [list(item.box) for item in graph.objects]
-        size = (width, height)
+        size = (width, height) if width and height else None
         records.append(
             make_record(graph.file_name, len(records), size, boxes, labels, rows, exif=graph.exif)
         )

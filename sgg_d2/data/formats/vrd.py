@@ -15,18 +15,18 @@ _IMAGE_FOLDERS = ("images", "sg_dataset/sg_train_images", "sg_dataset/sg_test_im
 _IMAGE_SUFFIXES = (".jpg", ".png", ".gif")
 
 
-def read_vrd(folder: PathLike, split: str) -> Annotations:
+def read_vrd(folder: PathLike, split: str, require_images: bool = True) -> Annotations:
     """Reads a split. Without annotations_val.json, val is every tenth training image."""
     folder = Path(folder)
     if split == "test" or (folder / "annotations_val.json").exists():
-        return read_vrd_file(folder / f"annotations_{split}.json")
-    whole = read_vrd_file(folder / "annotations_train.json")
+        return read_vrd_file(folder / f"annotations_{split}.json", require_images)
+    whole = read_vrd_file(folder / "annotations_train.json", require_images)
     by_name = sorted(whole.records, key=lambda record: record["image_id"])
     kept = [record for i, record in enumerate(by_name) if (i % 10 == 0) == (split == "val")]
     return Annotations(kept, whole.vocabulary)
 
 
-def read_vrd_file(path: PathLike) -> Annotations:
+def read_vrd_file(path: PathLike, require_images: bool = True) -> Annotations:
     """Reads one annotation file. The name lists and the images are looked for beside it."""
     folder = Path(path).parent
     content = read_json(path)
@@ -39,7 +39,7 @@ def read_vrd_file(path: PathLike) -> Annotations:
     records = []
     for name, relations in progress(images.items(), f"Reading {Path(path).name}", unit="image"):
         with located(f"{path}, image {name}"):
-            records.append(_read_record(folder, name, relations, vocabulary))
+            records.append(_read_record(folder, name, relations, vocabulary, require_images))
     return Annotations(records, vocabulary)
 
 
@@ -49,7 +49,9 @@ def _read_names(path: Path) -> tuple[str, ...]:
         return tuple(checks.as_text(name, "a name") for name in checks.as_list(names, "the file"))
 
 
-def _read_record(folder: Path, name: str, relations: Any, vocabulary: Vocabulary) -> Record:
+def _read_record(
+    folder: Path, name: str, relations: Any, vocabulary: Vocabulary, require_images: bool
+) -> Record:
     # The file repeats an object in each of its relations. One box can carry two classes.
     positions: dict[tuple[tuple[float, ...], int], int] = {}
     rows = []
@@ -63,10 +65,10 @@ def _read_record(folder: Path, name: str, relations: Any, vocabulary: Vocabulary
                 relation["predicate"], "'predicate'", len(vocabulary.predicates), "predicates"
             )
         rows.append([*(positions.setdefault(end, len(positions)) for end in ends), predicate])
-    file_name = str(_find_image(folder, name))
+    file_name = str(_find_image(folder, name, require_images))
     boxes = [list(box) for box, _ in positions]
     labels = [label for _, label in positions]
-    size = read_image_size(file_name, exif=False)
+    size = read_image_size(file_name, exif=False) if Path(file_name).is_file() else None
     return make_record(file_name, name, size, boxes, labels, rows, exif=False)
 
 
@@ -80,10 +82,12 @@ def _read_object(item: Any, role: str, vocabulary: Vocabulary) -> tuple[tuple[fl
     return checks.as_box(corners, f"the {role}'s 'bbox'"), label
 
 
-def _find_image(folder: Path, name: str) -> Path:
+def _find_image(folder: Path, name: str, required: bool) -> Path:
     # One key of the official file ends in .jpg although its image is a .gif.
     for file_name in (name, *(name.rpartition(".")[0] + suffix for suffix in _IMAGE_SUFFIXES)):
         for images in _IMAGE_FOLDERS:
             if (path := folder / images / file_name).is_file():
                 return path
+    if not required:
+        return folder / "images" / name
     raise InputError(f"the image is in none of {', '.join(_IMAGE_FOLDERS)}")
