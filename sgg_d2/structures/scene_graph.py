@@ -1,11 +1,18 @@
 """The record that training data, given boxes and predictions share."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import islice
+from typing import TYPE_CHECKING, Any
 
-from sgg_d2.errors import located
+from sgg_d2.errors import InputError, located
 from sgg_d2.limits import MAX_OBJECTS_PER_RECORD, check_limit
 from sgg_d2.utils import checks
+
+if TYPE_CHECKING:
+    import networkx
 
 
 @dataclass(frozen=True)
@@ -108,6 +115,104 @@ class SceneGraph:
             (self.objects[each.subject].label, each.predicate, self.objects[each.object].label)
             for each in self.relations
         ]
+
+    def shortened(
+        self,
+        top_k: int | None = None,
+        min_score: float | None = None,
+        merge_iou: float | None = None,
+    ) -> "SceneGraph":
+        """A copy with the same objects and fewer relations, which are taken to be best first.
+
+        Args:
+            top_k: how many to keep of those that pass the other two.
+            min_score: drops those that score less. One without a score stays.
+            merge_iou: drops a triplet if one that is kept has the same three names, and both
+                of their boxes overlap this much.
+        """
+        relations: Iterable[GraphRelation] = self.relations
+        if min_score is not None:
+            lowest = checks.as_number(min_score, "min_score")
+            relations = (each for each in relations if each.score is None or each.score >= lowest)
+        if merge_iou is not None:
+            threshold = checks.as_number(merge_iou, "merge_iou")
+            if not 0 <= threshold <= 1:
+                raise InputError(f"merge_iou must be between 0 and 1, not {merge_iou}")
+            relations = _without_near_duplicates(relations, self.objects, threshold)
+        if top_k is not None:
+            relations = islice(relations, checks.as_integer(top_k, "top_k", minimum=0))
+        return replace(self, objects=list(self.objects), relations=list(relations))
+
+    def without_unrelated_objects(self) -> "SceneGraph":
+        """A copy with only the objects that are in a relation, numbered anew in their order."""
+        related = sorted({end for each in self.relations for end in (each.subject, each.object)})
+        moved = {old: new for new, old in enumerate(related)}
+        return replace(
+            self,
+            objects=[self.objects[position] for position in related],
+            relations=[
+                replace(each, subject=moved[each.subject], object=moved[each.object])
+                for each in self.relations
+            ],
+        )
+
+    def to_networkx(self) -> "networkx.MultiDiGraph":
+        """Nodes are positions in `objects`. Graph, nodes and edges have the record's fields."""
+        import networkx
+
+        record = self.to_dict()
+        objects, relations = record.pop("objects"), record.pop("relations")
+        graph = networkx.MultiDiGraph(**record)
+        graph.add_nodes_from(enumerate(objects))
+        graph.add_edges_from((each.pop("subject"), each.pop("object"), each) for each in relations)
+        return graph
+
+    # The packages behind the next three build on this module, so they are imported on use.
+
+    def to_dot(self) -> str:
+        """The graph in Graphviz's language."""
+        from sgg_d2.export.dot import to_dot
+
+        return to_dot(self)
+
+    def sentences(self) -> list[str]:
+        """One for each relation, such as "man 2 riding horse"."""
+        from sgg_d2.export.sentences import to_sentences
+
+        return to_sentences(self)
+
+    def _repr_png_(self) -> bytes | None:
+        """What a notebook shows."""
+        from sgg_d2.visualization.notebook import preview_png
+
+        return preview_png(self)
+
+
+def _without_near_duplicates(
+    relations: Iterable[GraphRelation], objects: Sequence[GraphObject], min_iou: float
+) -> Iterator[GraphRelation]:
+    @cache
+    def look_alikes(position: int) -> set[int]:
+        one = objects[position]
+        return {
+            number
+            for number, other in enumerate(objects)
+            if other.label == one.label and _iou(one.box, other.box) >= min_iou
+        }
+
+    # For a subject and a predicate, the objects with which they would repeat a kept triplet.
+    taken: dict[tuple[int, str], set[int]] = defaultdict(set)
+    for each in relations:
+        if each.object not in taken[each.subject, each.predicate]:
+            yield each
+            for subject in look_alikes(each.subject):
+                taken[subject, each.predicate] |= look_alikes(each.object)
+
+
+def _iou(a: Sequence[float], b: Sequence[float]) -> float:
+    width, height = (max(min(a[i + 2], b[i + 2]) - max(a[i], b[i]), 0) for i in (0, 1))
+    union = sum((x2 - x1) * (y2 - y1) for x1, y1, x2, y2 in (a, b)) - width * height
+    return width * height / union if union else float(a == b)
 
 
 def _optional(record: dict[str, Any], key: str, check: Any, *limits: int) -> Any:

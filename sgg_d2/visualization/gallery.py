@@ -1,0 +1,119 @@
+"""One HTML file of many graphs, in which pointing at a triplet highlights its boxes."""
+
+import base64
+import io
+from collections.abc import Iterable, Mapping
+from html import escape
+from itertools import cycle
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from sgg_d2.errors import located
+from sgg_d2.structures import GraphRelation, SceneGraph
+from sgg_d2.utils.files import PathLike, atomic_path
+from sgg_d2.visualization.canvas import Rectangle
+from sgg_d2.visualization.content import FEW_OBJECTS, PALETTE
+from sgg_d2.visualization.gallery_page import PAGE_END, PAGE_START
+from sgg_d2.visualization.naming import name_objects, one_line, title_of
+from sgg_d2.visualization.overlay import _project
+from sgg_d2.visualization.picture import _check_arguments, _count
+
+MAX_TRIPLETS = 200  # For each image. Whole rankings would make a page that no browser opens.
+PHOTO_SIZE = (800, 640)
+_IN_PERCENT = Rectangle(0, 0, 100, 100)
+
+
+class _Look(NamedTuple):
+    """How an object appears. The name is escaped."""
+
+    name: str
+    color: str
+
+
+def write_gallery(
+    path: PathLike, items: Iterable[tuple[np.ndarray, SceneGraph]], total: int | None = None
+) -> None:
+    """Writes images (H, W, 3; RGB, uint8) and their graphs as they come.
+
+    `total` is the number of images in the whole run, of which `items` may be only some.
+    """
+    with atomic_path(path) as partial, open(partial, "w", encoding="utf-8") as file:
+        file.write(PAGE_START)
+        count = 0
+        for image, graph in items:
+            count += 1
+            file.write(_section(image, graph, title_of(graph) or f"Image {count}"))
+        file.write(_header(count, max(count, total or 0)) + PAGE_END)
+
+
+def _header(shown: int, total: int) -> str:
+    return (
+        f"<header><h1>Scene graphs</h1><p>Showing {_count(shown, total, 'image')}. "
+        "Point at a triplet, or tab to it, to see its boxes.</p></header>\n"
+    )
+
+
+def _section(image: np.ndarray, graph: SceneGraph, title: str) -> str:
+    with located(title):
+        _check_arguments(image, MAX_TRIPLETS)
+    relations = graph.relations[:MAX_TRIPLETS]
+    looks = _choose_looks(graph)
+    triplets = "".join(_triplet(relation, looks) for relation in relations)
+    note = _count(len(relations), len(graph.relations), "relation")
+    return (
+        f"<section><h2>{escape(title)}</h2>\n{_figure(image, graph, looks)}\n"
+        f"<div><ol>{triplets}</ol><p>{note}</p></div></section>\n"
+    )
+
+
+def _choose_looks(graph: SceneGraph) -> dict[int, _Look]:
+    names = name_objects(graph.shortened(MAX_TRIPLETS))
+    return {
+        position: _Look(escape(name), color)
+        for (position, name), color in zip(names.items(), cycle(PALETTE))
+    }
+
+
+def _figure(image: np.ndarray, graph: SceneGraph, looks: Mapping[int, _Look]) -> str:
+    height, width = image.shape[:2]
+    boxes = "".join(
+        _box(position, look, _project(graph.objects[position].box, image, _IN_PERCENT))
+        for position, look in looks.items()
+    )
+    # Many tags at once would hide the photograph, but without triplets nothing else shows them.
+    kind = "crowded" if graph.relations and len(looks) > FEW_OBJECTS else ""
+    return (
+        f'<figure class="{kind}" style="--ratio:{width / height:.6f}">'
+        f'<img alt="" src="{_as_data_url(image)}">{boxes}</figure>'
+    )
+
+
+def _box(position: int, look: _Look, area: Rectangle) -> str:
+    side = "right" if area.left > 50 else "left"  # Where the tag is tied, so that it runs inwards.
+    return (
+        f'<div class="box {side}" data-position="{position}" style="--color:{look.color};'
+        f"inset:{area.top:.2f}% {100 - area.right:.2f}% {100 - area.bottom:.2f}% "
+        f'{area.left:.2f}%"><b>{look.name}</b></div>'
+    )
+
+
+def _triplet(relation: GraphRelation, looks: Mapping[int, _Look]) -> str:
+    subject, object_ = (
+        f'<b dir="auto" style="--color:{look.color}">{look.name}</b>'
+        for look in (looks[relation.subject], looks[relation.object])
+    )
+    score = "" if relation.score is None else f" <small>{relation.score:.2f}</small>"
+    return (
+        f'<li tabindex="0" data-subject="{relation.subject}" data-object="{relation.object}">'
+        f"{subject} <bdi>{escape(one_line(relation.predicate))}</bdi> {object_}{score}</li>\n"
+    )
+
+
+def _as_data_url(image: np.ndarray) -> str:
+    photo = Image.fromarray(image)
+    photo.thumbnail(PHOTO_SIZE)
+    jpeg = io.BytesIO()
+    photo.save(jpeg, "JPEG", quality=75)
+    return "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()
