@@ -8,6 +8,7 @@ from detectron2.modeling import build_model
 from torch import nn
 
 from sgg_d2.checkpoint import Checkpoint
+from sgg_d2.checkpoint.agreement import check_detector_settings, check_task
 from sgg_d2.config import load_config
 from sgg_d2.config.loading import SHIPPED_CONFIGS
 from sgg_d2.errors import InputError, unknown_name
@@ -51,6 +52,8 @@ def get(
     if weights is None:
         return build_model(cfg)
     checkpoint = Checkpoint.read(weights)
+    check_detector_settings(cfg, checkpoint)
+    check_task(cfg, checkpoint)
     if checkpoint.metadata is not None:
         cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(checkpoint.metadata.vocabulary.classes)
         cfg.MODEL.RELATION_HEAD.NUM_PREDICATES = len(checkpoint.metadata.vocabulary.predicates)

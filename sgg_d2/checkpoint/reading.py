@@ -51,20 +51,25 @@ class Checkpoint:
         missing, misshapen, unused = self._load(model)
         self._refuse_if_any(missing, misshapen, unused)
 
-    def initialize(self, model: nn.Module, may_stay_random: Callable[[str], bool]) -> None:
-        """Loads a start for training. Only the keys that `may_stay_random` need not fit."""
+    def initialize(
+        self,
+        model: nn.Module,
+        may_stay_random: Callable[[str], bool],
+        may_be_unused: Callable[[str], bool],
+    ) -> None:
+        """Loads a start for training. Only keys that the two tests pass need not fit."""
         missing, misshapen, unused = self._load(model)
         if {*missing, *misshapen} >= {name for name, _ in model.named_parameters()}:
             raise InputError(f"{self.source}: none of its weights fit the model")
         self._refuse_if_any(
             [key for key in missing if not may_stay_random(key)],
             {key: shapes for key, shapes in misshapen.items() if not may_stay_random(key)},
-            unused=[],
+            [key for key in unused if not may_be_unused(key)],
         )
         if misshapen:
             logger.warning("These have another shape, and start anew: %s", abridged(misshapen))
         if unused:
-            logger.info("Not needed from %s: %s", self.source, abridged(unused, 3))
+            logger.warning("The model has no place for these weights: %s", abridged(unused, 3))
 
     def _load(self, model: nn.Module) -> tuple[list[str], dict[str, str], list[str]]:
         report = compat.load_state(model, self.contents)

@@ -3,7 +3,6 @@
 import argparse
 from pathlib import Path
 
-from sgg_d2.errors import InputError
 from sgg_d2.structures import Task
 
 
@@ -27,8 +26,6 @@ def run(args: argparse.Namespace) -> None:
     from sgg_d2.data.formats.vg150_names import VG150
     from sgg_d2.legacy.importer import import_checkpoint
 
-    if args.output.is_dir() or args.output.resolve() == Path(args.source).resolve():
-        raise InputError(f"--output {args.output}: must be a file, and not the source")
     vocabulary = read_names(args.names) if args.names else VG150
     cfg = import_checkpoint(args.source, args.output, args.task, vocabulary, args.opts)
     head, found = cfg.MODEL.RELATION_HEAD, "a detector"

@@ -86,7 +86,7 @@ def _train_or_evaluate(cfg: "CfgNode", resume: bool, eval_only: bool) -> None:
     from detectron2.utils import comm
 
     from sgg_d2.engine import SceneGraphTrainer, evaluate_checkpoint
-    from sgg_d2.engine.trainer import last_checkpoint
+    from sgg_d2.engine.resuming import last_checkpoint
     from sgg_d2.evaluation.report import format_results
 
     if eval_only:

@@ -1,6 +1,17 @@
 """The keys that this package adds to detectron2's config, and how configs are loaded."""
 
 from sgg_d2.config.defaults import add_sgg_config
-from sgg_d2.config.loading import config_from_text, load_config, predicts_relations
+from sgg_d2.config.loading import (
+    config_from_text,
+    load_config,
+    predicts_relations,
+    use_own_architecture,
+)
 
-__all__ = ["add_sgg_config", "config_from_text", "load_config", "predicts_relations"]
+__all__ = [
+    "add_sgg_config",
+    "config_from_text",
+    "load_config",
+    "predicts_relations",
+    "use_own_architecture",
+]

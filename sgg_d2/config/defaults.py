@@ -23,6 +23,9 @@ def add_sgg_config(cfg: CfgNode) -> None:
 def _add_detector_keys(model: CfgNode) -> None:
     # False builds no RPN and no box head. Boxes must then be given.
     model.DETECTOR_ON = True
+    # The classes of MODEL.WEIGHTS in its own order, if another project trained it.
+    # Empty means COCO's for 80 classes that include the data's, and otherwise the data's.
+    model.DETECTOR_CLASSES = []
     # How corners are read: a name in BOX_CONVENTION_REGISTRY.
     model.BOX_CONVENTION = "ContinuousBoxes"
     # How proposals become objects in SGDet: a name in DETECTION_FILTER_REGISTRY.

@@ -3,6 +3,7 @@
 import ast
 import logging
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from detectron2.config import CfgNode, get_cfg
 from detectron2.modeling import ROI_HEADS_REGISTRY
 
 from sgg_d2.config.defaults import add_sgg_config
-from sgg_d2.config.validation import validate_config
+from sgg_d2.config.validation import validate_config, validate_training_choices
 from sgg_d2.errors import InputError, located, unknown_name
 from sgg_d2.utils.files import PathLike, open_text
 
@@ -29,15 +30,25 @@ def load_config(path: PathLike, opts: Sequence[Any] = ()) -> CfgNode:
     """Reads a YAML file with its `_BASE_` files, then applies KEY VALUE pairs. Runs no code."""
     cfg = _default_config()
     _merge_file(cfg, Path(path), visited=())
-    return _finish(cfg, opts)
+    _finish(cfg, opts)
+    validate_training_choices(cfg)
+    return cfg
 
 
 def config_from_text(text: str, opts: Sequence[Any] = ()) -> CfgNode:
-    """The config that a checkpoint stores, on this machine's device."""
+    """The config that a checkpoint stores, on this machine's device.
+
+    It keeps keys that are unknown here: those of another detectron2, or of a user's own predictor.
+    """
     cfg = _default_config()
     device = cfg.MODEL.DEVICE
+    known = dict(_flatten(cfg))
     for key, value in _flatten(_parse_yaml(text)):
-        _set(cfg, key, value)
+        if key in known:
+            _set(cfg, key, value)
+        else:
+            *parents, leaf = key.split(".")
+            reduce(lambda node, name: node.setdefault(name, CfgNode()), parents, cfg)[leaf] = value
     cfg.MODEL.DEVICE = device
     return _finish(cfg, opts)
 
@@ -46,6 +57,12 @@ def predicts_relations(cfg: CfgNode) -> bool:
     """Whether the config describes a scene graph model, and not only its detector."""
     relation_heads = ROI_HEADS_REGISTRY.get("RelationHeads")
     return issubclass(ROI_HEADS_REGISTRY.get(cfg.MODEL.ROI_HEADS.NAME), relation_heads)
+
+
+def use_own_architecture(cfg: CfgNode) -> None:
+    """Swaps the stock R-CNN for ours, which has the same weights and also takes given boxes."""
+    if predicts_relations(cfg) and cfg.MODEL.META_ARCHITECTURE == "GeneralizedRCNN":
+        cfg.MODEL.META_ARCHITECTURE = "SceneGraphRCNN"
 
 
 def _default_config() -> CfgNode:
@@ -63,6 +80,7 @@ def _finish(cfg: CfgNode, opts: Sequence[Any]) -> CfgNode:
     for key, value in zip(opts[::2], opts[1::2], strict=True):
         _set(cfg, key, value)
     validate_config(cfg)
+    cfg.MODEL.RELATION_HEAD.TASK = cfg.MODEL.RELATION_HEAD.TASK.lower()
     return cfg
 
 

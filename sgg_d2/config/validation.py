@@ -45,12 +45,26 @@ def validate_config(cfg: CfgNode) -> None:
     for key in _FRACTIONS:
         if not 0 <= _value(cfg, key) <= 1:
             raise InputError(f"{key} must be between 0 and 1, not {_value(cfg, key)}")
-    for key, choices in _choices().items():
-        if _value(cfg, key) not in choices:
-            raise unknown_name(key, _value(cfg, key), choices)
+    _check_choices(cfg, _choices())
     with located("MODEL.RELATION_HEAD.TASK"):
         Task(cfg.MODEL.RELATION_HEAD.TASK)
     _check_device(cfg.MODEL.DEVICE)
+
+
+def validate_training_choices(cfg: CfgNode) -> None:
+    """Those that our trainer offers. A checkpoint from another trainer may have others."""
+    choices = {
+        "INPUT.RANDOM_FLIP": ["horizontal", "none"],  # Upside down, "above" would be false.
+        "SOLVER.OPTIMIZER": ["SGD", "AdamW"],
+        "SOLVER.LR_SCHEDULER_NAME": ["WarmupMultiStepLR", "WarmupCosineLR"],
+    }
+    _check_choices(cfg, choices)
+
+
+def _check_choices(cfg: CfgNode, choices_by_key: dict[str, list[str]]) -> None:
+    for key, choices in choices_by_key.items():
+        if _value(cfg, key) not in choices:
+            raise unknown_name(key, _value(cfg, key), choices)
 
 
 def _choices() -> dict[str, list[str]]:
@@ -76,10 +90,6 @@ def _choices() -> dict[str, list[str]]:
     return {key: [name for name, _ in registry] for key, registry in registries.items()} | {
         "MODEL.RELATION_HEAD.SCORING": list(SCORINGS),
         "INPUT.FORMAT": ["BGR", "RGB"],
-        # Upside down, "above" and "under" would be false.
-        "INPUT.RANDOM_FLIP": ["horizontal", "none"],
-        "SOLVER.OPTIMIZER": ["SGD", "AdamW"],
-        "SOLVER.LR_SCHEDULER_NAME": ["WarmupMultiStepLR", "WarmupCosineLR"],
     }
 
 

@@ -1,5 +1,6 @@
 """Image files, with EXIF rotation applied or not as the annotations require."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,6 +8,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from sgg_d2.errors import InputError
+from sgg_d2.limits import MAX_PIXELS, check_limit
 from sgg_d2.utils.files import PathLike
 
 _SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
@@ -15,11 +17,19 @@ _SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
 @contextmanager
 def _open_image(path: PathLike) -> Iterator[Image.Image]:
     try:
-        with Image.open(path) as image:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # We have a limit.
+            image = Image.open(path)
+        with image:
+            check_limit(image.width * image.height, MAX_PIXELS, "pixels")
             yield image
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except Image.DecompressionBombError:
+        raise InputError(f"{path}: has more pixels than the limit of {MAX_PIXELS:,}") from None
     except UnidentifiedImageError:
         raise InputError(f"{path}: is not an image") from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"{path}: cannot be read: {reason}") from None
 
@@ -39,18 +49,38 @@ def read_image_size(path: PathLike, exif: bool = True) -> tuple[int, int]:
         return width, height
 
 
+def read_orientation(path: PathLike) -> int:
+    """The EXIF orientation, from 1 (upright as stored) to 8."""
+    with _open_image(path) as image:
+        orientation = image.getexif().get(ExifTags.Base.Orientation)
+    return orientation if orientation in range(1, 9) else 1
+
+
 def to_rgb(image: Image.Image, exif: bool = True) -> np.ndarray:
-    """(H, W, 3) 8-bit RGB from a PIL image of any mode."""
+    """(H, W, 3) 8-bit RGB from a PIL image of any mode. What is transparent becomes white."""
     if exif:
         image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I"):  # PIL would clip 16-bit grey to white, not scale it.
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.mode.startswith(("I", "F")):
+        image = Image.fromarray(_to_8_bits(np.asarray(image)))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return np.asarray(image.convert("RGB"))
+
+
+def _to_8_bits(grey: np.ndarray) -> np.ndarray:
+    """PIL would clip deep grey, not scale it. The white of a 32-bit type has to be guessed."""
+    grey = np.nan_to_num(grey)
+    whites = (65535,) if grey.itemsize == 2 else (1, 255, 65535)
+    white = next((value for value in whites if grey.max() <= value), grey.max())
+    return np.rint(grey.clip(min=0) * (255 / white)).astype(np.uint8)
 
 
 def check_image_size(image: np.ndarray, path: str, width: int | None, height: int | None) -> None:
     """Refuses an image whose record states another size, since its boxes would not fit."""
-    actual = (image.shape[1], image.shape[0])
+    check_size((image.shape[1], image.shape[0]), path, width, height)
+
+
+def check_size(actual: tuple[int, int], path: str, width: int | None, height: int | None) -> None:
     stated = (width or actual[0], height or actual[1])
     if stated != actual:
         hint = "; is the record's 'exif' right?" if stated == actual[::-1] else ""

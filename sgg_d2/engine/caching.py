@@ -47,6 +47,5 @@ def _detector_settings(cfg: CfgNode) -> str:
         head.IN_FEATURES,
         cfg.INPUT.FORMAT,
         cfg.TEST.DETECTIONS_PER_IMAGE,
-        cfg.SOLVER.AMP.ENABLED,
     )
     return f"{__version__} {torch.__version__} {others} {settings.dump()}"

@@ -6,10 +6,13 @@ from collections.abc import Iterable
 
 from detectron2.config import CfgNode
 
+from sgg_d2.config import use_own_architecture
 from sgg_d2.data.annotations import Annotations, Record
 from sgg_d2.data.catalog import load_dataset
+from sgg_d2.data.images import check_size, read_image_size
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.structures import Vocabulary
+from sgg_d2.utils.progress import progress
 
 logger = logging.getLogger(__name__)
 
@@ -17,7 +20,7 @@ Datasets = dict[str, Annotations]
 
 
 def load_datasets(names: Iterable[str]) -> Datasets:
-    """Finds a missing image now, not hours into the run."""
+    """Finds an image that is missing or of another size now, not hours into the run."""
     datasets = {name: load_dataset(name) for name in dict.fromkeys(names)}
     for name, dataset in datasets.items():
         files = [record["file_name"] for record in dataset.records]
@@ -27,7 +30,17 @@ def load_datasets(names: Iterable[str]) -> Datasets:
             raise InputError(
                 f"{name}: {len(missing)} of {len(files)} images are missing: {abridged(missing, 3)}"
             )
+        with located(name):
+            _check_image_sizes(dataset.records)
     return datasets
+
+
+def _check_image_sizes(records: list[Record]) -> None:
+    for record in progress(records, "Checking images", unit="image", leave=False):
+        path, stated = record["file_name"], (record.get("width"), record.get("height"))
+        # Finding a PNG's EXIF data means decoding it, which is not worth it if its size agrees.
+        if not path.lower().endswith(".png") or read_image_size(path, exif=False) != stated:
+            check_size(read_image_size(path, record.get("exif", True)), path, *stated)
 
 
 def translate_all(datasets: Datasets, vocabulary: Vocabulary) -> Datasets:
@@ -57,6 +70,7 @@ def sized_for(cfg: CfgNode, vocabulary: Vocabulary) -> CfgNode:
     """A copy of the config, open to changes, with the numbers of classes and predicates."""
     cfg = cfg.clone()
     cfg.defrost()
+    use_own_architecture(cfg)
     cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(vocabulary.classes)
     cfg.MODEL.RELATION_HEAD.NUM_PREDICATES = len(vocabulary.predicates)
     return cfg

@@ -10,7 +10,7 @@ from detectron2.config import CfgNode
 from detectron2.engine import HookBase
 from detectron2.utils import comm
 
-from sgg_d2.engine.solver import Plateau
+from sgg_d2.engine.solver import Plateau, scale_learning_rate
 from sgg_d2.errors import located, unknown_name
 from sgg_d2.evaluation import SceneGraphRecall
 from sgg_d2.evaluation.evaluator import Results
@@ -56,11 +56,9 @@ class CheckpointWriter(HookBase):
         self._period = period
 
     def after_step(self) -> None:
-        iteration = self.trainer.iter
-        if iteration + 1 >= self.trainer.max_iter:
-            self.trainer.checkpointer.save("model_final", iteration=iteration)
-        elif (iteration + 1) % self._period == 0:
-            self.trainer.checkpointer.save(f"model_{iteration:07d}", iteration=iteration)
+        done = self.trainer.iter + 1
+        if done >= self.trainer.max_iter or done % self._period == 0:
+            self.trainer.save_checkpoint()
 
 
 class Validation(HookBase):
@@ -73,7 +71,11 @@ class Validation(HookBase):
     def after_step(self) -> None:
         done = self.trainer.iter + 1
         if done == self.trainer.max_iter or (self._period > 0 and done % self._period == 0):
-            by_dataset = self._validate()
+            try:
+                by_dataset = self._validate()
+            except BaseException:
+                self.trainer.save_checkpoint()  # The training so far is sound.
+                raise
             if comm.is_main_process():
                 self._record(by_dataset)
             self.react(next(iter(by_dataset.values())))
@@ -120,9 +122,7 @@ class PlateauValidation(Validation):
             self.trainer.max_iter = self.trainer.iter + 1
         else:
             logger.info("%s has stalled, so the learning rate is lowered.", self._metric)
-            # The scheduler computes each rate from these, and checkpoints keep them.
-            scheduler = self.trainer.scheduler
-            scheduler.base_lrs = [rate * self._gamma for rate in scheduler.base_lrs]
+            scale_learning_rate(self.trainer.scheduler, self._gamma)
 
     def state_dict(self) -> dict[str, Any]:
         return {key: getattr(self._plateau, key) for key in ("best", "num_stalls", "num_plateaus")}

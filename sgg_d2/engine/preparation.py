@@ -4,14 +4,16 @@ import logging
 from functools import cache, partial
 
 from detectron2.config import CfgNode
+from detectron2.data import MetadataCatalog
 from detectron2.modeling import GeneralizedRCNN
 
 from sgg_d2.checkpoint import RELATION_PREFIX, Checkpoint, Metadata
+from sgg_d2.checkpoint.agreement import check_detector_settings
 from sgg_d2.config import predicts_relations
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.counting import count_label_pairs, count_triplets
 from sgg_d2.data.word_vectors import read_word_vectors
-from sgg_d2.errors import InputError
+from sgg_d2.errors import InputError, abridged
 from sgg_d2.modeling.predictors import DataPrior
 from sgg_d2.modeling.predictors.priors import START_WORD
 from sgg_d2.structures import Vocabulary
@@ -21,12 +23,38 @@ logger = logging.getLogger(__name__)
 
 def choose_vocabulary(cfg: CfgNode, of_data: Vocabulary, start: Checkpoint | None) -> Vocabulary:
     """The data's names, in the order that the weights to start from have learnt, if they have."""
-    if start is None or start.metadata is None or not predicts_relations(cfg):
+    if start is None or not predicts_relations(cfg):
         return of_data
-    stored = start.metadata.vocabulary
-    if start.has_relation_head and stored.union(of_data) == stored:
+    stored = start.metadata.vocabulary if start.metadata else None
+    if stored and start.has_relation_head and stored.union(of_data) == stored:
         return stored
-    return Vocabulary(stored.classes, of_data.predicates) if cfg.MODEL.DETECTOR_ON else of_data
+    if not cfg.MODEL.DETECTOR_ON:
+        return of_data
+    classes = stored.classes if stored else _foreign_classes(cfg, of_data.classes, start)
+    return Vocabulary(classes, of_data.predicates)
+
+
+def _foreign_classes(cfg: CfgNode, of_data: tuple[str, ...], start: Checkpoint) -> tuple[str, ...]:
+    """The classes of a detector that does not name them."""
+    classifier = start.contents["model"].get("roi_heads.box_predictor.cls_score.weight")
+    if cfg.MODEL.DETECTOR_CLASSES or classifier is None:
+        return tuple(cfg.MODEL.DETECTOR_CLASSES) or of_data
+    count = len(classifier) - 1
+    coco = tuple(MetadataCatalog.get("coco_2017_train").thing_classes)
+    if count == len(coco) and set(of_data) <= set(coco):
+        logger.info("%s is taken to have COCO's classes.", start.source)
+        return coco
+    if count != len(of_data):
+        raise InputError(
+            f"{start.source}: detects {count} classes, and the data has {len(of_data)}. List its "
+            "classes in MODEL.DETECTOR_CLASSES, or first train the detector on this data"
+        )
+    logger.warning(
+        "%s does not name its classes. If they are not %s, set MODEL.DETECTOR_CLASSES.",
+        start.source,
+        abridged(of_data),
+    )
+    return of_data
 
 
 def load_start(
@@ -35,9 +63,7 @@ def load_start(
     """Loads MODEL.WEIGHTS. A part that will be frozen has to be in them."""
     if not predicts_relations(cfg):
         if start is not None:
-            start.initialize(
-                model, may_stay_random=lambda key: not key.startswith("backbone.bottom_up")
-            )
+            start.initialize(model, _is_above_the_backbone, may_be_unused=lambda key: True)
         return
     if start is None:
         has_pretrained_backbone = "timm" in cfg.MODEL.BACKBONE.NAME and cfg.MODEL.TIMM.PRETRAINED
@@ -49,19 +75,42 @@ def load_start(
             "The data has other names than %s, so a new relation head is trained.", start.source
         )
         start = start.without_relation_head()
+    check_detector_settings(cfg, start)
     is_new = not start.has_relation_head
-    start.initialize(model, may_stay_random=lambda key: is_new and key.startswith(RELATION_PREFIX))
+    parts = {_part_of(key) for key in model.state_dict()}
+    start.initialize(
+        model,
+        may_stay_random=lambda key: is_new and key.startswith(RELATION_PREFIX),
+        may_be_unused=lambda key: _part_of(key) not in parts,
+    )
 
 
-def start_relation_head(cfg: CfgNode, model: GeneralizedRCNN, training: Annotations) -> None:
-    """Gives a new head its frequency prior, word vectors and a copy of the box head."""
-    heads, settings, vocabulary = model.roi_heads, cfg.MODEL.RELATION_HEAD, training.vocabulary
-    for key, configured, names in (
-        ("ROI_HEADS.NUM_CLASSES", cfg.MODEL.ROI_HEADS.NUM_CLASSES, vocabulary.classes),
-        ("RELATION_HEAD.NUM_PREDICATES", settings.NUM_PREDICATES, vocabulary.predicates),
+def _is_above_the_backbone(key: str) -> bool:
+    return not key.startswith("backbone.") or key.startswith(("backbone.fpn_", "backbone.top_"))
+
+
+def _part_of(key: str) -> str:
+    """Such as "backbone" or "mask_head"."""
+    return key.removeprefix("roi_heads.").partition(".")[0]
+
+
+def start_relation_head(model: GeneralizedRCNN, training: Annotations, settings: CfgNode) -> None:
+    """Gives a new head its frequency prior, word vectors and a copy of the box head.
+
+    Args:
+        settings: MODEL.RELATION_HEAD.
+    """
+    heads, vocabulary = model.roi_heads, training.vocabulary
+    for key, size, names in (
+        ("ROI_HEADS.NUM_CLASSES", heads.num_classes, vocabulary.classes),
+        (
+            "RELATION_HEAD.NUM_PREDICATES",
+            heads.relation.sampler.num_predicates,
+            vocabulary.predicates,
+        ),
     ):
-        if configured != len(names):
-            raise InputError(f"MODEL.{key} is {configured}, but the training data has {len(names)}")
+        if size != len(names):
+            raise InputError(f"MODEL.{key} is {size}, but the training data has {len(names)}")
     if heads.relation.has_started:
         return
     overlap_only = settings.FREQUENCY_BIAS.OVERLAP_ONLY

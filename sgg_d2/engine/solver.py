@@ -5,10 +5,11 @@ from typing import Any
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.solver import get_default_optimizer_params
+from detectron2.solver import build_lr_scheduler, get_default_optimizer_params
 from detectron2.solver.build import maybe_add_gradient_clipping
 from torch import nn
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 
 def build_optimizer(cfg: CfgNode, model: nn.Module) -> Optimizer:
@@ -56,6 +57,21 @@ def _limit_gradient_norm(optimizer: Optimizer, max_norm: float) -> None:
 
     # Here gradients are already averaged over ranks and freed of any loss scale.
     optimizer.register_step_pre_hook(clip)
+
+
+def build_scheduler(cfg: CfgNode, optimizer: Optimizer) -> LRScheduler:
+    """detectron2's, which fails on a step at the very last iteration."""
+    cfg = cfg.clone()
+    cfg.defrost()
+    cfg.SOLVER.STEPS = tuple(step for step in cfg.SOLVER.STEPS if step < cfg.SOLVER.MAX_ITER)
+    return build_lr_scheduler(cfg, optimizer)
+
+
+def scale_learning_rate(scheduler: LRScheduler, factor: float) -> None:
+    """From the next step on. Later rates come from `base_lrs`, which checkpoints keep."""
+    scheduler.base_lrs = [rate * factor for rate in scheduler.base_lrs]
+    for group in scheduler.optimizer.param_groups:
+        group["lr"] *= factor
 
 
 @dataclass

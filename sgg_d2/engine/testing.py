@@ -9,6 +9,7 @@ from detectron2.utils import comm
 from torch import nn
 
 from sgg_d2.checkpoint import Checkpoint
+from sgg_d2.checkpoint.agreement import check_detector_settings, check_task
 from sgg_d2.config import predicts_relations
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.catalog import joint_vocabulary
@@ -60,7 +61,7 @@ class Tester:
 
 
 def evaluate_checkpoint(cfg: CfgNode) -> dict[str, Results]:
-    """Evaluates MODEL.WEIGHTS on DATASETS.TEST, and writes OUTPUT_DIR/results.json."""
+    """Evaluates MODEL.WEIGHTS on DATASETS.TEST, and writes OUTPUT_DIR/inference/results.json."""
     if not cfg.MODEL.WEIGHTS or not cfg.DATASETS.TEST:
         raise InputError("evaluation needs MODEL.WEIGHTS and DATASETS.TEST")
     checkpoint = Checkpoint.read(cfg.MODEL.WEIGHTS)
@@ -68,6 +69,8 @@ def evaluate_checkpoint(cfg: CfgNode) -> dict[str, Results]:
         raise InputError(
             f"{checkpoint.source}: has no relation head; set MODEL.WEIGHTS to a trained model"
         )
+    check_detector_settings(cfg, checkpoint)
+    check_task(cfg, checkpoint)
     datasets = load_datasets(cfg.DATASETS.TEST)
     metadata = checkpoint.metadata
     vocabulary = metadata.vocabulary if metadata else joint_vocabulary(datasets.values())
@@ -79,12 +82,12 @@ def evaluate_checkpoint(cfg: CfgNode) -> dict[str, Results]:
         with located(checkpoint.source):
             model.roi_heads.relation.check_scoring()
     results = Tester(cfg, datasets, metadata.triplet_counts if metadata else None).run(model)
-    write_results(cfg, results)
+    write_results(Path(cfg.OUTPUT_DIR, "inference"), results)
     return results
 
 
-def write_results(cfg: CfgNode, by_dataset: dict[str, Results]) -> None:
+def write_results(folder: Path, by_dataset: dict[str, Results]) -> None:
     """As in detectron2, the results of a single data set are not nested under its name."""
     if by_dataset and comm.is_main_process():
         content = by_dataset if len(by_dataset) > 1 else next(iter(by_dataset.values()))
-        write_json(Path(cfg.OUTPUT_DIR, "results.json"), content)
+        write_json(folder / "results.json", content)

@@ -15,13 +15,13 @@ from detectron2.engine import (
     hooks,
 )
 from detectron2.modeling import build_model
-from detectron2.solver import build_lr_scheduler
 from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
 from detectron2.utils.events import EventStorage
 
 from sgg_d2 import compat
 from sgg_d2.checkpoint import METADATA_KEY, AtomicCheckpointer, Checkpoint
+from sgg_d2.checkpoint.agreement import stored_value
 from sgg_d2.config import predicts_relations
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.catalog import concatenate, joint_vocabulary
@@ -32,7 +32,8 @@ from sgg_d2.engine.caching import detector_cache
 from sgg_d2.engine.datasets import load_datasets, records_with, sized_for, translate_all
 from sgg_d2.engine.distributed import unwrap, wrap_for_ranks
 from sgg_d2.engine.hooks import DLFEHook
-from sgg_d2.engine.solver import build_optimizer
+from sgg_d2.engine.resuming import check_resumable, last_checkpoint, set_aside_earlier_run
+from sgg_d2.engine.solver import build_optimizer, build_scheduler, scale_learning_rate
 from sgg_d2.engine.testing import Tester, write_results
 from sgg_d2.errors import InputError
 from sgg_d2.evaluation.evaluator import Results
@@ -58,6 +59,8 @@ class SceneGraphTrainer(TrainerBase):
         last = last_checkpoint(cfg) if resume else None
         source = last or cfg.MODEL.WEIGHTS
         start = Checkpoint.read(source) if source else None
+        if last and start:
+            check_resumable(cfg, start)
 
         names = cfg.DATASETS
         datasets = load_datasets([*names.TRAIN, *names.VAL, *names.TEST])
@@ -66,6 +69,8 @@ class SceneGraphTrainer(TrainerBase):
         training = concatenate([datasets[name] for name in names.TRAIN])
 
         self.cfg = cfg = sized_for(cfg, vocabulary)
+        if cfg.SEED < 0 and last and start:
+            cfg.SEED = stored_value(start, "SEED") if start.metadata else -1
         if cfg.SEED < 0:
             cfg.SEED = int(comm.shared_random_seed())
         cfg.freeze()
@@ -83,7 +88,7 @@ class SceneGraphTrainer(TrainerBase):
 
         self.model = wrap_for_ranks(self._build_model(training, start, is_resumed=bool(last)))
         self.optimizer = build_optimizer(cfg, self.model)
-        self.scheduler = build_lr_scheduler(cfg, self.optimizer)
+        self.scheduler = build_scheduler(cfg, self.optimizer)
         stepper = AMPTrainer if cfg.SOLVER.AMP.ENABLED and self._is_on_gpu else SimpleTrainer
         self._stepper = stepper(self.model, self.data_loader, self.optimizer)
         self.checkpointer = AtomicCheckpointer(
@@ -91,6 +96,8 @@ class SceneGraphTrainer(TrainerBase):
         )
         self.start_iter: int = 0
         self.max_iter = cfg.SOLVER.MAX_ITER
+        if not last and comm.is_main_process():
+            set_aside_earlier_run(cfg)
         self.register_hooks(self.build_hooks())
         if last and start:
             self._resume(start)
@@ -101,15 +108,14 @@ class SceneGraphTrainer(TrainerBase):
 
     def build_hooks(self) -> list[HookBase]:
         cfg = self.cfg
-        result = [loop_hooks.StepSeeder(cfg.SEED), hooks.IterationTimer()]
+        result = [loop_hooks.StepSeeder(cfg.SEED), hooks.IterationTimer(), hooks.LRScheduler()]
         if predicts_relations(cfg):
             result.append(DLFEHook())
-        # Validation may change the learning rate and the end, which the hooks after it then see.
+        # Validation may change the learning rate and the end, so checkpoints come after it.
         if cfg.SOLVER.PLATEAU.ENABLED:
             result.append(loop_hooks.PlateauValidation(cfg, self.validate))
         elif cfg.DATASETS.VAL or (cfg.DATASETS.TEST and cfg.TEST.EVAL_PERIOD > 0):
             result.append(loop_hooks.Validation(cfg.TEST.EVAL_PERIOD, self.validate))
-        result.append(hooks.LRScheduler())
         if comm.is_main_process():
             Path(cfg.OUTPUT_DIR).mkdir(parents=True, exist_ok=True)
             result.append(loop_hooks.CheckpointWriter(cfg.SOLVER.CHECKPOINT_PERIOD))
@@ -136,13 +142,17 @@ class SceneGraphTrainer(TrainerBase):
         self._stepper.iter = self.iter
         self._stepper.run_step()
 
+    def save_checkpoint(self) -> None:
+        name = "model_final" if self.iter + 1 >= self.max_iter else f"model_{self.iter:07d}"
+        self.checkpointer.save(name, iteration=self.iter)
+
     def validate(self) -> dict[str, Results]:
         return self._validator.run(unwrap(self.model))
 
     def test(self) -> dict[str, Results]:
         """The results on each of DATASETS.TEST, which are also written to results.json."""
         results = self._tester.run(unwrap(self.model))
-        write_results(self.cfg, results)
+        write_results(Path(self.cfg.OUTPUT_DIR), results)
         return results
 
     def state_dict(self) -> dict[str, Any]:
@@ -150,7 +160,8 @@ class SceneGraphTrainer(TrainerBase):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self._stepper.load_state_dict(state["_trainer"])
+        # A run that goes on in mixed precision may have no loss scale to restore.
+        self._stepper.load_state_dict(self._stepper.state_dict() | state["_trainer"])
 
     def _build_train_loader(self, training: Annotations) -> TrainLoader:
         cfg, records = self.cfg, training.records
@@ -179,25 +190,24 @@ class SceneGraphTrainer(TrainerBase):
         if predicts_relations(self.cfg):
             if not isinstance(model, SceneGraphRCNN):
                 freeze_detector(model)
-            preparation.start_relation_head(self.cfg, model, training)
+            preparation.start_relation_head(model, training, self.cfg.MODEL.RELATION_HEAD)
         return model
 
     def _resume(self, checkpoint: Checkpoint) -> None:
-        if "_trainer" not in checkpoint.contents.get("trainer", {}):
-            raise InputError(f"{checkpoint.source}: has no optimiser state to resume from")
         self.load_state_dict(checkpoint.contents["trainer"])
         self.start_iter = self.iter + 1
         logger.info("Resuming from %s after %d steps.", checkpoint.source, self.start_iter)
-
-
-def last_checkpoint(cfg: CfgNode) -> str | None:
-    pointer = Path(cfg.OUTPUT_DIR, "last_checkpoint")
-    return str(pointer.with_name(pointer.read_text().strip())) if pointer.is_file() else None
+        rate = self.cfg.SOLVER.BASE_LR
+        scale_learning_rate(
+            self.scheduler, rate / (stored_value(checkpoint, "SOLVER.BASE_LR") or rate)
+        )
 
 
 def _check_settings(cfg: CfgNode) -> None:
     if not cfg.DATASETS.TRAIN:
         raise InputError("DATASETS.TRAIN is empty")
+    if not predicts_relations(cfg) and (cfg.MODEL.MASK_ON or cfg.MODEL.KEYPOINT_ON):
+        raise InputError("only boxes are trained here: turn MODEL.MASK_ON and KEYPOINT_ON off")
     can_validate = cfg.DATASETS.VAL and cfg.TEST.EVAL_PERIOD > 0 and predicts_relations(cfg)
     if cfg.SOLVER.PLATEAU.ENABLED and not can_validate:
         raise InputError("SOLVER.PLATEAU needs a relation head, DATASETS.VAL and TEST.EVAL_PERIOD")

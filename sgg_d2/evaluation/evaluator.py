@@ -101,9 +101,7 @@ class SceneGraphEvaluator(DetectionEvaluator):
         if training is None and needs_training and cfg.DATASETS.TRAIN:
             training = concatenate([load_dataset(name) for name in cfg.DATASETS.TRAIN])
         if not isinstance(dataset, Annotations):
-            dataset = load_dataset(dataset)
-            if training is not None:
-                dataset = dataset.translate(training.vocabulary.union(dataset.vocabulary))
+            dataset = _load_as_numbered_in(training, dataset, cfg)
         label_pair_counts = None
         if training is not None:
             training = training.translate(dataset.vocabulary)
@@ -179,6 +177,21 @@ class SceneGraphEvaluator(DetectionEvaluator):
                 self._predicates_by_frequency,
             )
         return self._recalls[scoring]
+
+
+def _load_as_numbered_in(training: Annotations | None, name: str, cfg: CfgNode) -> Annotations:
+    dataset = load_dataset(name)
+    vocabulary = training.vocabulary.union(dataset.vocabulary) if training else dataset.vocabulary
+    head, own = cfg.MODEL.RELATION_HEAD, dataset.vocabulary.classes
+    # In PredCls a mapper hands the model the data set's own indices, which are out of reach here.
+    is_misread = Task(head.TASK).labels_given and own != vocabulary.classes[: len(own)]
+    sizes = len(vocabulary.classes), len(vocabulary.predicates)
+    if is_misread or sizes != (cfg.MODEL.ROI_HEADS.NUM_CLASSES, head.NUM_PREDICATES):
+        raise InputError(
+            f"{name}: its names are not numbered as the model's; register all splits in one call "
+            "of register_datasets, and set ROI_HEADS.NUM_CLASSES and RELATION_HEAD.NUM_PREDICATES"
+        )
+    return dataset.translate(vocabulary)
 
 
 def _object_arrays(instances: Instances) -> _Arrays:

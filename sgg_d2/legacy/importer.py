@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -41,6 +42,8 @@ def import_checkpoint(
         task: what a relation head was trained for, which its file does not record.
         opts: KEY VALUE pairs, for settings that leave no trace in the weights.
     """
+    if Path(output).is_dir() or Path(output).resolve() == Path(source).resolve():
+        raise InputError(f"{output}: the output must be a file, and not the source")
     contents = read_weights_file(str(source))
     with located(source):
         if METADATA_KEY in contents:

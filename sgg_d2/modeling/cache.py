@@ -53,8 +53,9 @@ class DetectorCache:
             if not path.name.startswith(self._detector)
         ]
 
-    def entry_for(self, *inputs: Tensor | None) -> Path:
-        return self.folder / f"{self._detector}-{_digest(inputs)}{_SUFFIX}"
+    def entry_for(self, device: torch.device, *inputs: Tensor | None) -> Path:
+        precision = torch.is_autocast_enabled(device.type) and torch.get_autocast_dtype(device.type)
+        return self.folder / f"{self._detector}-{_digest(inputs, str(precision))}{_SUFFIX}"
 
     def load(self, entry: Path, device: torch.device) -> Detections | None:
         try:

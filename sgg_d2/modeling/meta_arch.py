@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.modeling import META_ARCH_REGISTRY, GeneralizedRCNN, detector_postprocess
-from detectron2.structures import Instances
+from detectron2.modeling import META_ARCH_REGISTRY, GeneralizedRCNN
+from detectron2.structures import Instances, ROIMasks
 from torch import Tensor
 
 from sgg_d2.errors import InputError
@@ -89,7 +89,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
         detections = []
         for index, each in enumerate(inputs):
             own_given, own_targets = (x and x[index : index + 1] for x in (given, targets))
-            entry = self.cache.entry_for(each["image"], *_tensors_read(own_given, own_targets))
+            entry = self.cache.entry_for(self.device, *_tensors_read(each, own_given, own_targets))
             found = self.cache.load(entry, self.device)
             if found is None:
                 (found,) = self._run_detector([each], own_given, own_targets)
@@ -123,11 +123,13 @@ def freeze_detector(model: GeneralizedRCNN) -> None:
 
 
 def _tensors_read(
-    given: Sequence[Instances] | None, targets: Sequence[Instances] | None
+    inputs: Inputs, given: Sequence[Instances] | None, targets: Sequence[Instances] | None
 ) -> list[Tensor | None]:
-    """All that the detector reads of one image's objects."""
+    """All that the detector reads of one image."""
     fields = given[0].get_fields() if given else {}
     return [
+        inputs["image"],
+        inputs["proposals"].proposal_boxes.tensor if "proposals" in inputs else None,
         fields["pred_boxes"].tensor if given else None,
         fields.get("pred_classes"),
         targets[0].gt_boxes.tensor if targets else None,
@@ -135,9 +137,15 @@ def _tensors_read(
 
 
 def _to_original_size(result: Instances, inputs: Inputs) -> Instances:
+    """As `detector_postprocess`, which would clip boxes and drop the empty ones."""
     height, width = result.image_size
     size = (inputs.get("height", height), inputs.get("width", width))
-    if result.has("pred_masks") or result.has("pred_keypoints"):
-        return detector_postprocess(result, *size)
-    result.pred_boxes.scale(size[1] / width, size[0] / height)
-    return Instances(size, **result.get_fields())
+    scale = size[1] / width, size[0] / height
+    result = Instances(size, **result.get_fields())
+    result.pred_boxes.scale(*scale)
+    if result.has("pred_masks"):
+        masks = ROIMasks(result.pred_masks[:, 0])
+        result.pred_masks = masks.to_bitmasks(result.pred_boxes, *size).tensor
+    if result.has("pred_keypoints"):
+        result.pred_keypoints[..., :2] *= result.pred_keypoints.new_tensor(scale)
+    return result

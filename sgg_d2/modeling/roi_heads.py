@@ -34,13 +34,21 @@ class RelationHeads(StandardROIHeads):
         *,
         task: Task | str,
         relation: RelationHead,
-        detection_filter: OnePerProposalFilter,
+        detection_filter: OnePerProposalFilter | None = None,
         **kwargs: Any,
     ) -> None:
-        """The other arguments are those of `StandardROIHeads`. The box head may be None."""
+        """The other arguments are those of `StandardROIHeads`. The box head may be None.
+
+        The default filter has the box predictor's thresholds.
+        """
         super().__init__(**kwargs)
         self.task = Task(task)
-        self.detection_filter = detection_filter
+        self.detection_filter = detection_filter or OnePerProposalFilter(
+            relation.convention,
+            self.box_predictor.test_score_thresh,
+            self.box_predictor.test_nms_thresh,
+            self.box_predictor.test_topk_per_image,
+        )
         if self.box_head is None and not self.task.boxes_given:
             raise InputError("SGDet needs a detector, but MODEL.DETECTOR_ON is False")
         for detector_part in self.children():

@@ -2,6 +2,7 @@ import json
 
 import pytest
 import torch
+from detectron2.config import CfgNode
 from detectron2.data import build_detection_test_loader, build_detection_train_loader
 from detectron2.engine import DefaultTrainer
 
@@ -55,7 +56,7 @@ def test_one_pass_reports_both_scorings_and_evaluation_repeats_it(task, trained,
     cfg = run_config(world, tmp_path, task, "MODEL.WEIGHTS", trained(task) / "model_final.pth")
     cfg.DATASETS.TRAIN = ()
     evaluate_checkpoint(cfg)
-    assert json.loads((tmp_path / "results.json").read_text()) == results
+    assert json.loads((tmp_path / "inference" / "results.json").read_text()) == results
 
 
 def test_a_resumed_run_ends_where_the_straight_run_does(world, tmp_path):
@@ -102,6 +103,58 @@ def test_plateaus_lower_the_rate_twice_and_then_stop_the_run(world, tmp_path):
     assert train(cfg, resume=True).iter == 6
 
 
+def test_a_resumed_run_keeps_its_seed_takes_a_new_rate_and_refuses_a_new_optimiser(world, tmp_path):
+    constant = ("SOLVER.LR_SCHEDULER_NAME", "WarmupMultiStepLR", "SOLVER.STEPS", [4], "SEED", -1)
+    first = train(run_config(world, tmp_path, "predcls", *constant))
+    changed = (*constant, "SOLVER.MAX_ITER", 5, "SOLVER.STEPS", [], "SOLVER.BASE_LR", 1e-6)
+    second = SceneGraphTrainer(run_config(world, tmp_path, "predcls", *changed), resume=True)
+    assert second.cfg.SEED == first.cfg.SEED >= 0
+    assert second.optimizer.param_groups[0]["lr"] == pytest.approx(1e-6)
+    with pytest.raises(InputError, match=r"SOLVER.OPTIMIZER AdamW, not SGD"):
+        train(run_config(world, tmp_path, "predcls", "SOLVER.OPTIMIZER", "SGD"), resume=True)
+
+
+def test_starting_anew_sets_the_earlier_run_aside(world, tmp_path):
+    train(run_config(world, tmp_path))
+    earlier = weights(tmp_path)
+    SceneGraphTrainer(run_config(world, tmp_path, "sgcls"))
+    assert not (tmp_path / "last_checkpoint").exists()
+    assert_equal_weights(weights(tmp_path / "earlier_run_1"), earlier)
+
+
+def test_a_failed_validation_does_not_lose_the_training(world, tmp_path):
+    image = tmp_path / "cut.png"
+    image.write_bytes((world / "images" / "val_00000.png").read_bytes()[:1500])
+    val = edited_copy(
+        world / "val.jsonl", tmp_path / "v.jsonl", lambda x: x | {"file_name": str(image)}
+    )
+    with pytest.raises(InputError, match=r"cut.png"):
+        train(run_config(world, tmp_path, "predcls", "DATASETS.VAL", val))
+    assert weights(tmp_path)[DLFE + "num_updates"] == 4
+
+
+def test_a_wrong_image_size_is_found_before_training(world, tmp_path):
+    val = edited_copy(world / "val.jsonl", tmp_path / "v.jsonl", lambda x: x | {"width": 321})
+    with pytest.raises(InputError, match=r"v.jsonl.*val_00000.png.*321"):
+        SceneGraphTrainer(run_config(world, tmp_path, "predcls", "DATASETS.VAL", val))
+
+
+@pytest.mark.parametrize(
+    ("task", "opts", "message"),
+    [
+        ("sgcls", (), "trained for predcls"),
+        ("predcls", ("MODEL.PIXEL_STD", [1.0] * 3), "trained with MODEL.PIXEL_STD"),
+        ("predcls", ("MODEL.BOX_CONVENTION", "InclusiveBoxes"), "MODEL.BOX_CONVENTION"),
+    ],
+)
+def test_weights_are_not_evaluated_under_settings_that_they_do_not_know(
+    trained, world, tmp_path, task, opts, message
+):
+    start = ("MODEL.WEIGHTS", trained("predcls") / "model_final.pth")
+    with pytest.raises(InputError, match=message):
+        evaluate_checkpoint(run_config(world, tmp_path, task, *start, *opts))
+
+
 class TestStartingWeights:
     @pytest.fixture(scope="class")
     @staticmethod
@@ -145,6 +198,18 @@ class TestStartingWeights:
         with pytest.raises(InputError, match=r"(?s)model_final.pth.*box_head.fc1.weight is \(128"):
             SceneGraphTrainer(cfg)
 
+    def test_a_frozen_detector_may_not_lose_layers(self, detector, world, tmp_path):
+        cfg = run_config(
+            world, tmp_path, "sgdet", "MODEL.WEIGHTS", detector, "MODEL.ROI_BOX_HEAD.NUM_FC", 1
+        )
+        with pytest.raises(InputError, match=r"left over: roi_heads.box_head.fc2"):
+            SceneGraphTrainer(cfg)
+
+    def test_a_detector_does_not_start_from_half_a_backbone(self, detector, world, tmp_path):
+        deeper = ("MODEL.WEIGHTS", detector, "MODEL.TINY_BACKBONE.CHANNELS", [16, 24, 48, 8])
+        with pytest.raises(InputError, match=r"missing: backbone.stages.res4"):
+            SceneGraphTrainer(run_config(world, tmp_path, "sgdet", *DETECTOR, *deeper))
+
     def test_a_random_head_is_never_evaluated(self, detector, world, tmp_path):
         with pytest.raises(InputError, match="has no relation head"):
             evaluate_checkpoint(run_config(world, tmp_path, "sgdet", "MODEL.WEIGHTS", detector))
@@ -184,7 +249,7 @@ class TestDetectorCache:
             (("MODEL.ROI_HEADS.NMS_THRESH_TEST", 0.9), 8),
             (("INPUT.MIN_SIZE_TRAIN", [96]), 8),
             ((HEAD + "TASK", "sgcls"), 8),
-            (("MODEL.PIXEL_STD", [1.0, 1.0, 1.0]), 8),
+            (("MODEL.ROI_BOX_HEAD.POOLER_SAMPLING_RATIO", 2), 8),
             ((HEAD + "HIDDEN_DIM", 8, "SOLVER.BASE_LR", 0.1), 0),
         ],
     )
@@ -207,7 +272,8 @@ class TestDetectorCache:
         self.run(world, tmp_path, *limit, "SEED", 2)
         self.run(world, tmp_path, *limit)
         assert sum(path.stat().st_size for path in (tmp_path / "cache").iterdir()) <= 200_000
-        assert self.run(world, tmp_path, *limit)[1] == 5
+        num_entries = len(list((tmp_path / "cache").iterdir()))
+        assert 0 < num_entries == 8 - self.run(world, tmp_path, *limit)[1]
 
     def test_a_damaged_entry_is_computed_again(self, world, tmp_path):
         cold, _ = self.run(world, tmp_path)
@@ -243,6 +309,7 @@ def test_the_hook_is_all_that_a_stock_trainer_and_rcnn_need(world, tmp_path):
         *("DATASETS.TEST", "stock_test", "MODEL.ROI_HEADS.NUM_CLASSES", len(vocabulary.classes)),
         *(HEAD + "NUM_PREDICATES", len(vocabulary.predicates)),
     )
+    cfg.MY_PROJECT = CfgNode({"KEY": 3})
     trainer = StockTrainer(cfg)
     backbone = {key: value.clone() for key, value in trainer.model.backbone.state_dict().items()}
     trainer.register_hooks([DLFEHook()])
@@ -252,5 +319,5 @@ def test_the_hook_is_all_that_a_stock_trainer_and_rcnn_need(world, tmp_path):
     assert weights(tmp_path)[DLFE + "num_updates"] == 4
     assert trainer.storage.history("images/scored").latest() == 5
     predictor = SceneGraphPredictor.from_checkpoint(tmp_path / "model_final.pth")
-    assert predictor.vocabulary == vocabulary
+    assert (predictor.vocabulary, predictor.cfg.MY_PROJECT.KEY) == (vocabulary, 3)
     assert predictor.model.roi_heads.relation.predictor.frequency.bias.min() < -6

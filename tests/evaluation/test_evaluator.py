@@ -82,6 +82,7 @@ def test_vg150_has_the_groups_of_the_paper():
 
 def test_the_counting_baseline_on_real_data(real_data):
     opts = ("DATASETS.TRAIN", f"{real_data}/vrd1k:train", "TEST.COUNTING_BASELINE", True)
+    opts += ("MODEL.ROI_HEADS.NUM_CLASSES", 100, "MODEL.RELATION_HEAD.NUM_PREDICATES", 70)
     name = f"{real_data}/vrd1k:test"
     evaluator = SceneGraphEvaluator(tiny_config("predcls", *opts), name)
     for record in load_dataset(name).records:

@@ -35,15 +35,11 @@ class TimmBackbone(Backbone):
         pixel_std: Sequence[float],
     ) -> None:
         super().__init__()
-        self.model = _create_model(name, pretrained)
+        self.model = _create_model(name, pretrained, out_features)
         info = self.model.feature_info
-        self._stages = [f"res{stride.bit_length() - 1}" for stride in info.reduction()]
-        for feature in out_features:
-            if feature not in self._stages:
-                raise unknown_name(f"stage of {name}", feature, self._stages)
-        self._out_features = list(out_features)
-        self._out_feature_channels = dict(zip(self._stages, info.channels(), strict=True))
-        self._out_feature_strides = dict(zip(self._stages, info.reduction(), strict=True))
+        self._out_features = names = _stage_names(self.model)
+        self._out_feature_channels = dict(zip(names, info.channels(), strict=True))
+        self._out_feature_strides = dict(zip(names, info.reduction(), strict=True))
 
         self._to_rgb = [2, 1, 0] if input_format == "BGR" else [0, 1, 2]
         given_mean, given_std = torch.tensor([pixel_mean, pixel_std])[:, self._to_rgb, None, None]
@@ -61,11 +57,11 @@ class TimmBackbone(Backbone):
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         stages = self.model(images[:, self._to_rgb] * self.input_scale + self.input_shift)
-        maps = dict(zip(self._stages, stages, strict=True))
-        return {name: maps[name] for name in self._out_features}
+        return dict(zip(self._out_features, stages, strict=True))
 
 
-def _create_model(name: str, pretrained: bool) -> Any:
+def _create_model(name: str, pretrained: bool, out_features: Sequence[str]) -> Any:
+    """The model up to the last stage that is wanted."""
     with explain_missing_dependency():
         import timm
 
@@ -74,13 +70,21 @@ def _create_model(name: str, pretrained: bool) -> Any:
         if not timm.is_model(name):
             raise unknown_name("timm model", name, timm.list_models())
         try:
-            model = timm.create_model(name, pretrained=pretrained, features_only=True)
+            stages = _stage_names(timm.create_model(name, features_only=True))
+            for feature in out_features:
+                if feature not in stages:
+                    raise unknown_name(f"stage of {name}", feature, stages)
+            wanted = sorted(map(stages.index, out_features))
+            return timm.create_model(name, pretrained, features_only=True, out_indices=wanted)
         except (OSError, RuntimeError) as error:
             raise InputError(f"{name} cannot be loaded: {error}") from None
-        strides = model.feature_info.reduction()
-        if len(set(strides)) < len(strides) or getattr(model, "output_fmt", "NCHW") != "NCHW":
-            raise InputError(f"{name} is not a convolutional model with stages of rising stride")
-    return model
+
+
+def _stage_names(model: Any) -> list[str]:
+    strides = model.feature_info.reduction()
+    if len(set(strides)) < len(strides) or getattr(model, "output_fmt", "NCHW") != "NCHW":
+        raise InputError("is not a convolutional model with stages of rising stride")
+    return [f"res{stride.bit_length() - 1}" for stride in strides]
 
 
 @BACKBONE_REGISTRY.register()

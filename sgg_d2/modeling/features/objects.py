@@ -1,10 +1,12 @@
 """The visual feature of each object."""
 
+import logging
 from collections.abc import Sequence
 
 import torch
 from detectron2.layers import ShapeSpec
 from detectron2.modeling.roi_heads import FastRCNNConvFCHead
+from detectron2.utils.logger import log_first_n
 from torch import Tensor, nn
 
 from sgg_d2.modeling.features.pooling import RegionPooler
@@ -25,6 +27,11 @@ class RegionMLP(FastRCNNConvFCHead):
         own_shapes = {key: value.shape for key, value in self.state_dict().items()}
         if own_shapes == {key: value.shape for key, value in source.items()}:
             self.load_state_dict(source)
+        else:
+            message = (
+                "The box head has other sizes than the relation features, which start at random."
+            )
+            log_first_n(logging.INFO, message, name=__name__)
 
 
 class ObjectFeatures(nn.Module):
