@@ -10,8 +10,9 @@ from detectron2.config import CfgNode
 from tabulate import tabulate
 
 from sgg_d2.api import SceneGraphPredictor
-from sgg_d2.api.bulk import predict_to_folder
+from sgg_d2.api.bulk import FolderRun, RunSettings
 from sgg_d2.api.inputs import Request, list_requests
+from sgg_d2.api.predictor import Selection
 from sgg_d2.config import load_config
 from sgg_d2.config.loading import SHIPPED_CONFIGS
 from sgg_d2.data.synthetic import LABEL_FREQUENCIES, write_world
@@ -27,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 WORLD_SIZES = {"train": 2000, "val": 100, "test": 200}
 _NUM_PICTURES = 8
-_RELATIONS_PER_PICTURE = 7
+_SHOWN = Selection(top_k=10, min_score=0.1)
 
 
 def run_demo(
@@ -99,4 +100,4 @@ def _draw_graphs(predictor: SceneGraphPredictor, test_file: Path, folder: Path) 
     requests = list_requests([], test_file)[:_NUM_PICTURES]
     if not predictor.task.boxes_given:
         requests = [Request(request.path, request.place) for request in requests]
-    predict_to_folder(predictor, requests, folder, top_k=_RELATIONS_PER_PICTURE)
+    FolderRun(predictor, requests, folder, RunSettings(_SHOWN)).run()

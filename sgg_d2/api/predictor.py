@@ -1,8 +1,9 @@
 """`SceneGraphPredictor`: from an image, and optionally its boxes, to a `SceneGraph`."""
 
+import logging
 import os
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,17 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.modeling import build_model
 from detectron2.structures import Boxes, Instances
+from detectron2.utils.logger import log_first_n
 from PIL import Image
 
+from sgg_d2.api.labels import LabelMap, LabelMatcher
 from sgg_d2.checkpoint import Checkpoint
-from sgg_d2.config import config_from_text, predicts_relations
+from sgg_d2.checkpoint.agreement import check_task
+from sgg_d2.config import config_from_text, predicts_relations, use_own_architecture
 from sgg_d2.data.images import read_image, to_rgb
 from sgg_d2.data.preprocessing import build_augmentations, given_objects, transform_image
 from sgg_d2.errors import InputError, located
+from sgg_d2.limits import MAX_BOXES_FOR_A_MODEL, MAX_PIXELS, check_limit
 from sgg_d2.modeling import SceneGraphRCNN
 from sgg_d2.modeling.ranking import rank_with_graph_constraint, rank_without_graph_constraint
 from sgg_d2.structures import GraphObject, GraphRelation, SceneGraph, Task, Vocabulary
@@ -26,6 +31,29 @@ from sgg_d2.utils.files import PathLike
 ImageLike = PathLike | Image.Image | np.ndarray
 
 
+@dataclass(frozen=True)
+class GivenObjects:
+    """Checked boxes, and their classes if the model is told them."""
+
+    boxes: list[tuple[float, float, float, float]]
+    classes: list[int] | None
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which relations a graph lists: see `SceneGraphPredictor.__call__`."""
+
+    top_k: int | None = 20
+    graph_constraint: bool = True
+    min_score: float | None = None
+    merge_iou: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.top_k is not None:
+            checks.as_integer(self.top_k, "top_k", minimum=0)
+        SceneGraph().shortened(min_score=self.min_score, merge_iou=self.merge_iou)  # Checks both.
+
+
 class SceneGraphPredictor:
     """
     Example:
@@ -33,17 +61,29 @@ class SceneGraphPredictor:
         predictor("street.jpg", top_k=5).triplets()
     """
 
-    def __init__(self, cfg: CfgNode, model: SceneGraphRCNN, vocabulary: Vocabulary) -> None:
+    def __init__(
+        self,
+        cfg: CfgNode,
+        model: SceneGraphRCNN,
+        vocabulary: Vocabulary,
+        label_map: LabelMap | None = None,
+    ) -> None:
         self.cfg = cfg
         self.model = model.eval()
         self.model.roi_heads.relation.computes_all_scorings = False
         self.vocabulary = vocabulary
-        self.task = Task(cfg.MODEL.RELATION_HEAD.TASK)
+        self.task = model.roi_heads.task
         self._augmentations = build_augmentations(cfg, is_train=False)
+        self._match_labels = LabelMatcher(vocabulary.classes, label_map)
 
     @classmethod
     def from_checkpoint(
-        cls, path: PathLike, opts: Sequence[Any] = (), *, scoring: str | None = None
+        cls,
+        path: PathLike,
+        opts: Sequence[Any] = (),
+        *,
+        scoring: str | None = None,
+        label_map: LabelMap | None = None,
     ) -> "SceneGraphPredictor":
         """Needs no other file and, for a local one, no network.
 
@@ -52,24 +92,31 @@ class SceneGraphPredictor:
             opts: KEY VALUE pairs that change the stored config.
             scoring: "biased", "dlfe", or for the causal predictor "tde", "te" or "nie".
                 The default is the checkpoint's own.
+            label_map: renames given labels. Those that it maps to None lose their boxes.
         """
         checkpoint = Checkpoint.read(path)
         with located(path):
             if checkpoint.metadata is None:
-                raise InputError("has no config and names, so sgg_d2 did not write it")
+                raise InputError(
+                    "has no config and names, so sgg_d2 did not write it; "
+                    "if Scene-Graph-Benchmark did, convert it with `sgg-d2 import-checkpoint`"
+                )
             overrides = ["MODEL.RELATION_HEAD.SCORING", scoring] if scoring else []
             cfg = config_from_text(checkpoint.metadata.config, [*(opts or ()), *overrides])
             if not predicts_relations(cfg):
                 raise InputError("is a detector without a relation head")
-        cfg.MODEL.WEIGHTS = str(path)
-        if cfg.MODEL.META_ARCHITECTURE == "GeneralizedRCNN":
-            cfg.MODEL.META_ARCHITECTURE = "SceneGraphRCNN"
-        with located(path):
+            cfg.MODEL.WEIGHTS = str(path)
+            use_own_architecture(cfg)
             model = build_model(cfg)
+        check_task(cfg, checkpoint)
         checkpoint.load_into(model)
         with located(path):
             model.roi_heads.relation.check_scoring()
-        return cls(cfg, model, checkpoint.metadata.vocabulary)
+        return cls(cfg, model, checkpoint.metadata.vocabulary, label_map)
+
+    @property
+    def scoring(self) -> str:
+        return self.model.roi_heads.relation.scoring
 
     def __call__(
         self,
@@ -79,100 +126,143 @@ class SceneGraphPredictor:
         top_k: int | None = 20,
         *,
         graph_constraint: bool = True,
+        min_score: float | None = None,
+        merge_iou: float | None = None,
+        class_names: Sequence[str] | None = None,
         exif: bool = True,
     ) -> SceneGraph:
         """
         Args:
             image: a path, a PIL image, or an (H, W, 3) 8-bit BGR array as OpenCV gives.
-            boxes: (N, 4) x1, y1, x2, y2, which come back in their order. Only SGDet does without.
+            boxes: (N, 4) x1, y1, x2, y2, or another detector's `Instances`. They come back in
+                their order. Only SGDet does without.
             labels: the N class names. PredCls needs them, SGDet takes them, SGCls finds its own.
             top_k: how many relations to keep; None keeps all.
             graph_constraint: list each ordered pair with its best predicate only.
+            min_score, merge_iou: see `SceneGraph.shortened`.
+            class_names: what the `pred_classes` of `Instances` index, if not this model's classes.
             exif: turn the image upright first, as its EXIF data says.
         """
-        if top_k is not None:
-            top_k = checks.as_integer(top_k, "top_k", minimum=0)
-        corners = None if boxes is None else _as_corners(boxes)
-        classes = self.check_given(corners, labels)
+        selection = Selection(top_k, graph_constraint, min_score, merge_iou)
         rgb = _as_rgb(image, exif)
-        instances = self._run(rgb, corners, classes)
+        if isinstance(boxes, Instances):
+            labels = self._labels_of(boxes, class_names) if labels is None else labels
+            boxes = _boxes_of(boxes, rgb.shape[0], rgb.shape[1])
+        given = self.check_given(boxes, labels)
+        graph = self.to_graph(self.run(rgb, given), given, selection)
+        file_name = os.fspath(image) if isinstance(image, str | os.PathLike) else None
+        return replace(graph, file_name=file_name, exif=exif)
 
-        objects = self._objects(instances)
-        if corners is not None:  # Exactly as given, not scaled there and back.
-            objects = [replace(item, box=box) for item, box in zip(objects, corners, strict=True)]
-        return SceneGraph(
-            objects,
-            self._relations(instances, top_k, graph_constraint),
-            file_name=os.fspath(image) if isinstance(image, str | os.PathLike) else None,
-            width=rgb.shape[1],
-            height=rgb.shape[0],
-            exif=exif,
-        )
-
-    def check_given(
-        self, boxes: Sequence[Any] | None, labels: Sequence[str | None] | None
-    ) -> list[int] | None:
-        """Refuses what this model cannot work from, and returns the classes that it is told."""
+    def check_given(self, boxes: Any, labels: Sequence[str | None] | None) -> GivenObjects | None:
+        """Refuses what this model cannot work from."""
         if boxes is None:
             if self.task.boxes_given:
                 raise InputError(f"a {self.task.value} model needs the objects' boxes")
             if labels is not None:
                 raise InputError("labels need boxes")
             return None
-        names = [name for name in ([] if labels is None else labels) if name is not None]
+        labels = [None] * len(boxes) if labels is None else list(labels)
+        if len(labels) != len(boxes):
+            raise InputError(f"there are {len(boxes)} boxes and {len(labels)} labels")
+        kept = [i for i, label in enumerate(labels) if not self._match_labels.drops(label)]
+        with located("the image"):
+            check_limit(len(kept), MAX_BOXES_FOR_A_MODEL, "boxes")
+        rows = boxes.tensor if isinstance(boxes, Boxes) else boxes
+        corners = [checks.as_box(_as_list(rows[i]), f"box {i}") for i in kept]
+        names = [label for i in kept if (label := labels[i]) is not None]
         if self.task is Task.SGCLS or not (names or self.task.labels_given):
-            return None
-        if len(names) != len(boxes):
-            reason = "a predcls model needs one for each" if not names else "give one for each"
-            raise InputError(f"there are {len(boxes)} boxes and {len(names)} labels; {reason}")
-        return self.vocabulary.class_indices(names)
+            return GivenObjects(corners, None)
+        if len(names) != len(kept):
+            reason = "give one for each" if names else "a predcls model needs one for each"
+            raise InputError(f"there are {len(kept)} boxes and {len(names)} labels; {reason}")
+        return GivenObjects(
+            corners, [each for each in self._match_labels(names) if each is not None]
+        )
 
-    def _run(self, rgb: np.ndarray, corners: Any, classes: list[int] | None) -> Instances:
-        source_boxes = np.array(corners or [], dtype=np.float32).reshape(-1, 4)
+    def run(self, rgb: np.ndarray, given: GivenObjects | None = None) -> Instances:
+        """The model's whole output for an (H, W, 3) RGB image, with any masks and all pairs."""
+        source_boxes = np.array(given.boxes if given else [], dtype=np.float32).reshape(-1, 4)
         inputs, boxes, _ = transform_image(
             rgb, source_boxes, self._augmentations, self.cfg.INPUT.FORMAT
         )
-        if corners is not None:
-            inputs["given_objects"] = given_objects(inputs["image"], boxes, classes)
+        if given is not None:
+            inputs["given_objects"] = given_objects(inputs["image"], boxes, given.classes)
         with torch.no_grad():
             return self.model([inputs])[0]["instances"].to("cpu")
 
-    def _objects(self, instances: Instances) -> list[GraphObject]:
-        columns = instances.pred_boxes.tensor, instances.pred_classes, instances.scores
-        return [
-            GraphObject(tuple(box), self.vocabulary.classes[label], score)
-            for box, label, score in zip(*(column.tolist() for column in columns), strict=True)
+    def to_graph(
+        self, instances: Instances, given: GivenObjects | None, selection: Selection
+    ) -> SceneGraph:
+        # Given boxes come back exactly, not scaled there and back.
+        boxes = given.boxes if given else map(tuple, instances.pred_boxes.tensor.tolist())
+        columns = boxes, instances.pred_classes.tolist(), instances.scores.tolist()
+        objects = [
+            GraphObject(box, self.vocabulary.classes[label], score)
+            for box, label, score in zip(*columns, strict=True)
         ]
+        height, width = instances.image_size
+        graph = SceneGraph(objects, self._relations(instances, selection), None, width, height)
+        return graph.shortened(selection.top_k, selection.min_score, selection.merge_iou)
 
-    def _relations(
-        self, instances: Instances, top_k: int | None, graph_constraint: bool
-    ) -> list[GraphRelation]:
-        pairs = instances.relations.pairs
-        scores = instances.relations.predicate_scores[self.model.roi_heads.relation.scoring]
-        rank = rank_with_graph_constraint if graph_constraint else rank_without_graph_constraint
-        rows, predicates, scores = (x[:top_k] for x in rank(pairs, scores, instances.scores))
+    def _relations(self, instances: Instances, selection: Selection) -> list[GraphRelation]:
+        pairs, scores = (
+            instances.relations.pairs,
+            instances.relations.predicate_scores[self.scoring],
+        )
+        rank = (
+            rank_with_graph_constraint
+            if selection.graph_constraint
+            else rank_without_graph_constraint
+        )
+        needed = selection.top_k if selection.merge_iou is None else None
+        rows, predicates, scores = (x[:needed] for x in rank(pairs, scores, instances.scores))
         columns = pairs[rows].tolist(), predicates.tolist(), scores.tolist()
         return [
             GraphRelation(subject, self.vocabulary.predicates[predicate], object_, score)
             for (subject, object_), predicate, score in zip(*columns, strict=True)
         ]
 
+    def _labels_of(self, found: Instances, class_names: Sequence[str] | None) -> list[str] | None:
+        if not found.has("pred_classes") or self.task is Task.SGCLS:
+            return None
+        if class_names is None:
+            class_names = self.vocabulary.classes
+            message = (
+                "pred_classes are read as this model's classes; if they are not, pass class_names."
+            )
+            log_first_n(logging.WARNING, message, name=__name__)
+        return [
+            class_names[
+                checks.as_index(label, "one of pred_classes", len(class_names), "class names")
+            ]
+            for label in found.pred_classes.tolist()
+        ]
+
+
+def _boxes_of(found: Instances, height: int, width: int) -> Boxes:
+    if not found.has("pred_boxes"):
+        raise InputError("the Instances have no pred_boxes")
+    boxes = found.pred_boxes.clone()
+    boxes.scale(width / found.image_size[1], height / found.image_size[0])
+    return boxes
+
 
 def _as_rgb(image: ImageLike, exif: bool) -> np.ndarray:
-    if isinstance(image, Image.Image):
-        return to_rgb(image, exif)
     if isinstance(image, str | os.PathLike):
         return read_image(image, exif)
-    if not isinstance(image, np.ndarray):
+    if not isinstance(image, Image.Image | np.ndarray):
         raise InputError(f"an image is a path, a PIL image or an array, not {type(image).__name__}")
-    if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or image.size == 0:
-        raise InputError(f"an image array must be (H, W, 3) uint8, not {image.shape} {image.dtype}")
+    with located("the image"):
+        if isinstance(image, Image.Image):
+            check_limit(image.width * image.height, MAX_PIXELS, "pixels")
+            return to_rgb(image, exif)
+        if image.ndim == 2:  # Grey, as OpenCV gives it.
+            image = image[:, :, None].repeat(3, axis=2)
+        if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or image.size == 0:
+            raise InputError(f"must be an (H, W, 3) uint8 array, not {image.shape} {image.dtype}")
+        check_limit(image.size // 3, MAX_PIXELS, "pixels")
     return np.ascontiguousarray(image[:, :, ::-1])
 
 
-def _as_corners(boxes: Any) -> list[tuple[float, float, float, float]]:
-    rows = boxes.tensor if isinstance(boxes, Boxes) else boxes
-    return [
-        checks.as_box(box.tolist() if hasattr(box, "tolist") else box, f"box {position}")
-        for position, box in enumerate(rows)
-    ]
+def _as_list(row: Any) -> Any:
+    return row.tolist() if hasattr(row, "tolist") else row

@@ -20,4 +20,4 @@ def run(args: argparse.Namespace) -> None:
     with log_file(args.output):
         results = run_demo(args.output, Task(args.task), seed=args.seed)
     print(format_demo_results(results))
-    print(f"\nThe model, pictures/ and label_frequencies.png are in {args.output}")
+    print(f"\nThe model, gallery.html and label_frequencies.png are in {args.output}")

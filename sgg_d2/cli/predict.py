@@ -1,47 +1,100 @@
-"""Write scene graphs and their pictures for images."""
+"""Write scene graphs and their pictures for images and videos."""
 
 import argparse
 from pathlib import Path
 
+from sgg_d2.errors import InputError
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("inputs", nargs="*", type=Path, metavar="INPUT", help="images, or folders of them")
-    add("--weights", required=True, metavar="FILE", help="a path, a URL or hf://OWNER/REPO")
-    add("--output", required=True, type=Path, metavar="DIR", help="for graphs.jsonl and pictures/")
-    add("--boxes", type=Path, metavar="FILE.jsonl", help="relate these boxes; INPUT is optional")
-    add("--top-k", type=_count, default=20, metavar="N", help="relations to keep, or 'all' (20)")
+    add("inputs", nargs="*", type=Path, metavar="INPUT", help="images, videos or folders of them")
+    add("--weights", required=True, metavar="W", help="a path, a URL or hf://OWNER/REPO")
+    add("--output", required=True, type=Path, metavar="DIR")
     add("--scoring", metavar="NAME", help="biased, dlfe, tde, te or nie (the checkpoint's own)")
+    add("--every-nth-frame", type=_positive, default=30, metavar="N", help="of videos (30)")
+    add("--resume", action="store_true", help="skip what DIR/graphs.jsonl already has")
+    add("--opts", nargs="+", default=[], metavar="KEY VALUE", help="changes to the stored config")
+
+    add = parser.add_argument_group("your own boxes").add_argument
+    add("--boxes", type=Path, metavar="FILE", help="JSONL or COCO results; INPUT is then optional")
+    add("--coco-annotations", type=Path, metavar="FILE", help="file and class names for COCO ids")
+    add("--min-box-score", type=float, metavar="S", help="leave out boxes that score less")
+    add("--label-map", type=Path, metavar="FILE", help='JSON such as {"tv": "screen", "cup": null}')
+
+    add = parser.add_argument_group("a short graph").add_argument
+    add("--top-k", type=_count, default=20, metavar="N", help="relations to keep, or 'all' (20)")
+    add("--min-score", type=float, metavar="S", help="leave out triplets that score less")
+    add("--merge-iou", type=float, metavar="T", help="merge equal triplets whose boxes overlap so")
     add(
         "--no-graph-constraint",
         dest="graph_constraint",
         action="store_false",
         help="let a pair be listed with several predicates",
     )
-    add("--no-pictures", dest="pictures", action="store_false", help="write only graphs.jsonl")
-    add("--opts", nargs="+", default=[], metavar="KEY VALUE", help="changes to the stored config")
+
+    add = parser.add_argument_group("output beside graphs.jsonl").add_argument
+    add("--no-pictures", dest="pictures", action="store_false", help="and no gallery")
+    add("--gallery-size", type=_positive, default=200, metavar="N", help="images in it (200)")
+    add(
+        "--export",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="dot, sentences, csv or custom-prediction; may be repeated",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
     from sgg_d2.api import SceneGraphPredictor
-    from sgg_d2.api.bulk import predict_to_folder
+    from sgg_d2.api.bulk import FolderRun, RunSettings
     from sgg_d2.api.inputs import list_requests
+    from sgg_d2.api.labels import read_label_map
+    from sgg_d2.api.predictor import Selection
 
-    requests = list_requests(args.inputs, args.boxes)
-    predictor = SceneGraphPredictor.from_checkpoint(args.weights, args.opts, scoring=args.scoring)
-    num_written = predict_to_folder(
-        predictor,
-        requests,
-        args.output,
-        top_k=args.top_k,
-        graph_constraint=args.graph_constraint,
-        pictures=args.pictures,
+    _check_boxes_options(args)
+    selection = Selection(args.top_k, args.graph_constraint, args.min_score, args.merge_iou)
+    settings = RunSettings(
+        selection, args.every_nth_frame, args.pictures, args.gallery_size, args.export
     )
-    print(f"Wrote {num_written} of {len(requests)} graphs to {args.output / 'graphs.jsonl'}")
-    return int(num_written < len(requests))
+    requests = list_requests(
+        args.inputs,
+        args.boxes,
+        coco_annotations=args.coco_annotations,
+        min_box_score=args.min_box_score,
+        output=args.output,
+    )
+    label_map = read_label_map(args.label_map) if args.label_map else None
+    predictor = SceneGraphPredictor.from_checkpoint(
+        args.weights, args.opts, scoring=args.scoring, label_map=label_map
+    )
+    job = FolderRun(predictor, requests, args.output, settings)
+    job.run(args.resume)
+    failures = f"; {job.num_failed} of {len(requests)} files could not be read" * bool(
+        job.num_failed
+    )
+    print(
+        f"Wrote {job.num_graphs} graph{'s' * (job.num_graphs != 1)} to {job.graphs_file}{failures}"
+    )
+    return int(job.num_failed > 0)
+
+
+def _check_boxes_options(args: argparse.Namespace) -> None:
+    if args.boxes is None:
+        for option in ("coco_annotations", "min_box_score", "label_map"):
+            if getattr(args, option) is not None:
+                raise InputError(f"--{option.replace('_', '-')} needs --boxes")
+    elif args.boxes.resolve() == (args.output / "graphs.jsonl").resolve():
+        raise InputError(f"{args.boxes}: would be overwritten; choose another --output")
 
 
 def _count(text: str) -> int | None:
     if text != "all" and not text.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is neither a count nor 'all'")
     return None if text == "all" else int(text)
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)

@@ -7,6 +7,7 @@ from typing import Any
 
 _HOW_TO_INSTALL = {
     "detectron2": "conda install -c conda-forge detectron2, or `make env` in a checkout",
+    "cv2": "pip install opencv-python-headless",
     "huggingface_hub": "pip install huggingface_hub",
     "timm": "pip install timm",
 }

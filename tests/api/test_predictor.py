@@ -3,6 +3,8 @@ import shutil
 import cv2
 import numpy as np
 import pytest
+import torch
+from detectron2.structures import Boxes, Instances
 from PIL import Image
 
 from sgg_d2 import InputError, SceneGraph, SceneGraphPredictor
@@ -90,3 +92,22 @@ def test_dlfe_divides_the_biased_scores_and_the_constraint_keeps_the_best(load, 
 def test_mistakes_are_named(load, image, arguments, message):
     with pytest.raises(InputError, match=message):
         load("predcls")(image, **arguments)
+
+
+def test_instances_of_another_detector_are_scaled_and_named(load, image):
+    found = Instances(
+        (128, 160), pred_boxes=Boxes(torch.tensor([[5.0, 10, 40, 45], [0, 30, 90, 99]]))
+    )
+    found.pred_classes = torch.tensor([1, 0])
+    predictor = load("predcls", label_map={"pony": "horse"})
+    expected = predictor(image, [[10, 20, 80, 90], [0, 60, 180, 198]], ["person", "horse"])
+    assert predictor(image, found, class_names=["Pony", " PERSON"]) == expected
+    found.pred_classes = torch.tensor(predictor.vocabulary.class_indices(["person", "horse"]))
+    assert predictor(image, found) == expected
+    assert found.pred_boxes.tensor[0, 0] == 5
+
+
+def test_what_is_transparent_is_white(load):
+    predictor = load("sgdet")
+    clear = Image.new("RGBA", (40, 30), (255, 0, 0, 0))
+    assert predictor(clear) == predictor(Image.new("RGB", (40, 30), "white"))

@@ -1,0 +1,52 @@
+# For a small data set and given boxes: a narrow MOTIFS on a frozen ImageNet ResNet-18.
+# Name your data with DATASETS.TRAIN. The settings were chosen on VRD's validation data.
+MODEL:
+  META_ARCHITECTURE: SceneGraphRCNN
+  DETECTOR_ON: False
+  BACKBONE:
+    NAME: build_timm_backbone
+  TIMM:
+    NAME: timm/resnet18.a1_in1k
+    OUT_FEATURES: [res4]
+  ROI_HEADS:
+    NAME: RelationHeads
+  ROI_BOX_HEAD:
+    POOLER_SAMPLING_RATIO: 2
+  RELATION_HEAD:
+    TASK: predcls
+    IN_FEATURES: [res4]
+    POOLER_RESOLUTION: 3
+    FEATURE_DIM: 128
+    UNION_CHANNELS: 32
+    MASK_CHANNELS: 16
+    EMBEDDING_DIM: 32
+    POSITION_DIMS: [32, 64]
+    HIDDEN_DIM: 64
+    FREQUENCY_BIAS:
+      OVERLAP_ONLY: False
+    PAIR_GEOMETRY: True
+    VISUAL_DROPOUT: 0.8
+    FEATURE_DROPOUT: 0.2
+INPUT:
+  MIN_SIZE_TRAIN: [320]
+  MIN_SIZE_TEST: 320
+  MAX_SIZE_TRAIN: 512
+  MAX_SIZE_TEST: 512
+DATALOADER:
+  NUM_WORKERS: 0
+DETECTOR_CACHE:
+  MAX_GIB: 2.0
+SOLVER:
+  OPTIMIZER: AdamW
+  IMS_PER_BATCH: 8
+  BASE_LR: 0.003
+  # Strong on purpose: it also wears down the frequency table, which knows the training set by heart.
+  WEIGHT_DECAY: 2.0
+  LR_SCHEDULER_NAME: WarmupCosineLR
+  WARMUP_ITERS: 30
+  MAX_ITER: 400
+  MAX_GRADIENT_NORM: 5.0
+TEST:
+  COUNTING_BASELINE: True
+SEED: 0
+OUTPUT_DIR: output/custom/motifs_predcls_R_18

@@ -1,0 +1,52 @@
+"""Adds relations to an existing detectron2 project, with detectron2's own `DefaultTrainer`.
+
+Usage: python examples/default_trainer.py YOUR_CONFIG.yaml TRAIN.jsonl TEST.jsonl [KEY VALUE ...]
+
+MODEL.WEIGHTS is your FPN Faster R-CNN or Mask R-CNN. The data's classes must be numbered as its
+are; `sgg-d2 train` also takes data that has only some of them.
+"""
+
+import sys
+from pathlib import Path
+
+from detectron2.config import CfgNode, get_cfg
+from detectron2.data import build_detection_test_loader, build_detection_train_loader
+from detectron2.engine import DefaultTrainer
+
+from sgg_d2 import DLFEHook, SceneGraphEvaluator, SceneGraphMapper, add_sgg_config
+from sgg_d2.data import load_dataset, register_datasets
+
+
+class Trainer(DefaultTrainer):
+    @classmethod
+    def build_train_loader(cls, cfg: CfgNode) -> object:
+        return build_detection_train_loader(cfg, mapper=SceneGraphMapper(cfg, is_train=True))
+
+    @classmethod
+    def build_test_loader(cls, cfg: CfgNode, name: str) -> object:
+        return build_detection_test_loader(cfg, name, mapper=SceneGraphMapper(cfg, is_train=False))
+
+    @classmethod
+    def build_evaluator(cls, cfg: CfgNode, name: str) -> SceneGraphEvaluator:
+        return SceneGraphEvaluator(cfg, name)
+
+
+def main(config_file: str, train_file: str, test_file: str, *opts: str) -> None:
+    register_datasets({"my_train": train_file, "my_test": test_file})
+    cfg = get_cfg()
+    add_sgg_config(cfg)
+    cfg.merge_from_file(config_file)
+    cfg.MODEL.ROI_HEADS.NAME = "RelationHeads"
+    cfg.MODEL.RELATION_HEAD.NUM_PREDICATES = len(load_dataset("my_train").vocabulary.predicates)
+    cfg.DATASETS.TRAIN, cfg.DATASETS.TEST = ("my_train",), ("my_test",)
+    cfg.merge_from_list(list(opts))
+
+    Path(cfg.OUTPUT_DIR).mkdir(parents=True, exist_ok=True)
+    trainer = Trainer(cfg)
+    trainer.resume_or_load(resume=False)
+    trainer.register_hooks([DLFEHook()])
+    trainer.train()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
