@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from functools import partial
 
 from sgg_d2 import __version__
-from sgg_d2.cli import demo, import_checkpoint, predict, strip_checkpoint, train
+from sgg_d2.cli import data, demo, import_checkpoint, predict, score, strip_checkpoint, train
 from sgg_d2.cli.console import run_reporting_mistakes
 
 _COMMANDS = {
     "demo": demo,
     "train": train,
     "predict": predict,
+    "score": score,
+    "data": data,
     "import-checkpoint": import_checkpoint,
     "strip-checkpoint": strip_checkpoint,
 }

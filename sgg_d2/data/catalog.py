@@ -10,7 +10,6 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from sgg_d2.data.annotations import Annotations, Record
 from sgg_d2.data.formats import SPLITS, read_annotations
 from sgg_d2.data.formats.vg150 import read_vg150
-from sgg_d2.data.formats.vrd import read_vrd
 from sgg_d2.errors import InputError, located, unknown_name
 from sgg_d2.structures import Vocabulary
 from sgg_d2.utils.files import PathLike
@@ -20,7 +19,7 @@ def load_dataset(name: PathLike) -> Annotations:
     """Loads a registered data set, or anything that `read_annotations` reads."""
     name = str(name)
     if name not in DatasetCatalog:
-        if not set(name) & set("./\\:") and not Path(name).exists():
+        if not set(name) & set("./\\:@") and not Path(name).exists():
             raise unknown_name("data set", name, DatasetCatalog.list())
         return read_annotations(name)
     records = DatasetCatalog.get(name)
@@ -45,20 +44,23 @@ def concatenate(datasets: Sequence[Annotations]) -> Annotations:
     return Annotations(records, vocabulary)
 
 
-def register_datasets(sources: Mapping[str, PathLike]) -> None:
-    """Registers annotation files under names, with one vocabulary. They are read on first use.
+def register_datasets(sources: Mapping[str, PathLike], *, images: PathLike | None = None) -> None:
+    """Registers data of any format under names, with one vocabulary. They are read on first use.
 
     Args:
         sources: such as {"farm_train": "farm/train.jsonl", "farm_val": "farm/val.jsonl"}.
+            Each is anything that `read_annotations` reads.
+        images: the images' folder, if they are not where the format usually has them.
     """
     sources = dict(sources)
+    read_as_stored = partial(read_annotations, images=images)
 
     @cache
     def vocabulary() -> Vocabulary:
-        return joint_vocabulary(map(read_annotations, sources.values()))
+        return joint_vocabulary(map(read_as_stored, sources.values()))
 
     def read(source: PathLike) -> Annotations:
-        return read_annotations(source).translate(vocabulary())
+        return read_as_stored(source).translate(vocabulary())
 
     for name, source in sources.items():
         _register(name, partial(read, source))
@@ -76,6 +78,10 @@ def _register(name: str, read: Callable[[], Annotations]) -> None:
     DatasetCatalog.register(name, load_records)
 
 
+def _read_split(folder: Path, split: str) -> Annotations:
+    return read_annotations(f"{folder}:{split}")
+
+
 def _read_standard(
     read: Callable[..., Annotations], folder: str, split: str, **options: bool
 ) -> Annotations:
@@ -89,4 +95,4 @@ for _split in SPLITS:
         f"vg150_objects_{_split}",
         partial(_read_standard, read_vg150, "vg", _split, require_relations=False),
     )
-    _register(f"vrd_{_split}", partial(_read_standard, read_vrd, "vrd", _split))
+    _register(f"vrd_{_split}", partial(_read_standard, _read_split, "vrd", _split))

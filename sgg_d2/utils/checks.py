@@ -28,10 +28,35 @@ def as_list(value: Any, name: str) -> list[Any]:
     return list(value)
 
 
+def as_tuple(value: Any, name: str, length: int) -> tuple[Any, ...]:
+    if len(as_list(value, name)) != length:
+        raise _wrong(name, f"a list of {length} numbers", value)
+    return tuple(value)
+
+
 def as_text(value: Any, name: str) -> str:
     if not isinstance(value, str) or not value.strip():
         raise _wrong(name, "non-empty text", value)
     return value
+
+
+def as_name(value: Any, name: str) -> str:
+    """Text that may be absent or blank, and is then empty."""
+    if not isinstance(value, str | None):
+        raise _wrong(name, "text", value)
+    return value if value and value.strip() else ""
+
+
+def as_id(value: Any, name: str) -> str:
+    """An id as text, so that 5 and "5" are the same one."""
+    if isinstance(value, str):
+        return as_text(value, name).strip()
+    return str(value if type(value) is int else as_integer(value, name))
+
+
+def as_switch(value: Any, name: str) -> bool:
+    """A flag that may be absent, or written as 0 or 1."""
+    return bool(value) if isinstance(value, bool | None) else bool(as_integer(value, name))
 
 
 def as_flag(value: Any, name: str) -> bool:

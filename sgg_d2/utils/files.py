@@ -6,10 +6,12 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import IO, Any
 
-from sgg_d2.errors import InputError
+from sgg_d2.errors import InputError, located
+from sgg_d2.limits import MAX_RECORD_CHARACTERS
 
 PathLike = str | os.PathLike[str]
 
@@ -35,6 +37,23 @@ def open_text(path: PathLike) -> Iterator[IO[str]]:
             yield file
     except UnicodeError:
         raise InputError(f"{path}: is not Unicode text; save it as UTF-8") from None
+
+
+def check_record_size(num_characters: int) -> None:
+    if num_characters > MAX_RECORD_CHARACTERS:
+        raise InputError(f"is longer than the limit of {MAX_RECORD_CHARACTERS:,} characters")
+
+
+def read_lines(path: PathLike) -> Iterator[str]:
+    """Yields lines with their ends, and refuses an endless one without holding all of it."""
+    with open_text(path) as file:
+        for number in count(1):
+            line = file.readline(MAX_RECORD_CHARACTERS + 1)
+            if not line:
+                return
+            with located(f"{path}, line {number}"):
+                check_record_size(len(line) - line.endswith("\n"))
+            yield line
 
 
 def parse_json(text: str) -> Any:

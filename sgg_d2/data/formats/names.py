@@ -2,13 +2,13 @@
 
 from typing import Any
 
+from sgg_d2.data.formats.base import BACKGROUND
 from sgg_d2.data.formats.vg150 import read_vg150_vocabulary
 from sgg_d2.errors import InputError, located
 from sgg_d2.structures import Vocabulary
 from sgg_d2.utils import checks
 from sgg_d2.utils.files import PathLike, read_json
 
-_BACKGROUND = "__background__"
 _LIST_KEYS = (("classes", "predicates"), ("ind_to_classes", "ind_to_predicates"))
 
 
@@ -28,4 +28,4 @@ def read_names(path: PathLike) -> Vocabulary:
 def _names(content: dict[str, Any], key: str) -> tuple[str, ...]:
     listed = checks.as_list(content.get(key, []), repr(key))
     names = [checks.as_text(name, f"each of {key!r}") for name in listed]
-    return tuple(names[1:] if names[:1] == [_BACKGROUND] else names)
+    return tuple(names[1:] if names[:1] == [BACKGROUND] else names)

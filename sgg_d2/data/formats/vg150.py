@@ -1,23 +1,40 @@
-"""VG150: Visual Genome with 150 classes and 50 predicates, as Xu et al. (2017) packaged it."""
+"""VG150, as Xu et al. (2017) packaged Visual Genome, and other data in its HDF5 layout."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from sgg_d2.data.annotations import Annotations, Record, make_record
+from sgg_d2.data.annotations import Annotations
+from sgg_d2.data.formats.base import Format, Reading
+from sgg_d2.data.formats.dataset_files import DatasetFiles, Part
+from sgg_d2.data.formats.json_stream import read_entries
+from sgg_d2.data.formats.scene import Scene, new_scene
+from sgg_d2.data.formats.splits import SPLITS
+from sgg_d2.data.formats.visual_genome import CORRUPT_IMAGE_IDS, IMAGE_FOLDERS
 from sgg_d2.errors import InputError, located
-from sgg_d2.structures import Vocabulary
+from sgg_d2.structures import GraphObject, GraphRelation, Vocabulary
 from sgg_d2.utils import checks
 from sgg_d2.utils.files import PathLike, read_json
-from sgg_d2.utils.progress import progress
 
 NUM_VALIDATION_IMAGES = 5000
 
-_CORRUPT_IMAGE_IDS = {1592, 1722, 4616, 4617}
+_TABLE_FILES = ("VG-SGG-with-attri.h5", "VG-SGG.h5")
+_DICTIONARY_FILES = ("VG-SGG-dicts-with-attri.json", "VG-SGG-dicts.json", "*dict*.json")
 _STORED_LONG_SIDE = 1024
 _TRAIN, _VAL, _TEST = 0, 1, 2
+_UNUSED = "unused"  # The rows that the standard splits leave out.
 _PER_IMAGE = ("split", "img_to_first_box", "img_to_last_box", "img_to_first_rel", "img_to_last_rel")
+_COLUMNS = dict.fromkeys(_PER_IMAGE, 1) | {
+    "boxes_1024": 4,
+    "labels": 1,
+    "relationships": 2,
+    "predicates": 1,
+}
+_EQUALLY_LONG = (_PER_IMAGE, ("boxes_1024", "labels"), ("relationships", "predicates"))
 _Tables = dict[str, np.ndarray]
 
 
@@ -26,23 +43,34 @@ def read_vg150(
     split: str,
     *,
     require_relations: bool = True,
-    num_validation_images: int = NUM_VALIDATION_IMAGES,
+    num_validation_images: int | None = None,
 ) -> Annotations:
     """Reads a standard split: train, val or test. Detectors train without `require_relations`."""
-    folder = Path(folder)
-    table_file = _first_present(folder, "VG-SGG-with-attri.h5", "VG-SGG.h5")
-    vocabulary = read_vg150_vocabulary(
-        _first_present(folder, "VG-SGG-dicts-with-attri.json", "VG-SGG-dicts.json")
+    read = partial(
+        _read, require_relations=require_relations, num_validation_images=num_validation_images
     )
-    tables = _read_tables(table_file)
-    images = _read_image_list(folder / "image_data.json", len(tables["split"]))
-    rows = _rows_of_split(tables, split, require_relations, num_validation_images)
-    image_folder = str(folder / "VG_100K")
-    records = []
-    for row in progress(rows.tolist(), f"Reading VG150 {split}", unit="image"):
-        with located(f"{table_file}, row {row} (image {images[row][0]})"):
-            records.append(_read_record(tables, row, images[row], image_folder, vocabulary))
-    return Annotations(records, vocabulary)
+    part = Part(_first_present(Path(folder), *_TABLE_FILES), split, is_within_file=True)
+    return DatasetFiles(replace(FORMAT, read=read), [part]).annotations()
+
+
+def _read(
+    reading: Reading, require_relations: bool = True, num_validation_images: int | None = None
+) -> Iterator[Scene]:
+    dictionary = _first_present(reading.names_folder, *_DICTIONARY_FILES)
+    vocabulary = read_vg150_vocabulary(dictionary)
+    reading.classes.declare(vocabulary.classes, dictionary)
+    reading.predicates.declare(vocabulary.predicates, dictionary)
+    tables = _read_tables(reading.path)
+    images = _read_image_list(reading.path.with_name("image_data.json"), len(tables["split"]))
+    splits = _rows_by_split(tables, require_relations, num_validation_images)
+    for row in splits[str(reading.split)].tolist():
+        image = images[row]
+        place = f"{reading.path}, row {row} (image {image['image_id']})"
+        scene = new_scene(place, image["image_id"], image["file_name"], exif=False)
+        scene.state_size(image)
+        with located(place):
+            _fill(scene, tables, row, vocabulary)
+        yield scene
 
 
 def read_vg150_vocabulary(path: PathLike) -> Vocabulary:
@@ -59,69 +87,78 @@ def _names(content: dict[str, Any], key: str) -> tuple[str, ...]:
     return tuple(checks.as_text(names[index], f"{key}[{index}]") for index in indices)
 
 
-def _first_present(folder: Path, *names: str) -> Path:
-    for name in names:
-        if (folder / name).is_file():
-            return folder / name
-    raise InputError(f"{folder}: has no {' or '.join(names)}; see datasets/README.md")
+def _first_present(folder: Path, *patterns: str) -> Path:
+    for pattern in patterns:
+        if matches := sorted(folder.glob(pattern)):
+            return matches[0]
+    raise InputError(f"{folder}: has no {' or '.join(patterns)}; see datasets/README.md")
 
 
 def _read_tables(path: Path) -> _Tables:
     import h5py
 
-    keys = (*_PER_IMAGE, "boxes_1024", "labels", "relationships", "predicates")
     try:
-        with h5py.File(path, "r") as file:
-            for key in keys:
-                if key not in file:
-                    raise InputError(f"{path}: has no table {key!r}")
-            tables = {key: file[key][()] for key in keys}
+        with h5py.File(path, "r") as file, located(path):
+            tables = {key: _read_table(file, key) for key in _COLUMNS}
     except OSError as error:
         raise InputError(f"{path}: is not a whole HDF5 file: {error}") from None
+    for keys in _EQUALLY_LONG:
+        if len({len(tables[key]) for key in keys}) > 1:
+            raise InputError(f"{path}: the tables {', '.join(keys)} differ in length")
     for key in ("labels", "predicates"):
-        tables[key] = tables[key].reshape(-1).astype(np.int64) - 1
-    # The integer arithmetic is part of the standard: halving in floats moves some boxes.
+        tables[key] = tables[key].astype(np.int64) - 1
     centers, sizes = np.hsplit(tables["boxes_1024"], 2)
-    top_left = np.trunc(centers - sizes / 2)
+    top_left = centers - sizes / 2
+    if centers.dtype.kind != "f":  # Integer arithmetic is part of the standard.
+        top_left = np.trunc(top_left)
     tables["corners"] = np.hstack([top_left, top_left + sizes])
     return tables
 
 
-def _read_image_list(path: Path, num_rows: int) -> list[tuple[Any, int, int]]:
-    """The id, width and height that belong to each row, since the tables hold no ids."""
-    content = read_json(path)
+def _read_table(file: Any, key: str) -> np.ndarray:
+    if not hasattr(file.get(key), "dtype"):
+        raise InputError(f"has no table {key!r}")
+    table, columns = np.atleast_1d(file[key][()]), _COLUMNS[key]
+    is_numeric = table.dtype.kind in "iuf" and np.isfinite(table).all()
+    if not is_numeric or table.size != len(table) * columns:
+        raise InputError(f"the table {key!r} must have {columns} finite numbers in each row")
+    return table.reshape(-1) if columns == 1 else table.reshape(-1, columns)
+
+
+def _read_image_list(path: Path, num_rows: int) -> list[dict[str, Any]]:
+    """The id, file name and size that belong to each row, since the tables hold no ids."""
     images = []
-    with located(path):
-        for number, item in enumerate(checks.as_list(content, "the file")):
-            checks.as_mapping(item, f"record {number}", "image_id", "width", "height")
-            width = checks.as_integer(item["width"], f"record {number}'s 'width'", 1)
-            height = checks.as_integer(item["height"], f"record {number}'s 'height'", 1)
-            images.append((item["image_id"], width, height))
-        if len(images) != num_rows:
-            images = [image for image in images if image[0] not in _CORRUPT_IMAGE_IDS]
-        if len(images) != num_rows:
-            raise InputError(f"lists {len(images)} usable images, but the HDF5 file has {num_rows}")
+    for number, item in read_entries(path):
+        with located(f"{path}, record {number}"):
+            checks.as_mapping(item, "the record", "image_id", "width", "height")
+            name = item.get("file_name") or f"{checks.as_id(item['image_id'], 'the id')}.jpg"
+            size = {key: checks.as_integer(item[key], repr(key), 1) for key in ("width", "height")}
+            file_name = checks.as_text(name, "'file_name'")
+            images.append({"image_id": item["image_id"], "file_name": file_name, **size})
+    if len(images) != num_rows:
+        images = [image for image in images if str(image["image_id"]) not in CORRUPT_IMAGE_IDS]
+    if len(images) != num_rows:
+        raise InputError(
+            f"{path}: lists {len(images)} usable images, but the HDF5 file has {num_rows}"
+        )
     return images
 
 
-def _rows_of_split(
-    tables: _Tables, split: str, require_relations: bool, num_validation_images: int
-) -> np.ndarray:
-    usable = tables["img_to_first_box"] >= 0
+def _rows_by_split(tables: _Tables, require_relations: bool, num_val: int | None) -> _Tables:
+    usable = (tables["img_to_first_box"] >= 0) & np.isin(tables["split"], (_TRAIN, _VAL, _TEST))
     if require_relations:
         usable &= tables["img_to_first_rel"] >= 0
     train, val, test = (
         np.flatnonzero(usable & (tables["split"] == code)) for code in (_TRAIN, _VAL, _TEST)
     )
     if len(val) == 0:  # As in the standard file; some copies mark their own validation images.
-        val, train = train[:num_validation_images], train[num_validation_images:]
-    return {"train": train, "val": val, "test": test}[split]
+        if num_val is None:  # The standard number would leave a small data set nothing to train on.
+            num_val = min(NUM_VALIDATION_IMAGES, len(train) // 10)
+        val, train = train[:num_val], train[num_val:]
+    return {"train": train, "val": val, "test": test, _UNUSED: np.flatnonzero(~usable)}
 
 
-def _read_record(
-    tables: _Tables, row: int, image: tuple[Any, int, int], folder: str, vocabulary: Vocabulary
-) -> Record:
-    image_id, width, height = image
+def _fill(scene: Scene, tables: _Tables, row: int, vocabulary: Vocabulary) -> None:
     objects = _span(tables, "box", row, len(tables["labels"]))
     edges = _span(tables, "rel", row, len(tables["predicates"]))
     labels, predicates = tables["labels"][objects], tables["predicates"][edges]
@@ -129,17 +166,22 @@ def _read_record(
     _check_range(pairs, len(labels), "a relation ends outside the image's own boxes")
     _check_range(labels, len(vocabulary.classes), "a label is not in the dictionary")
     _check_range(predicates, len(vocabulary.predicates), "a predicate is not in the dictionary")
+    _check_range(tables["boxes_1024"][objects, 2:], np.inf, "a box has a negative size")
 
-    stored = tables["corners"][objects]
+    assert scene.size is not None
+    (width, height), stored = scene.size, tables["corners"][objects]
     boxes = (stored * max(width, height) / _STORED_LONG_SIDE).astype(np.float32)
     boxes = boxes.clip(0, [width - 1, height - 1] * 2)
-    relations = np.column_stack([pairs, predicates]).tolist()
-    file_name, size = f"{folder}/{image_id}.jpg", (width, height)
-    record = make_record(
-        file_name, image_id, size, boxes.tolist(), labels.tolist(), relations, exif=False
-    )
+    scene.graph.objects = [
+        GraphObject(tuple(box), vocabulary.classes[label])
+        for box, label in zip(boxes.tolist(), labels.tolist(), strict=True)
+    ]
+    scene.graph.relations = [
+        GraphRelation(subject, vocabulary.predicates[predicate], object_)
+        for (subject, object_), predicate in zip(pairs.tolist(), predicates.tolist(), strict=True)
+    ]
     # The published frequency prior decides overlap on the stored boxes, not the clipped ones.
-    return record | {"overlap_boxes": stored.astype(np.float32)}
+    scene.record_extras["overlap_boxes"] = stored.astype(np.float32)
 
 
 def _span(tables: _Tables, kind: str, row: int, num_items: int) -> slice:
@@ -151,6 +193,17 @@ def _span(tables: _Tables, kind: str, row: int, num_items: int) -> slice:
     return slice(first, last + 1)
 
 
-def _check_range(indices: np.ndarray, count: int, problem: str) -> None:
-    if indices.size and (indices.min() < 0 or indices.max() >= count):
+def _check_range(values: np.ndarray, end: float, problem: str) -> None:
+    if values.size and (values.min() < 0 or values.max() >= end):
         raise InputError(problem)
+
+
+FORMAT = Format(
+    "VG150",
+    lambda file: file.suffix in (".h5", ".hdf5"),
+    _read,
+    IMAGE_FOLDERS,
+    guesses_suffix=True,
+    splits=lambda path: (*SPLITS, _UNUSED),
+    alternatives=_TABLE_FILES,
+)

@@ -1,0 +1,72 @@
+"""Check, convert or draw a data set of any supported format."""
+
+import argparse
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from sgg_d2.data.formats.dataset_files import DatasetFiles
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
+
+    def add_action(name: str, action: Callable[..., None]) -> Callable[..., object]:
+        command = actions.add_parser(name, help=action.__doc__, description=action.__doc__)
+        command.set_defaults(action=action)
+        add = command.add_argument
+        add("source", metavar="PATH", help="a file or folder; PATH:SPLIT for one of its splits")
+        add("--images", metavar="DIR", help="the images' folder, if they are not found")
+        add("--names", metavar="DIR", help="the name files' folder, if they are not beside PATH")
+        return add
+
+    add = add_action("check", _check)
+    add("--json", action="store_true", help="print the report as JSON")
+    add = add_action("convert", _convert)
+    add("--output", required=True, type=Path, metavar="FILE.jsonl")
+    add = add_action("show", _show)
+    add("--output", default="pictures", type=Path, metavar="DIR", help="for pictures (pictures)")
+    add("--count", type=_positive, default=10, metavar="N", help="images to draw (10)")
+    add("--only", nargs="+", default=[], metavar="NAME", help="ids or file names of images to draw")
+    add("--max-relations", type=_positive, default=20, metavar="N", help="in each picture (20)")
+
+
+def run(args: argparse.Namespace) -> int:
+    from sgg_d2.data.formats import open_dataset
+
+    args.action(open_dataset(args.source, images=args.images, names=args.names), args)
+    return 0
+
+
+def _check(dataset: "DatasetFiles", args: argparse.Namespace) -> None:
+    """Count a data set, and report what is dropped or suspicious."""
+    from sgg_d2.data.inspection import inspect_dataset
+    from sgg_d2.data.inspection_report import as_dict, as_text
+
+    inspection = inspect_dataset(dataset)
+    report = json.dumps(as_dict(inspection), indent=2) if args.json else as_text(inspection)
+    print(report.encode(errors="backslashreplace").decode())  # JSON can hold lone surrogates.
+
+
+def _convert(dataset: "DatasetFiles", args: argparse.Namespace) -> None:
+    """Write a data set as JSONL."""
+    from sgg_d2.data.exporting import convert_dataset
+
+    print(f"Wrote {convert_dataset(dataset, args.output):,} records to {args.output}")
+
+
+def _show(dataset: "DatasetFiles", args: argparse.Namespace) -> None:
+    """Draw annotations on their images."""
+    from sgg_d2.data.exporting import draw_dataset
+
+    options = {"count": args.count, "only": args.only, "max_relations": args.max_relations}
+    for path in draw_dataset(dataset, args.output, **options):
+        print(path)
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a count of 1 or more")
+    return int(text)

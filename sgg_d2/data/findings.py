@@ -1,0 +1,63 @@
+"""What a reader leaves out of a data set, and what it keeps but a user should know of."""
+
+from collections import Counter
+from enum import Enum
+
+
+class Dropped(Enum):
+    RECORD_WITHOUT_ID = "records without an image id"
+    CORRUPT_IMAGE = "images that Visual Genome is known to ship corrupt"
+    ANNOTATION_WITHOUT_IMAGE = "annotations of an image that is not listed"
+    IMAGE_WITHOUT_SIZE = "absent images whose boxes are fractions of an unknown size"
+    NAMELESS_OBJECT = "objects with no name, or the background's"
+    NAMELESS_RELATION = "relations with no predicate, or the background's"
+    DANGLING_RELATION = "relations to an object that the image lacks"
+    ATTRIBUTE_ROW = "rows whose predicate 'is' states an attribute"
+    OTHER_FILE = "files of the folder that look like annotations, but not in this format"
+
+
+class Suspicious(Enum):
+    MISSING_IMAGE = "images that were not found"
+    UNREADABLE_IMAGE = "images that cannot be read"
+    WRONG_SIZE = "images whose size is not the stated one"
+    REPEATED_IMAGE = "images that an earlier record has too"
+    IMAGE_WITHOUT_OBJECTS = "images without objects"
+    IMAGE_WITHOUT_RELATIONS = "images without relations"
+    UNLABELED_OBJECT = "objects without a label"
+    UNLISTED_OBJECT = "objects known only from their relations"
+    CROWD_BOX = "crowd boxes"
+    EMPTY_BOX = "boxes without area"
+    BOX_OUTSIDE_IMAGE = "boxes that reach over a pixel past the image"
+    BOX_WITH_SEVERAL_CLASSES = "boxes with several classes"
+    REPEATED_OBJECT = "objects that repeat another's box and class"
+    SELF_RELATION = "relations whose subject is their own object"
+    REPEATED_RELATION = "relations that repeat another"
+    PAIR_WITH_SEVERAL_PREDICATES = "pairs with several predicates"
+    MISSING_NAMES = "name files that were not found, so that ids stand in"
+    UNDESCRIBED_CLASS = "class ids that no description file names"
+    REPEATED_NAME = "names that are listed again, and are read as one"
+    NORMALIZED_NAME = "names whose case or spacing was evened out"
+    ALIASED_NAME = "names that an alias file replaced"
+    SIMILAR_NAMES = "names that differ from another only in case or spacing"
+
+
+Finding = Dropped | Suspicious
+
+
+class Findings:
+    """How often each kind of finding was made, and where first."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[Finding] = Counter()
+        self.examples: dict[Finding, str] = {}
+
+    def note(self, kind: Finding, place: object, count: int = 1) -> None:
+        if count:
+            self.counts[kind] += count
+            self.examples.setdefault(kind, str(place))
+
+    def among(self, group: type[Dropped] | type[Suspicious]) -> list[Finding]:
+        return [kind for kind in group if kind in self.counts]
+
+    def describe(self, kind: Finding) -> str:
+        return f"{kind.value}: {self.counts[kind]:,} (first: {self.examples[kind]})"

@@ -1,0 +1,149 @@
+"""COCO JSON, with relations in its own `rel_annotations`, in a rel.json beside it, or without."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sgg_d2.data.findings import Dropped
+from sgg_d2.data.formats.base import BACKGROUND, Candidate, Format, NameList, Reading
+from sgg_d2.data.formats.json_stream import read_lists, read_members
+from sgg_d2.data.formats.scene import NameOf, Scene, box_from_size, new_scene
+from sgg_d2.data.formats.splits import spellings, split_of
+from sgg_d2.errors import InputError, located
+from sgg_d2.utils import checks
+
+_LISTS = ("images", "categories", "rel_categories")
+_PER_IMAGE = {
+    "annotations": ("image_id", "bbox", "category_id"),
+    "rel_annotations": ("image_id", "subject_id", "object_id", "predicate_id"),
+}
+# Entries with their positions in the file, by the id of their image.
+_ByImage = dict[str, list[tuple[Any, dict[str, Any]]]]
+
+
+def _recognizes(file: Candidate) -> bool:
+    is_coco = file.has_key(1, "images", "categories", *_PER_IMAGE)
+    return is_coco and not any(word in file.path.name for word in ("captions", "keypoints"))
+
+
+def _rel_file(path: Path) -> Path:
+    return path.with_name("rel.json")
+
+
+def _read(reading: Reading) -> Iterator[Scene]:
+    path = reading.path
+    lists, objects, relations = _read_file(path)
+    class_name = _declare(reading.classes, lists["categories"], f"{path}, 'categories'")
+    uses_rel_file = not relations and _rel_file(path).is_file()
+    if uses_rel_file:
+        predicate_name, rows = _read_rel_file(reading)
+    else:
+        listed = lists["rel_categories"]
+        predicate_name, rows = _declare(reading.predicates, listed, f"{path}, 'rel_categories'"), {}
+    # The programs that use rel.json open images without turning them; the others turn them.
+    for key, scene in _empty_scenes(path, lists["images"], exif=not uses_rel_file):
+        with located(scene.place):
+            keys = _add_objects(scene, objects.pop(key, []), class_name)
+            _add_relations(scene, relations.pop(key, []), predicate_name)
+            with located(_rel_file(path).name):
+                scene.add_rows(rows.pop(key, []), keys, predicate_name)
+        yield scene
+    for key, unclaimed in (*objects.items(), *relations.items(), *rows.items()):
+        count = len(unclaimed) if isinstance(unclaimed, list) else 1
+        reading.findings.note(Dropped.ANNOTATION_WITHOUT_IMAGE, f"{path}, image {key}", count)
+
+
+def _read_file(path: Path) -> tuple[dict[str, list[Any]], _ByImage, _ByImage]:
+    """One pass that keeps no masks, which are most of a COCO file."""
+    lists: dict[str, list[Any]] = defaultdict(list)
+    by_image: dict[str, _ByImage] = {section: defaultdict(list) for section in _PER_IMAGE}
+    for section, number, item in read_members(path, (*_LISTS, *_PER_IMAGE)):
+        if section in _LISTS:
+            lists[section].append(item)
+            continue
+        with located(f"{path}, {section}[{number}]"):
+            checks.as_mapping(item, "the entry", *_PER_IMAGE[section]).pop("segmentation", None)
+            by_image[section][checks.as_id(item["image_id"], "'image_id'")].append((number, item))
+    if not lists["images"]:
+        raise InputError(f"{path}: has no 'images'")
+    return lists, by_image["annotations"], by_image["rel_annotations"]
+
+
+def _read_rel_file(reading: Reading) -> tuple[NameOf, dict[str, Any]]:
+    path, split = _rel_file(reading.path), split_of(reading.path)
+    sections = (reading.path.stem, *spellings(split))
+    rows = {str(key): value for _, key, value in read_members(path, sections)}
+    # Whether or not the list begins with the background, predicates are positions in it.
+    names = read_lists(path, "rel_categories")["rel_categories"]
+    return reading.predicates.declare(names, path), rows
+
+
+def _declare(names: NameList, categories: list[Any], place: str) -> NameOf:
+    if all(isinstance(each, str) for each in categories):
+        return names.declare(categories, place, first_index=int(categories[:1] != [BACKGROUND]))
+    by_id = {}
+    with located(place):
+        for category in categories:
+            checks.as_mapping(category, "a category", "id", "name")
+            key = checks.as_integer(category["id"], "a category's 'id'")
+            if by_id.setdefault(key, category["name"]) != category["name"]:
+                raise InputError(f"two categories have the id {key}")
+    return names.declare_ids(dict(sorted(by_id.items())), place)
+
+
+def _empty_scenes(path: Path, images: list[Any], exif: bool) -> Iterator[tuple[str, Scene]]:
+    seen = set()
+    for number, image in enumerate(images):
+        with located(f"{path}, images[{number}]"):
+            checks.as_mapping(image, "the entry", "id", "file_name")
+            key = checks.as_id(image["id"], "'id'")
+            if key in seen:
+                raise InputError(f"two images have the id {key}")
+            seen.add(key)
+            file_name = checks.as_text(image["file_name"], "'file_name'")
+            scene = new_scene(f"{path}, image {key}", image["id"], file_name, exif=exif)
+            scene.state_size(image)
+        yield key, scene
+
+
+def _add_objects(scene: Scene, entries: list[Any], class_name: NameOf) -> list[str]:
+    """Returns the objects' keys in the order of the file."""
+    keys = []
+    for number, item in entries:
+        with located(f"annotations[{number}]"):
+            keys.append(checks.as_id(item.get("id", f"#{number}"), "'id'"))
+            scene.add_object(
+                keys[-1],
+                box_from_size(item["bbox"], "'bbox'"),
+                class_name(item["category_id"], "'category_id'"),
+                checks.as_switch(item.get("iscrowd"), "'iscrowd'"),
+            )
+    return keys
+
+
+def _add_relations(scene: Scene, entries: list[Any], predicate_name: NameOf) -> None:
+    for number, item in entries:
+        with located(f"rel_annotations[{number}]"):
+            scene.add_relation(
+                checks.as_id(item["subject_id"], "'subject_id'"),
+                predicate_name(item["predicate_id"], "'predicate_id'"),
+                checks.as_id(item["object_id"], "'object_id'"),
+            )
+
+
+FORMAT = Format(
+    "COCO",
+    _recognizes,
+    _read,
+    image_folders=(
+        *(".", "images", "{split}", "images/{split}", "{split}2017"),
+        *("../{split}2017", "../{split}", "../images"),
+    ),
+)
+FORMAT_WITH_REL_FILE = replace(
+    FORMAT,
+    name="COCO with rel.json",
+    recognizes=lambda file: _recognizes(file) and _rel_file(file.path).is_file(),
+)

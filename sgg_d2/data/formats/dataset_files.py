@@ -1,0 +1,152 @@
+"""The work that all formats share: from a reader's scenes to images, sizes and labels."""
+
+import logging
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from sgg_d2.data.annotations import Annotations, Record, make_record
+from sgg_d2.data.findings import Dropped, Findings, Suspicious
+from sgg_d2.data.formats.base import Format, NameList, Reading
+from sgg_d2.data.formats.image_finder import ImageFinder
+from sgg_d2.data.formats.scene import Scene
+from sgg_d2.data.images import read_image_size
+from sgg_d2.errors import InputError, located
+from sgg_d2.limits import MAX_OBJECTS_PER_RECORD, MAX_PIXELS, check_limit
+from sgg_d2.structures import Vocabulary
+from sgg_d2.utils.progress import progress
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Part:
+    """A split: a whole file, or one of the splits within it."""
+
+    path: Path
+    split: str
+    is_within_file: bool = False
+
+
+@dataclass
+class DatasetFiles:
+    """Annotation files of one format. Findings and declared names accumulate as they are read."""
+
+    format: Format
+    parts: list[Part]
+    images: Path | None = None
+    names: Path | None = None
+    findings: Findings = field(default_factory=Findings)
+
+    def __post_init__(self) -> None:
+        self.classes, self.predicates = NameList(self.findings), NameList(self.findings)
+
+    def scenes(self, part: Part, *, require_images: bool = False) -> Iterator[Scene]:
+        """Yields scenes with their images' paths, and with sizes wherever those can be known."""
+        finder = ImageFinder(self.format, part.path, part.split, self.images)
+        for scene in progress(self._read(part), f"Reading {part.path.name}", unit="image"):
+            scene.graph.file_name = finder.find(scene.file_name)
+            with located(scene.place):
+                check_limit(len(scene.graph.objects), MAX_OBJECTS_PER_RECORD, "objects")
+                if scene.size is None:
+                    _measure(scene, require_images)
+                else:
+                    check_limit(scene.size[0] * scene.size[1], MAX_PIXELS, "pixels")
+            for kind in scene.notes:
+                self.findings.note(kind, scene.place)
+            yield scene
+
+    def scenes_in_pixels(self, *, require_images: bool = False) -> Iterator[Scene]:
+        """The scenes of all parts, less those whose boxes need the size of an absent image."""
+        for part in self.parts:
+            for scene in self.scenes(part, require_images=require_images):
+                if scene.in_fractions:
+                    self.findings.note(Dropped.IMAGE_WITHOUT_SIZE, scene.file_name)
+                else:
+                    yield scene
+
+    def has_images(self, part: Part) -> bool:
+        aside = replace(self, findings=Findings())
+        return next(aside._read(part), None) is not None
+
+    def annotations(self, *, require_images: bool = True) -> Annotations:
+        """The vocabulary is the declared one, or else the names that occur, sorted."""
+        classes: dict[str, int] = {}
+        predicates: dict[str, int] = {}
+        scenes = self.scenes_in_pixels(require_images=require_images)
+        records = [_to_record(scene, classes, predicates) for scene in scenes]
+        self.warn_of_losses()
+        vocabulary = Vocabulary(
+            tuple(self.classes.names or sorted(classes)),
+            tuple(self.predicates.names or sorted(predicates)),
+        )
+        # In place, since a copy of Visual Genome would take another gigabyte.
+        _relabel(
+            records, vocabulary.class_indices(classes), vocabulary.predicate_indices(predicates)
+        )
+        return Annotations(records, vocabulary)
+
+    def warn_of_losses(self) -> None:
+        for kind in self.findings.among(Dropped):
+            logger.warning("Left out %s", self.findings.describe(kind))
+        if Suspicious.MISSING_NAMES in self.findings.counts:
+            logger.warning("%s", self.findings.describe(Suspicious.MISSING_NAMES))
+
+    def _read(self, part: Part) -> Iterator[Scene]:
+        split = part.split if part.is_within_file else None
+        names = self.names or part.path.parent
+        return self.format.read(
+            Reading(part.path, split, names, self.findings, self.classes, self.predicates)
+        )
+
+
+def _measure(scene: Scene, required: bool) -> None:
+    """Takes the size from the image file."""
+    graph = scene.graph
+    try:
+        width, height = read_image_size(scene.file_name, graph.exif)
+    except InputError as error:
+        if not required:
+            return
+        hint = "" if os.path.exists(scene.file_name) else "; name the images' folder as PATH@FOLDER"
+        raise InputError(f"{error}{hint}") from None
+    graph.width, graph.height = graph.width or width, graph.height or height
+    if scene.in_fractions:
+        scene.in_fractions = False
+        for position, item in enumerate(graph.objects):
+            x1, y1, x2, y2 = item.box
+            x1, y1, x2, y2 = (
+                round(v, 3) for v in (x1 * width, y1 * height, x2 * width, y2 * height)
+            )
+            graph.objects[position] = replace(item, box=(x1, y1, x2, y2))
+
+
+def _to_record(scene: Scene, classes: dict[str, int], predicates: dict[str, int]) -> Record:
+    """Names are numbered as they are met."""
+    graph, labels = scene.graph, []
+    for position, item in enumerate(graph.objects):
+        if item.label is None:
+            raise InputError(
+                f"{scene.place}: object {position}: a data set needs a 'label' on every object"
+            )
+        labels.append(classes.setdefault(item.label, len(classes)))
+    boxes = [list(item.box) for item in graph.objects]
+    rows = [
+        [each.subject, each.object, predicates.setdefault(each.predicate, len(predicates))]
+        for each in graph.relations
+    ]
+    record = make_record(
+        scene.file_name, scene.image_id, scene.size, boxes, labels, rows, exif=graph.exif
+    )
+    for position in scene.crowd:
+        record["annotations"][position]["iscrowd"] = 1
+    return record | scene.record_extras
+
+
+def _relabel(records: Iterable[Record], classes: list[int], predicates: list[int]) -> None:
+    for record in records:
+        for item in record["annotations"]:
+            item["category_id"] = classes[item["category_id"]]
+        for row in record["relations"]:
+            row[2] = predicates[row[2]]

@@ -1,0 +1,40 @@
+"""Finding the image file that an annotation file means."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
+
+from sgg_d2.data.formats.base import Format
+from sgg_d2.data.formats.splits import spellings
+
+_SUFFIXES = (".jpg", ".jpeg", ".png", ".gif", ".webp", ".tif", ".tiff", ".bmp", ".JPG", ".PNG")
+
+
+class ImageFinder:
+    def __init__(self, format_: Format, path: Path, split: str, override: Path | None) -> None:
+        """Looks in the format's usual folders, around the file `path` or within `override`."""
+        usual = [each.format(split=s) for each in format_.image_folders for s in spellings(split)]
+        if override:
+            folders = [override / each for each in (".", *usual) if not each.startswith("..")]
+        else:
+            folders = [path.parent / each for each in usual]
+        self.folders = [each for each in dict.fromkeys(folders) if each.is_dir()] or folders[:1]
+        self.suffixes = _SUFFIXES if format_.guesses_suffix else ()
+        self.is_overridden = override is not None
+
+    def find(self, name: str) -> str:
+        """The path of the image, or where it would best be if it is absent."""
+        if self.is_overridden and PureWindowsPath(name).root:  # Absolute, on any system.
+            name = PureWindowsPath(name).name
+        for variant in self._variants(name):
+            for folder in self.folders:
+                if os.path.isfile(os.path.join(folder, variant)):
+                    return str(folder / variant)
+        return str(self.folders[0] / name)
+
+    def _variants(self, name: str) -> Iterator[str]:
+        yield name
+        if "\\" in name:
+            yield name.replace("\\", "/")
+        stem = os.path.splitext(name)[0]
+        yield from (stem + suffix for suffix in self.suffixes)

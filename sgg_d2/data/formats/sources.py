@@ -1,0 +1,140 @@
+"""From what a user names, PATH[:SPLIT][@IMAGES], to the files and their format."""
+
+import os
+from collections import Counter
+from pathlib import Path
+
+from sgg_d2.data.findings import Dropped
+from sgg_d2.data.formats import coco, gqa, jsonl, open_images, psg, vg150, visual_genome, vrd
+from sgg_d2.data.formats.base import Candidate, Format
+from sgg_d2.data.formats.dataset_files import DatasetFiles, Part
+from sgg_d2.data.formats.json_stream import read_entries
+from sgg_d2.data.formats.splits import SPLITS, spellings, split_of, standard_split
+from sgg_d2.errors import InputError, located, unknown_name
+from sgg_d2.utils.files import PathLike, read_lines
+
+# The first format that recognizes a file, or any file of a folder, reads it.
+FORMATS = (
+    vg150.FORMAT,
+    vrd.FORMAT,
+    gqa.FORMAT_200,
+    psg.FORMAT,
+    coco.FORMAT_WITH_REL_FILE,
+    coco.FORMAT,
+    open_images.CSV_FORMAT,
+    open_images.JSON_FORMAT,
+    visual_genome.FORMAT,
+    gqa.FORMAT,
+    jsonl.FORMAT,
+)
+_SUBFOLDERS = ("annotations", *(word for split in SPLITS for word in spellings(split)))
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".h5", ".hdf5")
+
+
+def open_dataset(
+    source: PathLike, *, images: PathLike | None = None, names: PathLike | None = None
+) -> DatasetFiles:
+    """Recognizes a file or folder. With no split named, the result has all of them.
+
+    Args:
+        images: the images' folder, if they are not where the format usually has them.
+        names: the folder of the format's name files, if they are not beside the annotations.
+    """
+    path, split, named_images = _parse(str(source))
+    files = _recognize_folder(path) if path.is_dir() else _recognize_file(path)
+    format_ = next(each for each in FORMATS if each in files.values())
+    own = [file for file in files if files[file] is format_]
+    is_divided = path.is_dir() or split is not None or not format_.splits_are_optional
+    parts = _parts(format_, own, is_divided)
+    if split is not None:
+        with located(path):
+            parts = [_choose(parts, split)]
+    dataset = DatasetFiles(format_, parts, _folder(images or named_images), _folder(names))
+    for file in files:
+        if split is None and file not in own and (files[file] or split_of(file) in SPLITS):
+            dataset.findings.note(Dropped.OTHER_FILE, file)
+    return dataset
+
+
+def _parse(source: str) -> tuple[Path, str | None, str | None]:
+    """Takes the longest reading of the path that exists, since paths may hold : and @ too."""
+    source = os.path.expanduser(source)
+    cuts = [at for at, character in enumerate(source) if character == "@"]
+    for end in (len(source), *reversed(cuts)):
+        named, images = source[:end], source[end + 1 :] or None
+        if os.path.exists(named):
+            return Path(named), None, images
+        path, _, split = named.rpartition(":")
+        if os.path.exists(path) and not set(split) & set("@/\\"):
+            return Path(path), split, images
+    path, _, split = source.rpartition(":")
+    raise InputError(f"{path if split in SPLITS and path else source}: no such file or folder")
+
+
+def _folder(name: PathLike | None) -> Path | None:
+    if name is None:
+        return None
+    folder = Path(name).expanduser()
+    if not folder.is_dir():
+        raise InputError(f"{folder}: no such folder")
+    return folder
+
+
+def _format_of(path: Path) -> Format | None:
+    candidate = Candidate(path)
+    return next((each for each in FORMATS if each.recognizes(candidate)), None)
+
+
+def _recognize_file(path: Path) -> dict[Path, Format | None]:
+    if format_ := _format_of(path):
+        return {path: format_}
+    # A syntax or encoding error is the better explanation.
+    if path.suffix.lower() == ".json":
+        next(read_entries(path), None)
+    elif path.suffix.lower() in (".csv", ".tsv"):
+        next(read_lines(path), None)
+    raise InputError(
+        f"{path}: is in none of the known formats ({_format_names()}); "
+        "if it is one of a data set's several files, name their folder"
+    )
+
+
+def _recognize_folder(folder: Path) -> dict[Path, Format | None]:
+    for folders in ([folder], [folder / name for name in _SUBFOLDERS]):
+        files = sorted(file for each in folders for file in each.glob("[!.]*") if _may_fit(file))
+        formats = {file: _format_of(file) for file in files}
+        if any(formats.values()):
+            return formats
+    raise InputError(f"{folder}: has no annotation file of a known format ({_format_names()})")
+
+
+def _may_fit(file: Path) -> bool:
+    return file.suffix.lower() in _SUFFIXES and file.is_file()
+
+
+def _format_names() -> str:
+    return ", ".join(each.name for each in FORMATS)
+
+
+def _parts(format_: Format, files: list[Path], is_divided: bool) -> list[Part]:
+    best = [file for name in format_.alternatives for file in files if file.name == name]
+    parts = []
+    for file in best[:1] or files:
+        splits = format_.splits(file) if is_divided else ()
+        parts += [Part(file, split, True) for split in splits] or [Part(file, split_of(file))]
+    uses = Counter(part.split for part in parts)
+    parts = [
+        part if uses[part.split] == 1 or part.is_within_file else Part(part.path, part.path.stem)
+        for part in parts
+    ]
+    return sorted(parts, key=lambda part: (*SPLITS, part.split).index(part.split))
+
+
+def _choose(parts: list[Part], split: str) -> Part:
+    matches = [part for part in parts if part.split in (split, standard_split(split))]
+    if not matches:
+        raise unknown_name("split", split, dict.fromkeys(part.split for part in parts))
+    if len(matches) > 1:
+        files = " and ".join(part.path.name for part in matches)
+        raise InputError(f"{files} each have the split {split!r}; name one of the files")
+    return matches[0]

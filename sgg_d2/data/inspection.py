@@ -1,0 +1,115 @@
+"""Counting a data set, and looking for what is odd in it."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from sgg_d2.data.findings import Findings, Suspicious
+from sgg_d2.data.formats.dataset_files import DatasetFiles
+from sgg_d2.data.formats.scene import Scene
+from sgg_d2.data.images import read_image_size
+from sgg_d2.errors import InputError
+from sgg_d2.structures import SceneGraph
+
+COUNTED = ("images", "objects", "relations")
+_Oddities = Iterator[tuple[Suspicious, str]]  # Each with the detail of its place.
+
+
+@dataclass
+class Inspection:
+    format: str
+    findings: Findings
+    splits: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    classes: Counter[str] = field(default_factory=Counter)
+    predicates: Counter[str] = field(default_factory=Counter)
+
+    def total(self, what: str) -> int:
+        return sum(counts[what] for counts in self.splits.values())
+
+    def count(self, split: str, graph: SceneGraph) -> None:
+        self.splits[split].update(
+            images=1, objects=len(graph.objects), relations=len(graph.relations)
+        )
+        self.classes.update(item.label for item in graph.objects if item.label)
+        self.predicates.update(relation.predicate for relation in graph.relations)
+
+
+def inspect_dataset(dataset: DatasetFiles) -> Inspection:
+    """Reads every split, holding one image's annotations at a time where the format allows."""
+    findings, seen = dataset.findings, set()
+    inspection = Inspection(dataset.format.name, findings)
+    for part in dataset.parts:
+        for scene in dataset.scenes(part):
+            inspection.count(part.split, scene.graph)
+            image = scene.file_name, scene.graph.frame
+            findings.note(Suspicious.REPEATED_IMAGE, scene.place, int(image in seen))
+            seen.add(image)
+            for look in (_image_oddities, _object_oddities, _relation_oddities):
+                for kind, detail in look(scene):
+                    findings.note(kind, f"{scene.place}: {detail}" if detail else scene.place)
+    for counts, declared in (
+        (inspection.classes, dataset.classes),
+        (inspection.predicates, dataset.predicates),
+    ):
+        counts.update(dict.fromkeys(declared.names, 0))
+        for pair in _similar_names(counts):
+            findings.note(Suspicious.SIMILAR_NAMES, pair)
+    return inspection
+
+
+def _image_oddities(scene: Scene) -> _Oddities:
+    if not os.path.isfile(scene.file_name):
+        yield Suspicious.MISSING_IMAGE, scene.file_name
+        return
+    try:
+        actual = read_image_size(scene.file_name, scene.graph.exif)
+    except InputError as error:
+        yield Suspicious.UNREADABLE_IMAGE, str(error)
+        return
+    if scene.size and scene.size != actual:
+        yield Suspicious.WRONG_SIZE, "stated {} x {}, found {} x {}".format(*scene.size, *actual)
+
+
+def _object_oddities(scene: Scene) -> _Oddities:
+    if not scene.graph.objects:
+        yield Suspicious.IMAGE_WITHOUT_OBJECTS, ""
+    width, height = scene.size or (float("inf"), float("inf"))
+    labels_of_box: dict[tuple[float, ...], set[str | None]] = defaultdict(set)
+    for position, item in enumerate(scene.graph.objects):
+        x1, y1, x2, y2 = item.box
+        labels = labels_of_box[item.box]
+        is_repeat = item.label in labels
+        tests = {
+            Suspicious.UNLABELED_OBJECT: item.label is None,
+            Suspicious.CROWD_BOX: position in scene.crowd,
+            Suspicious.EMPTY_BOX: x1 == x2 or y1 == y2,
+            Suspicious.BOX_OUTSIDE_IMAGE: max(-x1, -y1, x2 - width, y2 - height) > 1,
+            Suspicious.REPEATED_OBJECT: is_repeat,
+            Suspicious.BOX_WITH_SEVERAL_CLASSES: len(labels) == 1 and not is_repeat,
+        }
+        labels.add(item.label)
+        yield from ((kind, f"object {position}") for kind, holds in tests.items() if holds)
+
+
+def _relation_oddities(scene: Scene) -> _Oddities:
+    if not scene.graph.relations:
+        yield Suspicious.IMAGE_WITHOUT_RELATIONS, ""
+    predicates_of_pair: dict[tuple[int, int], set[str]] = defaultdict(set)
+    for position, relation in enumerate(scene.graph.relations):
+        predicates = predicates_of_pair[relation.subject, relation.object]
+        if relation.subject == relation.object:
+            yield Suspicious.SELF_RELATION, f"relation {position}"
+        if relation.predicate in predicates:
+            yield Suspicious.REPEATED_RELATION, f"relation {position}"
+        elif len(predicates) == 1:
+            yield Suspicious.PAIR_WITH_SEVERAL_PREDICATES, f"relation {position}"
+        predicates.add(relation.predicate)
+
+
+def _similar_names(names: Iterable[str]) -> Iterator[str]:
+    first_spelling: dict[str, str] = {}
+    for name in names:
+        first = first_spelling.setdefault(" ".join(name.casefold().split()), name)
+        if first != name:
+            yield f"{first!r} and {name!r}"
