@@ -93,6 +93,15 @@ def has_repeats(pairs: np.ndarray) -> bool:
     return bool((keys[1:] == keys[:-1]).any())
 
 
+def places_within_pairs(ranked: np.ndarray) -> np.ndarray:
+    """(R,) for each of (R, 3) relations, how many before it have the same pair."""
+    keys = _pair_keys(ranked)
+    order = np.argsort(keys, kind="stable")
+    places = np.empty(len(ranked), np.int64)
+    places[order] = np.arange(len(ranked)) - np.searchsorted(keys[order], keys[order])
+    return places
+
+
 def _area(boxes: np.ndarray) -> np.ndarray:
     return (boxes[:, 2:] - boxes[:, :2] + 1).prod(axis=1)
 

@@ -1,5 +1,7 @@
 """The two inputs of the metric that come from the training data."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from sgg_d2.data.annotations import Annotations
@@ -9,12 +11,16 @@ from sgg_d2.errors import InputError, located
 from sgg_d2.structures import Vocabulary
 from sgg_d2.structures.statistics import TripletCounts
 from sgg_d2.utils import checks
-from sgg_d2.utils.files import read_json
+from sgg_d2.utils.files import PathLike, read_json
+
+
+def has_vg150_predicates(vocabulary: Vocabulary) -> bool:
+    return set(vocabulary.predicates) == set(PREDICATES_BY_FREQUENCY)
 
 
 def order_by_frequency(vocabulary: Vocabulary, training: TripletCounts | None) -> list[int] | None:
     """The predicates, commonest first. VG150 keeps the order of the DLFE paper."""
-    if set(vocabulary.predicates) == set(PREDICATES_BY_FREQUENCY):
+    if has_vg150_predicates(vocabulary):
         return vocabulary.predicate_indices(PREDICATES_BY_FREQUENCY)
     if training is None:
         return None
@@ -26,19 +32,30 @@ def zero_shot_triplets(
 ) -> np.ndarray | None:
     """(Z, 3) those of the file if one is named, and otherwise those that training never had."""
     if list_file:
-        return _read_triplets(list_file, dataset.vocabulary)
+        named = read_named_triplets(list_file)
+        with located(list_file):
+            return index_triplets(named, dataset.vocabulary)
     return None if training is None else training.unseen(count_triplets(dataset.records).triplets)
 
 
-def _read_triplets(path: str, vocabulary: Vocabulary) -> np.ndarray:
+def read_named_triplets(path: PathLike) -> list[tuple[str, ...]]:
+    """Reads a JSON list of subject, predicate and object names."""
     content = read_json(path)
-    rows = []
+    triplets = []
     with located(path):
         for number, names in enumerate(checks.as_list(content, "the file")):
             with located(f"triplet {number}"):
                 if len(checks.as_list(names, "a triplet")) != 3:
                     raise InputError("must be three names: subject, predicate, object")
-                subject, predicate, object_ = (checks.as_text(name, "a name") for name in names)
-                first, last = vocabulary.class_indices([subject, object_])
-                rows.append([first, *vocabulary.predicate_indices([predicate]), last])
+                triplets.append(tuple(checks.as_text(name, "a name") for name in names))
+    return triplets
+
+
+def index_triplets(triplets: Iterable[tuple[str, ...]], vocabulary: Vocabulary) -> np.ndarray:
+    """(Z, 3) subject label, predicate and object label."""
+    rows = []
+    for number, (subject, predicate, object_) in enumerate(triplets):
+        with located(f"triplet {number}"):
+            first, last = vocabulary.class_indices([subject, object_])
+            rows.append([first, *vocabulary.predicate_indices([predicate]), last])
     return np.array(rows, dtype=np.int64).reshape(-1, 3)

@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 CUTOFFS = (20, 50, 100)
 _RANKINGS = {"": matching.rank_constrained, "ng-": matching.rank_unconstrained}  # By key prefix.
+_ON_ANNOTATED_PAIRS = "A"  # The key of a third ranking, which only A@K reads.
 
 
 class SceneGraphRecall:
@@ -104,8 +105,29 @@ class SceneGraphRecall:
             self.num_skipped += 1
             return
         self._warn_of_repeats(pairs)
-        self._score(gt, relations, pred, pairs, scores)
-        self.num_scored += 1
+        rankings = {prefix: rank(pairs, scores, pred.scores) for prefix, rank in _RANKINGS.items()}
+        if self.task.boxes_given:
+            kept = matching.is_annotated(pairs, relations)
+            rankings[_ON_ANNOTATED_PAIRS] = matching.rank_constrained(
+                pairs[kept], scores[kept], pred.scores
+            )
+        self._score(gt, relations, pred, rankings)
+
+    def update_ranked(
+        self, gt: Objects, relations: np.ndarray, pred: Objects, ranked: np.ndarray
+    ) -> None:
+        """Adds one image whose only candidates are the (R, 3) `ranked` relations, best first.
+
+        Nothing is checked, and a label or predicate beyond the known ones just finds nothing.
+        `pred` is read in every task. For A@K it must be numbered as `gt` is.
+        """
+        if len(relations) == 0:
+            self.num_skipped += 1
+            return
+        constrained = ranked[matching.places_within_pairs(ranked) == 0]
+        annotated = constrained[matching.is_annotated(constrained, relations)]
+        rankings = {"": constrained, "ng-": ranked, _ON_ANNOTATED_PAIRS: annotated}
+        self._score(gt, relations, pred, rankings)
 
     def merge(self, other: "SceneGraphRecall") -> None:
         """Adds the images that `other` has seen, for instance in another process."""
@@ -146,28 +168,21 @@ class SceneGraphRecall:
         )
 
     def _score(
-        self,
-        gt: Objects,
-        relations: np.ndarray,
-        pred: Objects,
-        pairs: np.ndarray,
-        scores: np.ndarray,
+        self, gt: Objects, relations: np.ndarray, pred: Objects, rankings: dict[str, np.ndarray]
     ) -> None:
         matches = matching.match_objects(pred.boxes, pred.labels, gt.boxes, gt.labels)
 
-        def hits(ranked: np.ndarray) -> np.ndarray:
-            ranks = matching.first_hit_ranks(ranked, relations, matches)
+        def hits(key: str) -> np.ndarray:
+            ranks = matching.first_hit_ranks(rankings[key][: matching.MAX_RANK], relations, matches)
             return ranks <= np.array(CUTOFFS)[:, None]
 
         is_zero_shot = self._is_zero_shot(gt.labels, relations)
-        for prefix, rank in _RANKINGS.items():
-            ranked = rank(pairs, scores, pred.scores)
-            self._recalls[prefix].add_image(hits(ranked), relations[:, 2], is_zero_shot)
+        for prefix, recalls in self._recalls.items():
+            recalls.add_image(hits(prefix), relations[:, 2], is_zero_shot)
         if self.task.boxes_given:
-            kept = matching.is_annotated(pairs, relations)
-            ranked = matching.rank_constrained(pairs[kept], scores[kept], pred.scores)
             # Pooled over relations, whereas the recalls weigh images equally.
-            self._pair_accuracy.add(hits(ranked).sum(axis=1), len(relations))
+            self._pair_accuracy.add(hits(_ON_ANNOTATED_PAIRS).sum(axis=1), len(relations))
+        self.num_scored += 1
 
     def _is_zero_shot(self, labels: np.ndarray, relations: np.ndarray) -> np.ndarray:
         names = labels.tolist()

@@ -1,7 +1,9 @@
-"""An evaluator's results as text."""
+"""Results as text: an evaluator's, and those of a file of predictions."""
 
+import json
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from tabulate import tabulate
 
@@ -37,6 +39,39 @@ def summarize(results: _Results) -> str:
         for name, figures in _scorings(results).items()
     ]
     return "; ".join(parts) or f"AP50 {results['bbox']['AP50']:.1f}"
+
+
+@dataclass(frozen=True)
+class ScoreReport:
+    """What a file of predictions scores, in percent, and what a reader must know about it."""
+
+    figures: dict[str, float]
+    protocol: dict[str, str]
+    counts: dict[str, int]
+    warnings: list[str]
+
+    def to_json(self) -> str:
+        figures = {key: None if math.isnan(value) else value for key, value in self.figures.items()}
+        notes = {"protocol": self.protocol, "counts": self.counts, "warnings": self.warnings}
+        return json.dumps(figures | notes, indent=2)
+
+    def to_text(self) -> str:
+        """Everything but the warnings, and the figures that are undefined."""
+        defined = {key: value for key, value in self.figures.items() if not math.isnan(value)}
+        recalls = [key.removesuffix("@20") for key in defined if key.endswith("@20")]
+        rows = [[name, *(defined.pop(f"{name}@{k}") for k in CUTOFFS)] for name in recalls]
+        parts = [
+            tabulate(rows, ["", *(f"@{k}" for k in CUTOFFS)], floatfmt=".2f"),
+            tabulate(defined.items(), tablefmt="plain", floatfmt=".2f"),
+            _listing("Counts", self.counts),
+            _listing("Protocol", self.protocol),
+        ]
+        return "\n\n".join(filter(None, parts))
+
+
+def _listing(title: str, entries: Mapping[str, object]) -> str:
+    lines = [f"  {key.replace('_', ' ')}: {value}" for key, value in entries.items()]
+    return "\n".join([title, *lines])
 
 
 def _scorings(results: _Results) -> _Results:

@@ -1,0 +1,121 @@
+"""Scores a file of any model's predictions, one record at a time."""
+
+from collections.abc import Iterator
+
+from sgg_d2.data.annotations import Record
+from sgg_d2.data.formats.jsonl import read_graphs
+from sgg_d2.errors import abridged, located
+from sgg_d2.evaluation import open_images, traps
+from sgg_d2.evaluation.benchmark import Benchmark
+from sgg_d2.evaluation.detection import DetectionAP
+from sgg_d2.evaluation.image_index import ImageIndex
+from sgg_d2.evaluation.listing import Listing
+from sgg_d2.evaluation.names import OpenVocabulary
+from sgg_d2.evaluation.report import ScoreReport
+from sgg_d2.structures import SceneGraph
+from sgg_d2.utils.files import PathLike
+from sgg_d2.utils.progress import progress
+
+
+def score_predictions(
+    benchmark: Benchmark, predictions: PathLike, *, with_open_images: bool = False
+) -> ScoreReport:
+    with located(benchmark.source):
+        index = ImageIndex(record["file_name"] for record in benchmark.records)
+
+    def read_through() -> _Tally:
+        tally = _Tally(benchmark, index, with_open_images)
+        for place, graph in progress(read_graphs(predictions), "Scoring", unit="image"):
+            with located(place):
+                tally.add_record(place, graph)
+        return tally
+
+    tally = read_through()
+    index.refuse_ties()
+    if index.was_misled():  # Sums cannot forget an image, but now the index knows every record.
+        tally = read_through()
+    return tally.finish()
+
+
+class _Tally:
+    """The metrics and the counts of one pass over the predictions."""
+
+    def __init__(self, benchmark: Benchmark, index: ImageIndex, with_open_images: bool) -> None:
+        # A copy, which collects the unknown names of this pass alone.
+        self._vocabulary = vocabulary = OpenVocabulary(benchmark.vocabulary)
+        self._benchmark, self._index = benchmark, index
+        self._recall = benchmark.new_recall()
+        self._box_ap = None if benchmark.task.labels_given else DetectionAP(len(vocabulary.classes))
+        self._open_images = None
+        if with_open_images:
+            self._open_images = open_images.OpenImagesScore(len(vocabulary.predicates))
+        self._traps = traps.Traps(benchmark.task)
+        self._unpredicted = dict(enumerate(benchmark.records))
+        self._num_ignored = self._num_moved = 0
+
+    def add_record(self, place: str, graph: SceneGraph) -> None:
+        assert graph.file_name is not None
+        number = self._index.claim(place, graph.file_name)
+        if number is None:
+            is_ambiguous = self._index.is_ambiguous(graph.file_name)
+            self._traps.note(traps.AMBIGUOUS_IMAGE if is_ambiguous else traps.NO_SUCH_IMAGE, place)
+            self._num_ignored += 1
+        elif number in self._unpredicted:  # If not, the index was misled and this pass is void.
+            self._add_prediction(place, graph, self._unpredicted.pop(number))
+            self._num_moved += not self._index.has_whole_path(graph.file_name)
+
+    def finish(self) -> ScoreReport:
+        for truth in self._unpredicted.values():
+            self._score(SceneGraph(), truth)
+        figures, protocol = self._recall.compute(), self._benchmark.describe()
+        if self._box_ap:
+            figures |= self._box_ap.compute()
+        if self._open_images:
+            figures |= self._open_images.compute()
+            protocol["open_images"] = open_images.PROTOCOL
+        warnings = [*self._gaps(), *self._traps.warnings(), *self._benchmark.warnings(figures)]
+        return ScoreReport(figures, protocol, self._counts(), warnings)
+
+    def _add_prediction(self, place: str, graph: SceneGraph, truth: Record) -> None:
+        sides = (graph.width, truth.get("width")), (graph.height, truth.get("height"))
+        if any(stated and annotated and stated != annotated for stated, annotated in sides):
+            self._traps.note(traps.OTHER_SIZE, place)
+        self._traps.inspect(self._score(graph, truth), place)
+
+    def _score(self, graph: SceneGraph, truth: Record) -> Listing:
+        image = Listing.of(graph, truth, self._vocabulary, self._benchmark.task)
+        self._recall.update_ranked(image.gt, image.relations, image.objects, image.ranked)
+        if self._box_ap:
+            is_known = image.detected.labels < self._box_ap.num_classes
+            detected = (column[is_known] for column in image.detected)
+            self._box_ap.update(image.gt.boxes, image.gt.labels, *detected)
+        if self._open_images:
+            self._open_images.update(image)
+        return image
+
+    def _counts(self) -> dict[str, int]:
+        return {
+            "images_scored": self._recall.num_scored,
+            "images_without_relations": self._recall.num_skipped,
+            "images_without_predictions": len(self._unpredicted),
+            "images_matched_by_path_ending": self._num_moved,
+            "predictions_for_unknown_images": self._num_ignored,
+        }
+
+    def _gaps(self) -> Iterator[str]:
+        """Warns of what only one of the two files has."""
+        if self._unpredicted:
+            file_names = (record["file_name"] for record in self._unpredicted.values())
+            yield (
+                f"no predictions for {len(self._unpredicted)} of {len(self._benchmark.records)} "
+                f"images, whose relations count as missed: {abridged(file_names, 3)}"
+            )
+        for kind, unknown in (
+            ("classes", self._vocabulary.class_numbers.unknown()),
+            ("predicates", self._vocabulary.predicate_numbers.unknown()),
+        ):
+            if unknown:
+                yield (
+                    f"{kind} that the annotations lack find nothing but use up ranks: "
+                    f"{abridged(map(repr, unknown))}"
+                )
