@@ -38,7 +38,7 @@ def custom_record(instances: Instances, scoring: str, orientation: int) -> dict[
     order = scores.argsort(descending=True, stable=True)
     return {
         "bbox": _in_their_frame(
-            instances.pred_boxes.tensor, *instances.image_size, orientation
+            instances.pred_boxes.tensor, instances.image_size, orientation
         ).tolist(),
         "bbox_labels": (instances.pred_classes + 1).tolist(),
         "bbox_scores": instances.scores.tolist(),
@@ -49,8 +49,9 @@ def custom_record(instances: Instances, scoring: str, orientation: int) -> dict[
     }
 
 
-def _in_their_frame(boxes: Tensor, height: int, width: int, orientation: int) -> Tensor:
+def _in_their_frame(boxes: Tensor, size: tuple[int, int], orientation: int) -> Tensor:
     """Readers assume the stored pixels, resized to 600 / 1000, whatever size a model used."""
+    height, width = size
     swaps_axes, *flips = _TURNS[orientation]
     corners = boxes.unflatten(1, (2, 2)) / torch.tensor([width, height])
     corners = torch.where(torch.tensor(flips), 1 - corners.flip(1), corners)

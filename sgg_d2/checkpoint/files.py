@@ -47,8 +47,8 @@ def _local_path(source: str) -> Path:
 
 def _read_pth(path: Path) -> Any:
     # Training loops leave NumPy numbers beside the weights, such as their best score.
-    make_scalar = np.float64(0).__reduce__()[0]
-    numbers = [np.dtype, *(type(np.dtype(code)) for code in "efdil?"), make_scalar]
+    make_scalar: Any = np.float64(0).__reduce__()[0]
+    numbers: list[Any] = [np.dtype, *(type(np.dtype(code)) for code in "efdil?"), make_scalar]
     with torch.serialization.safe_globals(
         [*numbers, (make_scalar, "numpy.core.multiarray.scalar")]
     ):

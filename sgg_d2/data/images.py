@@ -52,7 +52,7 @@ def read_image_size(path: PathLike, exif: bool = True) -> tuple[int, int]:
 def read_orientation(path: PathLike) -> int:
     """The EXIF orientation, from 1 (upright as stored) to 8."""
     with _open_image(path) as image:
-        orientation = image.getexif().get(ExifTags.Base.Orientation)
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     return orientation if orientation in range(1, 9) else 1
 
 

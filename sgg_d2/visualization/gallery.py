@@ -17,8 +17,8 @@ from sgg_d2.visualization.canvas import Rectangle
 from sgg_d2.visualization.content import FEW_OBJECTS, PALETTE
 from sgg_d2.visualization.gallery_page import PAGE_END, PAGE_START
 from sgg_d2.visualization.naming import name_objects, one_line, title_of
-from sgg_d2.visualization.overlay import _project
-from sgg_d2.visualization.picture import _check_arguments, _count
+from sgg_d2.visualization.overlay import project_box
+from sgg_d2.visualization.picture import check_arguments, count_in_words
 
 MAX_TRIPLETS = 200  # For each image. Whole rankings would make a page that no browser opens.
 PHOTO_SIZE = (800, 640)
@@ -50,18 +50,18 @@ def write_gallery(
 
 def _header(shown: int, total: int) -> str:
     return (
-        f"<header><h1>Scene graphs</h1><p>Showing {_count(shown, total, 'image')}. "
+        f"<header><h1>Scene graphs</h1><p>Showing {count_in_words(shown, total, 'image')}. "
         "Point at a triplet, or tab to it, to see its boxes.</p></header>\n"
     )
 
 
 def _section(image: np.ndarray, graph: SceneGraph, title: str) -> str:
     with located(title):
-        _check_arguments(image, MAX_TRIPLETS)
+        check_arguments(image, MAX_TRIPLETS)
     relations = graph.relations[:MAX_TRIPLETS]
     looks = _choose_looks(graph)
     triplets = "".join(_triplet(relation, looks) for relation in relations)
-    note = _count(len(relations), len(graph.relations), "relation")
+    note = count_in_words(len(relations), len(graph.relations), "relation")
     return (
         f"<section><h2>{escape(title)}</h2>\n{_figure(image, graph, looks)}\n"
         f"<div><ol>{triplets}</ol><p>{note}</p></div></section>\n"
@@ -79,7 +79,7 @@ def _choose_looks(graph: SceneGraph) -> dict[int, _Look]:
 def _figure(image: np.ndarray, graph: SceneGraph, looks: Mapping[int, _Look]) -> str:
     height, width = image.shape[:2]
     boxes = "".join(
-        _box(position, look, _project(graph.objects[position].box, image, _IN_PERCENT))
+        _box(position, look, project_box(graph.objects[position].box, image, _IN_PERCENT))
         for position, look in looks.items()
     )
     # Many tags at once would hide the photograph, but without triplets nothing else shows them.

@@ -24,7 +24,7 @@ def draw_overlay(image: np.ndarray, nodes: Sequence[Node]) -> Image.Image:
     canvas.paste(photo, left, top)
 
     photo_area = Rectangle(left, top, left + photo.width, top + photo.height)
-    boxes = [_project(node.box, image, photo_area) for node in nodes]
+    boxes = [project_box(node.box, image, photo_area) for node in nodes]
     for node, box in zip(nodes, boxes, strict=True):
         # The white edge keeps a box visible on a background of its own color.
         canvas.frame(box, PAPER, 4)
@@ -55,7 +55,7 @@ def _scale_for_display(photo: Image.Image) -> Image.Image:
     return photo.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=2)
 
 
-def _project(box: Sequence[float], image: np.ndarray, area: Rectangle) -> Rectangle:
+def project_box(box: Sequence[float], image: np.ndarray, area: Rectangle) -> Rectangle:
     """Where a box of `image` lies when that fills `area`. What sticks out is cut off."""
     height, width = image.shape[:2]
     fractions = np.nan_to_num(np.reshape(box, (2, 2)) / (width, height)).clip(0, 1)

@@ -20,7 +20,7 @@ def draw_scene_graph(image: np.ndarray, graph: SceneGraph, max_relations: int = 
 
     Of a graph with many objects, only those in the relations shown are drawn.
     """
-    _check_arguments(image, max_relations)
+    check_arguments(image, max_relations)
     # Annotations often repeat a relation, which should not use up the allowance.
     distinct = list(dict.fromkeys(graph.relations))
     relations = distinct[:max_relations]
@@ -28,13 +28,13 @@ def draw_scene_graph(image: np.ndarray, graph: SceneGraph, max_relations: int = 
     overlay = draw_overlay(image, list(nodes.values()))
     diagram = draw_graph(nodes, bundle_arrows(relations))
     caption = _draw_caption(
-        f"{_count(len(nodes), len(graph.objects), 'object')}, "
-        f"{_count(len(relations), len(distinct), 'relation')}"
+        f"{count_in_words(len(nodes), len(graph.objects), 'object')}, "
+        f"{count_in_words(len(relations), len(distinct), 'relation')}"
     )
     return _compose(overlay, diagram, caption)
 
 
-def _check_arguments(image: np.ndarray, max_relations: int) -> None:
+def check_arguments(image: np.ndarray, max_relations: int) -> None:
     if image.ndim != 3 or image.shape[2] != 3 or image.size == 0 or image.dtype != np.uint8:
         raise InputError(
             f"the image must be uint8 of shape (H, W, 3), not {image.dtype} of shape {image.shape}"
@@ -43,7 +43,7 @@ def _check_arguments(image: np.ndarray, max_relations: int) -> None:
         raise InputError(f"max_relations must be 0 or more, not {max_relations}")
 
 
-def _count(shown: int, total: int, noun: str) -> str:
+def count_in_words(shown: int, total: int, noun: str) -> str:
     amount = f"{shown} of {total}" if shown < total else str(total or "no")
     return f"{amount} {noun}{'' if total == 1 else 's'}"
 
