@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from sgg_d2.data.findings import Dropped, Suspicious
+from sgg_d2.data.findings import Suspicious
 from sgg_d2.data.formats.dataset_files import DatasetFiles
 from sgg_d2.data.formats.jsonl import write_graphs
 from sgg_d2.data.formats.scene import Scene
@@ -34,8 +34,8 @@ def convert_dataset(dataset: DatasetFiles, output: Path) -> int:
             scene.graph.file_name = _seen_from(folder, Path(scene.file_name))
             num_written += 1
             yield scene.graph
-        if num_written == 0 and Dropped.IMAGE_WITHOUT_SIZE in findings.counts:
-            raise _no_images(findings.examples[Dropped.IMAGE_WITHOUT_SIZE])
+        if num_written == 0:
+            raise dataset.nothing_read()
 
     write_graphs(output, graphs())
     dataset.warn_of_losses()
@@ -63,10 +63,11 @@ def draw_dataset(
     """
     from sgg_d2.visualization import draw_scene_graph
 
-    num_drawn = 0
+    num_drawn, is_any_chosen = 0, False
     for scene in dataset.scenes_in_pixels():
         if only and not _names_of(scene).intersection(only):
             continue
+        is_any_chosen = True
         if not os.path.isfile(scene.file_name):
             dataset.findings.note(Suspicious.MISSING_IMAGE, scene.file_name)
             continue
@@ -81,21 +82,15 @@ def draw_dataset(
         if num_drawn == count:
             break
     dataset.warn_of_losses()
+    if only and not is_any_chosen:
+        raise InputError(f"the data set has no image {abridged(only)}")
     if num_drawn == 0:
-        examples = dataset.findings.examples
-        absent = examples.get(Suspicious.MISSING_IMAGE) or examples.get(Dropped.IMAGE_WITHOUT_SIZE)
-        raise (
-            _no_images(absent) if absent else InputError(f"found no image {abridged(only)}".strip())
-        )
+        raise dataset.nothing_read()
 
 
 def _names_of(scene: Scene) -> set[str]:
     path = Path(scene.file_name)
     return {str(scene.image_id), path.name, path.stem}
-
-
-def _no_images(example: str) -> InputError:
-    return InputError(f"the images are absent, such as {example}; name their folder with --images")
 
 
 def _seen_from(folder: Path, image: Path) -> str:

@@ -38,7 +38,7 @@ class Suspicious(Enum):
     REPEATED_NAME = "names that are listed again, and are read as one"
     NORMALIZED_NAME = "names whose case or spacing was evened out"
     ALIASED_NAME = "names that an alias file replaced"
-    SIMILAR_NAMES = "names that differ from another only in case or spacing"
+    SIMILAR_NAMES = "names that differ from another only in case"
 
 
 Finding = Dropped | Suspicious

@@ -48,6 +48,8 @@ def inspect_dataset(dataset: DatasetFiles) -> Inspection:
             for look in (_image_oddities, _object_oddities, _relation_oddities):
                 for kind, detail in look(scene):
                     findings.note(kind, f"{scene.place}: {detail}" if detail else scene.place)
+    if not inspection.splits:
+        raise dataset.nothing_read()
     for counts, declared in (
         (inspection.classes, dataset.classes),
         (inspection.predicates, dataset.predicates),
@@ -110,6 +112,6 @@ def _relation_oddities(scene: Scene) -> _Oddities:
 def _similar_names(names: Iterable[str]) -> Iterator[str]:
     first_spelling: dict[str, str] = {}
     for name in names:
-        first = first_spelling.setdefault(" ".join(name.casefold().split()), name)
+        first = first_spelling.setdefault(name.casefold(), name)
         if first != name:
             yield f"{first!r} and {name!r}"

@@ -327,6 +327,12 @@ class TestWhatIsDropped:
         kinds = ("normalized_name", "aliased_name", "corrupt_image", "record_without_id")
         assert found(tmp_path) == dict.fromkeys(kinds, 1)
 
+    @pytest.mark.parametrize("build", [jsonl, coco, gqa])
+    def test_stray_spaces_make_no_new_name(self, build, tmp_path):
+        contents = json.loads(json.dumps(build()).replace('"cat"', '" cat\u00a0"'))
+        assert_is_the_scene(read_annotations(write(tmp_path, contents)))
+        assert found(tmp_path) == {"normalized_name": 1}
+
     def test_odd_records_are_kept_and_reported(self, tmp_path):
         record = jsonl()["data.jsonl"] | {"width": HEIGHT, "height": WIDTH}
         record["objects"] += [{"label": "Cat", "box": [1, 1, 1, 9]}, {"box": BOXES[0]}]
@@ -438,6 +444,12 @@ class TestCommands:
         assert main(["data", "convert", str(source), "--output", str(output)]) == 1
         assert "d.jsonl, line 3: invalid JSON" in capsys.readouterr().err
         assert [path.read_text().strip() for path in output.parent.iterdir()] == ["old"]
+
+    def test_an_empty_export_is_an_error(self, tmp_path, capsys):
+        source = str(write(tmp_path, {"d.csv": CSV_HEADER}))
+        for action in (["check"], ["convert", "--output", str(tmp_path / "d.jsonl")]):
+            assert main(["data", *action, source]) == 1
+            assert "d.csv: has no images" in capsys.readouterr().err
 
     def test_show_draws_or_says_that_the_images_are_absent(self, tmp_path, capsys):
         arguments = ["data", "show", str(write(tmp_path, gqa())), "--output", str(tmp_path / "out")]

@@ -8,7 +8,7 @@ from typing import Any
 
 from sgg_d2.data.findings import Findings, Suspicious
 from sgg_d2.data.formats.json_stream import first_keys
-from sgg_d2.data.formats.scene import NameOf, Scene
+from sgg_d2.data.formats.scene import NameOf, Scene, single_spaced
 from sgg_d2.errors import InputError, located
 from sgg_d2.utils import checks
 
@@ -55,7 +55,7 @@ class NameList:
     def declare_ids(self, by_id: Mapping[int, Any], place: object) -> NameOf:
         with located(place):
             names = {key: checks.as_text(name, f"name {key}") for key, name in by_id.items()}
-        real = [name for name in names.values() if name != BACKGROUND]
+        real = [single_spaced(name) for name in names.values() if name != BACKGROUND]
         if real and not self.names:
             self.findings.note(Suspicious.REPEATED_NAME, place, len(real) - len(set(real)))
         self.names |= dict.fromkeys(real)

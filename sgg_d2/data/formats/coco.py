@@ -83,7 +83,7 @@ def _read_rel_file(reading: Reading) -> tuple[NameOf, dict[str, Any]]:
 def _declare(names: NameList, categories: list[Any], place: str) -> NameOf:
     if all(isinstance(each, str) for each in categories):
         return names.declare(categories, place, first_index=int(categories[:1] != [BACKGROUND]))
-    by_id = {}
+    by_id: dict[int, Any] = {}
     with located(place):
         for category in categories:
             checks.as_mapping(category, "a category", "id", "name")

@@ -12,7 +12,7 @@ from sgg_d2.data.formats.base import Format, NameList, Reading
 from sgg_d2.data.formats.image_finder import ImageFinder
 from sgg_d2.data.formats.scene import Scene
 from sgg_d2.data.images import read_image_size
-from sgg_d2.errors import InputError, located
+from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.limits import MAX_OBJECTS_PER_RECORD, MAX_PIXELS, check_limit
 from sgg_d2.structures import Vocabulary
 from sgg_d2.utils.progress import progress
@@ -53,6 +53,7 @@ class DatasetFiles:
                     _measure(scene, require_images)
                 else:
                     check_limit(scene.size[0] * scene.size[1], MAX_PIXELS, "pixels")
+            scene.tidy_names()
             for kind in scene.notes:
                 self.findings.note(kind, scene.place)
             yield scene
@@ -86,6 +87,16 @@ class DatasetFiles:
             records, vocabulary.class_indices(classes), vocabulary.predicate_indices(predicates)
         )
         return Annotations(records, vocabulary)
+
+    def nothing_read(self) -> InputError:
+        """The error for a pass that gave no image to work with."""
+        for kind in (Suspicious.MISSING_IMAGE, Dropped.IMAGE_WITHOUT_SIZE):
+            if example := self.findings.examples.get(kind):
+                return InputError(
+                    f"the images are absent, such as {example}; name their folder with --images"
+                )
+        files = dict.fromkeys(part.path for part in self.parts)
+        return InputError(f"{abridged(files)}: has no images")
 
     def warn_of_losses(self) -> None:
         for kind in self.findings.among(Dropped):

@@ -1,10 +1,10 @@
 """One image's annotations, as every reader hands them over."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sgg_d2.data.findings import Dropped, Finding
+from sgg_d2.data.findings import Dropped, Finding, Suspicious
 from sgg_d2.errors import InputError, located
 from sgg_d2.limits import MAX_OBJECTS_PER_RECORD, check_limit
 from sgg_d2.structures import GraphObject, GraphRelation, SceneGraph
@@ -91,6 +91,22 @@ class Scene:
                 subject = keys[checks.as_index(first, "the subject", len(keys), "objects")]
                 object_ = keys[checks.as_index(second, "the object", len(keys), "objects")]
                 self.add_relation(subject, predicate_name(predicate, "the predicate"), object_)
+
+    def tidy_names(self) -> None:
+        """Keeps a stray space from making a class or a predicate of its own."""
+        self._tidy(self.graph.objects, "label")
+        self._tidy(self.graph.relations, "predicate")
+
+    def _tidy(self, items: list[Any], attribute: str) -> None:
+        for position, item in enumerate(items):
+            name = getattr(item, attribute)
+            if name and name != (tidy := single_spaced(name)):
+                items[position] = replace(item, **{attribute: tidy})
+                self.notes.append(Suspicious.NORMALIZED_NAME)
+
+
+def single_spaced(name: str) -> str:
+    return " ".join(name.split())
 
 
 def new_scene(place: str, image_id: int | str, file_name: str, *, exif: bool) -> Scene:
