@@ -13,7 +13,6 @@ dependencies:
   - py-opencv * headless*
   - pillow
   - h5py
-  - ijson
   - matplotlib-base
   - networkx
   - tabulate

@@ -67,6 +67,14 @@ def test_its_config_trains_again(demo, tmp_path):
     assert json.loads((tmp_path / "results.json").read_text())["bbox"]["AP50"] > 50
 
 
+@pytest.mark.slow
+def test_vctree_is_about_as_good(demo, results, tmp_path):
+    opts = ["MODEL.RELATION_HEAD.PREDICTOR", "VCTree", "OUTPUT_DIR", str(tmp_path)]
+    assert main(["train", "--config-file", str(demo / "config.yaml"), *opts]) == 0
+    recall = json.loads((tmp_path / "results.json").read_text())["biased"]["R@20"]
+    assert recall == pytest.approx(results["biased"]["R@20"], abs=5)
+
+
 @pytest.mark.parametrize("task", [Task.PREDCLS, Task.SGCLS])
 def test_the_other_tasks_run(task, tmp_path):
     sizes = {"train": 30, "val": 2, "test": 3}

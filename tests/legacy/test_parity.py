@@ -1,6 +1,7 @@
 """Full-size imported checkpoints against the outputs of the reference implementation."""
 
 import json
+import shutil
 from functools import cache
 from pathlib import Path
 
@@ -9,14 +10,15 @@ import pytest
 import torch
 from detectron2.structures import Boxes
 
-from sgg_d2 import SceneGraphPredictor
+from sgg_d2 import SceneGraphPredictor, SceneGraphTrainer, model_zoo
 from sgg_d2.cli import main
+from sgg_d2.data.formats.vg150_names import VG150
 from sgg_d2.data.images import read_image
 from sgg_d2.data.preprocessing import given_objects
 from sgg_d2.legacy.importer import import_checkpoint
 from sgg_d2.structures import Task
 from tests.fixtures.parity.make_checkpoint import make_checkpoint
-from tests.support import read_lines
+from tests.support import read_lines, write_lines
 
 pytestmark = pytest.mark.slow
 
@@ -197,19 +199,57 @@ def test_every_fixture_is_checked():
     )
 
 
-@torch.no_grad()
-def test_detector(tmp_path):
-    from sgg_d2 import model_zoo
+@pytest.fixture(scope="module")
+def detector(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("detector")
+    import_checkpoint(write_reference("detector", folder / "reference.pth"), folder / "ours.pth")
+    yield folder / "ours.pth"
+    shutil.rmtree(folder)
 
-    import_checkpoint(
-        write_reference("detector", tmp_path / "reference.pth"), tmp_path / "ours.pth"
-    )
+
+@pytest.mark.parametrize("name", ["motifs_sgdet", "vctree_sgcls"])
+def test_one_training_step_at_full_size(detector, name, tmp_path):
+    scene = ANNOTATIONS["a"]
+    objects = [
+        {"box": box, "label": VG150.classes[label - 1]}
+        for box, label in zip(scene["boxes"], scene["labels"], strict=True)
+    ]
+    relations = [
+        {"subject": i, "predicate": x, "object": i + 1} for i, x in enumerate(["on", "near"] * 3)
+    ]
+    record = {
+        "file_name": str(PARITY / "images" / "a.png"),
+        "objects": objects,
+        "relations": relations,
+    }
+    data = str(write_lines(tmp_path / "d.jsonl", [record]))
+    opts = [
+        "MODEL.WEIGHTS",
+        detector,
+        "DATASETS.TRAIN",
+        data,
+        "DATASETS.VAL",
+        (),
+        "DATASETS.TEST",
+        (),
+    ]
+    opts += ["SOLVER.PLATEAU.ENABLED", False, "SOLVER.MAX_ITER", 1, "SOLVER.IMS_PER_BATCH", 1]
+    opts += ["DATALOADER.NUM_WORKERS", 0, "SEED", 0, "OUTPUT_DIR", tmp_path]
+    trainer = SceneGraphTrainer(model_zoo.get_config(f"vg150/{name}_X_101_FPN", opts=opts))
+    trainer.train()
+    (tmp_path / "model_final.pth").unlink()
+    heads = trainer.model.roi_heads
+    assert 0 < read_lines(tmp_path / "metrics.json")[0]["loss_object"] < 100
+    # It began as a copy of the box head, and has moved a little.
+    change = heads.relation.object_features.mlp.fc1.weight - heads.box_head.fc1.weight
+    assert 0 < change.norm() < 0.48 * 5
+
+
+@torch.no_grad()
+def test_detector(detector):
     opts = ["MODEL.RPN.POST_NMS_TOPK_TEST", 1000]
-    model = model_zoo.get(
-        "vg150/faster_rcnn_X_101_FPN", device="cpu", weights=tmp_path / "ours.pth", opts=opts
-    ).eval()
-    for file in tmp_path.iterdir():
-        file.unlink()
+    model = model_zoo.get("vg150/faster_rcnn_X_101_FPN", device="cpu", weights=detector, opts=opts)
+    model.eval()
     for image in "ab":
         expected = np.load(PARITY / "expected" / f"detector_{image}.npz")
         images = model.preprocess_image([image_input(image)])
