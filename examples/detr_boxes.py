@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
-from sgg_d2 import SceneGraphPredictor
+from sgg_d2 import InputError, SceneGraphPredictor
 from sgg_d2.api.bulk import FolderRun, RunSettings
 from sgg_d2.api.inputs import Request, list_requests
 from sgg_d2.api.predictor import Selection
@@ -43,7 +43,11 @@ def detect(photos: list[Request], classes: set[str]) -> Iterator[Request]:
     processor = AutoImageProcessor.from_pretrained(DETECTOR)
     detector = AutoModelForObjectDetection.from_pretrained(DETECTOR).eval()
     for photo in progress(photos, "Detecting", unit="image"):
-        rgb = read_image(photo.path).copy()
+        try:
+            rgb = read_image(photo.path).copy()
+        except InputError as error:
+            print(error, file=sys.stderr)
+            continue
         with torch.no_grad():
             outputs = detector(**processor(images=rgb, return_tensors="pt"))
         (found,) = processor.post_process_object_detection(outputs, MIN_BOX_SCORE, [rgb.shape[:2]])

@@ -2,23 +2,26 @@
 
 import hashlib
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from sgg_d2.api.custom_prediction import custom_record, write_custom_prediction
+from sgg_d2.api.given import GivenObjects
 from sgg_d2.api.inputs import Request
 from sgg_d2.api.journal import Journal
-from sgg_d2.api.predictor import GivenObjects, SceneGraphPredictor, Selection
+from sgg_d2.api.output_folder import OutputFolder
+from sgg_d2.api.predictor import SceneGraphPredictor, Selection
 from sgg_d2.data.images import read_orientation
 from sgg_d2.errors import InputError, located, unknown_name
 from sgg_d2.export import EXPORTS
 from sgg_d2.structures import SceneGraph
-from sgg_d2.utils.files import atomic_path, parse_json, read_json, write_json
+from sgg_d2.utils.files import parse_json
 from sgg_d2.utils.progress import progress
 from sgg_d2.visualization import draw_scene_graph, write_gallery
 
@@ -62,70 +65,105 @@ class FolderRun:
         folder: Path,
         settings: RunSettings | None = None,
     ) -> None:
-        self.predictor, self.requests, self.folder = predictor, requests, folder
+        self.predictor, self.requests = predictor, requests
         self.settings = settings or RunSettings()
         self.graphs_file = folder / "graphs.jsonl"
+        self.num_graphs = self.num_failed = 0
+        self._folder = OutputFolder(folder)
         self._custom_lines = folder / ".custom_prediction.jsonl"
         self._writes_custom = CUSTOM_PREDICTION in self.settings.exports
-        self._taken_names: set[str] = set()
-        self.num_graphs = self.num_failed = 0
+        self._has_begun = False
+        self._doubts: set[str] = set()
         self._given = [self._check(request) for request in requests]
 
     def run(self, resume: bool = False) -> None:
         """With `resume`, the pictures that graphs.jsonl already has are not done again."""
-        description = self._describe()
-        if resume and (self.folder / "run.json").exists():
-            self._check_same_run(description)
-        is_described = False
-        journal = Journal([self.graphs_file] + [self._custom_lines] * self._writes_custom, resume)
-        work = zip(self.requests, self._given, strict=True)
+        journal = self._open_journal(resume)
         with progress(None, "Predicting", total=len(self.requests), unit="file") as bar:
-            for request, given in work:
+            for request, given in zip(self.requests, self._given, strict=True):
                 for frame in self._predict(request, given, journal):
-                    if not is_described:  # Only now has an earlier run been replaced.
-                        write_json(self.folder / "run.json", description)
-                        is_described = True
                     bar.set_postfix_str("" if frame is None else f"frame {frame}", refresh=False)
                     bar.update(0)
                 bar.update()
-        self.num_graphs = len(journal)
-        if not self.num_graphs:
+        if not len(journal):
             raise InputError("no image could be read")
-        journal.finish()
-        self._export()
+        self.num_graphs = journal.finish()
+        if self.num_graphs > len(journal):
+            logger.info(
+                "%d earlier graphs of other images are kept.", self.num_graphs - len(journal)
+            )
+        self._export(journal)
 
     def _check(self, request: Request) -> GivenObjects | None:
         with located(request.place):
             if request.is_video and self._writes_custom:
                 raise InputError(f"the {CUSTOM_PREDICTION} export has no place for video frames")
+            if self._folder.holds_as_drawing(request.path):
+                raise InputError(
+                    "is a drawing that this run would replace; choose another --output"
+                )
             if request.given is None:
                 return self.predictor.check_given(None, None)
             objects = request.given.objects
-            return self.predictor.check_given([x.box for x in objects], [x.label for x in objects])
+            try:
+                return self.predictor.check_given(
+                    [x.box for x in objects], [x.label for x in objects]
+                )
+            except InputError as error:
+                raise InputError(f"{error}{self._all_unknown_labels()}") from None
+
+    def _all_unknown_labels(self) -> str:
+        """So that they can be dealt with in one go."""
+        records = (request.given for request in self.requests if request.given is not None)
+        labels = {item.label for record in records for item in record.objects if item.label}
+        unknown = self.predictor.given.labels.unknown(sorted(labels))
+        return (
+            f". --label-map can rename or drop: {', '.join(map(repr, unknown))}" if unknown else ""
+        )
+
+    def _open_journal(self, resume: bool) -> Journal:
+        files = [self.graphs_file] + [self._custom_lines] * self._writes_custom
+        begun_in = self._folder.continued_from(self._describe()) if resume else None
+        self._has_begun = begun_in is not None
+        if begun_in not in (None, Path.cwd()) and not all(
+            x.path.is_absolute() for x in self.requests
+        ):
+            raise InputError(f"{self._folder.path}: resume from {begun_in}, or with absolute paths")
+        return Journal(files, resume=self._has_begun, base=begun_in or Path.cwd())
 
     def _predict(
         self, request: Request, given: GivenObjects | None, journal: Journal
     ) -> Iterator[int | None]:
         """Yields the frame number after each new result."""
-        name, file_name = self._unused_name(request.path.stem), str(request.path)
+        name, file_name = self._folder.reserve_name(request.path.stem), str(request.path)
         if not request.is_video and journal.has(file_name, None):
             return
         for frame, rgb in self._read(request):
             if frame is not None and journal.has(file_name, frame):
                 continue
+            if given and (doubt := given.doubt(rgb)) and doubt not in self._doubts:
+                self._doubts.add(doubt)
+                logger.warning("%s: %s", request.place, doubt)
             instances = self.predictor.run(rgb, given)
             graph = self.predictor.to_graph(instances, given, self.settings.selection)
             graph = replace(graph, file_name=file_name, exif=request.exif, frame=frame)
-            if self.settings.pictures:
-                picture = f"{name}.png" if frame is None else f"{name}/{frame:06d}.png"
-                with atomic_path(self.folder / "pictures" / picture) as partial:
-                    draw_scene_graph(rgb, graph).save(partial, compress_level=3)
             records: list[object] = [graph.to_dict()]
             if self._writes_custom:
                 turn = read_orientation(request.path) if request.exif else 1
                 records.append([file_name, custom_record(instances, self.predictor.scoring, turn)])
+            self._begin(journal)
+            if self.settings.pictures:
+                self._folder.save_drawing(draw_scene_graph(rgb, graph), name, frame)
             journal.append(*records)
             yield frame
+
+    def _begin(self, journal: Journal) -> None:
+        """An earlier run is replaced only once there is a result to replace it with."""
+        if not self._has_begun:
+            self._has_begun = True
+            self._custom_lines.unlink(missing_ok=True)
+            journal.start()
+            self._folder.begin(self._describe())
 
     def _read(self, request: Request) -> Iterator[tuple[int | None, np.ndarray]]:
         try:
@@ -134,65 +172,51 @@ class FolderRun:
             logger.error("%s", error)
             self.num_failed += 1
 
-    def _unused_name(self, stem: str) -> str:
-        """Files in different folders may share a name, and some file systems ignore case."""
-        stem = stem[:60]  # Leaves room within 255 bytes for a number and the suffix.
-        candidates = (stem if n == 1 else f"{stem}-{n}" for n in count(1))
-        name = next(name for name in candidates if name.casefold() not in self._taken_names)
-        self._taken_names.add(name.casefold())
-        return name
-
-    def _export(self) -> None:
+    def _export(self, journal: Journal) -> None:
+        folder = self._folder.path
         for name in self.settings.exports:
             if name in EXPORTS:
-                EXPORTS[name](self._graphs(), self.folder)
+                EXPORTS[name](self._graphs(), folder)
         if self._writes_custom:
-            write_custom_prediction(self.folder, self._custom_lines, self.predictor.vocabulary)
-        self._custom_lines.unlink(missing_ok=True)
+            write_custom_prediction(folder, self._custom_lines, self.predictor.vocabulary)
         if self.settings.pictures and self.settings.gallery_size:
-            size = min(self.settings.gallery_size, self.num_graphs)
-            shown = progress(islice(self._illustrated(), size), "Writing the gallery", total=size)
-            write_gallery(self.folder / "gallery.html", shown, total=self.num_graphs)
+            size = min(self.settings.gallery_size, len(journal))
+            shown = islice(self._illustrated(journal), size)
+            shown_with_bar = progress(shown, "Writing the gallery", total=size)
+            write_gallery(folder / "gallery.html", shown_with_bar, total=self.num_graphs)
 
     def _graphs(self) -> Iterator[SceneGraph]:
         with open(self.graphs_file, encoding="utf-8") as file:
             yield from (SceneGraph.from_dict(parse_json(line)) for line in file)
 
-    def _illustrated(self) -> Iterator[tuple[np.ndarray, SceneGraph]]:
+    def _illustrated(self, journal: Journal) -> Iterator[tuple[np.ndarray, SceneGraph]]:
         """The graphs with their pixels. They are in input order, less those that failed."""
         graphs = self._graphs()
         graph = next(graphs, None)
         for request in self.requests:
-            if graph is None or graph.file_name != str(request.path):
+            path = os.path.realpath(request.path)
+            if graph is None or journal.key(graph.file_name, None) != (path, None):
                 continue
             with suppress(InputError):  # Reported when it was first read.
                 for frame, rgb in request.read(self.settings.frame_step):
-                    if graph is not None and (graph.file_name, graph.frame) == (
-                        str(request.path),
-                        frame,
-                    ):
+                    if graph and journal.key(graph.file_name, graph.frame) == (path, frame):
                         yield rgb, graph
                         graph = next(graphs, None)
 
     def _describe(self) -> dict[str, object]:
         """What must stay the same for a resumed run's graphs to be of one kind."""
-        weights = hashlib.sha256()
-        for value in self.predictor.model.roi_heads.relation.state_dict().values():
-            weights.update(value.flatten()[:1024].cpu().numpy().tobytes())
+        weights = self.predictor.model.roi_heads.relation.state_dict().values()
         cfg = self.predictor.cfg.clone()
         del cfg.MODEL["WEIGHTS"], cfg.MODEL["DEVICE"]
         return asdict(self.settings.selection) | {
-            "weights": weights.hexdigest()[:16],
+            "weights": _fingerprint([value.flatten()[:256].tolist() for value in weights]),
             "scoring": self.predictor.scoring,
-            "config": hashlib.sha256(cfg.dump().encode()).hexdigest()[:16],
+            "config": _fingerprint(cfg.dump()),
+            "boxes": _fingerprint([given for given in self._given if given is not None]),
             "frame_step": self.settings.frame_step,
-            "given_boxes": any(given is not None for given in self._given),
+            CUSTOM_PREDICTION: self._writes_custom,
         }
 
-    def _check_same_run(self, description: dict[str, object]) -> None:
-        earlier = read_json(self.folder / "run.json")
-        if changed := [key for key, value in description.items() if earlier.get(key) != value]:
-            raise InputError(
-                f"{self.folder}: was begun with other {', '.join(changed)}; "
-                "use the same, or start anew without --resume"
-            )
+
+def _fingerprint(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]

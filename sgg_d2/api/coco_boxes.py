@@ -27,10 +27,9 @@ def read_coco_boxes(
             (read_json(annotation_file), annotation_file) if annotation_file else (None, path)
         )
     with located(index_file):
-        file_of, name_of = (
+        graphs, name_of = (
             _standard_index(files) if index is None else _read_index(index, index_file)
         )
-    graphs = {image: SceneGraph(file_name=str(file)) for image, file in file_of.items()}
     with located(path):
         if isinstance(content, dict):
             content = checks.as_mapping(content, "the file", "annotations")["annotations"]
@@ -48,7 +47,7 @@ def read_coco_boxes(
         yield f"{path}, image {image}", graph
 
 
-def _standard_index(files: Sequence[Path]) -> tuple[dict[str, Path], dict[str, str]]:
+def _standard_index(files: Sequence[Path]) -> tuple[dict[str, SceneGraph], dict[str, str]]:
     if not files:
         raise InputError("names no image files; give the images, or --coco-annotations")
     # COCO 2014 has names such as COCO_val2014_000000000139.jpg.
@@ -56,20 +55,35 @@ def _standard_index(files: Sequence[Path]) -> tuple[dict[str, Path], dict[str, s
         file.stem.rpartition("_")[2] if file.stem.startswith("COCO_") else file.stem
         for file in files
     ]
-    file_of = dict(zip(map(_plain_id, ids), files, strict=True))
-    return file_of, {str(each["id"]): each["name"] for each in COCO_CATEGORIES if each["isthing"]}
+    graphs = {
+        _plain_id(id_): SceneGraph(file_name=str(file))
+        for id_, file in zip(ids, files, strict=True)
+    }
+    return graphs, {str(each["id"]): each["name"] for each in COCO_CATEGORIES if each["isthing"]}
 
 
-def _read_index(index: Any, path: Path) -> tuple[dict[str, Path], dict[str, str]]:
+def _read_index(index: Any, path: Path) -> tuple[dict[str, SceneGraph], dict[str, str]]:
     checks.as_mapping(index, "a COCO annotation file", "images", "categories")
 
-    def column(key: str, field: str) -> dict[str, str]:
-        rows = checks.as_list(index[key], repr(key))
-        rows = [checks.as_mapping(row, f"each of {key!r}", "id", field) for row in rows]
-        return {_plain_id(row["id"]): checks.as_text(row[field], repr(field)) for row in rows}
+    def rows(key: str, field: str) -> dict[str, dict[str, Any]]:
+        listed = checks.as_list(index[key], repr(key))
+        checked = [checks.as_mapping(row, f"each of {key!r}", "id", field) for row in listed]
+        return {_plain_id(row["id"]): row for row in checked}
 
-    file_of = {image: path.parent / name for image, name in column("images", "file_name").items()}
-    return file_of, column("categories", "name")
+    graphs = {}
+    for image, row in rows("images", "file_name").items():
+        with located(f"image {image}"):
+            graph = graphs[image] = SceneGraph.from_dict(row | {"objects": []})
+        graph.file_name = str(_find_image(path, str(graph.file_name)))
+    names = rows("categories", "name")
+    return graphs, {key: checks.as_text(row["name"], "'name'") for key, row in names.items()}
+
+
+def _find_image(index_file: Path, name: str) -> Path:
+    """COCO itself has annotations/instances_val2017.json beside val2017/."""
+    folders = (".", "images", "../images", f"../{index_file.stem.rpartition('_')[2]}")
+    paths = [index_file.parent / folder / name for folder in folders]
+    return next(filter(Path.exists, paths), paths[0])
 
 
 def _read_object(entry: dict[str, Any], name_of: dict[str, str]) -> GraphObject:

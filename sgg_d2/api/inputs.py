@@ -1,33 +1,31 @@
 """Which images to predict on, and with which boxes."""
 
-import os
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 from pathlib import Path
 
 import numpy as np
 
 from sgg_d2.api.coco_boxes import read_coco_boxes
+from sgg_d2.api.output_folder import OutputFolder
+from sgg_d2.data.formats.base import Candidate
+from sgg_d2.data.formats.jsonl import FORMAT as JSONL
 from sgg_d2.data.formats.jsonl import read_graphs
 from sgg_d2.data.images import check_image_size, read_image
 from sgg_d2.data.videos import VIDEO_SUFFIXES, read_frames
-from sgg_d2.errors import InputError, located
+from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.structures import SceneGraph
 
+logger = logging.getLogger(__name__)
+
 IMAGE_SUFFIXES = {
-    ".jpg",
-    ".jpeg",
-    ".png",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".avif",
-    ".ppm",
-    ".pgm",
+    *(".jpg", ".jpeg", ".jfif", ".jp2", ".png", ".bmp", ".gif"),
+    *(".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm"),
 }
+_LONGEST_ENDING = 6
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +70,7 @@ def list_requests(
     Args:
         boxes_file: JSONL, or COCO results or annotations in a .json file.
         coco_annotations: has the file and class names that COCO results lack.
-        output: the run's own folder, whose pictures are no input.
+        output: the run's own folder, whose drawings are no input.
     """
     files = [file for path in inputs for file in _find_files(path, output)]
     if boxes_file is None:
@@ -80,7 +78,7 @@ def list_requests(
             raise InputError("name an image or a folder, or give --boxes")
         return [Request(file, str(file)) for file in files]
     graphs: Iterable[tuple[str, SceneGraph]]
-    if boxes_file.suffix.lower() == ".json":
+    if boxes_file.suffix.lower() == ".json" and not JSONL.recognizes(Candidate(boxes_file)):
         graphs = read_coco_boxes(boxes_file, coco_annotations, files)
     else:
         graphs = read_graphs(boxes_file)
@@ -108,37 +106,50 @@ def _find_files(path: Path, output: Path | None) -> list[Path]:
         raise InputError(f"{path}: no such file or folder")
     if not path.is_dir():
         return [path]
-    own_pictures = output and (output / "pictures").resolve()
-    files = []
-    for folder, subfolders, names in os.walk(path):
-        subfolders[:] = [
-            name
-            for name in subfolders
-            if not name.startswith(".") and Path(folder, name).resolve() != own_pictures
-        ]
-        files += [Path(folder, name) for name in names if _is_picture_or_video(name)]
+    found = sorted(_walk(path, visited=set()))
+    files = [file for file in found if file.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES]
+    if len(files) < len(found):
+        suffixes = (
+            {file.suffix.lower() or file.name for file in found} - IMAGE_SUFFIXES - VIDEO_SUFFIXES
+        )
+        logger.info(
+            "%s: passing over %d other files (%s)",
+            path,
+            len(found) - len(files),
+            abridged(sorted(suffixes)),
+        )
+    if output is not None:
+        files = list(filterfalse(OutputFolder(output).holds_as_drawing, files))
     if not files:
         raise InputError(f"{path}: holds no images or videos")
-    return sorted(files)
+    return files
 
 
-def _is_picture_or_video(name: str) -> bool:
-    suffix = Path(name).suffix.lower()
-    return not name.startswith(".") and (suffix in IMAGE_SUFFIXES or suffix in VIDEO_SUFFIXES)
+def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    """All files that are not hidden, also behind links to folders, each folder once."""
+    if folder.resolve() not in visited:
+        visited.add(folder.resolve())
+        for entry in sorted(folder.glob("[!.]*"), key=lambda entry: (entry.is_symlink(), entry)):
+            yield from _walk(entry, visited) if entry.is_dir() else [entry]
 
 
 def _match(files: list[Path], records: list[Request], boxes_file: Path) -> Iterator[Request]:
-    """By path or, where a record's path leads nowhere, by a name that is unique on both sides."""
-    by_path, by_name = defaultdict(list), defaultdict(list)
+    """By path or, where a record's leads nowhere, by an ending that is unique on both sides."""
+    by_path, by_ending = defaultdict(list), defaultdict(list)
     for record in records:
         by_path[record.path.resolve()].append(record)
-        if not record.path.exists():
-            by_name[record.path.name].append(record)
-    uses = Counter(file.name for file in files)
+        for ending in () if record.path.exists() else _endings(record.path):
+            by_ending[ending].append(record)
+    uses = Counter(ending for file in files for ending in _endings(file.absolute()))
     for file in files:
-        matches = by_path[file.resolve()]
-        if not matches and len(by_name[file.name]) == uses[file.name] == 1:
-            matches = by_name[file.name]
+        unique = (
+            by_ending[x] for x in _endings(file.absolute()) if len(by_ending[x]) == uses[x] == 1
+        )
+        matches = by_path[file.resolve()] or next(unique, None)
         if not matches:
             raise InputError(f"{boxes_file}: has no record for {file}")
         yield from (replace(record, path=file) for record in matches)
+
+
+def _endings(path: Path) -> list[tuple[str, ...]]:
+    return [path.parts[-length:] for length in range(1, min(len(path.parts), _LONGEST_ENDING) + 1)]

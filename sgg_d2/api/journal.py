@@ -1,6 +1,7 @@
 """Result files that grow a whole line at a time, so that an interrupted run can go on."""
 
 import json
+import os
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -8,7 +9,7 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from sgg_d2.errors import located
+from sgg_d2.errors import InputError, located
 from sgg_d2.structures import SceneGraph
 from sgg_d2.utils.files import atomic_path, parse_json
 
@@ -19,23 +20,31 @@ class Journal:
     For each picture in input order, call `has`, and if it says no, `append`.
     """
 
-    def __init__(self, paths: Sequence[Path], resume: bool) -> None:
-        self._paths = paths
-        self._num_lines = min(sum(1 for _ in _whole_lines(path)) for path in paths) if resume else 0
+    def __init__(self, paths: Sequence[Path], resume: bool, base: Path) -> None:
+        """`base` is the folder that relative file names start from."""
+        self._paths, self._base = paths, base
+        counts = [sum(1 for _ in _whole_lines(path)) if resume else 0 for path in paths]
+        self._num_lines = min(counts)
+        if counts[0] > self._num_lines + 1:  # More than an interruption explains.
+            raise InputError(f"{paths[-1]}: is missing or cut short; start anew without --resume")
         self._is_started = False
-        self._earlier: dict[tuple[str | None, int | None], deque[int]] = defaultdict(deque)
+        self._earlier: dict[tuple[str, int | None], deque[int]] = defaultdict(deque)
         for number, line in zip(range(self._num_lines), _whole_lines(paths[0]), strict=False):
             with located(f"{paths[0]}, line {number + 1}"):
                 graph = SceneGraph.from_dict(parse_json(line.decode(errors="replace")))
-            self._earlier[graph.file_name, graph.frame].append(number)
+            self._earlier[self.key(graph.file_name, graph.frame)].append(number)
         self._order: list[int] = []
 
     def __len__(self) -> int:
         return len(self._order)
 
+    def key(self, file_name: str | None, frame: int | None) -> tuple[str, int | None]:
+        """The same however the path is spelt."""
+        return os.path.realpath(self._base / str(file_name)), frame
+
     def has(self, file_name: str, frame: int | None) -> bool:
         """Whether an earlier run did this picture."""
-        numbers = self._earlier.get((file_name, frame))
+        numbers = self._earlier.get(self.key(file_name, frame))
         if numbers:
             self._order.append(numbers.popleft())
             return True
@@ -43,7 +52,7 @@ class Journal:
 
     def append(self, *records: Any) -> None:
         """Takes a record for each file. Nothing on disk changes before the first call."""
-        self._start()
+        self.start()
         for path, record in zip(self._paths, records, strict=True):
             # A file name that is not Unicode has lone surrogates; escaped, they are valid JSON.
             line = json.dumps(record, ensure_ascii=False).encode(errors="backslashreplace")
@@ -52,20 +61,21 @@ class Journal:
         self._order.append(self._num_lines)
         self._num_lines += 1
 
-    def finish(self) -> None:
-        """Puts the lines into input order, with those of images that are no longer inputs last."""
-        self._start()
+    def finish(self) -> int:
+        """Puts the lines into input order, with other images' last. Returns their number."""
+        self.start()
         order = self._order + sorted(set(range(self._num_lines)) - set(self._order))
         if order == sorted(order):
-            return
+            return len(order)
         for path in self._paths:
             starts = _line_starts(path)
             with atomic_path(path) as partial, open(path, "rb") as old, open(partial, "wb") as new:
                 for number in order:
                     old.seek(starts[number])
                     new.write(old.readline())
+        return len(order)
 
-    def _start(self) -> None:
+    def start(self) -> None:
         """Cuts off all that is not to be kept, such as half a line."""
         if not self._is_started:
             self._is_started = True

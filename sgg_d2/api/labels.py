@@ -13,6 +13,8 @@ class LabelMatcher:
     """Matches regardless of case and surrounding spaces, after renaming or dropping by a map."""
 
     def __init__(self, classes: Sequence[str], label_map: LabelMap | None = None) -> None:
+        if not isinstance(label_map, Mapping | None):
+            raise InputError("label_map must be a mapping; read_label_map reads one from a file")
         self._classes = classes
         self._exact = {name: index for index, name in enumerate(classes)}
         self._loose = {_plain(name): index for name, index in reversed(self._exact.items())}
@@ -27,6 +29,10 @@ class LabelMatcher:
             self._renamed[_plain(label)] if _plain(label) in self._renamed else self._find(label)
             for label in labels
         ]
+
+    def unknown(self, labels: Iterable[str]) -> list[str]:
+        known = self._loose.keys() | self._renamed.keys()
+        return [label for label in labels if _plain(label) not in known]
 
     def drops(self, label: str | None) -> bool:
         return label is not None and self._renamed.get(_plain(label), 0) is None

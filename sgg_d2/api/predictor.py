@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,33 +10,26 @@ import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.modeling import build_model
-from detectron2.structures import Boxes, Instances
+from detectron2.structures import Instances
 from detectron2.utils.logger import log_first_n
 from PIL import Image
 
-from sgg_d2.api.labels import LabelMap, LabelMatcher
+from sgg_d2.api.given import GivenChecker, GivenObjects
+from sgg_d2.api.labels import LabelMap
 from sgg_d2.checkpoint import Checkpoint
 from sgg_d2.checkpoint.agreement import check_task
 from sgg_d2.config import config_from_text, predicts_relations, use_own_architecture
 from sgg_d2.data.images import read_image, to_rgb
 from sgg_d2.data.preprocessing import build_augmentations, given_objects, transform_image
 from sgg_d2.errors import InputError, located
-from sgg_d2.limits import MAX_BOXES_FOR_A_MODEL, MAX_PIXELS, check_limit
+from sgg_d2.limits import MAX_PIXELS, check_limit
 from sgg_d2.modeling import SceneGraphRCNN
 from sgg_d2.modeling.ranking import rank_with_graph_constraint, rank_without_graph_constraint
-from sgg_d2.structures import GraphObject, GraphRelation, SceneGraph, Task, Vocabulary
+from sgg_d2.structures import GraphObject, GraphRelation, SceneGraph, Vocabulary
 from sgg_d2.utils import checks
 from sgg_d2.utils.files import PathLike
 
 ImageLike = PathLike | Image.Image | np.ndarray
-
-
-@dataclass(frozen=True)
-class GivenObjects:
-    """Checked boxes, and their classes if the model is told them."""
-
-    boxes: list[tuple[float, float, float, float]]
-    classes: list[int] | None
 
 
 @dataclass(frozen=True)
@@ -74,7 +67,7 @@ class SceneGraphPredictor:
         self.vocabulary = vocabulary
         self.task = model.roi_heads.task
         self._augmentations = build_augmentations(cfg, is_train=False)
-        self._match_labels = LabelMatcher(vocabulary.classes, label_map)
+        self.given = GivenChecker(self.task, vocabulary.classes, label_map)
 
     @classmethod
     def from_checkpoint(
@@ -145,42 +138,26 @@ class SceneGraphPredictor:
         """
         selection = Selection(top_k, graph_constraint, min_score, merge_iou)
         rgb = _as_rgb(image, exif)
+        if isinstance(boxes, Mapping):  # As DefaultPredictor returns them.
+            boxes = boxes.get("instances", boxes)
         if isinstance(boxes, Instances):
-            labels = self._labels_of(boxes, class_names) if labels is None else labels
-            boxes = _boxes_of(boxes, rgb.shape[0], rgb.shape[1])
-        given = self.check_given(boxes, labels)
+            given = self.given.from_instances(boxes, rgb, labels, class_names)
+        else:
+            given = self.given(boxes, labels)
+        if given and (doubt := given.doubt(rgb)):
+            log_first_n(logging.WARNING, doubt, name=__name__, key="message")
         graph = self.to_graph(self.run(rgb, given), given, selection)
         file_name = os.fspath(image) if isinstance(image, str | os.PathLike) else None
         return replace(graph, file_name=file_name, exif=exif)
 
     def check_given(self, boxes: Any, labels: Sequence[str | None] | None) -> GivenObjects | None:
         """Refuses what this model cannot work from."""
-        if boxes is None:
-            if self.task.boxes_given:
-                raise InputError(f"a {self.task.value} model needs the objects' boxes")
-            if labels is not None:
-                raise InputError("labels need boxes")
-            return None
-        labels = [None] * len(boxes) if labels is None else list(labels)
-        if len(labels) != len(boxes):
-            raise InputError(f"there are {len(boxes)} boxes and {len(labels)} labels")
-        kept = [i for i, label in enumerate(labels) if not self._match_labels.drops(label)]
-        with located("the image"):
-            check_limit(len(kept), MAX_BOXES_FOR_A_MODEL, "boxes")
-        rows = boxes.tensor if isinstance(boxes, Boxes) else boxes
-        corners = [checks.as_box(_as_list(rows[i]), f"box {i}") for i in kept]
-        names = [label for i in kept if (label := labels[i]) is not None]
-        if self.task is Task.SGCLS or not (names or self.task.labels_given):
-            return GivenObjects(corners, None)
-        if len(names) != len(kept):
-            reason = "give one for each" if names else "a predcls model needs one for each"
-            raise InputError(f"there are {len(kept)} boxes and {len(names)} labels; {reason}")
-        return GivenObjects(
-            corners, [each for each in self._match_labels(names) if each is not None]
-        )
+        return self.given(boxes, labels)
 
     def run(self, rgb: np.ndarray, given: GivenObjects | None = None) -> Instances:
         """The model's whole output for an (H, W, 3) RGB image, with any masks and all pairs."""
+        if not isinstance(rgb, np.ndarray):
+            rgb = _as_rgb(rgb, exif=True)
         source_boxes = np.array(given.boxes if given else [], dtype=np.float32).reshape(-1, 4)
         inputs, boxes, _ = transform_image(
             rgb, source_boxes, self._augmentations, self.cfg.INPUT.FORMAT
@@ -222,30 +199,6 @@ class SceneGraphPredictor:
             for (subject, object_), predicate, score in zip(*columns, strict=True)
         ]
 
-    def _labels_of(self, found: Instances, class_names: Sequence[str] | None) -> list[str] | None:
-        if not found.has("pred_classes") or self.task is Task.SGCLS:
-            return None
-        if class_names is None:
-            class_names = self.vocabulary.classes
-            message = (
-                "pred_classes are read as this model's classes; if they are not, pass class_names."
-            )
-            log_first_n(logging.WARNING, message, name=__name__)
-        return [
-            class_names[
-                checks.as_index(label, "one of pred_classes", len(class_names), "class names")
-            ]
-            for label in found.pred_classes.tolist()
-        ]
-
-
-def _boxes_of(found: Instances, height: int, width: int) -> Boxes:
-    if not found.has("pred_boxes"):
-        raise InputError("the Instances have no pred_boxes")
-    boxes = found.pred_boxes.clone()
-    boxes.scale(width / found.image_size[1], height / found.image_size[0])
-    return boxes
-
 
 def _as_rgb(image: ImageLike, exif: bool) -> np.ndarray:
     if isinstance(image, str | os.PathLike):
@@ -255,14 +208,13 @@ def _as_rgb(image: ImageLike, exif: bool) -> np.ndarray:
     with located("the image"):
         if isinstance(image, Image.Image):
             check_limit(image.width * image.height, MAX_PIXELS, "pixels")
-            return to_rgb(image, exif)
+            try:
+                return to_rgb(image, exif)
+            except OSError as error:
+                raise InputError(f"cannot be read: {error}") from None
         if image.ndim == 2:  # Grey, as OpenCV gives it.
             image = image[:, :, None].repeat(3, axis=2)
         if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or image.size == 0:
             raise InputError(f"must be an (H, W, 3) uint8 array, not {image.shape} {image.dtype}")
         check_limit(image.size // 3, MAX_PIXELS, "pixels")
     return np.ascontiguousarray(image[:, :, ::-1])
-
-
-def _as_list(row: Any) -> Any:
-    return row.tolist() if hasattr(row, "tolist") else row

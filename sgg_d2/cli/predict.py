@@ -52,6 +52,8 @@ def run(args: argparse.Namespace) -> int:
     from sgg_d2.api.labels import read_label_map
     from sgg_d2.api.predictor import Selection
 
+    if len(args.opts) % 2:
+        raise InputError(f"--opts takes KEY VALUE pairs, and inputs go before it: {args.opts[-1]}")
     _check_boxes_options(args)
     selection = Selection(args.top_k, args.graph_constraint, args.min_score, args.merge_iou)
     settings = RunSettings(

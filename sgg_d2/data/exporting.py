@@ -19,10 +19,12 @@ logger = logging.getLogger(__name__)
 
 def convert_dataset(dataset: DatasetFiles, output: Path) -> int:
     """Writes all of the data set's splits to one JSONL file. Returns the number of records."""
-    if output.is_dir():
-        raise InputError(f"{output}: is a folder; name a .jsonl file")
+    if output.is_dir() or output.suffix.lower() != ".jsonl":
+        raise InputError(f"{output}: name a .jsonl file")
     if output.exists() and any(output.samefile(part.path) for part in dataset.parts):
         raise InputError(f"{output}: is the file to convert; name another")
+    if output.exists() and any(_is_sibling_split(output, part.path) for part in dataset.parts):
+        raise InputError(f"{output}: is another split of the data set; name another file")
     findings, folder, num_written = dataset.findings, output.parent.resolve(), 0
 
     def graphs() -> Iterator[SceneGraph]:
@@ -63,11 +65,11 @@ def draw_dataset(
     """
     from sgg_d2.visualization import draw_scene_graph
 
-    num_drawn, is_any_chosen = 0, False
+    num_drawn, unmet = 0, set(only)
     for scene in dataset.scenes_in_pixels():
         if only and not _names_of(scene).intersection(only):
             continue
-        is_any_chosen = True
+        unmet -= _names_of(scene)
         if not os.path.isfile(scene.file_name):
             dataset.findings.note(Suspicious.MISSING_IMAGE, scene.file_name)
             continue
@@ -82,10 +84,14 @@ def draw_dataset(
         if num_drawn == count:
             break
     dataset.warn_of_losses()
-    if only and not is_any_chosen:
-        raise InputError(f"the data set has no image {abridged(only)}")
+    if unmet and num_drawn < count:
+        raise InputError(f"the data set has no image {abridged(sorted(unmet))}")
     if num_drawn == 0:
         raise dataset.nothing_read()
+
+
+def _is_sibling_split(output: Path, source: Path) -> bool:
+    return output.parent.samefile(source.parent) and output.suffix == source.suffix
 
 
 def _names_of(scene: Scene) -> set[str]:

@@ -28,6 +28,7 @@ class Suspicious(Enum):
     CROWD_BOX = "crowd boxes"
     EMPTY_BOX = "boxes without area"
     BOX_OUTSIDE_IMAGE = "boxes that reach over a pixel past the image"
+    FRACTIONAL_BOX = "boxes within the first pixel, which may be fractions of the image"
     BOX_WITH_SEVERAL_CLASSES = "boxes with several classes"
     REPEATED_OBJECT = "objects that repeat another's box and class"
     SELF_RELATION = "relations whose subject is their own object"

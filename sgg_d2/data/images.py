@@ -12,6 +12,15 @@ from sgg_d2.limits import MAX_PIXELS, check_limit
 from sgg_d2.utils.files import PathLike
 
 _SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
+_TURNS_BACK = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_90,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_270,
+}
 
 
 @contextmanager
@@ -44,7 +53,7 @@ def read_image_size(path: PathLike, exif: bool = True) -> tuple[int, int]:
     """The width and height that `read_image` would give, without decoding."""
     with _open_image(path) as image:
         width, height = image.size
-        if exif and image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS_ORIENTATIONS:
+        if exif != _turns_itself(image) and _orientation(image) in _SIDEWAYS_ORIENTATIONS:
             return height, width
         return width, height
 
@@ -52,14 +61,25 @@ def read_image_size(path: PathLike, exif: bool = True) -> tuple[int, int]:
 def read_orientation(path: PathLike) -> int:
     """The EXIF orientation, from 1 (upright as stored) to 8."""
     with _open_image(path) as image:
-        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+        return _orientation(image)
+
+
+def _orientation(image: Image.Image) -> int:
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     return orientation if orientation in range(1, 9) else 1
+
+
+def _turns_itself(image: Image.Image) -> bool:
+    """PIL opens a TIFF upright, and everything else as it is stored."""
+    return image.format == "TIFF"
 
 
 def to_rgb(image: Image.Image, exif: bool = True) -> np.ndarray:
     """(H, W, 3) 8-bit RGB from a PIL image of any mode. What is transparent becomes white."""
     if exif:
         image = ImageOps.exif_transpose(image)
+    elif _turns_itself(image) and _orientation(image) > 1:
+        image = image.transpose(_TURNS_BACK[_orientation(image)])
     if image.mode.startswith(("I", "F")):
         image = Image.fromarray(_to_8_bits(np.asarray(image)))
     if image.has_transparency_data:

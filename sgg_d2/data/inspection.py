@@ -87,6 +87,7 @@ def _object_oddities(scene: Scene) -> _Oddities:
             Suspicious.CROWD_BOX: position in scene.crowd,
             Suspicious.EMPTY_BOX: x1 == x2 or y1 == y2,
             Suspicious.BOX_OUTSIDE_IMAGE: max(-x1, -y1, x2 - width, y2 - height) > 1,
+            Suspicious.FRACTIONAL_BOX: 0 < max(x2, y2) <= 1,
             Suspicious.REPEATED_OBJECT: is_repeat,
             Suspicious.BOX_WITH_SEVERAL_CLASSES: len(labels) == 1 and not is_repeat,
         }

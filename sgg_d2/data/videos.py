@@ -1,5 +1,6 @@
 """Frames of video files."""
 
+import logging
 import os
 from collections.abc import Iterator
 from itertools import count
@@ -10,6 +11,8 @@ from sgg_d2.errors import InputError, located
 from sgg_d2.limits import MAX_PIXELS, check_limit
 from sgg_d2.utils.files import PathLike
 from sgg_d2.utils.imports import explain_missing_dependency
+
+logger = logging.getLogger(__name__)
 
 VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg"}
 
@@ -35,5 +38,10 @@ def read_frames(path: PathLike, step: int) -> Iterator[tuple[int, np.ndarray]]:
                 yield number, cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
         if number == 0:
             raise InputError(f"{path}: is not a video that can be read")
+        # Many containers only estimate their length.
+        if number < 0.9 * (stated := video.get(cv2.CAP_PROP_FRAME_COUNT)) - 1:
+            logger.warning(
+                "%s: ends after %d of its %d frames; is it cut short?", path, number, stated
+            )
     finally:
         video.release()

@@ -83,3 +83,11 @@ def wrap_for_ranks(model: nn.Module) -> nn.Module:
 
 def unwrap(model: Any) -> Any:
     return model.module if isinstance(model, DistributedDataParallel) else model
+
+
+def share_first_ranks_buffers(model: nn.Module) -> None:
+    """Makes every rank evaluate the very model that checkpoints hold."""
+    if comm.get_world_size() > 1:
+        for buffer in model.buffers():
+            if buffer.is_floating_point():
+                dist.broadcast(buffer, src=0)

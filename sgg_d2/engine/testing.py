@@ -16,6 +16,7 @@ from sgg_d2.data.catalog import joint_vocabulary
 from sgg_d2.data.loading import EvaluationLoader
 from sgg_d2.data.mapper import SceneGraphMapper
 from sgg_d2.engine.datasets import Datasets, load_datasets, sized_for, translate_all
+from sgg_d2.engine.distributed import share_first_ranks_buffers
 from sgg_d2.errors import InputError, located
 from sgg_d2.evaluation.evaluator import DetectionEvaluator, Results, SceneGraphEvaluator
 from sgg_d2.structures.statistics import TripletCounts
@@ -49,6 +50,7 @@ class Tester:
 
     def run(self, model: nn.Module) -> dict[str, Results]:
         """The results on each data set. They are empty on all ranks but the first."""
+        share_first_ranks_buffers(model)
         quiet = not comm.is_main_process()
         return {
             name: inference_on_dataset(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sgg_d2.data.annotations import Record
 from sgg_d2.data.formats.jsonl import read_graphs
-from sgg_d2.errors import abridged, located
+from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.evaluation import open_images, traps
 from sgg_d2.evaluation.benchmark import Benchmark
 from sgg_d2.evaluation.detection import DetectionAP
@@ -34,6 +34,8 @@ def score_predictions(
     index.refuse_ties()
     if index.was_misled():  # Sums cannot forget an image, but now the index knows every record.
         tally = read_through()
+    if tally.is_empty:
+        raise InputError(f"{predictions}: has no record for any image of {benchmark.source}")
     return tally.finish()
 
 
@@ -52,6 +54,10 @@ class _Tally:
         self._traps = traps.Traps(benchmark.task)
         self._unpredicted = dict(enumerate(benchmark.records))
         self._num_ignored = self._num_moved = 0
+
+    @property
+    def is_empty(self) -> bool:
+        return len(self._unpredicted) == len(self._benchmark.records)
 
     def add_record(self, place: str, graph: SceneGraph) -> None:
         assert graph.file_name is not None

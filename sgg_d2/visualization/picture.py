@@ -35,6 +35,8 @@ def draw_scene_graph(image: np.ndarray, graph: SceneGraph, max_relations: int = 
 
 
 def check_arguments(image: np.ndarray, max_relations: int) -> None:
+    if not isinstance(image, np.ndarray):
+        raise InputError(f"the image must be an RGB array, not a {type(image).__name__}")
     if image.ndim != 3 or image.shape[2] != 3 or image.size == 0 or image.dtype != np.uint8:
         raise InputError(
             f"the image must be uint8 of shape (H, W, 3), not {image.dtype} of shape {image.shape}"

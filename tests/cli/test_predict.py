@@ -133,11 +133,61 @@ def test_extreme_shapes_and_names(predict, tmp_path):
     assert len(list((tmp_path / "out" / "pictures").iterdir())) == 5
 
 
-def test_its_own_pictures_are_no_input(predict, tmp_path):
-    write_image(tmp_path / "a.png")
+def test_it_neither_reads_its_own_drawings_nor_overwrites_other_pictures(predict, tmp_path):
+    pictures = tmp_path / "out" / "pictures"
+    mine = write_image(pictures / "a.png").read_bytes()
     for _ in range(2):
-        assert predict("sgdet", tmp_path) == 0
+        assert predict("sgdet", tmp_path / "out") == 0
         assert len(graphs(tmp_path)) == 1
+        assert sorted(path.name for path in pictures.iterdir()) == ["a-2.png", "a.png"]
+    assert predict("sgdet", pictures / "a-2.png") == 1
+    assert predict("sgdet", pictures, "--no-pictures") == 0
+    assert [path.read_bytes() for path in pictures.iterdir()] == [mine]
+    assert not (tmp_path / "out" / "gallery.html").exists()
+
+
+def test_linked_folders_are_searched_once(predict, tmp_path):
+    write_image(tmp_path / "elsewhere" / "a.png")
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in" / "link").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere" / "loop").symlink_to(tmp_path / "in")
+    assert predict("sgdet", tmp_path / "in") == 0
+    assert [x["file_name"] for x in graphs(tmp_path)] == [str(tmp_path / "in" / "link" / "a.png")]
+
+
+def test_its_graphs_serve_as_boxes(predict, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_image(tmp_path / "in" / "a.png")
+    assert predict("sgdet", "in") == 0
+    (found,) = graphs(tmp_path)
+    (tmp_path / "out").rename("first")
+    assert predict("predcls", "--boxes", "first/graphs.jsonl") == 0
+    assert [x["box"] for x in graphs(tmp_path)[0]["objects"]] == [
+        x["box"] for x in found["objects"]
+    ]
+
+
+def test_records_find_moved_images_by_the_end_of_their_paths(predict, tmp_path, capsys):
+    records = []
+    for camera, box in (("c1", [0.1, 0.1, 0.5, 0.5]), ("c2", [100, 100, 150, 150])):
+        write_image(tmp_path / "in" / camera / "1.png")
+        records.append({"file_name": f"{camera}/1.png", "objects": [{"box": box}]})
+    assert (
+        predict("sgcls", tmp_path / "in", "--boxes", write_lines(tmp_path / "b.json", records)) == 0
+    )
+    assert [x["objects"][0]["box"][0] for x in graphs(tmp_path)] == [0.1, 100]
+    warnings = capsys.readouterr().err
+    assert "line 1: the boxes look like fractions" in warnings
+    assert "line 2: a box lies wholly outside" in warnings
+
+
+def test_all_unknown_labels_are_listed_at_once(predict, tmp_path, capsys):
+    records = [
+        {"file_name": "a.png", "objects": [{"label": x, "box": BOXES[0]}]}
+        for x in ("yak", "Hat", "gnu")
+    ]
+    assert predict("predcls", "--boxes", write_lines(tmp_path / "b.jsonl", records)) == 1
+    assert capsys.readouterr().err.endswith("--label-map can rename or drop: 'gnu', 'yak'\n")
 
 
 def test_every_nth_frame_of_a_video(predict, tmp_path, capsys):
@@ -152,7 +202,7 @@ def test_every_nth_frame_of_a_video(predict, tmp_path, capsys):
     assert predict("sgdet", tmp_path / "in", "--every-nth-frame", 3) == 1
     assert "empty.mp4: is not a video" in capsys.readouterr().err
     assert [(x["frame"], x["width"]) for x in graphs(tmp_path)] == [(0, 64), (3, 64), (6, 64)]
-    assert (tmp_path / "out" / "pictures" / "clip" / "000006.png").exists()
+    assert (tmp_path / "out" / "pictures" / "clip" / "frame_000006.png").exists()
     assert (tmp_path / "out" / "gallery.html").read_text().count("data:image/jpeg") == 3
 
 
@@ -191,6 +241,27 @@ class TestResume:
         resumed = outputs()
         assert predict("sgdet", *options) == 0
         assert resumed == outputs()
+
+    def test_a_finished_run_keeps_its_graphs_however_paths_are_spelt(
+        self, predict, tmp_path, monkeypatch, calls
+    ):
+        monkeypatch.chdir(tmp_path)
+        for name in "abc":
+            write_image(tmp_path / "in" / f"{name}.png")
+        export = ("--export", "custom-prediction")
+        assert predict("sgdet", "in", *export) == 0
+        assert predict("sgdet", tmp_path / "in" / "b.png", *export, "--resume") == 0
+        assert [x["file_name"] for x in graphs(tmp_path)] == ["in/b.png", "in/a.png", "in/c.png"]
+        assert len(calls) == 3
+
+    def test_other_boxes_are_refused(self, predict, tmp_path, capsys):
+        write_image(tmp_path / "a.png")
+        for box, status in zip(BOXES, (0, 1), strict=True):
+            path = write_lines(
+                tmp_path / "b.jsonl", [{"file_name": "a.png", "objects": [{"box": box}]}]
+            )
+            assert predict("sgcls", "--boxes", path, "--resume") == status
+        assert "was begun with other boxes" in capsys.readouterr().err
 
     def test_other_settings_are_refused(self, predict, tmp_path, capsys):
         image = write_image(tmp_path / "a.png")
@@ -270,6 +341,10 @@ class TestCocoBoxes:
             == 1
         )
         assert "results.json: entry 1: 'box' is reversed" in capsys.readouterr().err
+        index["images"][0]["width"] = 80
+        (tmp_path / "index.json").write_text(json.dumps(index))
+        assert predict("predcls", "--boxes", self.results(tmp_path, good), *options) == 1
+        assert "its record says 80 x 30" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("count", "limit"), [(1001, "1,000"), (20_000, "10,000")])

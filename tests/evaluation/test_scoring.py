@@ -268,7 +268,7 @@ def test_open_images_score():
 
 @every_task
 def test_open_images_scores_nothing_for_silence_or_tiny_scores(task):
-    for predictions in ([], [record((*RIDING, 1e-5))]):
+    for predictions in ([record()], [record((*RIDING, 1e-5))]):
         figures = score(predictions, task=task, open_images=True).figures
         assert figures["oi-score"] == 0
         assert math.isnan(figures["zR@20"])
@@ -310,3 +310,9 @@ def test_the_command_prints_json_without_torch():
     assert (result["R@20"], result["zR@20"], result["protocol"]["task"]) == (50, None, "predcls")
     assert result["counts"]["images_scored"] == 1
     assert len(result["warnings"]) == 4
+
+
+@pytest.mark.parametrize("predictions", [[], [record(RIDING, file_name="other.jpg")]])
+def test_predictions_for_none_of_the_images_are_refused(predictions):
+    with pytest.raises(InputError, match="has no record for any image"):
+        score(predictions)

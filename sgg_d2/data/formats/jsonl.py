@@ -1,6 +1,7 @@
 """The project's own format: one `SceneGraph` record per line."""
 
 import json
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -16,10 +17,13 @@ from sgg_d2.utils.files import PathLike, atomic_path, parse_json, read_lines
 def read_graphs(path: PathLike) -> Iterator[tuple[str, SceneGraph]]:
     """Yields each record's place in the file, for messages, and its graph.
 
-    A relative `file_name` is joined to the folder of the file.
+    A relative `file_name` is joined to the folder of the file. If only the working folder has
+    that image, as with what `predict` wrote, it stays as it is.
     """
     for scene in _read_scenes(path):
-        scene.graph.file_name = str(Path(path).parent / scene.file_name)
+        beside = Path(path).parent / scene.file_name
+        if os.path.exists(beside) or not os.path.exists(scene.file_name):
+            scene.graph.file_name = str(beside)
         yield scene.place, scene.graph
 
 
