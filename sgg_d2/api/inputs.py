@@ -145,7 +145,7 @@ def _match(files: list[Path], records: list[Request], boxes_file: Path) -> Itera
         unique = (
             by_ending[x] for x in _endings(file.absolute()) if len(by_ending[x]) == uses[x] == 1
         )
-        matches = by_path[file.resolve()] or next(unique, None)
+        matches = by_path[file.resolve()] or next(unique, [])
         if not matches:
             raise InputError(f"{boxes_file}: has no record for {file}")
         yield from (replace(record, path=file) for record in matches)
