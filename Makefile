@@ -1,6 +1,8 @@
 ENV := $(CURDIR)/.conda
 BIN := .conda/bin
 READY := .conda/.ready
+# The tests' models are too small to gain from threads, so two processes share the files instead.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: env demo test test-all lint vrd
 
@@ -17,10 +19,10 @@ demo: env
 	$(BIN)/sgg-d2 demo
 
 test: env
-	$(BIN)/python -m pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-all: env
-	$(BIN)/python -m pytest
+	$(PYTEST)
 
 lint: env
 	$(BIN)/ruff check .

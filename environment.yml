@@ -23,6 +23,7 @@ dependencies:
   - setuptools >=77
   # Checks
   - pytest
+  - pytest-xdist
   - scipy
   - selenium
   - ruff

@@ -2,15 +2,19 @@
 
 Usage: python examples/default_trainer.py YOUR_CONFIG.yaml TRAIN.jsonl TEST.jsonl [KEY VALUE ...]
 
-MODEL.WEIGHTS is your FPN Faster R-CNN or Mask R-CNN. The data's classes must be numbered as its
-are; `sgg-d2 train` also takes data that has only some of them.
+MODEL.WEIGHTS is the FPN Faster R-CNN or Mask R-CNN that the config trained. The relation data may
+use any of its classes.
 """
 
 import sys
 from pathlib import Path
 
 from detectron2.config import CfgNode, get_cfg
-from detectron2.data import build_detection_test_loader, build_detection_train_loader
+from detectron2.data import (
+    MetadataCatalog,
+    build_detection_test_loader,
+    build_detection_train_loader,
+)
 from detectron2.engine import DefaultTrainer
 
 from sgg_d2 import DLFEHook, SceneGraphEvaluator, SceneGraphMapper, add_sgg_config
@@ -32,10 +36,11 @@ class Trainer(DefaultTrainer):
 
 
 def main(config_file: str, train_file: str, test_file: str, *opts: str) -> None:
-    register_datasets({"my_train": train_file, "my_test": test_file})
     cfg = get_cfg()
     add_sgg_config(cfg)
     cfg.merge_from_file(config_file)
+    classes = MetadataCatalog.get(cfg.DATASETS.TRAIN[0]).thing_classes
+    register_datasets({"my_train": train_file, "my_test": test_file}, classes=classes)
     cfg.MODEL.ROI_HEADS.NAME = "RelationHeads"
     cfg.MODEL.RELATION_HEAD.NUM_PREDICATES = len(load_dataset("my_train").vocabulary.predicates)
     cfg.DATASETS.TRAIN, cfg.DATASETS.TEST = ("my_train",), ("my_test",)

@@ -4,6 +4,22 @@ from pathlib import Path
 
 import pytest
 
+_LIBRARY_PATH = os.environ.get("LD_LIBRARY_PATH", "")
+_LONGEST_FILES = ("test_parity.py", "test_demo.py")
+
+
+def pytest_collection_modifyitems(items):
+    """Starts the longest files first, so that the workers finish together."""
+    items.sort(key=lambda item: item.path.name not in _LONGEST_FILES)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _library_path_as_it_was():
+    """Importing conda's OpenCV adds its own libraries, which breaks the system's programs."""
+    import cv2  # noqa: F401
+
+    os.environ["LD_LIBRARY_PATH"] = _LIBRARY_PATH
+
 
 @pytest.fixture(scope="session")
 def real_data():

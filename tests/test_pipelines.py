@@ -60,26 +60,22 @@ def write_pair(tmp_path, subject, object_):
     return str(write_lines(tmp_path / "d.jsonl", [record]))
 
 
-def test_the_default_trainer_example_keeps_a_mask_rcnn_whole(world, tmp_path):
-    weights = write_mask_rcnn(tmp_path / "detector.pkl", 10)
-    opts = [*SMALL, "MODEL.WEIGHTS", tmp_path / "detector.pkl", "MODEL.ROI_HEADS.NUM_CLASSES", 10]
+def test_the_default_trainer_example_keeps_a_mask_rcnn_whole(tmp_path):
+    weights = write_mask_rcnn(tmp_path / "detector.pkl", 80)
+    opts = [*SMALL, "MODEL.WEIGHTS", tmp_path / "detector.pkl", "OUTPUT_DIR", tmp_path]
+    data = write_pair(tmp_path, "person", "horse")
     example = runpy.run_path(str(EXAMPLES / "default_trainer.py"))
-    example["main"](
-        str(MASK_RCNN),
-        world / "train.jsonl",
-        world / "test.jsonl",
-        *map(str, [*opts, "OUTPUT_DIR", tmp_path]),
-    )
+    example["main"](str(MASK_RCNN), data, data, *map(str, opts))
     for name in ("my_train", "my_test"):
         DatasetCatalog.remove(name)
         MetadataCatalog.remove(name)
 
     assert_holds(tmp_path / "model_final.pth", weights)
-    assert read_lines(tmp_path / "metrics.json")[-1]["images/scored"] == 5
+    assert read_lines(tmp_path / "metrics.json")[-1]["images/scored"] == 1
     predictor = SceneGraphPredictor.from_checkpoint(tmp_path / "model_final.pth")
     rgb = np.zeros((50, 70, 3), np.uint8)
     assert predictor.run(rgb).pred_masks.shape == (5, 50, 70)
-    given = predictor.check_given([[1, 1, 30, 30], [9, 9, 9, 9]], ["hat", "cup"])
+    given = predictor.check_given([[1, 1, 30, 30], [9, 9, 9, 9]], ["toaster", "cup"])
     assert predictor.run(rgb, given).pred_masks.shape == (2, 50, 70)
 
 

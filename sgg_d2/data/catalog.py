@@ -44,23 +44,32 @@ def concatenate(datasets: Sequence[Annotations]) -> Annotations:
     return Annotations(records, vocabulary)
 
 
-def register_datasets(sources: Mapping[str, PathLike], *, images: PathLike | None = None) -> None:
+def register_datasets(
+    sources: Mapping[str, PathLike],
+    *,
+    images: PathLike | None = None,
+    classes: Sequence[str] | None = None,
+) -> None:
     """Registers data of any format under names, with one vocabulary. They are read on first use.
 
     Args:
         sources: such as {"farm_train": "farm/train.jsonl", "farm_val": "farm/val.jsonl"}.
             Each is anything that `read_annotations` reads.
         images: the images' folder, if they are not where the format usually has them.
+        classes: those of a detector that you already have, in its order.
     """
     sources = dict(sources)
     read_as_stored = partial(read_annotations, images=images)
 
     @cache
     def vocabulary() -> Vocabulary:
-        return joint_vocabulary(map(read_as_stored, sources.values()))
+        of_data = joint_vocabulary(map(read_as_stored, sources.values()))
+        return Vocabulary(tuple(classes), of_data.predicates) if classes else of_data
 
     def read(source: PathLike) -> Annotations:
-        return read_as_stored(source).translate(vocabulary())
+        annotations, names = read_as_stored(source), vocabulary()
+        with located(source):
+            return annotations.translate(names)
 
     for name, source in sources.items():
         _register(name, partial(read, source))

@@ -36,6 +36,8 @@ from sgg_d2.modeling.sampling import PairSampler, SampledPairs, all_pairs, match
 from sgg_d2.structures.detections import Detections
 from sgg_d2.structures.relations import Relations
 
+logger = logging.getLogger(__name__)
+
 
 class RelationHead(nn.Module):
     """Knows no task: what the `Detections` hold says what is given and what is to be predicted."""
@@ -118,8 +120,9 @@ class RelationHead(nn.Module):
         """Sets the weights that do not start at random."""
         self.predictor.start_from(prior)
         if box_head is not None:
-            self.object_features.mlp.start_from(box_head)
             self.union_features.mlp.start_from(box_head)
+            if not self.object_features.mlp.start_from(box_head):
+                logger.info("The box head has other sizes, so object features start at random.")
         self.has_started.fill_(True)
 
     def check_scoring(self) -> None:

@@ -1,12 +1,10 @@
 """The visual feature of each object."""
 
-import logging
 from collections.abc import Sequence
 
 import torch
 from detectron2.layers import ShapeSpec
 from detectron2.modeling.roi_heads import FastRCNNConvFCHead
-from detectron2.utils.logger import log_first_n
 from torch import Tensor, nn
 
 from sgg_d2.modeling.features.pooling import RegionPooler
@@ -21,17 +19,14 @@ class RegionMLP(FastRCNNConvFCHead):
         shape = ShapeSpec(channels=channels, height=resolution, width=resolution)
         super().__init__(shape, conv_dims=[], fc_dims=[feature_dim] * 2)
 
-    def start_from(self, box_head: nn.Module) -> None:
-        """Copies the detector's box head, if that has the same layers."""
+    def start_from(self, box_head: nn.Module) -> bool:
+        """Copies the detector's box head if that has the same layers, and says whether it has."""
         source = box_head.state_dict()
         own_shapes = {key: value.shape for key, value in self.state_dict().items()}
-        if own_shapes == {key: value.shape for key, value in source.items()}:
+        fits = own_shapes == {key: value.shape for key, value in source.items()}
+        if fits:
             self.load_state_dict(source)
-        else:
-            message = (
-                "The box head has other sizes than the relation features, which start at random."
-            )
-            log_first_n(logging.INFO, message, name=__name__)
+        return fits
 
 
 class ObjectFeatures(nn.Module):
