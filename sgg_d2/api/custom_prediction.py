@@ -8,11 +8,11 @@ import torch
 from detectron2.structures import Instances
 from torch import Tensor
 
+from sgg_d2.data.formats.base import BACKGROUND
 from sgg_d2.legacy.augmentations import resized_shape
 from sgg_d2.structures import Vocabulary
 from sgg_d2.utils.files import atomic_path, write_text
 
-_BACKGROUND = "__background__"
 # For each EXIF orientation: whether turning upright swaps the axes, and then flips x and y.
 _TURNS = {
     1: (False, False, False),
@@ -75,7 +75,7 @@ def write_custom_prediction(folder: Path, lines: Path, vocabulary: Vocabulary) -
         output.write("}")
     info = {
         "idx_to_files": file_names,
-        "ind_to_classes": [_BACKGROUND, *vocabulary.classes],
-        "ind_to_predicates": [_BACKGROUND, *vocabulary.predicates],
+        "ind_to_classes": [BACKGROUND, *vocabulary.classes],
+        "ind_to_predicates": [BACKGROUND, *vocabulary.predicates],
     }
     write_text(folder / "custom_data_info.json", json.dumps(info))

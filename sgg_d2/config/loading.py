@@ -21,9 +21,7 @@ logger = logging.getLogger(__name__)
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # Inside the package once installed, beside it in a checkout.
-SHIPPED_CONFIGS = next(
-    (folder for folder in [_PACKAGE / "configs"] if folder.is_dir()), _PACKAGE.parent / "configs"
-)
+SHIPPED_CONFIGS = (_PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent) / "configs"
 
 
 def load_config(path: PathLike, opts: Sequence[Any] = ()) -> CfgNode:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tabulate import tabulate
 
 from sgg_d2.evaluation.recall import CUTOFFS
+from sgg_d2.utils.files import nan_to_none
 
 _Results = Mapping[str, Mapping[str, float]]
 
@@ -51,9 +52,8 @@ class ScoreReport:
     warnings: list[str]
 
     def to_json(self) -> str:
-        figures = {key: None if math.isnan(value) else value for key, value in self.figures.items()}
         notes = {"protocol": self.protocol, "counts": self.counts, "warnings": self.warnings}
-        return json.dumps(figures | notes, indent=2)
+        return json.dumps(nan_to_none(self.figures) | notes, indent=2)
 
     def to_text(self) -> str:
         """Everything but the warnings, and the figures that are undefined."""

@@ -95,10 +95,10 @@ def write_text(path: PathLike, text: str) -> None:
 
 def write_json(path: PathLike, value: Any) -> None:
     """Writes strict JSON, in which an undefined figure (NaN) is null."""
-    write_text(path, json.dumps(_nan_to_none(value), indent=2, ensure_ascii=False) + "\n")
+    write_text(path, json.dumps(nan_to_none(value), indent=2, ensure_ascii=False) + "\n")
 
 
-def _nan_to_none(value: Any) -> Any:
+def nan_to_none(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _nan_to_none(item) for key, item in value.items()}
+        return {key: nan_to_none(item) for key, item in value.items()}
     return None if isinstance(value, float) and math.isnan(value) else value

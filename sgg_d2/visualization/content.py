@@ -42,7 +42,7 @@ def select_nodes(graph: SceneGraph, relations: Sequence[GraphRelation]) -> dict[
     """The objects to show with `relations`, by their position in the graph."""
     positions = _select_positions(graph.objects, relations)
     objects = [graph.objects[position] for position in positions]
-    names = _number_repeats([display_name(item.label or "") or "object" for item in objects])
+    names = number_repeats([display_name(item.label or "") or "object" for item in objects])
     return {
         position: Node(name, PALETTE[number % len(PALETTE)], item.box, item.score)
         for number, (position, item, name) in enumerate(zip(positions, objects, names, strict=True))
@@ -75,9 +75,12 @@ def _select_positions(
     return sorted(best_first[:MAX_UNRELATED_OBJECTS])
 
 
-def _number_repeats(names: list[str]) -> list[str]:
+def number_repeats(names: Sequence[str]) -> list[str]:
+    """Each name that occurs more than once gets a number, counted from 1."""
     totals = Counter(names)
-    return [
-        f"{name} {names[: position + 1].count(name)}" if totals[name] > 1 else name
-        for position, name in enumerate(names)
-    ]
+    seen: Counter[str] = Counter()
+    numbered = []
+    for name in names:
+        seen[name] += 1
+        numbered.append(f"{name} {seen[name]}" if totals[name] > 1 else name)
+    return numbered

@@ -1,10 +1,9 @@
 """What text calls a graph and its objects: names in full, numbered as in the graph's picture."""
 
 import re
-from collections import Counter
 
 from sgg_d2.structures import GraphRelation, SceneGraph
-from sgg_d2.visualization.content import select_nodes
+from sgg_d2.visualization.content import number_repeats, select_nodes
 
 _PICTURED_RELATIONS = 20
 # Control characters, and those that UTF-8 or XML cannot hold.
@@ -38,10 +37,4 @@ def name_objects(graph: SceneGraph) -> dict[int, str]:
         position: one_line(graph.objects[position].label or "") or "object"
         for position in (*pictured, *sorted(related))
     }
-    totals = Counter(labels.values())
-    seen: Counter[str] = Counter()
-    names = {}
-    for position, label in labels.items():
-        seen[label] += 1
-        names[position] = f"{label} {seen[label]}" if totals[label] > 1 else label
-    return names
+    return dict(zip(labels, number_repeats(list(labels.values())), strict=True))
