@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sgg_d2.cli.console import log_file, run_reporting_mistakes
+from sgg_d2.cli.systems import System, system_for
 from sgg_d2.errors import InputError, located
 
 if TYPE_CHECKING:
@@ -39,15 +40,17 @@ def run(args: argparse.Namespace) -> int:
 
     if misplaced := [option for option in args.opts[::2] if option.startswith("--")]:
         raise InputError(f"{misplaced[0]} must come before the KEY VALUE pairs")
-    cfg = load_config(_find_config(args.config_file), args.opts)
-    job = partial(_train_or_evaluate, cfg, args.resume, args.eval_only)
+    config_file = _find_config(args.config_file)
+    system = system_for(config_file)
+    cfg = load_config(config_file, args.opts, add_keys=system.add_keys)
+    job = partial(_train_or_evaluate, system, cfg, args.resume, args.eval_only)
     num_processes = max(args.num_gpus, 1)
     if num_processes * args.num_machines == 1:
         job()
         return 0
     try:
         launch(
-            partial(_run_as_rank, job),
+            partial(_run_as_rank, system, job),
             num_processes,
             use_gpus=cfg.MODEL.DEVICE.startswith("cuda"),
             num_machines=args.num_machines,
@@ -70,33 +73,29 @@ def _find_config(name: str) -> str:
         return get_config_file(name)
 
 
-def _run_as_rank(job: partial[None]) -> None:
+def _run_as_rank(system: System, job: partial[None]) -> None:
     from detectron2.config import get_cfg
     from detectron2.utils import comm
 
-    from sgg_d2.config import add_sgg_config
-
-    add_sgg_config(get_cfg())  # A new process has yet to register models and data sets.
+    system.add_keys(get_cfg())  # A new process has yet to register models and data sets.
 
     if status := run_reporting_mistakes(job, quiet=not comm.is_main_process()):
         sys.exit(status)
 
 
-def _train_or_evaluate(cfg: "CfgNode", resume: bool, eval_only: bool) -> None:
+def _train_or_evaluate(system: System, cfg: "CfgNode", resume: bool, eval_only: bool) -> None:
     from detectron2.utils import comm
 
-    from sgg_d2.engine import SceneGraphTrainer, evaluate_checkpoint
     from sgg_d2.engine.resuming import last_checkpoint
-    from sgg_d2.evaluation.report import format_results
 
     if eval_only:
         cfg.MODEL.WEIGHTS = (resume and last_checkpoint(cfg)) or cfg.MODEL.WEIGHTS
-        by_dataset = evaluate_checkpoint(cfg)
+        by_dataset = system.evaluate_checkpoint(cfg)
     else:
-        trainer = SceneGraphTrainer(cfg, resume)
+        trainer = system.trainer(cfg, resume)
         with log_file(cfg.OUTPUT_DIR) if comm.is_main_process() else nullcontext():
             trainer.train()
             by_dataset = trainer.test()
     if comm.is_main_process():
         for name, results in by_dataset.items():
-            print(f"{name}\n{format_results(results)}")
+            print(f"{name}\n{system.format_results(results)}")

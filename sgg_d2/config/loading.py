@@ -2,7 +2,7 @@
 
 import ast
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -23,22 +23,35 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 # Inside the package once installed, beside it in a checkout.
 SHIPPED_CONFIGS = (_PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent) / "configs"
 
+AddKeys = Callable[[CfgNode], None]
 
-def load_config(path: PathLike, opts: Sequence[Any] = ()) -> CfgNode:
+
+def load_config(
+    path: PathLike, opts: Sequence[Any] = (), *, add_keys: AddKeys = add_sgg_config
+) -> CfgNode:
     """Reads a YAML file with its `_BASE_` files, then applies KEY VALUE pairs. Runs no code."""
-    cfg = _default_config()
-    _merge_file(cfg, Path(path), visited=())
+    cfg = _default_config(add_keys)
+    for files, key, value in _settings_of(Path(path)):
+        with located(files):
+            _set(cfg, key, value)
     _finish(cfg, opts)
     validate_training_choices(cfg)
     return cfg
 
 
-def config_from_text(text: str, opts: Sequence[Any] = ()) -> CfgNode:
+def has_group(path: PathLike, group: str) -> bool:
+    """Whether the file, or one of its `_BASE_` files, sets a key under `group`."""
+    return any(key.startswith(f"{group}.") for _, key, _ in _settings_of(Path(path)))
+
+
+def config_from_text(
+    text: str, opts: Sequence[Any] = (), *, add_keys: AddKeys = add_sgg_config
+) -> CfgNode:
     """The config that a checkpoint stores, on this machine's device.
 
     It keeps keys that are unknown here: those of another detectron2, or of a user's own predictor.
     """
-    cfg = _default_config()
+    cfg = _default_config(add_keys)
     device = cfg.MODEL.DEVICE
     known = dict(_flatten(cfg))
     for key, value in _flatten(_parse_yaml(text)):
@@ -63,9 +76,9 @@ def use_own_architecture(cfg: CfgNode) -> None:
         cfg.MODEL.META_ARCHITECTURE = "SceneGraphRCNN"
 
 
-def _default_config() -> CfgNode:
+def _default_config(add_keys: AddKeys) -> CfgNode:
     cfg = get_cfg()
-    add_sgg_config(cfg)
+    add_keys(cfg)
     return cfg
 
 
@@ -82,17 +95,21 @@ def _finish(cfg: CfgNode, opts: Sequence[Any]) -> CfgNode:
     return cfg
 
 
-def _merge_file(cfg: CfgNode, path: Path, visited: tuple[Path, ...]) -> None:
+def _settings_of(path: Path, visited: tuple[Path, ...] = ()) -> list[tuple[str, str, Any]]:
+    """Each key and value, those of `_BASE_` first, after the chain of files that leads to it."""
     if path.resolve() in visited:
         raise InputError(f"{path}: is its own _BASE_")
     with open_text(path) as file:
         text = file.read()
     with located(path):
         settings = _parse_yaml(text)
+        inherited = []
         if base := settings.pop("_BASE_", None):
-            _merge_file(cfg, path.parent / Path(str(base)).expanduser(), (*visited, path.resolve()))
-        for key, value in _flatten(settings):
-            _set(cfg, key, value)
+            base_path = path.parent / Path(str(base)).expanduser()
+            inherited = _settings_of(base_path, (*visited, path.resolve()))
+    return [(f"{path}: {files}", key, value) for files, key, value in inherited] + [
+        (str(path), key, value) for key, value in _flatten(settings)
+    ]
 
 
 def _parse_yaml(text: str) -> dict[str, Any]:

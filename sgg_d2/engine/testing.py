@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from detectron2.config import CfgNode
-from detectron2.evaluation import inference_on_dataset
+from detectron2.evaluation import DatasetEvaluator, inference_on_dataset
 from detectron2.modeling import build_model
 from detectron2.utils import comm
 from torch import nn
@@ -13,7 +13,7 @@ from sgg_d2.checkpoint.agreement import check_detector_settings, check_task
 from sgg_d2.config import predicts_relations
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.catalog import joint_vocabulary
-from sgg_d2.data.loading import EvaluationLoader
+from sgg_d2.data.loading import EvaluationLoader, Mapper
 from sgg_d2.data.mapper import SceneGraphMapper
 from sgg_d2.engine.datasets import Datasets, load_datasets, sized_for, translate_all
 from sgg_d2.engine.distributed import share_first_ranks_buffers
@@ -34,19 +34,23 @@ class Tester:
         triplet_counts: TripletCounts | None,
         training: Annotations | None = None,
     ) -> None:
-        mapper = SceneGraphMapper(cfg, is_train=False)
+        self.cfg, self.triplet_counts, self.training = cfg, triplet_counts, training
+        mapper = self.build_mapper()
         self._loaders = {
             name: EvaluationLoader(dataset.records, mapper, cfg.DATALOADER.NUM_WORKERS)
             for name, dataset in datasets.items()
         }
-        self._evaluators = {
-            name: SceneGraphEvaluator(
-                cfg, dataset, training=training, triplet_counts=triplet_counts
-            )
-            if predicts_relations(cfg)
-            else DetectionEvaluator(dataset)
-            for name, dataset in datasets.items()
-        }
+        self._evaluators = {name: self.build_evaluator(each) for name, each in datasets.items()}
+
+    def build_mapper(self) -> Mapper:
+        return SceneGraphMapper(self.cfg, is_train=False)
+
+    def build_evaluator(self, dataset: Annotations) -> DatasetEvaluator:
+        if not predicts_relations(self.cfg):
+            return DetectionEvaluator(dataset)
+        return SceneGraphEvaluator(
+            self.cfg, dataset, training=self.training, triplet_counts=self.triplet_counts
+        )
 
     def run(self, model: nn.Module) -> dict[str, Results]:
         """The results on each data set. They are empty on all ranks but the first."""

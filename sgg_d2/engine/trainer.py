@@ -18,9 +18,11 @@ from detectron2.modeling import build_model
 from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
 from detectron2.utils.events import EventStorage
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from sgg_d2 import compat
-from sgg_d2.checkpoint import METADATA_KEY, AtomicCheckpointer, Checkpoint
+from sgg_d2.checkpoint import METADATA_KEY, AtomicCheckpointer, Checkpoint, Metadata
 from sgg_d2.checkpoint.agreement import stored_value
 from sgg_d2.config import predicts_relations
 from sgg_d2.data.annotations import Annotations
@@ -29,7 +31,7 @@ from sgg_d2.data.loading import TrainLoader
 from sgg_d2.data.mapper import SceneGraphMapper
 from sgg_d2.engine import loop_hooks, preparation
 from sgg_d2.engine.caching import detector_cache
-from sgg_d2.engine.datasets import load_datasets, records_with, sized_for, translate_all
+from sgg_d2.engine.datasets import Datasets, load_datasets, records_with, sized_for, translate_all
 from sgg_d2.engine.distributed import unwrap, wrap_for_ranks
 from sgg_d2.engine.hooks import DLFEHook
 from sgg_d2.engine.resuming import check_resumable, last_checkpoint, set_aside_earlier_run
@@ -49,6 +51,7 @@ class SceneGraphTrainer(TrainerBase):
 
     It is not a `DefaultTrainer`, which in detectron2 0.6 cannot stop early, run in several CPU
     processes, or resume with its optimiser. Nothing is written until data and weights are checked.
+    Another kind of model overrides the steps from `load_datasets` to `build_model`.
     """
 
     def __init__(self, cfg: CfgNode, resume: bool = False) -> None:
@@ -63,32 +66,25 @@ class SceneGraphTrainer(TrainerBase):
             check_resumable(cfg, start)
 
         names = cfg.DATASETS
-        datasets = load_datasets([*names.TRAIN, *names.VAL, *names.TEST])
-        vocabulary = preparation.choose_vocabulary(cfg, joint_vocabulary(datasets.values()), start)
-        datasets = translate_all(datasets, vocabulary)
+        datasets = self.load_datasets(cfg, start)
         training = concatenate([datasets[name] for name in names.TRAIN])
 
-        self.cfg = cfg = sized_for(cfg, vocabulary)
+        self.cfg = cfg = self.complete_config(cfg, training, start)
         if cfg.SEED < 0 and last and start:
             cfg.SEED = stored_value(start, "SEED") if start.metadata else -1
         if cfg.SEED < 0:
             cfg.SEED = int(comm.shared_random_seed())
         cfg.freeze()
-        self.metadata = preparation.describe_run(cfg, training)
-        self.data_loader = self._build_train_loader(training)
+        self.metadata = self.describe_run(training)
+        self.data_loader = self.build_train_loader(training)
         self._validator, self._tester = (
-            Tester(
-                cfg,
-                {name: datasets[name] for name in group},
-                self.metadata.triplet_counts,
-                training,
-            )
+            self.build_tester({name: datasets[name] for name in group}, training)
             for group in (names.VAL or (names.TEST if cfg.TEST.EVAL_PERIOD > 0 else ()), names.TEST)
         )
 
-        self.model = wrap_for_ranks(self._build_model(training, start, is_resumed=bool(last)))
-        self.optimizer = build_optimizer(cfg, self.model)
-        self.scheduler = build_scheduler(cfg, self.optimizer)
+        self.model = wrap_for_ranks(self.build_model(training, start, is_resumed=bool(last)))
+        self.optimizer = self.build_optimizer()
+        self.scheduler = self.build_scheduler()
         stepper = AMPTrainer if cfg.SOLVER.AMP.ENABLED and self._is_on_gpu else SimpleTrainer
         self._stepper = stepper(self.model, self.data_loader, self.optimizer)
         self.checkpointer = AtomicCheckpointer(
@@ -163,7 +159,31 @@ class SceneGraphTrainer(TrainerBase):
         # A run that goes on in mixed precision may have no loss scale to restore.
         self._stepper.load_state_dict(self._stepper.state_dict() | state["_trainer"])
 
-    def _build_train_loader(self, training: Annotations) -> TrainLoader:
+    def load_datasets(self, cfg: CfgNode, start: Checkpoint | None) -> Datasets:
+        """Every data set that the config names, under one vocabulary."""
+        datasets = load_datasets([*cfg.DATASETS.TRAIN, *cfg.DATASETS.VAL, *cfg.DATASETS.TEST])
+        of_data = joint_vocabulary(datasets.values())
+        return translate_all(datasets, preparation.choose_vocabulary(cfg, of_data, start))
+
+    def complete_config(
+        self, cfg: CfgNode, training: Annotations, start: Checkpoint | None
+    ) -> CfgNode:
+        """A copy, open to changes, with the settings that follow from the data."""
+        return sized_for(cfg, training.vocabulary)
+
+    def describe_run(self, training: Annotations) -> Metadata:
+        return preparation.describe_run(self.cfg, training)
+
+    def build_tester(self, datasets: Datasets, training: Annotations) -> Tester:
+        return Tester(self.cfg, datasets, self.metadata.triplet_counts, training)
+
+    def build_optimizer(self) -> Optimizer:
+        return build_optimizer(self.cfg, self.model)
+
+    def build_scheduler(self) -> LRScheduler:
+        return build_scheduler(self.cfg, self.optimizer)
+
+    def build_train_loader(self, training: Annotations) -> TrainLoader:
         cfg, records = self.cfg, training.records
         if predicts_relations(cfg):
             records = records_with("relations", training)
@@ -178,9 +198,7 @@ class SceneGraphTrainer(TrainerBase):
             num_workers=cfg.DATALOADER.NUM_WORKERS,
         )
 
-    def _build_model(
-        self, training: Annotations, start: Checkpoint | None, is_resumed: bool
-    ) -> Any:
+    def build_model(self, training: Annotations, start: Checkpoint | None, is_resumed: bool) -> Any:
         seed_all_rng(self.cfg.SEED)
         model = build_model(self.cfg)
         if start is not None and is_resumed:
