@@ -34,6 +34,8 @@ class Suspicious(Enum):
     SELF_RELATION = "relations whose subject is their own object"
     REPEATED_RELATION = "relations that repeat another"
     PAIR_WITH_SEVERAL_PREDICATES = "pairs with several predicates"
+    BLANK_CAPTION = "blank captions"
+    IMPORTANCE_ABOVE_CAPTIONS = "relations whose importance exceeds their image's captions"
     MISSING_NAMES = "name files that were not found, so that ids stand in"
     UNDESCRIBED_CLASS = "class ids that no description file names"
     REPEATED_NAME = "names that are listed again, and are read as one"

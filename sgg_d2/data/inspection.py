@@ -23,6 +23,7 @@ class Inspection:
     splits: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     classes: Counter[str] = field(default_factory=Counter)
     predicates: Counter[str] = field(default_factory=Counter)
+    texts: Counter[str] = field(default_factory=Counter)  # What topic scene graphs add.
 
     def total(self, what: str) -> int:
         return sum(counts[what] for counts in self.splits.values())
@@ -33,6 +34,12 @@ class Inspection:
         )
         self.classes.update(item.label for item in graph.objects if item.label)
         self.predicates.update(relation.predicate for relation in graph.relations)
+        self.texts.update(
+            captions=len(graph.captions),
+            images_with_captions=int(bool(graph.captions)),
+            relations_with_sentences=sum(bool(each.sentence) for each in graph.relations),
+            important_relations=sum(bool(each.importance) for each in graph.relations),
+        )
 
 
 def inspect_dataset(dataset: DatasetFiles) -> Inspection:
@@ -45,7 +52,7 @@ def inspect_dataset(dataset: DatasetFiles) -> Inspection:
             image = scene.file_name, scene.graph.frame
             findings.note(Suspicious.REPEATED_IMAGE, scene.place, int(image in seen))
             seen.add(image)
-            for look in (_image_oddities, _object_oddities, _relation_oddities):
+            for look in (_image_oddities, _object_oddities, _relation_oddities, _text_oddities):
                 for kind, detail in look(scene):
                     findings.note(kind, f"{scene.place}: {detail}" if detail else scene.place)
     if not inspection.splits:
@@ -108,6 +115,16 @@ def _relation_oddities(scene: Scene) -> _Oddities:
         elif len(predicates) == 1:
             yield Suspicious.PAIR_WITH_SEVERAL_PREDICATES, f"relation {position}"
         predicates.add(relation.predicate)
+
+
+def _text_oddities(scene: Scene) -> _Oddities:
+    captions = scene.graph.captions
+    for position, caption in enumerate(captions):
+        if not caption:
+            yield Suspicious.BLANK_CAPTION, f"caption {position}"
+    for position, relation in enumerate(scene.graph.relations):
+        if captions and (relation.importance or 0) > len(captions):
+            yield Suspicious.IMPORTANCE_ABOVE_CAPTIONS, f"relation {position}"
 
 
 def _similar_names(names: Iterable[str]) -> Iterator[str]:

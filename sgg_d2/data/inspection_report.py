@@ -15,6 +15,7 @@ def as_dict(inspection: Inspection) -> dict[str, Any]:
     return {
         "format": inspection.format,
         **{what: inspection.total(what) for what in COUNTED},
+        **(inspection.texts if inspection.texts.total() else {}),
         "splits": dict(inspection.splits),
         "dropped": _findings_as_dict(inspection.findings, Dropped),
         "suspicious": _findings_as_dict(inspection.findings, Suspicious),
@@ -31,6 +32,7 @@ def as_text(inspection: Inspection) -> str:
             f"{len(inspection.predicates):,} predicates"
         ],
         _count_lines(inspection),
+        _text_lines(inspection.texts),
         _finding_lines("Dropped", inspection.findings, Dropped),
         _finding_lines("Kept, but worth a look", inspection.findings, Suspicious),
         _predicate_lines(inspection.predicates),
@@ -73,6 +75,11 @@ def _count_lines(inspection: Inspection) -> list[str]:
     width = max(len(name) for name, _ in rows)
     header = " " * width + "".join(f"{what:>12}" for what in COUNTED)
     return [header, *(name.ljust(width) + "".join(f"{n:12,}" for n in row) for name, row in rows)]
+
+
+def _text_lines(texts: Counter[str]) -> list[str]:
+    lines = [f"{count:9,}  {what.replace('_', ' ')}" for what, count in texts.items()]
+    return ["Text:", *lines] if texts.total() else []
 
 
 def _finding_lines(title: str, findings: Findings, group: type[Dropped | Suspicious]) -> list[str]:

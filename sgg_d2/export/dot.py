@@ -22,7 +22,7 @@ def to_dot(graph: SceneGraph) -> str:
     for position, name in sorted(name_objects(graph).items()):
         statements.append(f"{position} [label={_quoted(name)}]")
     for each in graph.relations:
-        label = with_score(one_line(each.predicate), each.score)
+        label = with_score(one_line(each.sentence or each.predicate), each.score)
         statements.append(f"{each.subject} -> {each.object} [label={_quoted(label)}]")
     return "digraph {\n" + "".join(f"  {statement};\n" for statement in statements) + "}\n"
 

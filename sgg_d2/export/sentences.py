@@ -11,7 +11,9 @@ from sgg_d2.visualization.naming import name_objects, one_line, title_of
 def to_sentences(graph: SceneGraph) -> list[str]:
     names = name_objects(graph)
     return [
-        f"{names[each.subject]} {one_line(each.predicate)} {names[each.object]}"
+        one_line(each.sentence)
+        if each.sentence
+        else f"{names[each.subject]} {one_line(each.predicate)} {names[each.object]}"
         for each in graph.relations
     ]
 

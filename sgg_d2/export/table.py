@@ -1,8 +1,10 @@
 """A table with a row for each triplet."""
 
 import csv
+import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from sgg_d2.export.files import open_export
 from sgg_d2.structures import SceneGraph
@@ -18,13 +20,18 @@ _COLUMNS = (
 
 
 def write_csv(graphs: Iterable[SceneGraph], folder: Path) -> None:
-    """Writes triplets.csv."""
-    with open_export(folder, "triplets.csv") as file:
-        csv.writer(file).writerow(_COLUMNS)
+    """Writes triplets.csv, whose last column is "sentence" if any relation has one."""
+    with open_export(folder, "triplets.csv") as file, TemporaryFile("w+", dir=folder) as rows:
+        columns: tuple[str, ...] = _COLUMNS
+        for graph in graphs:  # The rows wait on disk until the header is known.
+            rows.writelines(json.dumps(row) + "\n" for row in _rows(graph))
+            if any(each.sentence for each in graph.relations):
+                columns = (*_COLUMNS, "sentence")
+        rows.seek(0)
+        csv.writer(file).writerow(columns)
         # Quoted, a name stays in its cell where semicolons or tabs separate cells too.
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        for graph in graphs:
-            writer.writerows(map(_inert, row) for row in _rows(graph))
+        writer.writerows(map(_inert, json.loads(row)[: len(columns)]) for row in rows)
 
 
 def _rows(graph: SceneGraph) -> Iterator[tuple[object, ...]]:
@@ -34,6 +41,7 @@ def _rows(graph: SceneGraph) -> Iterator[tuple[object, ...]]:
             *(graph.file_name, graph.frame, rank),
             *(subject.label, each.predicate, object_.label, each.score),
             *(each.subject, *subject.box, each.object, *object_.box),
+            each.sentence,
         )
 
 

@@ -38,12 +38,17 @@ class GraphObject:
 
 @dataclass(frozen=True)
 class GraphRelation:
-    """`subject` and `object` are positions in the graph's objects."""
+    """`subject` and `object` are positions in the graph's objects.
+
+    `sentence` is the relation in words, and `importance` the number of captions that mention it.
+    """
 
     subject: int
     predicate: str
     object: int
     score: float | None = None
+    sentence: str | None = None
+    importance: int | None = None
 
     @classmethod
     def from_dict(cls, record: Any, num_objects: int) -> "GraphRelation":
@@ -53,11 +58,18 @@ class GraphRelation:
             predicate=checks.as_text(record["predicate"], "'predicate'"),
             object=checks.as_index(record["object"], "'object'", num_objects, "objects"),
             score=_optional(record, "score", checks.as_number),
+            sentence=checks.as_name(record.get("sentence"), "'sentence'") or None,
+            importance=_optional(record, "importance", checks.as_integer, 0),
         )
 
     def to_dict(self) -> dict[str, Any]:
         return _without_none(
-            subject=self.subject, predicate=self.predicate, object=self.object, score=self.score
+            subject=self.subject,
+            predicate=self.predicate,
+            object=self.object,
+            score=self.score,
+            sentence=self.sentence,
+            importance=self.importance,
         )
 
 
@@ -66,7 +78,7 @@ class SceneGraph:
     """The objects of one image and the relations between them. Predictions are best first.
 
     The boxes fit the upright image, after EXIF rotation, unless `exif` is False. If the file is
-    a video, `frame` counts its frames from 0.
+    a video, `frame` counts its frames from 0. `captions` describe the whole image.
     """
 
     objects: list[GraphObject] = field(default_factory=list)
@@ -76,6 +88,7 @@ class SceneGraph:
     height: int | None = None
     exif: bool = True
     frame: int | None = None
+    captions: list[str] = field(default_factory=list)
 
     @classmethod
     def from_dict(cls, record: Any) -> "SceneGraph":
@@ -87,6 +100,7 @@ class SceneGraph:
             height=_optional(record, "height", checks.as_integer, 1),
             exif=_optional(record, "exif", checks.as_flag) is not False,
             frame=_optional(record, "frame", checks.as_integer, 0),
+            captions=_optional(record, "captions", _as_captions) or [],
         )
         objects = checks.as_list(record["objects"], "'objects'")
         check_limit(len(objects), MAX_OBJECTS_PER_RECORD, "objects")
@@ -105,6 +119,7 @@ class SceneGraph:
             width=self.width,
             height=self.height,
             exif=None if self.exif else False,
+            captions=list(self.captions) or None,
             objects=[item.to_dict() for item in self.objects],
             relations=[relation.to_dict() for relation in self.relations],
         )
@@ -176,7 +191,7 @@ class SceneGraph:
         return to_dot(self)
 
     def sentences(self) -> list[str]:
-        """One for each relation, such as "man 2 riding horse"."""
+        """One for each relation, such as "man 2 riding horse", or its own `sentence`."""
         from sgg_d2.export.sentences import to_sentences
 
         return to_sentences(self)
@@ -213,6 +228,11 @@ def _iou(a: Sequence[float], b: Sequence[float]) -> float:
     width, height = (max(min(a[i + 2], b[i + 2]) - max(a[i], b[i]), 0) for i in (0, 1))
     union = sum((x2 - x1) * (y2 - y1) for x1, y1, x2, y2 in (a, b)) - width * height
     return width * height / union if union else float(a == b)
+
+
+def _as_captions(value: Any, name: str) -> list[str]:
+    """A blank one is allowed, since a captioner can write it."""
+    return [checks.as_name(each, f"each of {name}") for each in checks.as_list(value, name)]
 
 
 def _optional(record: dict[str, Any], key: str, check: Any, *limits: int) -> Any:

@@ -14,7 +14,7 @@ from sgg_d2.data.formats.scene import Scene
 from sgg_d2.data.images import read_image_size
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.limits import MAX_OBJECTS_PER_RECORD, MAX_PIXELS, check_limit
-from sgg_d2.structures import Vocabulary
+from sgg_d2.structures import SceneGraph, Vocabulary
 from sgg_d2.utils.progress import progress
 
 logger = logging.getLogger(__name__)
@@ -152,7 +152,17 @@ def _to_record(scene: Scene, classes: dict[str, int], predicates: dict[str, int]
     )
     for position in scene.crowd:
         record["annotations"][position]["iscrowd"] = 1
-    return record | scene.record_extras
+    return record | _texts(graph) | scene.record_extras
+
+
+def _texts(graph: SceneGraph) -> Record:
+    """The keys of a topic scene graph that this one has values for."""
+    columns: Record = {
+        "captions": graph.captions,
+        "sentences": [each.sentence for each in graph.relations],
+        "importance": [each.importance for each in graph.relations],
+    }
+    return {key: values for key, values in columns.items() if set(values) - {None}}
 
 
 def _relabel(records: Iterable[Record], classes: list[int], predicates: list[int]) -> None:
