@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from sgg_d2 import __version__
-from sgg_d2.cli import data, demo, import_checkpoint, predict, score, strip_checkpoint, train
+from sgg_d2.cli import data, demo, import_checkpoint, predict, score, strip_checkpoint, topic, train
 from sgg_d2.cli.console import run_reporting_mistakes
 
 _COMMANDS = {
@@ -16,6 +16,7 @@ _COMMANDS = {
     "data": data,
     "import-checkpoint": import_checkpoint,
     "strip-checkpoint": strip_checkpoint,
+    "topic": topic,
 }
 
 
