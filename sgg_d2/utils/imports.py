@@ -8,7 +8,11 @@ from typing import Any
 _HOW_TO_INSTALL = {
     "detectron2": "conda install -c conda-forge detectron2, or `make env` in a checkout",
     "cv2": "pip install opencv-python-headless",
+    "en_core_web_sm": "python -m spacy download en_core_web_sm",
     "huggingface_hub": "pip install huggingface_hub",
+    "nltk": "pip install nltk",
+    "pycocoevalcap": "pip install pycocoevalcap",
+    "spacy": "pip install spacy && python -m spacy download en_core_web_sm",
     "timm": "pip install timm",
 }
 
