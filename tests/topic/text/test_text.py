@@ -62,7 +62,8 @@ def test_class_names_as_nouns():
 def test_spacy_tags_tokens_as_they_are():
     pytest.importorskip("en_core_web_sm")
     tag = build_noun_tagger("spacy")
-    assert tag(tokenize("a man cannot ride two horses")) == [False, True, False, False, False, True]
+    tokens = tokenize("a man is riding two horses/ponies")  # spaCy would split the last one.
+    assert tag(tokens) == [False, True, False, False, False, True]
     assert tag([]) == []
 
 
