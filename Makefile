@@ -12,6 +12,7 @@ $(READY): environment.yml pyproject.toml setup.py
 	python3 tools/create_env.py environment.yml "$(ENV)"
 	@# conda-forge's ijson lacks the C parser that makes large files quick to read.
 	$(BIN)/python -m pip install --quiet ijson
+	$(BIN)/python -m pip install --quiet --no-deps pycocoevalcap
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
 

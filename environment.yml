@@ -19,6 +19,9 @@ dependencies:
   - tqdm
   - huggingface_hub
   - timm 1.*
+  - spacy 3.8.*
+  - spacy-model-en_core_web_sm
+  - nltk
   - pip
   - setuptools >=77
   # Checks
