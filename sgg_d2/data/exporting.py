@@ -33,7 +33,7 @@ def convert_dataset(dataset: DatasetFiles, output: Path) -> int:
             is_missing = not os.path.isfile(scene.file_name)
             findings.note(Suspicious.MISSING_IMAGE, scene.file_name, int(is_missing))
             findings.note(Suspicious.CROWD_BOX, scene.place, len(scene.crowd))
-            scene.graph.file_name = _seen_from(folder, Path(scene.file_name))
+            scene.graph.file_name = seen_from(folder, Path(scene.file_name))
             num_written += 1
             yield scene.graph
         if num_written == 0:
@@ -99,7 +99,7 @@ def _names_of(scene: Scene) -> set[str]:
     return {str(scene.image_id), path.name, path.stem}
 
 
-def _seen_from(folder: Path, image: Path) -> str:
+def seen_from(folder: Path, image: Path) -> str:
     """A relative path, which stays true when the two are moved together."""
     # The system follows links before it steps up with "..", so both folders must be real ones.
     real = image.parent.resolve() / image.name

@@ -2,10 +2,11 @@
 
 import os
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from sgg_d2.data.findings import Dropped
-from sgg_d2.data.formats import coco, gqa, jsonl, open_images, psg, vg150, visual_genome, vrd
+from sgg_d2.data.formats import coco, gqa, jsonl, open_images, psg, vg150, vggn, visual_genome, vrd
 from sgg_d2.data.formats.base import Candidate, Format
 from sgg_d2.data.formats.dataset_files import DatasetFiles, Part
 from sgg_d2.data.formats.json_stream import read_entries
@@ -13,9 +14,16 @@ from sgg_d2.data.formats.splits import SPLITS, spellings, split_of, standard_spl
 from sgg_d2.errors import InputError, located, unknown_name
 from sgg_d2.utils.files import PathLike, read_lines
 
+
+def _is_vg150(file: Candidate) -> bool:
+    """Any HDF5 file that is not VGGN, so that a broken one gets a reader's message."""
+    return vg150.FORMAT.recognizes(file) and not vggn.FORMAT.recognizes(file)
+
+
 # The first format that recognizes a file, or any file of a folder, reads it.
 FORMATS = (
-    vg150.FORMAT,
+    replace(vg150.FORMAT, recognizes=_is_vg150),
+    vggn.FORMAT,
     vrd.FORMAT,
     gqa.FORMAT_200,
     psg.FORMAT,

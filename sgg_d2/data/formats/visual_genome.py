@@ -18,11 +18,11 @@ IMAGE_FOLDERS = ("VG_100K", "VG_100K_2", "images", "images/VG_100K", "images2/VG
 _Record = dict[str, Any]
 
 
-class _RecordsById:
+class RecordsById:
     """Looks records up while streaming. It holds few if they are asked for in the file's order."""
 
     def __init__(self, path: Path, findings: Findings) -> None:
-        self.unread = _read_records(path, findings) if path.is_file() else iter(())
+        self.unread = read_records(path, findings) if path.is_file() else iter(())
         self.passed: dict[str, _Record] = {}
 
     def take(self, image_id: str) -> _Record:
@@ -59,7 +59,7 @@ def _normalized(text: str) -> str:
     return single_spaced(text.lower())
 
 
-def _read_records(path: Path, findings: Findings) -> Iterator[tuple[str, _Record]]:
+def read_records(path: Path, findings: Findings) -> Iterator[tuple[str, _Record]]:
     for number, record in read_entries(path):
         place = f"{path}, record {number}"
         with located(place):
@@ -73,9 +73,9 @@ def _read_records(path: Path, findings: Findings) -> Iterator[tuple[str, _Record
 
 def _join_objects(reading: Reading) -> Iterator[tuple[str, _Record]]:
     """Records with both lists, which relationships.json shares with objects.json."""
-    objects = _RecordsById(reading.path.with_name("objects.json"), reading.findings)
+    objects = RecordsById(reading.path.with_name("objects.json"), reading.findings)
     is_joined = False
-    for image_id, record in _read_records(reading.path, reading.findings):
+    for image_id, record in read_records(reading.path, reading.findings):
         if "objects" not in record:
             record, is_joined = objects.take(image_id) | record, True
         yield image_id, record
@@ -84,7 +84,7 @@ def _join_objects(reading: Reading) -> Iterator[tuple[str, _Record]]:
 
 
 def _read(reading: Reading) -> Iterator[Scene]:
-    sizes = _RecordsById(reading.path.with_name("image_data.json"), reading.findings)
+    sizes = RecordsById(reading.path.with_name("image_data.json"), reading.findings)
     classes = _Speller(reading.names_folder / "object_alias.txt")
     predicates = _Speller(reading.names_folder / "relationship_alias.txt")
     for image_id, record in _join_objects(reading):

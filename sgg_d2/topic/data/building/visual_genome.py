@@ -1,0 +1,161 @@
+"""Joins Visual Genome to COCO's captions, after Wang et al. (2021)."""
+
+import logging
+import os
+import random
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from sgg_d2.data.findings import Dropped, Suspicious
+from sgg_d2.data.formats.image_finder import ImageFinder
+from sgg_d2.data.formats.vggn import TRAIN_FLAG, split_by_flags
+from sgg_d2.data.formats.visual_genome import FORMAT
+from sgg_d2.data.images import read_image_size
+from sgg_d2.errors import InputError
+from sgg_d2.structures import GraphObject, GraphRelation, SceneGraph
+from sgg_d2.topic.data.building import limiting
+from sgg_d2.topic.data.building.annotations import AnnotationReader, Triple
+from sgg_d2.topic.data.building.images import ListedImage, list_images
+from sgg_d2.topic.data.building.limiting import BuiltImage, Limits
+from sgg_d2.topic.data.building.regions import Region, is_large_enough, merge_duplicates
+from sgg_d2.topic.data.coco_captions import CocoCaptions
+from sgg_d2.topic.data.importance import MentionCounter
+from sgg_d2.topic.text import WordVocabulary, relational_sentence
+from sgg_d2.utils.progress import progress
+
+logger = logging.getLogger(__name__)
+
+_CHANCE_OF_ATTRIBUTE = 0.5
+
+
+@dataclass
+class BuiltDataset:
+    splits: dict[str, list[BuiltImage]]
+    classes: list[str]
+    attributes: list[str]
+    words: WordVocabulary
+    counts: dict[str, int]  # Before the limits, to compare with the authors'.
+
+
+@dataclass
+class _CleanImage:
+    listed: ListedImage
+    graph: SceneGraph  # Still without objects, whose names depend on the whole data set.
+    regions: list[Region]
+
+
+def build_visual_genome(
+    folder: Path,
+    captions: CocoCaptions,
+    make_counter: Callable[[Iterable[str]], MentionCounter],
+    *,
+    images: Path | None = None,
+    vg150: Path | None = None,
+    karpathy: Path | None = None,
+    limits: Limits | None = None,
+    count_all_splits: bool = False,
+) -> BuiltDataset:
+    """Reads Visual Genome's files in `folder`. The same files always give the same result.
+
+    Args:
+        make_counter: gives the rule for importance, once the class names are known.
+        images: the images' folder, if it is not in `folder`. Sizes come from those it has.
+        vg150, karpathy: as for `list_images`.
+        count_all_splits: whether test images also decide the classes and words, as the authors'.
+    """
+    limits, image_list = limits or Limits(), folder / "image_data.json"
+    listed = list_images(image_list, vg150, karpathy)
+    if not any(captions.of_id(image.coco_id or "") for image in listed):
+        raise InputError(f"{image_list}: no image has a 'coco_id' that the caption files have")
+    reader = AnnotationReader(folder)
+    clean = list(_clean(listed, reader, ImageFinder(FORMAT, image_list, "all", images)))
+    for kind in (*reader.findings.among(Dropped), *reader.findings.among(Suspicious)):
+        logger.warning("%s", reader.findings.describe(kind))
+
+    names = {each.class_name(reader.name_counts) for image in clean for each in image.regions}
+    counter = replace(make_counter(names), aliases=reader.name_aliases)
+    built = [
+        _describe(image, captions, counter, reader.name_counts)
+        for image in progress(clean, "Finding important relations", unit="image")
+    ]
+    counts = _count(built)
+    for image in built:
+        image.limit_text(limits.relations_per_image)
+    counted = built if count_all_splits else [each for each in built if each.flag == TRAIN_FLAG]
+    classes = limiting.choose_classes(counted, limits.classes)
+    attributes = limiting.choose_attributes(counted, limits.attributes)
+    kept_names = set(classes), set(attributes)
+    for image in built:
+        image.limit_names(*kept_names, limits.attributes_per_box)
+
+    positions = split_by_flags([image.flag if image.is_complete else None for image in built])
+    splits = {split: [built[at] for at in own] for split, own in positions.items()}
+    if not any(splits.values()):
+        raise InputError(f"{folder}: no image is left that has both a relation and a caption")
+    counted = built if count_all_splits else splits["train"]
+    words = limiting.choose_words(counted, limits.min_word_count)
+    return BuiltDataset(splits, classes, attributes, words, counts)
+
+
+def _clean(
+    images: list[ListedImage], reader: AnnotationReader, finder: ImageFinder
+) -> Iterator[_CleanImage]:
+    for image in progress(images, "Reading Visual Genome", unit="image"):
+        regions, triples = reader.read(image.image_id)  # Of every image, for the names' counts.
+        if image.coco_id is None:
+            continue
+        path, size = finder.find(f"{image.image_id}.jpg"), image.size
+        if os.path.isfile(path):  # Some of the listed sizes are wrong.
+            size = read_image_size(path, exif=False)
+        else:
+            reader.findings.note(Suspicious.MISSING_IMAGE, path)
+        regions = merge_duplicates([each for each in regions if is_large_enough(each, size)])
+        graph = SceneGraph([], _relations(regions, triples), path, size[0], size[1], exif=False)
+        yield _CleanImage(image, graph, regions)
+
+
+def _relations(regions: list[Region], triples: list[Triple]) -> list[GraphRelation]:
+    position = {key: at for at, region in enumerate(regions) for key in region.ids}
+    return [
+        GraphRelation(position[subject], predicate, position[object_])
+        for subject, predicate, object_ in triples
+        if predicate and subject in position and object_ in position
+        if position[subject] != position[object_]
+    ]
+
+
+def _describe(
+    image: _CleanImage, captions: CocoCaptions, counter: MentionCounter, name_counts: Counter[str]
+) -> BuiltImage:
+    """Gives the graph its objects, captions, sentences and importance."""
+    listed, graph, coco_id = image.listed, image.graph, str(image.listed.coco_id)
+    labels = [region.class_name(name_counts) for region in image.regions]
+    attributes = [region.attributes for region in image.regions]
+    graph.objects = [GraphObject(each.box, labels[at]) for at, each in enumerate(image.regions)]
+    graph.captions = captions.of_id(coco_id)
+    ends = [(labels[each.subject], labels[each.object]) for each in graph.relations]
+    draw = random.Random(listed.image_id)
+
+    def attribute(position: int) -> str:
+        own = attributes[position]
+        return draw.choice(own) if own and draw.random() < _CHANCE_OF_ATTRIBUTE else ""
+
+    for at, importance in enumerate(counter(coco_id, graph.captions, ends)):
+        each, (subject, object_) = graph.relations[at], ends[at]
+        adjectives = attribute(each.subject), attribute(each.object)
+        sentence = relational_sentence(subject, each.predicate, object_, *adjectives)
+        graph.relations[at] = replace(each, sentence=sentence, importance=importance)
+    return BuiltImage(listed.image_id, coco_id, listed.flag, graph, attributes)
+
+
+def _count(images: list[BuiltImage]) -> dict[str, int]:
+    important = [sum(bool(each.importance) for each in image.graph.relations) for image in images]
+    return {
+        "images with a COCO id": len(images),
+        "their captions": sum(len(image.graph.captions) for image in images),
+        "their relations": sum(len(image.graph.relations) for image in images),
+        "important relations": sum(important),
+        "images with an important relation": sum(map(bool, important)),
+    }
