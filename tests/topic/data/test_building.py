@@ -73,7 +73,7 @@ def genome(tmp_path):
     for name, content in files.items():
         (folder / f"{name}.json").write_text(json.dumps(content))
     (folder / "object_alias.txt").write_text("sofa,couch\n")
-    (folder / "relationship_alias.txt").write_text("lying on,laying on\n")
+    (folder / "relationship_alias.txt").write_text("lying on;laying on\n")
     return folder
 
 

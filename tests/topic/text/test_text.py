@@ -18,6 +18,7 @@ from sgg_d2.utils.imports import MissingDependencyError
 def test_plain_forms():
     assert tokenize(" A man's T-shirt,\n<UNK> (red)!") == ["a", "mans", "tshirt", "<UNK>", "(red)"]
     assert normalize_name(" CAFÉ's  90° ½ sign™… ") == "cafes 90 degree half sign"
+    assert tokenize("cafe\N{COMBINING ACUTE ACCENT}") == ["café"]
 
 
 def test_vocabulary_is_ordered_by_count_then_spelling():

@@ -1,5 +1,6 @@
 """One spelling for each name, predicate and attribute of Visual Genome."""
 
+import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,7 +16,7 @@ def read_aliases(path: Path) -> dict[str, str]:
     """Each line is a group of names that stand for its first. The file may be absent."""
     aliases: dict[str, str] = {}
     for line in read_lines(path) if path.is_file() else ():
-        group = list(filter(None, map(normalize_name, line.split(","))))
+        group = list(filter(None, map(normalize_name, re.split("[,;\t]", line))))
         aliases |= {name: group[0] for name in group if name not in aliases}
     return aliases
 
