@@ -8,19 +8,22 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
 from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
+from detectron2.config import CfgNode
+from PIL import Image
 
 from sgg_d2.api.custom_prediction import custom_record, write_custom_prediction
-from sgg_d2.api.given import GivenObjects
+from sgg_d2.api.given import GivenChecker, GivenObjects
 from sgg_d2.api.inputs import Request
 from sgg_d2.api.journal import Journal
 from sgg_d2.api.output_folder import OutputFolder
-from sgg_d2.api.predictor import SceneGraphPredictor, Selection
+from sgg_d2.api.predictor import Selection
 from sgg_d2.data.images import read_orientation
 from sgg_d2.errors import InputError, located, unknown_name
 from sgg_d2.export import EXPORTS
-from sgg_d2.structures import SceneGraph
+from sgg_d2.structures import SceneGraph, Vocabulary
 from sgg_d2.utils.files import parse_json
 from sgg_d2.utils.progress import progress
 from sgg_d2.visualization import draw_scene_graph, write_gallery
@@ -28,6 +31,28 @@ from sgg_d2.visualization import draw_scene_graph, write_gallery
 logger = logging.getLogger(__name__)
 
 CUSTOM_PREDICTION = "custom-prediction"
+
+
+class Predictor(Protocol):
+    """What a run needs of a `SceneGraphPredictor`, or of another kind of model."""
+
+    cfg: CfgNode
+    model: Any
+    vocabulary: Vocabulary
+    given: GivenChecker
+
+    @property
+    def scoring(self) -> str: ...
+
+    def check_given(
+        self, boxes: Any, labels: Sequence[str | None] | None
+    ) -> GivenObjects | None: ...
+
+    def run(self, rgb: np.ndarray, given: GivenObjects | None) -> Any: ...
+
+    def to_graph(
+        self, output: Any, given: GivenObjects | None, selection: Selection, /
+    ) -> SceneGraph: ...
 
 
 @dataclass(frozen=True)
@@ -60,7 +85,7 @@ class FolderRun:
 
     def __init__(
         self,
-        predictor: SceneGraphPredictor,
+        predictor: Predictor,
         requests: Sequence[Request],
         folder: Path,
         settings: RunSettings | None = None,
@@ -93,6 +118,13 @@ class FolderRun:
                 "%d earlier graphs of other images are kept.", self.num_graphs - len(journal)
             )
         self._export(journal)
+
+    def infer(self, rgb: np.ndarray, given: GivenObjects | None) -> Any:
+        """The model's whole output for one picture."""
+        return self.predictor.run(rgb, given)
+
+    def draw(self, rgb: np.ndarray, graph: SceneGraph, output: Any) -> Image.Image:
+        return draw_scene_graph(rgb, graph)
 
     def _check(self, request: Request) -> GivenObjects | None:
         with located(request.place):
@@ -144,16 +176,16 @@ class FolderRun:
             if given and (doubt := given.doubt(rgb)) and doubt not in self._doubts:
                 self._doubts.add(doubt)
                 logger.warning("%s: %s", request.place, doubt)
-            instances = self.predictor.run(rgb, given)
-            graph = self.predictor.to_graph(instances, given, self.settings.selection)
+            output = self.infer(rgb, given)
+            graph = self.predictor.to_graph(output, given, self.settings.selection)
             graph = replace(graph, file_name=file_name, exif=request.exif, frame=frame)
             records: list[object] = [graph.to_dict()]
             if self._writes_custom:
                 turn = read_orientation(request.path) if request.exif else 1
-                records.append([file_name, custom_record(instances, self.predictor.scoring, turn)])
+                records.append([file_name, custom_record(output, self.predictor.scoring, turn)])
             self._begin(journal)
             if self.settings.pictures:
-                self._folder.save_drawing(draw_scene_graph(rgb, graph), name, frame)
+                self._folder.save_drawing(self.draw(rgb, graph, output), name, frame)
             journal.append(*records)
             yield frame
 
