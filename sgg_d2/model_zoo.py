@@ -8,7 +8,8 @@ from detectron2.modeling import build_model
 from torch import nn
 
 from sgg_d2.checkpoint import Checkpoint
-from sgg_d2.checkpoint.agreement import check_detector_settings, check_task
+from sgg_d2.checkpoint.agreement import check_detector_settings, check_task, stored_value
+from sgg_d2.cli.systems import system_for
 from sgg_d2.config import load_config
 from sgg_d2.config.loading import SHIPPED_CONFIGS
 from sgg_d2.errors import InputError, unknown_name
@@ -32,7 +33,8 @@ def get_config_file(name: str) -> str:
 def get_config(name: str, trained: bool = False, *, opts: Sequence[Any] = ()) -> CfgNode:
     if trained:
         raise InputError(f"there are no hosted weights for {name}; see docs/model_zoo.md")
-    return load_config(get_config_file(name), opts)
+    file = get_config_file(name)
+    return load_config(file, opts, add_keys=system_for(file).add_keys)
 
 
 def get(
@@ -53,7 +55,10 @@ def get(
         return build_model(cfg)
     checkpoint = Checkpoint.read(weights)
     check_detector_settings(cfg, checkpoint)
-    check_task(cfg, checkpoint)
+    if "TOPIC" in cfg:  # Such a model serves every task, but only with its own words.
+        cfg.TOPIC.WORDS = stored_value(checkpoint, "TOPIC.WORDS") or []
+    else:
+        check_task(cfg, checkpoint)
     if checkpoint.metadata is not None:
         cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(checkpoint.metadata.vocabulary.classes)
         cfg.MODEL.RELATION_HEAD.NUM_PREDICATES = len(checkpoint.metadata.vocabulary.predicates)

@@ -17,7 +17,8 @@ from sgg_d2.config import predicts_relations
 from sgg_d2.data.formats.vg150_names import VG150
 from tests.support import SHRUNK, read_lines, write_vg150
 
-CONFIGS = model_zoo.list_configs()
+# The tests of sgg_d2.topic train its own configs.
+CONFIGS = [name for name in model_zoo.list_configs() if not name.startswith("topic/")]
 
 
 @pytest.fixture(scope="module")

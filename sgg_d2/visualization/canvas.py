@@ -64,8 +64,15 @@ class Canvas:
         self._draw.rounded_rectangle(corners, 5 * _OVERSAMPLING, fill)
         x, y = area.center
         for number, line in enumerate(lines):
-            [middle] = _enlarge([(x, y + (number - (len(lines) - 1) / 2) * LINE_HEIGHT)])
-            self._draw.text(middle, line, ink, font_for(line, FONT_SIZE * _OVERSAMPLING), "mm")
+            self.text((x, y + (number - (len(lines) - 1) / 2) * LINE_HEIGHT), line, ink, "mm")
+
+    def fill(self, area: Rectangle, color: str) -> None:
+        self._draw.rectangle(_enlarge([(area.left, area.top), (area.right, area.bottom)]), color)
+
+    def text(self, point: Point, text: str, ink: str, anchor: str = "lm") -> None:
+        """One line. `anchor` is PIL's: by default `point` is the middle of its left end."""
+        [place] = _enlarge([point])
+        self._draw.text(place, text, ink, font_for(text, FONT_SIZE * _OVERSAMPLING), anchor)
 
     def line(self, points: Sequence[Point], color: str, width: float) -> None:
         self._draw.line(_enlarge(points), color, round(width * _OVERSAMPLING))

@@ -40,7 +40,10 @@ class Arrow:
 
 def select_nodes(graph: SceneGraph, relations: Sequence[GraphRelation]) -> dict[int, Node]:
     """The objects to show with `relations`, by their position in the graph."""
-    positions = _select_positions(graph.objects, relations)
+    return as_nodes(graph, _select_positions(graph.objects, relations))
+
+
+def as_nodes(graph: SceneGraph, positions: Sequence[int]) -> dict[int, Node]:
     objects = [graph.objects[position] for position in positions]
     names = number_repeats([display_name(item.label or "") or "object" for item in objects])
     return {

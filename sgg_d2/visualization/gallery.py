@@ -62,9 +62,10 @@ def _section(image: np.ndarray, graph: SceneGraph, title: str) -> str:
     looks = _choose_looks(graph)
     triplets = "".join(_triplet(relation, looks) for relation in relations)
     note = count_in_words(len(relations), len(graph.relations), "relation")
+    captions = "".join(f"<p><q>{escape(one_line(each))}</q></p>" for each in graph.captions)
     return (
         f"<section><h2>{escape(title)}</h2>\n{_figure(image, graph, looks)}\n"
-        f"<div><ol>{triplets}</ol><p>{note}</p></div></section>\n"
+        f"<div>{captions}<ol>{triplets}</ol><p>{note}</p></div></section>\n"
     )
 
 
@@ -105,9 +106,12 @@ def _triplet(relation: GraphRelation, looks: Mapping[int, _Look]) -> str:
         for look in (looks[relation.subject], looks[relation.object])
     )
     score = "" if relation.score is None else f" <small>{relation.score:.2f}</small>"
+    text = f"{subject} <bdi>{escape(one_line(relation.predicate))}</bdi> {object_}"
+    if relation.sentence:
+        text = f"<bdi>{escape(one_line(relation.sentence))}</bdi> ({subject}, {object_})"
     return (
         f'<li tabindex="0" data-subject="{relation.subject}" data-object="{relation.object}">'
-        f"{subject} <bdi>{escape(one_line(relation.predicate))}</bdi> {object_}{score}</li>\n"
+        f"{text}{score}</li>\n"
     )
 
 

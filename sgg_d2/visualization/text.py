@@ -10,10 +10,10 @@ MAX_NAME_LENGTH = 24
 _BUNDLED_FONT = str(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"))
 
 
-def display_name(name: str) -> str:
+def display_name(name: str, limit: int = MAX_NAME_LENGTH) -> str:
     """`name` on one short line, with a replacement mark for each unprintable character."""
     line = "".join(each if each.isprintable() else "\ufffd" for each in " ".join(name.split()))
-    return line if len(line) <= MAX_NAME_LENGTH else line[: MAX_NAME_LENGTH - 1].rstrip() + "…"
+    return line if len(line) <= limit else line[: limit - 1].rstrip() + "…"
 
 
 def with_score(name: str, score: float | None) -> str:

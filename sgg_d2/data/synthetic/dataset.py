@@ -49,7 +49,7 @@ def _draw_split(folder: Path, split: str, size: int, seed: int) -> Iterator[Scen
         scene = sample_scene(random)
         file_name = f"images/{split}_{number:05d}.png"
         render(scene).save(folder / file_name, compress_level=1)
-        graph = _describe(scene, file_name, random)
+        graph = describe(scene, file_name, random)
         yield thin_labels(graph, random) if split == "train" else graph
 
 
@@ -59,7 +59,7 @@ def thin_labels(graph: SceneGraph, random: Random) -> SceneGraph:
     return replace(graph, relations=kept)
 
 
-def _describe(scene: Scene, file_name: str, random: Random) -> SceneGraph:
+def describe(scene: Scene, file_name: str, random: Random) -> SceneGraph:
     # The order of painting would give away which things belong together, and which is behind.
     things = random.sample(scene.things, len(scene.things))
     objects = [GraphObject(thing.box, thing.sprite.label) for thing in things]

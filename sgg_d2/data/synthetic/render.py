@@ -1,5 +1,7 @@
 """Painting a scene."""
 
+from collections.abc import Iterable, Sequence
+
 from PIL import Image, ImageDraw
 
 from sgg_d2.data.synthetic.scene import Scene, Thing
@@ -9,12 +11,26 @@ from sgg_d2.data.synthetic.world import GROUND_LINES, HEIGHT, WIDTH
 SKY = (222, 238, 250)
 GRASS = (166, 208, 140)
 GRASS_DEPTH = 10
+LIGHT = (255, 238, 150)
+LIGHT_MARGIN = 11
 
 
-def render(scene: Scene) -> Image.Image:
-    """A palette image, which is several times quicker to save than the same one in RGB."""
+def render(scene: Scene, spotlights: Iterable[Sequence[float]] = ()) -> Image.Image:
+    """A palette image, which is several times quicker to save than the same one in RGB.
+
+    Args:
+        spotlights: boxes behind which the sky is lit.
+    """
     image = Image.new("P", (WIDTH, HEIGHT), SKY)
     draw = ImageDraw.Draw(image)
+    for left, top, right, bottom in spotlights:
+        corners = (
+            left - LIGHT_MARGIN,
+            top - LIGHT_MARGIN,
+            right + LIGHT_MARGIN,
+            bottom + LIGHT_MARGIN,
+        )
+        draw.ellipse(corners, LIGHT)
     for ground in GROUND_LINES:
         draw.rectangle((0, ground, WIDTH, ground + GRASS_DEPTH - 1), GRASS)
     for thing in scene.things:

@@ -1,0 +1,8 @@
+# The importance head, from the attention of the captioner that MODEL.WEIGHTS names.
+_BASE_: Base-Topic.yaml
+TOPIC:
+  IMPORTANCE:
+    SUPERVISION: attention
+SOLVER:
+  BASE_LR: 0.003
+  MAX_ITER: 300

@@ -1,0 +1,12 @@
+# Retrieval.
+_BASE_: Base-Topic.yaml
+TOPIC:
+  HEAD: SCAN
+  SCAN:
+    JOINT_DIM: 64
+    WORD_DIM: 24
+    ALL_NEGATIVES_ITERS: 300
+SOLVER:
+  IMS_PER_BATCH: 32
+  BASE_LR: 0.003
+  MAX_ITER: 600

@@ -1,0 +1,6 @@
+# Captions from the best relations in TOPIC.GRAPHS.
+_BASE_: Base-Topic.yaml
+TOPIC:
+  HEAD: TopRelationsCaptioner
+SOLVER:
+  MAX_ITER: 1000

@@ -1,0 +1,5 @@
+# Transformer: image captions alone.
+_BASE_: transformer_icrc.yaml
+TOPIC:
+  RELATION_WEIGHT: 0.0
+OUTPUT_DIR: output/topic/transformer

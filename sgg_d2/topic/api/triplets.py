@@ -1,0 +1,90 @@
+"""Both methods together: a scene graph model picks the predicate, and importance the pair."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from sgg_d2.api import SceneGraphPredictor
+from sgg_d2.api.given import GivenObjects
+from sgg_d2.api.predictor import Selection
+from sgg_d2.errors import InputError
+from sgg_d2.structures import SceneGraph
+from sgg_d2.topic.api.predictor import TopicPredictor
+from sgg_d2.topic.structures import Description
+from sgg_d2.utils.files import PathLike
+
+
+def rerank(graph: SceneGraph, description: Description, weight: float) -> SceneGraph:
+    """Multiplies each triplet's score by (P * its pair's importance) ** `weight`, and sorts anew.
+
+    P is the number of pairs. A weight of 0 changes nothing, and infinity ranks by importance alone.
+    """
+    if description.importance is None:  # There are no pairs.
+        return graph
+    of_pair = dict(
+        zip(map(tuple, description.pairs.tolist()), description.importance.tolist(), strict=True)
+    )
+    relations = []
+    for each in graph.relations:
+        importance = of_pair[each.subject, each.object]
+        if weight < math.inf:
+            importance = (each.score or 0) * (len(of_pair) * importance) ** weight
+        relations.append(replace(each, score=importance))
+    return replace(graph, relations=sorted(relations, key=lambda each: -(each.score or 0)))
+
+
+class TripletRanker(TopicPredictor):
+    """Gives the objects and triplets of a `SceneGraphPredictor`, with the important ones first."""
+
+    MAX_WEIGHT = 40  # Beyond this, scores leave the range of a float.
+
+    def __init__(
+        self,
+        path: PathLike,
+        opts: Sequence[Any] = (),
+        *,
+        triplets: SceneGraphPredictor,
+        weight: float = 1.0,
+    ) -> None:
+        """`path` is a topic model with an importance head. For `weight`, see `rerank`."""
+        if not (0 <= weight <= self.MAX_WEIGHT or weight == math.inf):
+            raise InputError(f"the weight must be from 0 to {self.MAX_WEIGHT} or inf, not {weight}")
+        super().__init__(path, [*opts, "TOPIC.RANKING", "importance", "TOPIC.TEST.MAX_PAIRS", 0])
+        self.triplets, self.weight, self.given = triplets, weight, triplets.given
+        own, theirs = self.vocabulary.classes, triplets.vocabulary.classes
+        knows_classes = self.needs_labels or set(theirs) <= set(own)
+        try:
+            self._classes = self.vocabulary.class_indices(theirs) if knows_classes else None
+        except InputError as error:
+            raise InputError(
+                f"{path}: lacks a class of the scene graph model ({error}); "
+                "train its importance head with TOPIC.IMPORTANCE.INPUT SOU, which reads none"
+            ) from None
+
+    @property
+    def scoring(self) -> str:
+        weights = self.triplets.cfg.MODEL.WEIGHTS
+        return f"{self.triplets.scoring} of {weights}, times importance to the {self.weight}"
+
+    def check_given(self, boxes: Any, labels: Sequence[str | None] | None) -> GivenObjects | None:
+        return self.triplets.check_given(boxes, labels)
+
+    def run(
+        self, rgb: np.ndarray, given: GivenObjects | None = None, top_k: int | None = None
+    ) -> dict[str, Any]:
+        found = self.triplets.run(rgb, given)
+        labels = self._classes and [self._classes[each] for each in found.pred_classes.tolist()]
+        objects = GivenObjects(list(map(tuple, found.pred_boxes.tensor.tolist())), labels)
+        return super().run(rgb, objects, top_k=0) | {"triplets": found}
+
+    def to_graph(
+        self, output: dict[str, Any], given: GivenObjects | None, selection: Selection
+    ) -> SceneGraph:
+        everything = Selection(None, selection.graph_constraint)
+        graph = self.triplets.to_graph(output["triplets"], given, everything)
+        graph = replace(graph, captions=output["graph"].captions)
+        graph = rerank(graph, output["description"], self.weight)
+        return graph.shortened(selection.top_k, selection.min_score, selection.merge_iou)

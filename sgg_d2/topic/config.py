@@ -1,0 +1,189 @@
+"""The keys under TOPIC. Their defaults are the published Up-Down model's."""
+
+import importlib
+from operator import attrgetter
+
+from detectron2.config import CfgNode
+
+from sgg_d2.config import add_sgg_config
+from sgg_d2.errors import InputError, unknown_name
+
+_SIZES = (
+    *("MAX_WORDS", "MIN_WORD_COUNT", "CAPTIONS_PER_IMAGE", "PAIRS_PER_IMAGE", "BEAM_WIDTH"),
+    *("FEATURES.OBJECT_DIM", "FEATURES.UNION_DIM", "FEATURES.GEOMETRY_DIM", "FEATURES.WIDTH"),
+    *("LSTM.HIDDEN_DIM", "LSTM.ATTENTION_DIM", "LSTM.WORD_DIM"),
+    *("TRANSFORMER.NUM_LAYERS", "TRANSFORMER.NUM_HEADS", "TRANSFORMER.FEEDFORWARD_DIM"),
+    *("IMPORTANCE.KEY_DIM", "IMPORTANCE.CLASS_DIM", "SCAN.JOINT_DIM", "SCAN.WORD_DIM"),
+    *("SCAN.GALLERY_SIZE", "SCAN.NUM_DRAWS", "TOP_K"),
+)
+_NOT_NEGATIVE = ("IMAGE_WEIGHT", "RELATION_WEIGHT", "NOAM_WIDTH", "TEST.MAX_PAIRS")
+_FRACTIONS = ("DROPOUT", "TRANSFORMER.DROPOUT")
+
+
+def add_topic_config(cfg: CfgNode) -> None:
+    """Adds the keys of `add_sgg_config` and those below, and registers the models."""
+    add_sgg_config(cfg)
+    importlib.import_module("sgg_d2.topic.modeling")
+
+    topic = cfg.TOPIC = CfgNode()
+    # TopicGraphHead, SCAN, TopRelationsCaptioner, or another name in TOPIC_HEAD_REGISTRY.
+    topic.HEAD = "TopicGraphHead"
+    _add_text_keys(topic)
+    _add_captioner_keys(topic)
+    _add_importance_keys(topic)
+    _add_application_keys(topic)
+    _add_training_keys(topic)
+    _add_test_keys(topic)
+
+
+def _add_text_keys(topic: CfgNode) -> None:
+    # The vocabulary. If it is empty, our trainer takes that of MODEL.WEIGHTS or builds one.
+    topic.WORDS = []
+    # A word that the training data has less often becomes <UNK>.
+    topic.MIN_WORD_COUNT = 6
+    # Longer training sentences are left out, and decoding stops one step later.
+    topic.MAX_WORDS = 17
+
+
+def _add_captioner_keys(topic: CfgNode) -> None:
+    # UpDown, Transformer, TriLSTM, or another name in CAPTIONER_REGISTRY.
+    topic.CAPTIONER = "UpDown"
+    # The weights of the two losses; the second is the paper's lambda. 0 leaves a task out.
+    topic.IMAGE_WEIGHT = 1.0
+    topic.RELATION_WEIGHT = 0.7
+    topic.DROPOUT = 0.5
+
+    # Regions are pooled as MODEL.RELATION_HEAD.IN_FEATURES and POOLER_RESOLUTION say.
+    topic.FEATURES = CfgNode()
+    topic.FEATURES.OBJECT_DIM = 4096
+    topic.FEATURES.UNION_DIM = 512
+    topic.FEATURES.GEOMETRY_DIM = 64
+    # What both are projected to, which is also the Transformer's width. TriLSTM has no use for it.
+    topic.FEATURES.WIDTH = 1024
+
+    # For UpDown, TriLSTM and TopRelationsCaptioner.
+    topic.LSTM = CfgNode()
+    topic.LSTM.HIDDEN_DIM = 512
+    topic.LSTM.ATTENTION_DIM = 1024
+    topic.LSTM.WORD_DIM = 1024
+
+    topic.TRANSFORMER = CfgNode()
+    topic.TRANSFORMER.NUM_LAYERS = 6
+    topic.TRANSFORMER.NUM_HEADS = 1
+    topic.TRANSFORMER.FEEDFORWARD_DIM = 512
+    topic.TRANSFORMER.DROPOUT = 0.1
+    # Encode subject, object and union alone, as the authors' code does, and not the whole image.
+    topic.TRANSFORMER.ENCODE_EACH_PAIR = False
+
+
+def _add_importance_keys(topic: CfgNode) -> None:
+    importance = topic.IMPORTANCE = CfgNode()
+    # none trains the captioner. attention or labels trains only this head, on MODEL.WEIGHTS.
+    importance.SUPERVISION = "none"
+    # U, SO, SOU or SOUS: union, subject and object, and their classes.
+    importance.INPUT = "SOUS"
+    importance.KEY_DIM = 512
+    importance.CLASS_DIM = 200
+    # How attention is pooled over words: max or mean.
+    importance.POOLING = "max"
+    # Pools over nouns only, as this tagger finds them: spacy, nltk or classes. Empty is no mask.
+    importance.NOUN_TAGGER = ""
+    # Align all pairs with the attention, and not only the annotated ones. Needs no relations.
+    importance.ALL_PAIRS = False
+    # Also train the union features, for a captioner that has seen only image captions.
+    importance.TRAIN_UNION = False
+    # Leave dropout on in the frozen captioner, as the authors' code does.
+    importance.KEEP_DROPOUT = False
+
+
+def _add_application_keys(topic: CfgNode) -> None:
+    # graphs.jsonl files from `topic predict` or `predict`. TopRelationsCaptioner reads the first
+    # TOP_K relations of each image in them, and SCAN is also tested on queries made of those.
+    topic.GRAPHS = []
+    topic.TOP_K = 5
+    # Both describe an object by the detector's box head. If this is False, or there is none, they
+    # pool the backbone as MODEL.RELATION_HEAD.IN_FEATURES and POOLER_RESOLUTION say.
+    topic.USE_BOX_HEAD = True
+
+    topic.SCAN = CfgNode()
+    topic.SCAN.JOINT_DIM = 1024
+    topic.SCAN.WORD_DIM = 300
+    # How the words' similarities are pooled: mean or logsumexp.
+    topic.SCAN.POOLING = "mean"
+    topic.SCAN.MARGIN = 0.2
+    # Training steps that sum over all negatives, before only the hardest count.
+    topic.SCAN.ALL_NEGATIVES_ITERS = 0
+    # Figures are means over this many random galleries of test images.
+    topic.SCAN.GALLERY_SIZE = 1000
+    topic.SCAN.NUM_DRAWS = 3
+
+
+def _add_training_keys(topic: CfgNode) -> None:
+    # Sampled from each training image.
+    topic.CAPTIONS_PER_IMAGE = 5
+    topic.PAIRS_PER_IMAGE = 64
+    # Divide the cross-entropy by the number of real tokens, not by that of padded ones.
+    topic.LOSS_PER_TOKEN = False
+    # Above 0, the rate is SOLVER.BASE_LR times the Noam schedule for this width and WARMUP_ITERS.
+    topic.NOAM_WIDTH = 0
+    topic.ADAM_BETAS = (0.9, 0.98)
+    topic.ADAM_EPS = 1e-9
+    # Use only the first so many images of each training, validation and test set. Empty is all.
+    topic.FIRST_IMAGES = []
+
+
+def _add_test_keys(topic: CfgNode) -> None:
+    topic.BEAM_WIDTH = 3
+    # importance, likelihood, product or random. Empty is the first of these that the model has.
+    topic.RANKING = ""
+
+    topic.TEST = CfgNode()
+    # A random part of an image's pairs is ranked if it has more. 0 is no limit.
+    topic.TEST.MAX_PAIRS = 900
+    # How many of the best pairs get a sentence. -1 is all, which mAP and METEOR need.
+    topic.TEST.DECODED_PAIRS = -1
+    topic.TEST.CUTOFFS = (20, 50, 100)
+    # False does not start Java, and so reports METEOR and all that rests on it as unavailable.
+    topic.TEST.METEOR = True
+
+
+def validate_topic_config(cfg: CfgNode) -> None:
+    """Refuses settings that would otherwise fail deep inside a run, or not fail at all."""
+    topic = cfg.TOPIC
+    for keys, is_valid, expected in (
+        (_SIZES, lambda value: value > 0, "positive"),
+        (_NOT_NEGATIVE, lambda value: value >= 0, "0 or more"),
+        (_FRACTIONS, lambda value: 0 <= value < 1, "at least 0 and below 1"),
+        (["TEST.DECODED_PAIRS"], lambda value: value >= -1, "a count or -1"),
+        (["TEST.CUTOFFS"], lambda value: value and _are_counts(value), "positive counts"),
+        (["FIRST_IMAGES"], lambda value: len(value) in (0, 3) and _are_counts(value), "3 counts"),
+        (["ADAM_BETAS"], lambda value: len(value) == 2, "two numbers"),
+    ):
+        for key in keys:
+            if not is_valid(value := attrgetter(key)(topic)):
+                raise InputError(f"TOPIC.{key} must be {expected}, not {value}")
+    for key, choices in _choices().items():
+        if (value := attrgetter(key)(topic)) not in choices:
+            raise unknown_name(f"TOPIC.{key}", value, choices)
+    if not topic.IMAGE_WEIGHT and not topic.RELATION_WEIGHT:
+        raise InputError("TOPIC.IMAGE_WEIGHT and TOPIC.RELATION_WEIGHT are both 0")
+
+
+def _are_counts(values: list[object]) -> bool:
+    return all(type(value) is int and value > 0 for value in values)
+
+
+def _choices() -> dict[str, list[str]]:
+    from sgg_d2.topic.modeling import CAPTIONER_REGISTRY, TOPIC_HEAD_REGISTRY
+    from sgg_d2.topic.modeling.importance import INPUTS, POOLINGS
+    from sgg_d2.topic.modeling.ranking import RANKINGS
+
+    return {
+        "HEAD": [name for name, _ in TOPIC_HEAD_REGISTRY],
+        "CAPTIONER": [name for name, _ in CAPTIONER_REGISTRY],
+        "IMPORTANCE.SUPERVISION": ["none", "attention", "labels"],
+        "IMPORTANCE.INPUT": list(INPUTS),
+        "IMPORTANCE.POOLING": list(POOLINGS),
+        "SCAN.POOLING": ["mean", "logsumexp"],
+        "RANKING": ["", *RANKINGS],
+    }

@@ -1,0 +1,101 @@
+"""Evaluates a topic model on data sets."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from detectron2.config import CfgNode
+from detectron2.evaluation import DatasetEvaluator, DatasetEvaluators
+from detectron2.modeling import build_model
+from tabulate import tabulate
+from torch import Tensor
+
+from sgg_d2.checkpoint import Checkpoint
+from sgg_d2.data.annotations import Annotations
+from sgg_d2.data.loading import Mapper
+from sgg_d2.engine.datasets import Datasets, sized_for
+from sgg_d2.engine.testing import Tester, write_results
+from sgg_d2.errors import InputError
+from sgg_d2.evaluation.evaluator import Results
+from sgg_d2.topic import evaluation
+from sgg_d2.topic.checkpoints import adopt_stored_settings, check_settings, stored_settings
+from sgg_d2.topic.engine.datasets import load_groups, top_relations_for, with_classes
+from sgg_d2.topic.engine.mapper import TopicMapper
+from sgg_d2.topic.graphs import PredictedGraphs
+from sgg_d2.topic.retrieval import GROUP_PREFIX, NUM_SENTENCES, RetrievalEvaluator
+from sgg_d2.topic.text import WordVocabulary
+
+
+class TopicTester(Tester):
+    def __init__(
+        self,
+        cfg: CfgNode,
+        datasets: Datasets,
+        is_validation: bool = False,
+        make_mapper: Callable[..., TopicMapper] = TopicMapper,
+    ) -> None:
+        """Validation leaves out the slow METEOR and SPICE, and the queries from TOPIC.GRAPHS."""
+        self._datasets, self._make_mapper = datasets, make_mapper
+        self._is_validation = is_validation
+        super().__init__(cfg, datasets, triplet_counts=None)
+
+    def build_mapper(self) -> Mapper:
+        graphs = top_relations_for(self.cfg, list(self._datasets.values()))
+        return self._make_mapper(self.cfg, is_train=False, graphs=graphs)
+
+    def build_evaluator(self, dataset: Annotations) -> DatasetEvaluator:
+        topic = self.cfg.TOPIC
+        if topic.HEAD == "SCAN":
+            has_graphs = topic.GRAPHS and not self._is_validation
+            graphs = PredictedGraphs(topic.GRAPHS, NUM_SENTENCES) if has_graphs else None
+            sizes = topic.SCAN.GALLERY_SIZE, topic.SCAN.NUM_DRAWS
+            return RetrievalEvaluator(dataset, self._score, graphs, *sizes)
+        uses_java = topic.TEST.METEOR and not self._is_validation
+        evaluators: list[DatasetEvaluator] = []
+        if topic.IMAGE_WEIGHT:
+            evaluators.append(evaluation.CaptionEvaluator(dataset, uses_java, spice=uses_java))
+        has_pairs = topic.RELATION_WEIGHT or topic.IMPORTANCE.SUPERVISION != "none"
+        if topic.HEAD == "TopicGraphHead" and has_pairs:
+            options = topic.TEST.CUTOFFS, uses_java, WordVocabulary(topic.WORDS)
+            evaluators.append(evaluation.RelationalCaptionEvaluator(dataset, *options))
+        return DatasetEvaluators(evaluators)
+
+    def run(self, model: Any) -> dict[str, Results]:
+        self._head = model.head
+        return super().run(model)
+
+    def _score(self, texts: Sequence[str], regions: Sequence[Tensor]) -> Tensor:
+        return self._head.score(texts, regions)
+
+
+def evaluate_checkpoint(cfg: CfgNode) -> dict[str, Results]:
+    """Evaluates MODEL.WEIGHTS on DATASETS.TEST, and writes OUTPUT_DIR/inference/results.json."""
+    if not cfg.MODEL.WEIGHTS or not cfg.DATASETS.TEST:
+        raise InputError("evaluation needs MODEL.WEIGHTS and DATASETS.TEST")
+    checkpoint = Checkpoint.read(cfg.MODEL.WEIGHTS)
+    stored = stored_settings(checkpoint, cfg)
+    if stored is None or checkpoint.metadata is None:
+        raise InputError(
+            f"{checkpoint.source}: has no {cfg.TOPIC.HEAD}; set MODEL.WEIGHTS to a trained model"
+        )
+    check_settings(cfg, checkpoint)
+    vocabulary = checkpoint.metadata.vocabulary
+    cfg = sized_for(cfg, vocabulary)
+    adopt_stored_settings(cfg, stored, trains_captioner=False)
+    model = build_model(cfg)
+    checkpoint.load_into(model)
+    datasets = with_classes(load_groups(cfg, ["TEST"]), vocabulary.classes)
+    results = TopicTester(cfg, datasets).run(model)
+    write_results(Path(cfg.OUTPUT_DIR, "inference"), results)
+    return results
+
+
+def format_results(results: Results) -> str:
+    retrieval = [
+        {"Query": name.removeprefix(GROUP_PREFIX), **figures}
+        for name, figures in results.items()
+        if name.startswith(GROUP_PREFIX)
+    ]
+    if retrieval:
+        return tabulate(retrieval, "keys", floatfmt=".2f")
+    return evaluation.format_results(results)

@@ -1,0 +1,134 @@
+"""Trains a captioner, its importance head, SCAN or the downstream captioner, as the config says."""
+
+from collections.abc import Callable
+from typing import Any
+
+from detectron2.config import CfgNode
+from detectron2.engine import HookBase
+from detectron2.modeling import build_model
+from detectron2.solver import LRMultiplier
+from detectron2.utils.env import seed_all_rng
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+
+from sgg_d2.checkpoint import Checkpoint, Metadata
+from sgg_d2.data.annotations import Annotations
+from sgg_d2.data.catalog import joint_vocabulary
+from sgg_d2.data.loading import TrainLoader
+from sgg_d2.data.word_vectors import read_word_vectors
+from sgg_d2.engine import DLFEHook, SceneGraphTrainer, preparation
+from sgg_d2.engine.datasets import Datasets
+from sgg_d2.engine.loop_hooks import Validation
+from sgg_d2.errors import InputError
+from sgg_d2.topic.checkpoints import (
+    adopt_stored_settings,
+    check_settings,
+    load_topic_start,
+    stored_settings,
+)
+from sgg_d2.topic.config import validate_topic_config
+from sgg_d2.topic.engine import datasets as data
+from sgg_d2.topic.engine.hooks import BestModelValidation
+from sgg_d2.topic.engine.mapper import TopicMapper
+from sgg_d2.topic.engine.solver import NoamSchedule
+from sgg_d2.topic.engine.testing import TopicTester
+from sgg_d2.topic.modeling import TOPIC_HEAD_REGISTRY, TopRelationsCaptioner
+from sgg_d2.topic.retrieval import GROUP_PREFIX
+
+
+class TopicTrainer(SceneGraphTrainer):
+    """`TopicTrainer(cfg).train()` trains, and `test()` then evaluates on DATASETS.TEST."""
+
+    make_mapper: Callable[..., TopicMapper] = TopicMapper
+
+    def __init__(self, cfg: CfgNode, resume: bool = False) -> None:
+        validate_topic_config(cfg)
+        if cfg.SOLVER.PLATEAU.ENABLED:
+            raise InputError("SOLVER.PLATEAU is not for topic models, which keep model_best.pth")
+        super().__init__(cfg, resume)
+
+    def read_datasets(self, cfg: CfgNode) -> Datasets:
+        return data.load_groups(cfg)
+
+    def load_datasets(self, cfg: CfgNode, start: Checkpoint | None) -> Datasets:
+        self._stored = stored_settings(start, cfg)
+        if self._stored is None and cfg.TOPIC.IMPORTANCE.SUPERVISION != "none":
+            raise InputError("an importance head needs a trained captioner as MODEL.WEIGHTS")
+        datasets = self.read_datasets(cfg)
+        names = joint_vocabulary(datasets.values())
+        if self._stored and start and start.metadata:
+            names = start.metadata.vocabulary
+        elif start:
+            names = preparation.choose_vocabulary(cfg, names, start.without_relation_head())
+        return data.with_classes(datasets, names.classes)
+
+    def complete_config(
+        self, cfg: CfgNode, training: Annotations, start: Checkpoint | None
+    ) -> CfgNode:
+        cfg = super().complete_config(cfg, training, start)
+        if self._stored:
+            adopt_stored_settings(cfg, self._stored, cfg.TOPIC.IMPORTANCE.SUPERVISION == "none")
+        elif not cfg.TOPIC.WORDS:
+            cfg.TOPIC.WORDS = data.build_words(training, cfg.TOPIC.MIN_WORD_COUNT)
+        return cfg
+
+    def describe_run(self, training: Annotations) -> Metadata:
+        return Metadata(self.cfg.dump(), training.vocabulary)
+
+    def build_train_loader(self, training: Annotations) -> TrainLoader:
+        cfg = self.cfg
+        needs = TOPIC_HEAD_REGISTRY.get(cfg.TOPIC.HEAD).needs(cfg)
+        graphs = data.top_relations_for(cfg, [training])
+        return TrainLoader(
+            data.trainable_records(training, needs),
+            self.make_mapper(cfg, True, training.vocabulary.classes, graphs),
+            total_batch_size=cfg.SOLVER.IMS_PER_BATCH,
+            seed=cfg.SEED,
+            group_by_orientation=cfg.DATALOADER.ASPECT_RATIO_GROUPING,
+            num_workers=cfg.DATALOADER.NUM_WORKERS,
+        )
+
+    def build_tester(self, datasets: Datasets, training: Annotations) -> TopicTester:
+        is_validation = set(datasets) != set(self.cfg.DATASETS.TEST)
+        return TopicTester(self.cfg, datasets, is_validation, self.make_mapper)
+
+    def build_model(self, training: Annotations, start: Checkpoint | None, is_resumed: bool) -> Any:
+        seed_all_rng(self.cfg.SEED)
+        model = build_model(self.cfg)
+        if start is not None and is_resumed:
+            check_settings(self.cfg, start)
+            start.load_into(model)
+        elif not load_topic_start(self.cfg, model, start, training.vocabulary):
+            keys, head = self.cfg.MODEL.RELATION_HEAD, model.head
+            if keys.WORD_VECTORS and isinstance(head, TopRelationsCaptioner):
+                words = head.words.words
+                head.start_from(read_word_vectors(keys.WORD_VECTORS, words, keys.EMBEDDING_DIM))
+        return model
+
+    def build_optimizer(self) -> Optimizer:
+        optimizer = super().build_optimizer()
+        for group in optimizer.param_groups:
+            if "betas" in group:
+                group.update(betas=tuple(self.cfg.TOPIC.ADAM_BETAS), eps=self.cfg.TOPIC.ADAM_EPS)
+        return optimizer
+
+    def build_scheduler(self) -> LRScheduler:
+        width, solver = self.cfg.TOPIC.NOAM_WIDTH, self.cfg.SOLVER
+        if not width:
+            return super().build_scheduler()
+        schedule = NoamSchedule(width, solver.WARMUP_ITERS, solver.MAX_ITER)
+        return LRMultiplier(self.optimizer, schedule, solver.MAX_ITER)
+
+    def build_hooks(self) -> list[HookBase]:
+        best = BestModelValidation(self.cfg.TEST.EVAL_PERIOD, self.validate, *_goal(self.cfg.TOPIC))
+        hooks = (hook for hook in super().build_hooks() if not isinstance(hook, DLFEHook))
+        return [best if isinstance(hook, Validation) else hook for hook in hooks]
+
+
+def _goal(topic: CfgNode) -> tuple[str, str]:
+    """The group and the name of the validation figure that chooses the best model."""
+    if topic.HEAD == "SCAN":
+        return f"{GROUP_PREFIX}captions", "R@10"
+    if topic.IMAGE_WEIGHT and topic.IMPORTANCE.SUPERVISION == "none":
+        return "captions", "CIDEr-D"
+    return "important_relations", f"important-R-ns@{topic.TEST.CUTOFFS[0]}"

@@ -1,0 +1,81 @@
+"""TriLSTM (Kim et al., 2019): an LSTM each for subject, object and union. It is the baseline."""
+
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from torch import Tensor, nn
+
+from sgg_d2.topic.modeling.captioners.base import CAPTIONER_REGISTRY, Captioner, lstm_settings
+from sgg_d2.topic.modeling.decoder import Context, State
+from sgg_d2.topic.modeling.layers import (
+    Memory,
+    kaiming_linear,
+    masked_softmax,
+    with_celu,
+    with_relu,
+)
+
+
+@CAPTIONER_REGISTRY.register()
+class TriLSTM(Captioner):
+    reads_sets = False
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        num_tokens: int,
+        object_dim: int,
+        union_dim: int,
+        hidden_dim: int,
+        word_dim: int,
+        dropout: float,
+    ) -> None:
+        super().__init__()
+        self.hidden_dim = hidden_dim
+        roles = [nn.Linear(object_dim, hidden_dim) for _ in ("query", "key", "value")]
+        for role in roles:
+            nn.init.orthogonal_(role.weight)
+        self.roles = nn.ModuleList(roles)
+        self.from_others = kaiming_linear(hidden_dim, object_dim)
+        self.inputs = nn.ModuleList(
+            with_relu(kaiming_linear(dim, hidden_dim), dropout)
+            for dim in (object_dim, object_dim, union_dim)
+        )
+        self.embedding = with_celu(nn.Embedding(num_tokens, word_dim), dropout)
+        self.lstms = nn.ModuleList(nn.LSTMCell(hidden_dim + word_dim, hidden_dim) for _ in range(3))
+        self.output = nn.Sequential(nn.Dropout(dropout), nn.Linear(3 * hidden_dim, num_tokens))
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, num_tokens: int) -> dict[str, Any]:
+        sizes = cfg.TOPIC.FEATURES
+        return lstm_settings(cfg, num_tokens) | {
+            "object_dim": sizes.OBJECT_DIM,
+            "union_dim": sizes.UNION_DIM + sizes.GEOMETRY_DIM,
+        }
+
+    def encode(self, objects: Memory) -> Memory:
+        queries, keys, values = (role(objects.vectors).relu() for role in self.roles)
+        weights = masked_softmax(queries @ keys.mT, objects.mask[:, None])
+        return Memory(objects.vectors + self.from_others(weights @ values), objects.mask)
+
+    def pair_context(
+        self, objects: Memory, encoded: Memory, pairs: Tensor, unions: Tensor
+    ) -> Context:
+        streams = zip(self.inputs, (*encoded.ends(pairs), unions), strict=True)
+        return tuple(layer(features) for layer, features in streams)
+
+    def start(self, context: Context) -> State:
+        """The (S, 3, hidden_dim) outputs and cells of the three streams."""
+        return (context[0].new_zeros(len(context[0]), 3, self.hidden_dim),) * 2
+
+    def step(self, context: Context, state: State, tokens: Tensor) -> tuple[Tensor, Tensor, State]:
+        word = self.embedding(tokens)
+        streams = [
+            lstm(torch.cat([features, word], dim=1), (state[0][:, stream], state[1][:, stream]))
+            for stream, (lstm, features) in enumerate(zip(self.lstms, context, strict=True))
+        ]
+        outputs, cells = (torch.stack(parts, dim=1) for parts in zip(*streams, strict=True))
+        no_attention = word[:, :0]
+        return outputs.flatten(1), no_attention, (outputs, cells)

@@ -1,0 +1,114 @@
+"""The visual features of objects and of pairs, which are trained with the captioner."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec
+from torch import Tensor, nn
+
+from sgg_d2.modeling.boxes import enclosures, intersections
+from sgg_d2.modeling.features.pooling import RegionPooler
+from sgg_d2.topic.modeling.layers import Memory, kaiming_linear, with_celu, with_relu
+from sgg_d2.topic.structures import TopicImage
+
+_GEOMETRY_INPUTS = 6
+
+
+def pair_geometry(subjects: Tensor, objects: Tensor) -> Tensor:
+    """Two (P, 4) boxes to (P, 6): offset, relative size, the two shapes, and overlap."""
+    sizes, other_sizes, enclosing = (
+        (boxes[:, 2:] - boxes[:, :2]).clamp(min=1)
+        for boxes in (subjects, objects, enclosures(subjects, objects))
+    )
+    scale = sizes.prod(dim=1).sqrt()
+    shifts = objects - subjects
+    shared = intersections(subjects, objects)
+    columns = [
+        *((shifts[:, :2] + shifts[:, 2:]).T / 2 / scale),
+        other_sizes.prod(dim=1).sqrt() / scale,
+        sizes[:, 0] / sizes[:, 1],
+        other_sizes[:, 0] / other_sizes[:, 1],
+        (shared[:, 2:] - shared[:, :2]).clamp(min=0).prod(dim=1) / enclosing.prod(dim=1),
+    ]
+    return torch.stack(columns, dim=1)
+
+
+class ObjectBranch(nn.Module):
+    @configurable
+    def __init__(
+        self, *, pooler: RegionPooler, dim: int, width: int | None, dropout: float
+    ) -> None:
+        """The features are `dim` wide, and then projected to `width` unless that is None."""
+        super().__init__()
+        self.pooler = pooler
+        self.mlp = _region_mlp(pooler, dim, dropout)
+        self.projection = _projection(dim, width, dropout)
+
+    @classmethod
+    def from_config(
+        cls, cfg: CfgNode, input_shape: Mapping[str, ShapeSpec], width: int | None
+    ) -> dict[str, Any]:
+        return {
+            "pooler": RegionPooler(cfg, input_shape),
+            "dim": cfg.TOPIC.FEATURES.OBJECT_DIM,
+            "width": width,
+            "dropout": cfg.TOPIC.DROPOUT,
+        }
+
+    def forward(self, images: Sequence[TopicImage]) -> Memory:
+        """A set for each image."""
+        found = [image.detections for image in images]
+        pooled = torch.cat([self.pooler(each.feature_maps, each.boxes) for each in found])
+        return Memory.from_rows(self.projection(self.mlp(pooled)), list(map(len, images)))
+
+
+class UnionBranch(nn.Module):
+    """Its geometry is all that tells a pair from the reversed one."""
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        pooler: RegionPooler,
+        dim: int,
+        geometry_dim: int,
+        width: int | None,
+        dropout: float,
+    ) -> None:
+        super().__init__()
+        self.pooler = pooler
+        self.mlp = _region_mlp(pooler, dim, dropout)
+        self.geometry = kaiming_linear(_GEOMETRY_INPUTS, geometry_dim)
+        self.projection = _projection(dim + geometry_dim, width, dropout)
+
+    @classmethod
+    def from_config(
+        cls, cfg: CfgNode, input_shape: Mapping[str, ShapeSpec], width: int | None
+    ) -> dict[str, Any]:
+        sizes = cfg.TOPIC.FEATURES
+        own = {"dim": sizes.UNION_DIM, "geometry_dim": sizes.GEOMETRY_DIM}
+        return ObjectBranch.from_config(cfg, input_shape, width) | own
+
+    def forward(self, images: Sequence[TopicImage], pairs: Sequence[Tensor]) -> Tensor:
+        """(P, width) for the (P_i, 2) pairs of all images."""
+        ends = [image.detections.boxes[own] for image, own in zip(images, pairs, strict=True)]
+        pooled = [
+            self.pooler(image.detections.feature_maps, enclosures(*boxes.unbind(dim=1)))
+            for image, boxes in zip(images, ends, strict=True)
+        ]
+        geometry = self.geometry(pair_geometry(*torch.cat(ends).unbind(dim=1)))
+        return self.projection(torch.cat([self.mlp(torch.cat(pooled)), geometry], dim=1))
+
+
+def _region_mlp(pooler: RegionPooler, dim: int, dropout: float) -> nn.Module:
+    return nn.Sequential(
+        nn.Flatten(),
+        with_relu(kaiming_linear(pooler.channels * pooler.resolution**2, dim), dropout),
+        with_relu(kaiming_linear(dim, dim), dropout),
+    )
+
+
+def _projection(dim: int, width: int | None, dropout: float) -> nn.Module:
+    return nn.Identity() if width is None else with_celu(nn.Linear(dim, width), dropout)

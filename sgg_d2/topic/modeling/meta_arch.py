@@ -1,0 +1,137 @@
+"""`TopicRCNN`: the frozen detector of a scene graph model, under a topic head."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import META_ARCH_REGISTRY, ROI_HEADS_REGISTRY
+from detectron2.structures import Boxes, Instances
+from torch import Tensor
+from torch.nn import functional as F
+
+from sgg_d2.errors import InputError
+from sgg_d2.modeling import RelationHeads, SceneGraphRCNN
+from sgg_d2.modeling.features.pooling import RegionPooler
+from sgg_d2.modeling.meta_arch import Inputs
+from sgg_d2.modeling.nms import build_detection_filter
+from sgg_d2.structures import GraphObject, Task
+from sgg_d2.structures.detections import Detections
+from sgg_d2.topic.config import validate_topic_config
+from sgg_d2.topic.modeling.head import TOPIC_HEAD_REGISTRY, TopicHead, uses_box_head
+from sgg_d2.topic.modeling.inheritance import inherit_relations
+from sgg_d2.topic.structures import TopicImage
+
+
+@ROI_HEADS_REGISTRY.register()
+class TopicROIHeads(RelationHeads):
+    """Has a `TopicHead` as its `relation`, and uses whatever it is given of boxes and labels."""
+
+    def __init__(self, cfg: CfgNode, input_shape: Mapping[str, ShapeSpec]) -> None:
+        validate_topic_config(cfg)
+        parts = super(RelationHeads, type(self)).from_config(cfg, input_shape)
+        box_head = parts["box_head"]
+        pooler = None if uses_box_head(cfg) else RegionPooler(cfg, input_shape)
+        width = pooler.channels * pooler.resolution**2 if pooler else box_head.output_shape.channels
+        super().__init__(
+            task=Task.SGDET if box_head else Task.SGCLS,
+            relation=TOPIC_HEAD_REGISTRY.get(cfg.TOPIC.HEAD)(cfg, input_shape, width),
+            detection_filter=build_detection_filter(cfg),
+            **parts,
+        )
+        self.plain_pooler = pooler
+
+    @torch.no_grad()
+    def box_features(self, image: Detections) -> Tensor:
+        """(N, D) from the box head, or else straight from the backbone."""
+        if self.plain_pooler is not None:
+            return self.plain_pooler(image.feature_maps, image.boxes).flatten(1)
+        maps = [image.feature_maps[name] for name in self.box_in_features]
+        return self.box_head(self.box_pooler(maps, [Boxes(image.boxes)]))
+
+    def class_probabilities(self, image: Detections) -> Tensor:
+        """(N, C), without background. They are even if nothing tells the classes."""
+        if image.given_labels is not None:
+            return F.one_hot(image.given_labels, self.num_classes).float()
+        if image.class_logits is not None:
+            return image.class_logits[:, :-1].softmax(dim=1)
+        return image.boxes.new_full((len(image), self.num_classes), 1 / self.num_classes)
+
+
+@META_ARCH_REGISTRY.register()
+class TopicRCNN(SceneGraphRCNN):
+    """Takes the inputs of `TopicMapper`. Without "given_objects", its detector finds the boxes.
+
+    An output has "instances", which are the objects in pixels of the original image, and what the
+    head adds. A head that writes adds a "description", and the same as a "graph" without names.
+    """
+
+    roi_heads: TopicROIHeads
+
+    @property
+    def head(self) -> TopicHead:
+        head: Any = self.roi_heads.relation
+        return head
+
+    def forward(self, batched_inputs: list[Inputs]) -> dict[str, Tensor] | list[Inputs]:
+        if not self.training:
+            return self.inference(batched_inputs)
+        images = self.see(batched_inputs)
+        for image, inputs in zip(images, batched_inputs, strict=True):
+            image.text = inputs["text"].to(self.device)
+            if "annotated_boxes" in inputs:
+                annotated = inputs["annotated_boxes"].to(self.device)
+                image.text = inherit_relations(image.text, annotated, image.detections.boxes)
+        images = [image for image in images if len(image)]
+        return self.head.losses(images) if images else {"loss_none": self.head.zero_loss()}
+
+    def inference(
+        self,
+        batched_inputs: list[Inputs],
+        detected_instances: list[Instances] | None = None,
+        do_postprocess: bool = True,
+    ) -> list[Any]:
+        outputs = []
+        for image, inputs in zip(self.see(batched_inputs), batched_inputs, strict=True):
+            instances = _objects_of(image.detections, inputs)
+            output = {"instances": instances} | self.head.predict(image)
+            if description := output.get("description"):
+                objects = [GraphObject(tuple(box)) for box in instances.pred_boxes.tensor.tolist()]
+                output["graph"] = description.to_graph(objects)
+                output["log_likelihoods"] = description.padded_log_likelihoods()
+            outputs.append(output)
+        return outputs
+
+    def see(self, batched_inputs: Sequence[Inputs]) -> list[TopicImage]:
+        """Runs the frozen detector."""
+        heads, given = self.roi_heads, None
+        if any("given_objects" in each for each in batched_inputs):
+            given = [each["given_objects"].to(self.device) for each in batched_inputs]
+        elif heads.box_head is None:
+            raise InputError("a model without a detector needs the objects' boxes")
+        images = []
+        for found, inputs in zip(
+            self._detections(batched_inputs, given=given), batched_inputs, strict=True
+        ):
+            image = TopicImage(
+                found, partial(heads.box_features, found), partial(heads.class_probabilities, found)
+            )
+            if "top_relations" in inputs:
+                image.top_relations = inputs["top_relations"].to(self.device)
+            images.append(image)
+        return images
+
+
+def _objects_of(image: Detections, inputs: Inputs) -> Instances:
+    """With `pred_classes` and `scores` if the classes were given or the box head has an opinion."""
+    height, width = image.image_size
+    size = (inputs.get("height", height), inputs.get("width", width))
+    objects = Instances(size, pred_boxes=Boxes(image.boxes.clone()))
+    objects.pred_boxes.scale(size[1] / width, size[0] / height)
+    if image.given_labels is not None:
+        objects.pred_classes, objects.scores = image.given_labels, image.boxes.new_ones(len(image))
+    elif image.class_logits is not None:
+        objects.scores, objects.pred_classes = image.class_logits.softmax(dim=1)[:, :-1].max(dim=1)
+    return objects
