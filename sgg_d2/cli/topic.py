@@ -1,9 +1,26 @@
 """Topic scene graphs: relations in words, ranked by what the picture is about."""
 
 import argparse
-from types import ModuleType
 
-_ACTIONS: dict[str, ModuleType] = {}
+from sgg_d2.cli import (
+    topic_caption,
+    topic_data,
+    topic_demo,
+    topic_predict,
+    topic_score,
+    topic_search,
+    topic_tables,
+)
+
+_ACTIONS = {
+    "demo": topic_demo,
+    "tables": topic_tables,
+    "predict": topic_predict,
+    "score": topic_score,
+    "search": topic_search,
+    "caption": topic_caption,
+    "build-data": topic_data,
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -1,0 +1,192 @@
+import json
+import math
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from sgg_d2 import InputError, SceneGraph, SceneGraphPredictor
+from sgg_d2.cli import main
+from sgg_d2.structures import GraphObject, GraphRelation
+from sgg_d2.topic import ImageSearch, TopicPredictor, TripletRanker, draw_topic_graph
+from sgg_d2.topic.api.predicates import PredicateFinder
+from sgg_d2.topic.api.triplets import rerank
+from sgg_d2.topic.structures import Description
+from sgg_d2.visualization import write_gallery
+from tests.support import read_lines, write_lines
+
+
+def topic(*arguments):
+    return main(["topic", *map(str, arguments)])
+
+
+@pytest.fixture(scope="module")
+def scene(topic_world):
+    record = read_lines(topic_world / "test.jsonl")[0]
+    boxes, labels = ([x[key] for x in record["objects"]] for key in ("box", "label"))
+    return topic_world / record["file_name"], boxes, labels
+
+
+def test_predict_writes_what_score_reads(topic_world, topic_weights, tmp_path, capsys):
+    test, graphs = topic_world / "test.jsonl", tmp_path / "graphs.jsonl"
+    predict = ["predict", "--weights", topic_weights("importance"), "--output", tmp_path]
+    assert topic(*predict, "--boxes", test, "--top-k", 3) == 0
+    for found, given in zip(read_lines(graphs), read_lines(test), strict=True):
+        assert found["objects"] == [x | {"score": 1} for x in given["objects"]]
+        scores = [x["score"] for x in found["relations"] if x["sentence"]]
+        assert scores == sorted(scores, reverse=True)
+        assert (len(scores), len(found["captions"])) == (3, 1)
+    assert len(list(tmp_path.glob("pictures/*.png"))) == 4
+    assert found["captions"][0] in (tmp_path / "gallery.html").read_text()
+
+    assert topic(*predict, "--boxes", test, "--top-k", "all", "--no-pictures") == 0
+    capsys.readouterr()
+    score = ["score", "--ground-truth", test, "--predictions", graphs, "--no-meteor", "--json"]
+    assert topic(*score, "--cutoffs", 200) == 0
+    assert json.loads(capsys.readouterr().out)["important_relations"]["important-R-ns@200"] == 100
+
+
+def test_without_boxes_the_detector_finds_them(topic_weights, scene):
+    graph, description = TopicPredictor(topic_weights("importance")).explain(scene[0], top_k=2)
+    assert (len(graph.objects), len(graph.relations), len(description.sentences)) == (4, 2, 2)
+    assert all(item.label and 0 < item.score < 1 for item in graph.objects)
+    assert description.word_attention.shape == (len(graph.captions[0].split()), 4)
+    assert len(description.pairs) == len(description.importance) == 12
+
+
+@pytest.mark.parametrize("count", [0, 1])
+def test_fewer_than_two_boxes_give_no_relation(count, topic_weights, scene):
+    image, boxes, labels = scene
+    predictor = TopicPredictor(topic_weights("importance"))
+    graph, description = predictor.explain(image, boxes[:count], labels[:count])
+    assert (len(graph.objects), len(graph.captions), graph.relations) == (count, count, [])
+    assert draw_topic_graph(np.zeros((256, 320, 3), np.uint8), graph, description).width > 700
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("scan", [], "is a SCAN model, and this needs a TopicGraphHead one"),
+        ("motifs", [], "is not a topic model"),
+        ("captioner", ["--ranking", "importance"], "needs a model with an importance head"),
+        ("captioner", ["--ranking", "best"], "unknown TOPIC.RANKING 'best'"),
+        ("importance", ["--importance-weight", 2], "--importance-weight needs --triplets"),
+    ],
+)
+def test_mistakes_are_named(
+    name, options, message, topic_weights, trained, scene, tmp_path, capsys
+):
+    weights = trained("predcls") / "model_final.pth" if name == "motifs" else topic_weights(name)
+    assert topic("predict", scene[0], "--weights", weights, "--output", tmp_path, *options) == 1
+    assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("sentence", "predicate"),
+    [
+        ("the lamp is on the top of the table", "on the top of"),
+        ("the man is standing on the box", "Standing_on"),
+        ("the top hat is on the top", "on"),
+        ("the cup is in the box", "in a"),
+        ("the <UNK> the box", "related to"),
+    ],
+)
+def test_the_predicate_of_a_sentence(sentence, predicate):
+    known = ["on", "on the top of", "Standing_on", "in a", "top hat is"]
+    assert PredicateFinder(known)(sentence) == predicate
+
+
+@pytest.mark.parametrize(
+    ("weight", "predicates", "scores"),
+    [
+        (0, ["on", "under", "near"], [0.6, 0.3, 0.1]),
+        (1, ["under", "on", "near"], [0.45, 0.3, 0.05]),
+        (math.inf, ["under", "on", "near"], [0.75, 0.25, 0.25]),
+    ],
+)
+def test_importance_weighs_a_triplets_score(weight, predicates, scores):
+    rows = [(0, "on", 1, 0.6), (1, "under", 0, 0.3), (0, "near", 1, 0.1)]
+    graph = SceneGraph(relations=[GraphRelation(*row) for row in rows])
+    pairs, importance = torch.tensor([[1, 0], [0, 1]]), torch.tensor([0.75, 0.25])
+    ranked = rerank(graph, Description(pairs=pairs, importance=importance), weight).relations
+    assert [x.predicate for x in ranked] == predicates
+    assert [x.score for x in ranked] == pytest.approx(scores)
+
+
+def test_triplets_keep_their_predicates_and_at_weight_0_their_order(topic_weights, trained, scene):
+    motifs = SceneGraphPredictor.from_checkpoint(trained("predcls") / "model_final.pth")
+    plain = motifs(*scene, top_k=None).relations
+    same, weighed = (
+        TripletRanker(topic_weights("importance"), triplets=motifs, weight=weight)(*scene, None)
+        for weight in (0, 8)
+    )
+    assert same.relations == plain
+    before, after = (
+        [(x.subject, x.predicate, x.object) for x in r] for r in (plain, weighed.relations)
+    )
+    assert before != after
+    assert sorted(before) == sorted(after)
+
+
+def test_predict_ranks_the_triplets_of_a_detecting_model(topic_weights, trained, scene, tmp_path):
+    models = ["--weights", topic_weights("importance")]
+    models += ["--triplets", trained("sgdet") / "model_final.pth", "--importance-weight", "inf"]
+    assert topic("predict", scene[0], *models, "--output", tmp_path) == 0
+    (graph,) = read_lines(tmp_path / "graphs.jsonl")
+    assert len(graph["relations"]) == 20
+    assert not any("sentence" in relation for relation in graph["relations"])
+
+
+def test_search_lists_the_best_images_and_goes_on_past_a_bad_one(
+    topic_world, topic_weights, tmp_path, capsys
+):
+    images = sorted(topic_world.glob("images/test_*"))
+    (tmp_path / "broken.png").write_text("no picture")
+    index = ImageSearch(topic_weights("scan"))
+    for image in images:
+        index.add(image)
+    expected = [f"{score:.3f}\t{name}" for name, score in index.search("a zebra on a box", 2)]
+    search = ["--weights", topic_weights("scan"), "--top-k", 2]
+    assert topic("search", "A zebra on a box.", *images, tmp_path, *search) == 1
+    printed = capsys.readouterr()
+    assert printed.out.splitlines() == expected
+    assert "does not know these words: zebra" in printed.err
+    assert "broken.png: is not an image" in printed.err
+    with pytest.raises(InputError, match="knows no word of 'zebra'"):
+        index.search("zebra")
+
+
+def test_caption_adds_one_to_each_graph(topic_world, topic_weights, tmp_path):
+    first, second, *_ = read_lines(topic_world / "test.jsonl")
+    records = [first, second | {"relations": []}, second | {"relations": [], "objects": []}]
+    records = [x | {"file_name": str(topic_world / x["file_name"])} for x in records]
+    source, output = write_lines(tmp_path / "in.jsonl", records), tmp_path / "out.jsonl"
+    weights = topic_weights("top_relations")
+    assert topic("caption", source, "--weights", weights, "--output", source) == 1
+    assert topic("caption", source, "--weights", weights, "--output", output) == 0
+    for before, after in zip(records, read_lines(output), strict=True):
+        assert after.pop("captions", None) != before.pop("captions")
+        assert after == before
+
+
+def test_the_picture_shades_each_word_and_the_gallery_escapes_text(tmp_path):
+    objects = [GraphObject((0, 0, 9, 9), "cat"), GraphObject((9, 9, 20, 20), "mat")]
+    relation = GraphRelation(0, "on", 1, 0.5, sentence="the <UNK> is on the mat")
+    graph, image = (
+        SceneGraph(objects, [relation], captions=["<i> cat"]),
+        np.zeros((30, 40, 3), "u1"),
+    )
+
+    def darkest_cells(attention):
+        rows = torch.tensor(attention)
+        picture = draw_topic_graph(image, graph, Description("<i> cat", rows, rows.amax(dim=0)))
+        assert isinstance(picture, Image.Image)
+        return (np.asarray(picture) == (30, 58, 138)).all(axis=2).sum()
+
+    assert darkest_cells([[0.5, 0.5]] * 2) == 0
+    assert 0 < darkest_cells([[1, 0], [0.5, 0.5]]) < darkest_cells([[1.0, 0], [0, 1]])
+    write_gallery(tmp_path / "gallery.html", [(image, graph)])
+    page = (tmp_path / "gallery.html").read_text()
+    assert "the &lt;UNK&gt; is on the mat" in page
+    assert "&lt;i&gt; cat" in page
