@@ -22,9 +22,12 @@ dependencies:
   - spacy 3.8.*
   - spacy-model-en_core_web_sm
   - nltk
+  - onnx
+  - onnxruntime * *cpu*
   - pip
   - setuptools >=77
   # Checks
+  - hypothesis
   - pytest
   - pytest-xdist
   - scipy

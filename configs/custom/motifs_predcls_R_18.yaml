@@ -22,11 +22,19 @@ MODEL:
     EMBEDDING_DIM: 32
     POSITION_DIMS: [32, 64]
     HIDDEN_DIM: 64
+    # The layout prior takes the table's place. It knows more, and memorises less.
     FREQUENCY_BIAS:
+      ENABLED: False
       OVERLAP_ONLY: False
+    LAYOUT_PRIOR:
+      ENABLED: True
     PAIR_GEOMETRY: True
-    VISUAL_DROPOUT: 0.8
+    VISUAL_DROPOUT: 0.5
     FEATURE_DROPOUT: 0.2
+  # Slower than published, and from lower down: a rare predicate's few examples are a poor guide.
+  DLFE:
+    MOMENTUM: 0.01
+    INITIAL_FREQUENCY: 0.003
 INPUT:
   MIN_SIZE_TRAIN: [320]
   MIN_SIZE_TEST: 320
@@ -39,12 +47,12 @@ DETECTOR_CACHE:
 SOLVER:
   OPTIMIZER: AdamW
   IMS_PER_BATCH: 8
-  BASE_LR: 0.003
-  # Strong on purpose: it also wears down the frequency table, which knows the training set by heart.
+  BASE_LR: 0.002
+  # Strong on purpose: MOTIFS should change the prior's logits only where it has good reason.
   WEIGHT_DECAY: 2.0
   LR_SCHEDULER_NAME: WarmupCosineLR
   WARMUP_ITERS: 30
-  MAX_ITER: 400
+  MAX_ITER: 300
   MAX_GRADIENT_NORM: 5.0
 TEST:
   COUNTING_BASELINE: True

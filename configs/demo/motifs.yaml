@@ -13,6 +13,9 @@ MODEL:
     POSITION_DIMS: [16, 32]
     HIDDEN_DIM: 64
     PAIR_GEOMETRY: True
+  DEBIAS:
+    TRAIN_EST:
+      MAX_IMAGES: 400  # Of 2,000, to keep the demo short.
 INPUT:
   RANDOM_FLIP: none  # The world is mirrored at random already, and this halves the cache.
 DETECTOR_CACHE:

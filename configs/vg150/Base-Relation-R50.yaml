@@ -7,6 +7,9 @@ MODEL:
     NAME: RelationHeads
   RELATION_HEAD:
     FEATURE_DIM: 1024
+  DEBIAS:
+    TRAIN_EST:
+      MAX_IMAGES: 0  # A pass over 57,000 images: ask for it with -1, or with `sgg-d2 fit-scorings`.
 DATASETS:
   TRAIN: [vg150_train]
   VAL: [vg150_val]

@@ -7,6 +7,9 @@ MODEL:
   ROI_HEADS:
     NAME: RelationHeads
   # The published heads start from GloVe: add MODEL.RELATION_HEAD.WORD_VECTORS glove.6B.200d.txt
+  DEBIAS:
+    TRAIN_EST:
+      MAX_IMAGES: 0  # A pass over 57,000 images: ask for it with -1, or with `sgg-d2 fit-scorings`.
 DATASETS:
   TRAIN: [vg150_train]
   VAL: [vg150_val]

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 from detectron2.config import CfgNode
-from detectron2.modeling import build_model
 from detectron2.structures import Instances
 from detectron2.utils.logger import log_first_n
 from PIL import Image
@@ -17,8 +16,7 @@ from PIL import Image
 from sgg_d2.api.given import GivenChecker, GivenObjects
 from sgg_d2.api.labels import LabelMap
 from sgg_d2.checkpoint import Checkpoint
-from sgg_d2.checkpoint.agreement import check_task
-from sgg_d2.config import config_from_text, predicts_relations, use_own_architecture
+from sgg_d2.checkpoint.models import required_metadata, restore_model, stored_config
 from sgg_d2.data.images import read_image, to_rgb
 from sgg_d2.data.preprocessing import build_augmentations, given_objects, transform_image
 from sgg_d2.errors import InputError, located
@@ -63,7 +61,7 @@ class SceneGraphPredictor:
     ) -> None:
         self.cfg = cfg
         self.model = model.eval()
-        self.model.roi_heads.relation.computes_all_scorings = False
+        self.model.roi_heads.relation.other_scorings = ()
         self.vocabulary = vocabulary
         self.task = model.roi_heads.task
         self._augmentations = build_augmentations(cfg, is_train=False)
@@ -76,6 +74,7 @@ class SceneGraphPredictor:
         opts: Sequence[Any] = (),
         *,
         scoring: str | None = None,
+        strength: float | None = None,
         label_map: LabelMap | None = None,
     ) -> "SceneGraphPredictor":
         """Needs no other file and, for a local one, no network.
@@ -83,29 +82,26 @@ class SceneGraphPredictor:
         Args:
             path: a file, a URL, or hf://OWNER/REPOSITORY[/FILE].
             opts: KEY VALUE pairs that change the stored config.
-            scoring: "biased", "dlfe", or for the causal predictor "tde", "te" or "nie".
-                The default is the checkpoint's own.
+            scoring: "biased", "dlfe", "auto" or another of docs/debiasing.md. The default is the
+                checkpoint's own.
+            strength: of that scoring's correction, from 0 for none to 1 for all of it.
             label_map: renames given labels. Those that it maps to None lose their boxes.
         """
         checkpoint = Checkpoint.read(path)
-        with located(path):
-            if checkpoint.metadata is None:
-                raise InputError(
-                    "has no config and names, so sgg_d2 did not write it; "
-                    "if Scene-Graph-Benchmark did, convert it with `sgg-d2 import-checkpoint`"
-                )
-            overrides = ["MODEL.RELATION_HEAD.SCORING", scoring] if scoring else []
-            cfg = config_from_text(checkpoint.metadata.config, [*(opts or ()), *overrides])
-            if not predicts_relations(cfg):
-                raise InputError("is a detector without a relation head")
-            cfg.MODEL.WEIGHTS = str(path)
-            use_own_architecture(cfg)
-            model = build_model(cfg)
-        check_task(cfg, checkpoint)
-        checkpoint.load_into(model)
+        choices = {"SCORING": scoring, "STRENGTH": strength}
+        overrides = [
+            part
+            for key, value in choices.items()
+            if value is not None
+            for part in (f"MODEL.RELATION_HEAD.{key}", value)
+        ]
+        if scoring:  # A stored strength belongs to the stored scoring.
+            opts = ["MODEL.RELATION_HEAD.STRENGTH", None, *(opts or ())]
+        cfg = stored_config(checkpoint, [*(opts or ()), *overrides])
+        model = restore_model(cfg, checkpoint)
         with located(path):
             model.roi_heads.relation.check_scoring()
-        return cls(cfg, model, checkpoint.metadata.vocabulary, label_map)
+        return cls(cfg, model, required_metadata(checkpoint).vocabulary, label_map)
 
     @property
     def scoring(self) -> str:

@@ -9,7 +9,7 @@ import torch
 
 from sgg_d2.checkpoint.metadata import METADATA_KEY
 from sgg_d2.checkpoint.reading import Checkpoint
-from sgg_d2.config import config_from_text
+from sgg_d2.config.editing import stored_keys, with_changes
 from sgg_d2.errors import InputError, located
 from sgg_d2.utils.files import PathLike, atomic_path
 
@@ -17,11 +17,14 @@ from sgg_d2.utils.files import PathLike, atomic_path
 _PRIVATE_KEYS = {
     "MODEL.WEIGHTS": "",
     "MODEL.RELATION_HEAD.WORD_VECTORS": "",
-    "DATASETS.TRAIN": (),
-    "DATASETS.VAL": (),
-    "DATASETS.TEST": (),
-    "DATASETS.PROPOSAL_FILES_TRAIN": (),
-    "DATASETS.PROPOSAL_FILES_TEST": (),
+    "MODEL.DEBIAS.STL.TEACHER": "",
+    "MODEL.DEBIAS.STL.TEACHER_OPTS": [],
+    "TOPIC.GRAPHS": "",
+    "DATASETS.TRAIN": [],
+    "DATASETS.VAL": [],
+    "DATASETS.TEST": [],
+    "DATASETS.PROPOSAL_FILES_TRAIN": [],
+    "DATASETS.PROPOSAL_FILES_TEST": [],
     "DETECTOR_CACHE.DIR": "",
     "TEST.ZERO_SHOT_TRIPLETS": "",
     "OUTPUT_DIR": "./output",
@@ -34,8 +37,9 @@ def strip_checkpoint(source: PathLike, folder: PathLike, name: str = "model_fina
     with located(source):
         if checkpoint.metadata is None:
             raise InputError("has no config and names; convert it with import-checkpoint")
-        opts = [part for pair in _PRIVATE_KEYS.items() for part in pair]
-        config = config_from_text(checkpoint.metadata.config, opts).dump()
+        stored = stored_keys(checkpoint.metadata.config)
+    blanks = {key: blank for key, blank in _PRIVATE_KEYS.items() if key in stored}
+    config = with_changes(checkpoint.metadata.config, blanks)
     metadata = replace(checkpoint.metadata, config=config)
     buffer = io.BytesIO()
     torch.save({"model": checkpoint.contents["model"], METADATA_KEY: metadata.state_dict()}, buffer)

@@ -5,7 +5,18 @@ from collections.abc import Sequence
 from functools import partial
 
 from sgg_d2 import __version__
-from sgg_d2.cli import data, demo, import_checkpoint, predict, score, strip_checkpoint, topic, train
+from sgg_d2.cli import (
+    compare,
+    data,
+    demo,
+    fit_scorings,
+    import_checkpoint,
+    predict,
+    score,
+    strip_checkpoint,
+    topic,
+    train,
+)
 from sgg_d2.cli.console import run_reporting_mistakes
 
 _COMMANDS = {
@@ -13,6 +24,8 @@ _COMMANDS = {
     "train": train,
     "predict": predict,
     "score": score,
+    "compare": compare,
+    "fit-scorings": fit_scorings,
     "data": data,
     "import-checkpoint": import_checkpoint,
     "strip-checkpoint": strip_checkpoint,

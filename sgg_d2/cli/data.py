@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from sgg_d2.cli.options import positive
+
 if TYPE_CHECKING:
     from sgg_d2.data.formats.dataset_files import DatasetFiles
 
@@ -28,9 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--output", required=True, type=Path, metavar="FILE.jsonl")
     add = add_action("show", _show)
     add("--output", default="pictures", type=Path, metavar="DIR", help="for pictures (pictures)")
-    add("--count", type=_positive, default=10, metavar="N", help="images to draw (10)")
+    add("--count", type=positive, default=10, metavar="N", help="images to draw (10)")
     add("--only", nargs="+", default=[], metavar="NAME", help="ids or file names of images to draw")
-    add("--max-relations", type=_positive, default=20, metavar="N", help="in each picture (20)")
+    add("--max-relations", type=positive, default=20, metavar="N", help="in each picture (20)")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -64,9 +66,3 @@ def _show(dataset: "DatasetFiles", args: argparse.Namespace) -> None:
     options = {"count": args.count, "only": args.only, "max_relations": args.max_relations}
     for path in draw_dataset(dataset, args.output, **options):
         print(path)
-
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or int(text) == 0:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a count of 1 or more")
-    return int(text)

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from sgg_d2.cli.options import SCORINGS, add_opts, positive
 from sgg_d2.errors import InputError
 
 
@@ -11,10 +12,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("inputs", nargs="*", type=Path, metavar="INPUT", help="images, videos or folders of them")
     add("--weights", required=True, metavar="W", help="a path, a URL or hf://OWNER/REPO")
     add("--output", required=True, type=Path, metavar="DIR")
-    add("--scoring", metavar="NAME", help="biased, dlfe, tde, te or nie (the checkpoint's own)")
-    add("--every-nth-frame", type=_positive, default=30, metavar="N", help="of videos (30)")
+    add("--scoring", metavar="NAME", help=f"{SCORINGS} (the checkpoint's own)")
+    add("--strength", type=float, metavar="S", help="of its correction: 0 is none, and 1 all")
+    add("--every-nth-frame", type=positive, default=30, metavar="N", help="of videos (30)")
     add("--resume", action="store_true", help="skip what DIR/graphs.jsonl already has")
-    add("--opts", nargs="+", default=[], metavar="KEY VALUE", help="changes to the stored config")
+    add_opts(parser)
 
     add = parser.add_argument_group("your own boxes").add_argument
     add("--boxes", type=Path, metavar="FILE", help="JSONL or COCO results; INPUT is then optional")
@@ -35,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("output beside graphs.jsonl").add_argument
     add("--no-pictures", dest="pictures", action="store_false", help="and no gallery")
-    add("--gallery-size", type=_positive, default=200, metavar="N", help="images in it (200)")
+    add("--gallery-size", type=positive, default=200, metavar="N", help="images in it (200)")
     add(
         "--export",
         action="append",
@@ -68,7 +70,7 @@ def run(args: argparse.Namespace) -> int:
     )
     label_map = read_label_map(args.label_map) if args.label_map else None
     predictor = SceneGraphPredictor.from_checkpoint(
-        args.weights, args.opts, scoring=args.scoring, label_map=label_map
+        args.weights, args.opts, scoring=args.scoring, strength=args.strength, label_map=label_map
     )
     job = FolderRun(predictor, requests, args.output, settings)
     job.run(args.resume)
@@ -94,9 +96,3 @@ def _count(text: str) -> int | None:
     if text != "all" and not text.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is neither a count nor 'all'")
     return None if text == "all" else int(text)
-
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or int(text) == 0:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
-    return int(text)

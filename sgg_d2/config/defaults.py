@@ -13,6 +13,7 @@ def add_sgg_config(cfg: CfgNode) -> None:
 
     _add_detector_keys(cfg.MODEL)
     _add_relation_keys(cfg.MODEL)
+    _add_debiasing_keys(cfg.MODEL)
     _add_data_keys(cfg)
     _add_solver_keys(cfg.SOLVER)
     _add_test_keys(cfg.TEST)
@@ -48,15 +49,16 @@ def _add_relation_keys(model: CfgNode) -> None:
     head = model.RELATION_HEAD = CfgNode()
     # predcls, sgcls or sgdet.
     head.TASK = "sgdet"
-    # MOTIFS, VCTree, Causal, or another name in RELATION_PREDICTOR_REGISTRY.
+    # MOTIFS, VCTree, Causal, FREQ, or another name in RELATION_PREDICTOR_REGISTRY.
     head.PREDICTOR = "MOTIFS"
     # The predictor whose context model Causal uses: MOTIFS or VCTree.
     head.CAUSAL_CONTEXT = "MOTIFS"
     # Without background. Our trainer sets this and ROI_HEADS.NUM_CLASSES from the data.
     head.NUM_PREDICATES = 50
-    # What ranks predictions: biased, dlfe, or with Causal also tde, te or nie.
-    # Evaluation reports the others too.
+    # What ranks predictions: a scoring of docs/debiasing.md. Evaluation reports the others too.
     head.SCORING = "dlfe"
+    # Of that scoring's correction: 0 is none and 1 is all. None is 1, or what "auto" chose.
+    head.STRENGTH = None
 
     # The backbone outputs to pool from. Empty means ROI_HEADS.IN_FEATURES.
     head.IN_FEATURES = []
@@ -92,18 +94,65 @@ def _add_relation_keys(model: CfgNode) -> None:
     # Pairs scored at once in inference. Changes memory use, not results.
     head.PAIRS_PER_CHUNK = 512
 
-    # For small data sets; the published models have none of these three.
+    # For small data sets; the published models have none of these.
     # Adds the relative position and size of the two boxes to the union feature.
     head.PAIR_GEOMETRY = False
-    # The share of objects and unions whose pixels are hidden in training.
+    # The share of objects and unions whose pixels are hidden in training. 1 hides all, always.
     head.VISUAL_DROPOUT = 0.0
     # Ordinary dropout on object and union features.
     head.FEATURE_DROPOUT = 0.0
+    # Logits from two labels and two boxes, fitted before training. The predictor adds to them.
+    head.LAYOUT_PRIOR = CfgNode()
+    head.LAYOUT_PRIOR.ENABLED = False
+    # It is the mean of this many networks.
+    head.LAYOUT_PRIOR.NETWORKS = 5
+    head.LAYOUT_PRIOR.EMBEDDING_DIM = 64
+    head.LAYOUT_PRIOR.HIDDEN_DIM = 256
+    head.LAYOUT_PRIOR.STEPS = 1000
+    head.LAYOUT_PRIOR.WEIGHT_DECAY = 0.5
+    # The standard deviation of what is added to label embeddings while they are fitted.
+    head.LAYOUT_PRIOR.LABEL_NOISE = 0.7
 
+
+def _add_debiasing_keys(model: CfgNode) -> None:
     model.DLFE = CfgNode()
     # The weight of each new batch in the running label frequencies.
     model.DLFE.MOMENTUM = 0.1
     model.DLFE.INITIAL_FREQUENCY = 0.03
+
+    debias = model.DEBIAS = CfgNode()
+    # Methods that change training: reweight, focal, resample, pcpl, stl, distill-uniform or
+    # distill-certainty. Those that set different losses can be combined.
+    debias.TRAINING = []
+    # held-out and dlfe-first-sight: their prior counts as this many examples.
+    debias.PRIOR_WEIGHT = 5.0
+
+    debias.AUTO = CfgNode()
+    # After training, fit the scorings on DATASETS.VAL and choose among them.
+    debias.AUTO.ENABLED = True
+    # What the choice maximises: any recall but A@K.
+    debias.AUTO.OBJECTIVE = "F@50"
+
+    debias.TRAIN_EST = CfgNode()
+    # How many training images it is measured on after training: -1 is all, and 0 skips it.
+    debias.TRAIN_EST.MAX_IMAGES = -1
+    # Two steps of the reference that its paper does not mention.
+    debias.TRAIN_EST.LIFT_SMALLEST = True
+    debias.TRAIN_EST.RENORMALIZE = True
+
+    debias.FOCAL = CfgNode()
+    debias.FOCAL.ALPHA = 0.25
+    debias.FOCAL.GAMMA = 2.0
+
+    debias.STL = CfgNode()
+    # A trained model on the same detector. Empty trains one first, in OUTPUT_DIR/teacher.
+    debias.STL.TEACHER = ""
+    # KEY VALUE pairs in which that training differs from the student's.
+    debias.STL.TEACHER_OPTS = []
+
+    debias.DISTILLATION = CfgNode()
+    debias.DISTILLATION.TEMPERATURE = 1.5
+    debias.DISTILLATION.WEIGHT = 0.1
 
 
 def _add_data_keys(cfg: CfgNode) -> None:

@@ -53,8 +53,8 @@ def config_from_text(
     """
     cfg = _default_config(add_keys)
     device = cfg.MODEL.DEVICE
-    known = dict(_flatten(cfg))
-    for key, value in _flatten(_parse_yaml(text)):
+    known = dict(flatten(cfg))
+    for key, value in flatten(parse_yaml(text)):
         if key in known:
             _set(cfg, key, value)
         else:
@@ -102,17 +102,17 @@ def _settings_of(path: Path, visited: tuple[Path, ...] = ()) -> list[tuple[str, 
     with open_text(path) as file:
         text = file.read()
     with located(path):
-        settings = _parse_yaml(text)
+        settings = parse_yaml(text)
         inherited = []
         if base := settings.pop("_BASE_", None):
             base_path = path.parent / Path(str(base)).expanduser()
             inherited = _settings_of(base_path, (*visited, path.resolve()))
     return [(f"{path}: {files}", key, value) for files, key, value in inherited] + [
-        (str(path), key, value) for key, value in _flatten(settings)
+        (str(path), key, value) for key, value in flatten(settings)
     ]
 
 
-def _parse_yaml(text: str) -> dict[str, Any]:
+def parse_yaml(text: str) -> dict[str, Any]:
     try:
         settings = yaml.safe_load(text)
     except yaml.YAMLError as error:
@@ -124,10 +124,10 @@ def _parse_yaml(text: str) -> dict[str, Any]:
     return settings
 
 
-def _flatten(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flatten(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in settings.items():
         if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
+            yield from flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
 
@@ -138,7 +138,7 @@ def _set(cfg: CfgNode, key: str, value: Any) -> None:
     for parent in parents:
         node = node.get(parent) if isinstance(node, CfgNode) else None
     if not isinstance(node, CfgNode) or leaf not in node:
-        raise unknown_name("config key", key, dict(_flatten(cfg)))
+        raise unknown_name("config key", key, dict(flatten(cfg)))
     node[leaf] = _as_type_of(node[leaf], value, key)
 
 

@@ -1,6 +1,7 @@
 """Refuses settings that would otherwise fail deep inside a run, or not fail at all."""
 
 from functools import reduce
+from numbers import Real
 from typing import Any
 
 import torch
@@ -10,6 +11,8 @@ from detectron2.config import CfgNode
 from sgg_d2.errors import InputError, located, unknown_name
 from sgg_d2.structures import Task
 
+MAX_STRENGTH = 3  # Far past any use, and short of where scores overflow.
+
 _POSITIVE = (
     "SOLVER.IMS_PER_BATCH",
     "SOLVER.MAX_ITER",
@@ -17,6 +20,7 @@ _POSITIVE = (
     "SOLVER.CHECKPOINT_PERIOD",
     "SOLVER.PLATEAU.PATIENCE",
     "MODEL.DLFE.INITIAL_FREQUENCY",
+    "MODEL.DEBIAS.DISTILLATION.TEMPERATURE",
     "MODEL.RELATION_HEAD.POOLER_RESOLUTION",
     "MODEL.RELATION_HEAD.FEATURE_DIM",
     "MODEL.RELATION_HEAD.UNION_CHANNELS",
@@ -27,8 +31,19 @@ _POSITIVE = (
     "MODEL.RELATION_HEAD.PAIRS_PER_IMAGE",
     "MODEL.RELATION_HEAD.PAIRS_PER_RELATION",
     "MODEL.RELATION_HEAD.PAIRS_PER_CHUNK",
+    "MODEL.RELATION_HEAD.LAYOUT_PRIOR.NETWORKS",
+    "MODEL.RELATION_HEAD.LAYOUT_PRIOR.EMBEDDING_DIM",
+    "MODEL.RELATION_HEAD.LAYOUT_PRIOR.HIDDEN_DIM",
+    "MODEL.RELATION_HEAD.LAYOUT_PRIOR.STEPS",
+)
+_NOT_NEGATIVE = (
+    "MODEL.RELATION_HEAD.LAYOUT_PRIOR.WEIGHT_DECAY",
+    "MODEL.DEBIAS.PRIOR_WEIGHT",
+    "MODEL.DEBIAS.FOCAL.GAMMA",
+    "MODEL.DEBIAS.DISTILLATION.WEIGHT",
 )
 _FRACTIONS = (
+    "MODEL.DEBIAS.FOCAL.ALPHA",
     "MODEL.DLFE.MOMENTUM",
     "MODEL.RELATION_HEAD.POSITIVE_FRACTION",
     "MODEL.RELATION_HEAD.LATE_NMS_THRESH",
@@ -42,6 +57,10 @@ def validate_config(cfg: CfgNode) -> None:
     for key in _POSITIVE:
         if not _value(cfg, key) > 0:
             raise InputError(f"{key} must be positive, not {_value(cfg, key)}")
+    for key in _NOT_NEGATIVE:
+        if not _value(cfg, key) >= 0:
+            raise InputError(f"{key} must be 0 or more, not {_value(cfg, key)}")
+    check_strength(cfg.MODEL.RELATION_HEAD.STRENGTH)
     for key in _FRACTIONS:
         if not 0 <= _value(cfg, key) <= 1:
             raise InputError(f"{key} must be between 0 and 1, not {_value(cfg, key)}")
@@ -49,6 +68,12 @@ def validate_config(cfg: CfgNode) -> None:
     with located("MODEL.RELATION_HEAD.TASK"):
         Task(cfg.MODEL.RELATION_HEAD.TASK)
     _check_device(cfg.MODEL.DEVICE)
+
+
+def check_strength(strength: Any) -> None:
+    is_number = isinstance(strength, Real) and not isinstance(strength, bool)
+    if strength is not None and not (is_number and 0 <= strength <= MAX_STRENGTH):
+        raise InputError(f"the strength must be between 0 and {MAX_STRENGTH}, not {strength!r}")
 
 
 def validate_training_choices(cfg: CfgNode) -> None:
@@ -70,7 +95,7 @@ def _check_choices(cfg: CfgNode, choices_by_key: dict[str, list[str]]) -> None:
 def _choices() -> dict[str, list[str]]:
     # Imported here because the models, like everything that reads a config, come after it.
     from sgg_d2.data.preprocessing import AUGMENTATION_REGISTRY
-    from sgg_d2.debias import SCORINGS
+    from sgg_d2.debias import Scoring, registered
     from sgg_d2.modeling import (
         BOX_CONVENTION_REGISTRY,
         DETECTION_FILTER_REGISTRY,
@@ -88,7 +113,7 @@ def _choices() -> dict[str, list[str]]:
         "MODEL.RELATION_HEAD.PREDICTOR": RELATION_PREDICTOR_REGISTRY,
     }
     return {key: [name for name, _ in registry] for key, registry in registries.items()} | {
-        "MODEL.RELATION_HEAD.SCORING": list(SCORINGS),
+        "MODEL.RELATION_HEAD.SCORING": list(registered(Scoring)),
         "INPUT.FORMAT": ["BGR", "RGB"],
     }
 

@@ -15,6 +15,7 @@ from sgg_d2.utils import checks
 #   "relations": rows of subject position, object position, predicate label
 #   "exif": whether the boxes fit the image after EXIF rotation (the default) or before it
 #   "overlap_boxes" (optional): (N, 4) boxes that stand in when overlapping pairs are counted
+#   "anti_prop" (optional): the weight of the image under Resample
 Record = dict[str, Any]
 
 XYXY_ABS = 0  # The value of detectron2's BoxMode, so that readers load without torch.

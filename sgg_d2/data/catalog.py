@@ -15,13 +15,13 @@ from sgg_d2.structures import Vocabulary
 from sgg_d2.utils.files import PathLike
 
 
-def load_dataset(name: PathLike) -> Annotations:
+def load_dataset(name: PathLike, require_images: bool = True) -> Annotations:
     """Loads a registered data set, or anything that `read_annotations` reads."""
     name = str(name)
     if name not in DatasetCatalog:
         if not set(name) & set("./\\:@") and not Path(name).exists():
             raise unknown_name("data set", name, DatasetCatalog.list())
-        return read_annotations(name)
+        return read_annotations(name, require_images=require_images)
     records = DatasetCatalog.get(name)
     metadata = MetadataCatalog.get(name)
     if metadata.get("thing_classes") is None:

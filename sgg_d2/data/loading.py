@@ -16,13 +16,15 @@ from sgg_d2.utils.seeding import derive_seed, seeded_globals
 
 Mapper = Callable[[Record], dict[str, Any]]
 Batch = list[dict[str, Any]]
+_Draw = tuple[int, tuple[int, int]]  # A record's position, and numbers that no other draw has.
 _Sample = tuple[int, int]  # A record's position, and the seed of its augmentation.
 
 
 class TrainLoader:
     """Endless shuffled batches: this rank's share of each batch of `total_batch_size`.
 
-    Set `start_iteration` before the first batch is drawn to continue a run.
+    Set `start_iteration` before the first batch is drawn to continue a run. With `weights`, an
+    epoch draws as many records as there are, with replacement and in proportion to them.
     """
 
     def __init__(
@@ -34,6 +36,7 @@ class TrainLoader:
         seed: int,
         group_by_orientation: bool = True,
         num_workers: int = 0,
+        weights: np.ndarray | None = None,
     ) -> None:
         if total_batch_size % comm.get_world_size():
             raise InputError(
@@ -48,30 +51,34 @@ class TrainLoader:
         ]
         self._total_batch_size = total_batch_size
         self._seed = seed
+        self._chances = None if weights is None else weights / weights.sum()
         self._num_workers = num_workers
 
     def __iter__(self) -> Iterator[Batch]:
         mine = slice(comm.get_rank(), None, comm.get_world_size())
         batches = (
-            [
-                (position, derive_seed(self._seed, epoch, position))
-                for epoch, position in batch[mine]
-            ]
+            [(position, derive_seed(self._seed, *draw)) for position, draw in batch[mine]]
             for batch in islice(self._whole_batches(), self.start_iteration, None)
         )
         yield from _load(self._dataset, batches, self._num_workers)
 
-    def _whole_batches(self) -> Iterator[list[tuple[int, int]]]:
-        """Lists of (epoch, position). Portrait and landscape go apart, which saves padding."""
-        waiting: dict[bool, list[tuple[int, int]]] = {False: [], True: []}
+    def _whole_batches(self) -> Iterator[list[_Draw]]:
+        """Portrait and landscape go apart, which saves padding."""
+        waiting: dict[bool, list[_Draw]] = {False: [], True: []}
         for epoch in count():
-            shuffle = np.random.default_rng(derive_seed(self._seed, epoch))
-            for position in shuffle.permutation(len(self._dataset)).tolist():
-                group = self._is_portrait[position]
-                waiting[group].append((epoch, position))
+            for draw in self._draws(epoch):
+                group = self._is_portrait[draw[0]]
+                waiting[group].append(draw)
                 if len(waiting[group]) == self._total_batch_size:
                     yield waiting[group]
                     waiting[group] = []
+
+    def _draws(self, epoch: int) -> list[_Draw]:
+        random, size = np.random.default_rng(derive_seed(self._seed, epoch)), len(self._dataset)
+        if self._chances is None:
+            return [(position, (epoch, position)) for position in random.permutation(size).tolist()]
+        drawn = random.choice(size, size, p=self._chances).tolist()
+        return [(position, (epoch, number)) for number, position in enumerate(drawn)]
 
 
 class EvaluationLoader:
@@ -79,19 +86,17 @@ class EvaluationLoader:
 
     def __init__(self, records: Sequence[Record], mapper: Mapper, num_workers: int = 0) -> None:
         rank, num_ranks, total = comm.get_rank(), comm.get_world_size(), len(records)
-        self._records = records[total * rank // num_ranks : total * (rank + 1) // num_ranks]
+        self.records = records[total * rank // num_ranks : total * (rank + 1) // num_ranks]
         self._mapper = mapper
         self._num_workers = num_workers
 
     def __len__(self) -> int:
-        return len(self._records)
+        return len(self.records)
 
     def __iter__(self) -> Iterator[Batch]:
-        if self._records:
+        if self.records:
             batches = ([(position, 0)] for position in range(len(self)))
-            yield from _load(
-                _MappedRecords(self._records, self._mapper), batches, self._num_workers
-            )
+            yield from _load(_MappedRecords(self.records, self._mapper), batches, self._num_workers)
 
 
 class _MappedRecords(Dataset):

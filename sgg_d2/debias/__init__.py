@@ -1,45 +1,64 @@
-"""Ways to score predicates with one trained model."""
+"""Debiasing methods: ways to train a model, and ways to score with one. Each has its own file."""
 
-from detectron2.config import CfgNode
-
-from sgg_d2.debias.base import Biased, PairPredictions, Scoring
+# isort: off
+# Reports list the scorings in this order.
+from sgg_d2.debias.base import (
+    DEBIASING_REGISTRY,
+    Biased,
+    DebiasingMethod,
+    FittedScoring,
+    PairPredictions,
+    Scoring,
+    TrainingMethod,
+    TrainingPairs,
+    registered,
+)
 from sgg_d2.debias.dlfe import DLFE
+from sgg_d2.debias.logit_adjustment import LogitAdjustment
+from sgg_d2.debias.first_sight import FirstSightDLFE
+from sgg_d2.debias.held_out import HeldOut
+from sgg_d2.debias.train_est import DefectiveTrainEst, TrainEst
 from sgg_d2.debias.effects import NIE, TDE, TE
-from sgg_d2.errors import InputError
+from sgg_d2.debias.auto import Auto
 
-SCORINGS: dict[str, type[Scoring]] = {
-    "biased": Biased,
-    "dlfe": DLFE,
-    "tde": TDE,
-    "te": TE,
-    "nie": NIE,
-}
-
-
-def build_scorings(cfg: CfgNode, has_branches: bool) -> dict[str, Scoring]:
-    """All scorings that suit the predictor."""
-    scorings = {
-        name: scoring.build(cfg)
-        for name, scoring in SCORINGS.items()
-        if has_branches or not scoring.needs_branches
-    }
-    head = cfg.MODEL.RELATION_HEAD
-    if head.SCORING not in scorings:
-        raise InputError(
-            f"{head.SCORING!r} scoring needs the Causal predictor, not {head.PREDICTOR}; "
-            f"choose from {list(scorings)}"
-        )
-    return scorings
-
+# isort: on
+from sgg_d2.debias.collections import Methods, Scorings, TrainingMethods, training_methods_of
+from sgg_d2.debias.distillation import CertaintyDistillation, UniformDistillation
+from sgg_d2.debias.focal import Focal
+from sgg_d2.debias.pcpl import PCPL
+from sgg_d2.debias.resample import Resample
+from sgg_d2.debias.reweight import Reweight
+from sgg_d2.debias.stl import STL
 
 __all__ = [
+    "DEBIASING_REGISTRY",
     "DLFE",
     "NIE",
-    "SCORINGS",
+    "PCPL",
+    "STL",
     "TDE",
     "TE",
+    "Auto",
     "Biased",
+    "CertaintyDistillation",
+    "DebiasingMethod",
+    "DefectiveTrainEst",
+    "FirstSightDLFE",
+    "FittedScoring",
+    "Focal",
+    "HeldOut",
+    "LogitAdjustment",
+    "Methods",
     "PairPredictions",
+    "Resample",
+    "Reweight",
     "Scoring",
-    "build_scorings",
+    "Scorings",
+    "TrainEst",
+    "TrainingMethod",
+    "TrainingMethods",
+    "TrainingPairs",
+    "UniformDistillation",
+    "registered",
+    "training_methods_of",
 ]

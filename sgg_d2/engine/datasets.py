@@ -20,19 +20,23 @@ Datasets = dict[str, Annotations]
 
 
 def load_datasets(names: Iterable[str]) -> Datasets:
-    """Finds an image that is missing or of another size now, not hours into the run."""
     datasets = {name: load_dataset(name) for name in dict.fromkeys(names)}
     for name, dataset in datasets.items():
-        files = [record["file_name"] for record in dataset.records]
-        if not files:
-            raise InputError(f"{name}: has no images")
-        if missing := [file for file in files if not os.path.isfile(file)]:
-            raise InputError(
-                f"{name}: {len(missing)} of {len(files)} images are missing: {abridged(missing, 3)}"
-            )
-        with located(name):
-            _check_image_sizes(dataset.records)
+        check_images(name, dataset)
     return datasets
+
+
+def check_images(name: str, dataset: Annotations) -> None:
+    """Finds an image that is missing or of another size now, not hours into the run."""
+    files = [record["file_name"] for record in dataset.records]
+    if not files:
+        raise InputError(f"{name}: has no images")
+    if missing := [file for file in files if not os.path.isfile(file)]:
+        raise InputError(
+            f"{name}: {len(missing)} of {len(files)} images are missing: {abridged(missing, 3)}"
+        )
+    with located(name):
+        _check_image_sizes(dataset.records)
 
 
 def _check_image_sizes(records: list[Record]) -> None:
@@ -49,6 +53,11 @@ def translate_all(datasets: Datasets, vocabulary: Vocabulary) -> Datasets:
         with located(f"{name} does not fit the weights"):
             translated[name] = dataset.translate(vocabulary)
     return translated
+
+
+def shared_images(first: Annotations, second: Annotations) -> list[str]:
+    files = ({os.path.realpath(x["file_name"]) for x in each.records} for each in (first, second))
+    return sorted(set.intersection(*files))
 
 
 def records_with(key: str, training: Annotations) -> list[Record]:

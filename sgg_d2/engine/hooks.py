@@ -9,20 +9,19 @@ from sgg_d2 import compat
 from sgg_d2.checkpoint import METADATA_KEY, Checkpoint
 from sgg_d2.config import config_from_text
 from sgg_d2.data.catalog import concatenate, load_dataset
-from sgg_d2.debias import DLFE
+from sgg_d2.debias import Methods, training_methods_of
 from sgg_d2.engine.distributed import unwrap
 from sgg_d2.engine.preparation import describe_run, start_relation_head
 from sgg_d2.errors import InputError
 from sgg_d2.modeling import RelationHeads, SceneGraphRCNN
 from sgg_d2.modeling.meta_arch import freeze_detector
 from sgg_d2.structures import Vocabulary
-from sgg_d2.utils.ranks import sum_over_ranks
 
 
 class DLFEHook(HookBase):
-    """After each step, updates the model's label frequencies from the batches of all ranks.
+    """After each step, updates the label frequencies and all other debiasing state over all ranks.
 
-    They are a buffer of the model, so they are in every checkpoint and the hook has no state.
+    That state is buffers of the model, so it is in every checkpoint and the hook has none.
 
     Under detectron2's `DefaultTrainer` it also does what `SceneGraphTrainer` does for itself: it
     freezes the detector, starts a new relation head from the training data's statistics, and adds
@@ -39,15 +38,15 @@ class DLFEHook(HookBase):
         # Behind the checkpointer, each checkpoint would lack the last update.
         compat.run_first(self)
         model = unwrap(self.trainer.model)
-        self._estimators = [module for module in model.modules() if isinstance(module, DLFE)]
-        if not self._estimators:
+        self._methods = [module for module in model.modules() if isinstance(module, Methods)]
+        if not self._methods:
             raise InputError("DLFEHook needs a model with MODEL.ROI_HEADS.NAME RelationHeads")
         if isinstance(getattr(model, "roi_heads", None), RelationHeads):
             self._prepare(model)
 
     def after_step(self) -> None:
-        for estimator in self._estimators:
-            estimator.update(sum_over_ranks(estimator.pop_observations()))
+        for methods in self._methods:
+            methods.update()
 
     def _prepare(self, model: SceneGraphRCNN) -> None:
         if not isinstance(model, SceneGraphRCNN):
@@ -56,11 +55,14 @@ class DLFEHook(HookBase):
         if not isinstance(cfg, CfgNode):
             if self._train_datasets:
                 training = concatenate([load_dataset(name) for name in self._train_datasets])
-                start_relation_head(model, training, config_from_text("{}").MODEL.RELATION_HEAD)
+                start_relation_head(model, training, config_from_text("{}"))
         elif METADATA_KEY not in self.trainer.checkpointer.checkpointables:
+            for method in training_methods_of(cfg):
+                if method.needs_our_trainer:
+                    raise InputError(f"MODEL.DEBIAS.TRAINING {method.name} needs SceneGraphTrainer")
             training = concatenate([load_dataset(name) for name in cfg.DATASETS.TRAIN])
             _check_names(cfg, training.vocabulary)
-            start_relation_head(model, training, cfg.MODEL.RELATION_HEAD)
+            start_relation_head(model, training, cfg)
             self.trainer.checkpointer.add_checkpointable(METADATA_KEY, describe_run(cfg, training))
 
 

@@ -114,7 +114,9 @@ class PlateauValidation(Validation):
             self.trainer.max_iter = self.trainer.start_iter
 
     def react(self, results: Results) -> None:
-        figure = comm.all_gather(results.get(self._scoring, {}).get(self._metric, 0.0))[0]
+        # A scoring that is fitted after training has no figures yet.
+        own = results.get(self._scoring) or results.get("biased", {})
+        figure = comm.all_gather(own.get(self._metric, 0.0))[0]
         if not self._plateau.is_reached(figure):
             return
         if self._plateau.num_plateaus > self._max_decays:

@@ -3,9 +3,12 @@
 import logging
 from functools import cache, partial
 
+import numpy as np
+import torch
 from detectron2.config import CfgNode
 from detectron2.data import MetadataCatalog
 from detectron2.modeling import GeneralizedRCNN
+from torch import Tensor
 
 from sgg_d2.checkpoint import RELATION_PREFIX, Checkpoint, Metadata
 from sgg_d2.checkpoint.agreement import check_detector_settings
@@ -13,6 +16,8 @@ from sgg_d2.config import predicts_relations
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.counting import count_label_pairs, count_triplets
 from sgg_d2.data.word_vectors import read_word_vectors
+from sgg_d2.debias import training_methods_of
+from sgg_d2.engine.layout_fitting import fit_layout_prior
 from sgg_d2.errors import InputError, abridged
 from sgg_d2.modeling.predictors import DataPrior
 from sgg_d2.modeling.predictors.priors import START_WORD
@@ -94,11 +99,10 @@ def _part_of(key: str) -> str:
     return key.removeprefix("roi_heads.").partition(".")[0]
 
 
-def start_relation_head(model: GeneralizedRCNN, training: Annotations, settings: CfgNode) -> None:
-    """Gives a new head its frequency prior, word vectors and a copy of the box head.
+def start_relation_head(model: GeneralizedRCNN, training: Annotations, cfg: CfgNode) -> None:
+    """Gives a new head its priors, word vectors and a copy of the box head.
 
-    Args:
-        settings: MODEL.RELATION_HEAD.
+    The debiasing methods of any head, new or not, get the data's counts.
     """
     heads, vocabulary = model.roi_heads, training.vocabulary
     for key, size, names in (
@@ -111,15 +115,42 @@ def start_relation_head(model: GeneralizedRCNN, training: Annotations, settings:
     ):
         if size != len(names):
             raise InputError(f"MODEL.{key} is {size}, but the training data has {len(names)}")
+    counts = count_predicates(training)
+    num_images = sum(len(record.get("relations", ())) > 0 for record in training.records)
+    for methods in (heads.relation.scorings, heads.relation.training_methods):
+        methods.start_from(counts, num_images)
     if heads.relation.has_started:
         return
+    settings, layout_prior = cfg.MODEL.RELATION_HEAD, heads.relation.layout_prior
+    if layout_prior is not None:
+        mirrored = cfg.INPUT.MIRRORED_NAMES if cfg.INPUT.RANDOM_FLIP == "horizontal" else None
+        fit_layout_prior(layout_prior, training, settings.LAYOUT_PRIOR, mirrored)
     overlap_only = settings.FREQUENCY_BIAS.OVERLAP_ONLY
     count = cache(partial(count_label_pairs, training, overlap_only=overlap_only))
-    prior = DataPrior(vocabulary, count)
+    prior = DataPrior(vocabulary, count, is_residual=layout_prior is not None)
     if settings.WORD_VECTORS:
         names = (*vocabulary.classes, START_WORD)
         prior.word_vectors = read_word_vectors(settings.WORD_VECTORS, names, settings.EMBEDDING_DIM)
     heads.relation.start_from(prior, heads.box_head)
+
+
+def count_predicates(training: Annotations) -> Tensor:
+    """(K,) the number of relations with each predicate."""
+    counts = count_triplets(training.records).per_predicate(len(training.vocabulary.predicates))
+    return torch.from_numpy(counts).float()
+
+
+def weigh_images(cfg: CfgNode, training: Annotations) -> np.ndarray | None:
+    """How often the training methods want each record drawn, if any of them cares."""
+    methods = training_methods_of(cfg) if predicts_relations(cfg) else []
+    asked = (each.weigh_images(training.records, count_predicates(training)) for each in methods)
+    weights = [each for each in asked if each is not None]
+    if not weights:
+        return None
+    product = torch.stack(weights).double().prod(dim=0)
+    if product.min() < 0 or not product.sum() > 0:
+        raise InputError("DATASETS.TRAIN: the images' weights must be 0 or more, and not all 0")
+    return product.numpy()
 
 
 def describe_run(cfg: CfgNode, training: Annotations) -> Metadata:

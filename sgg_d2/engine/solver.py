@@ -27,10 +27,11 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> Optimizer:
         biases = {id(value) for name, value in model.named_parameters() if "bias" in name}
         groups = _split_off(groups, biases, weight_decay=solver.WEIGHT_DECAY_BIAS)
     if solver.OPTIMIZER == "AdamW":
-        optimizer_class, options = torch.optim.AdamW, {"foreach": True}
+        optimizer_class, options = torch.optim.AdamW, {"fused": True}
     else:
         optimizer_class = torch.optim.SGD  # type: ignore[assignment]
         options = {"momentum": solver.MOMENTUM, "nesterov": solver.NESTEROV}
+    groups = groups or [{"params": []}]  # FREQ has nothing to train.
     optimizer = maybe_add_gradient_clipping(cfg, optimizer_class)(groups, solver.BASE_LR, **options)
     if solver.MAX_GRADIENT_NORM > 0:
         _limit_gradient_norm(optimizer, solver.MAX_GRADIENT_NORM)

@@ -29,13 +29,16 @@ from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.catalog import concatenate, joint_vocabulary
 from sgg_d2.data.loading import TrainLoader
 from sgg_d2.data.mapper import SceneGraphMapper
+from sgg_d2.debias import STL, Scorings
 from sgg_d2.engine import loop_hooks, preparation
 from sgg_d2.engine.caching import detector_cache
 from sgg_d2.engine.datasets import Datasets, load_datasets, records_with, sized_for, translate_all
 from sgg_d2.engine.distributed import unwrap, wrap_for_ranks
+from sgg_d2.engine.finishing import ScoringFitter
 from sgg_d2.engine.hooks import DLFEHook
 from sgg_d2.engine.resuming import check_resumable, last_checkpoint, set_aside_earlier_run
 from sgg_d2.engine.solver import build_optimizer, build_scheduler, scale_learning_rate
+from sgg_d2.engine.teaching import attach_teacher, train_teacher
 from sgg_d2.engine.testing import Tester, write_results
 from sgg_d2.errors import InputError
 from sgg_d2.evaluation.evaluator import Results
@@ -82,7 +85,14 @@ class SceneGraphTrainer(TrainerBase):
             for group in (names.VAL or (names.TEST if cfg.TEST.EVAL_PERIOD > 0 else ()), names.TEST)
         )
 
-        self.model = wrap_for_ranks(self.build_model(training, start, is_resumed=bool(last)))
+        model = self.build_model(training, start, is_resumed=bool(last))
+        has_scorings = any(isinstance(module, Scorings) for module in model.modules())
+        self._fitter = ScoringFitter(cfg, model, datasets, training) if has_scorings else None
+        if self._fitter and STL.name in cfg.MODEL.DEBIAS.TRAINING:
+            teacher = train_teacher(cfg, type(self), resume)
+            self._fitter.inherit(attach_teacher(cfg, model, teacher, training))
+        is_trainable = any(parameter.requires_grad for parameter in model.parameters())
+        self.model = wrap_for_ranks(model) if is_trainable else model
         self.optimizer = self.build_optimizer()
         self.scheduler = self.build_scheduler()
         stepper = AMPTrainer if cfg.SOLVER.AMP.ENABLED and self._is_on_gpu else SimpleTrainer
@@ -91,7 +101,7 @@ class SceneGraphTrainer(TrainerBase):
             self.model, cfg.OUTPUT_DIR, trainer=weakref.proxy(self), **{METADATA_KEY: self.metadata}
         )
         self.start_iter: int = 0
-        self.max_iter = cfg.SOLVER.MAX_ITER
+        self.max_iter = cfg.SOLVER.MAX_ITER if is_trainable else 0
         if not last and comm.is_main_process():
             set_aside_earlier_run(cfg)
         self.register_hooks(self.build_hooks())
@@ -133,6 +143,7 @@ class SceneGraphTrainer(TrainerBase):
                     self.iter += 1
             finally:
                 self.after_train()
+            self._finish()
 
     def run_step(self) -> None:
         self._stepper.iter = self.iter
@@ -169,7 +180,12 @@ class SceneGraphTrainer(TrainerBase):
         self, cfg: CfgNode, training: Annotations, start: Checkpoint | None
     ) -> CfgNode:
         """A copy, open to changes, with the settings that follow from the data."""
-        return sized_for(cfg, training.vocabulary)
+        cfg = sized_for(cfg, training.vocabulary)
+        head = cfg.MODEL.RELATION_HEAD
+        if head.PREDICTOR == "FREQ":  # It only counts, and takes no step that DLFE could measure.
+            head.LAYOUT_PRIOR.ENABLED = False
+            head.SCORING = "biased" if head.SCORING == "dlfe" else head.SCORING
+        return cfg
 
     def describe_run(self, training: Annotations) -> Metadata:
         return preparation.describe_run(self.cfg, training)
@@ -196,6 +212,7 @@ class SceneGraphTrainer(TrainerBase):
             seed=cfg.SEED,
             group_by_orientation=cfg.DATALOADER.ASPECT_RATIO_GROUPING,
             num_workers=cfg.DATALOADER.NUM_WORKERS,
+            weights=preparation.weigh_images(cfg, Annotations(records, training.vocabulary)),
         )
 
     def build_model(self, training: Annotations, start: Checkpoint | None, is_resumed: bool) -> Any:
@@ -208,8 +225,17 @@ class SceneGraphTrainer(TrainerBase):
         if predicts_relations(self.cfg):
             if not isinstance(model, SceneGraphRCNN):
                 freeze_detector(model)
-            preparation.start_relation_head(model, training, self.cfg.MODEL.RELATION_HEAD)
+            preparation.start_relation_head(model, training, self.cfg)
         return model
+
+    def _finish(self) -> None:
+        """The last step has saved the weights, so a failure here loses nothing."""
+        if self._fitter is None:
+            return
+        self._fitter.fit(self.metadata.triplet_counts)
+        self.iter -= 1  # A checkpoint names the last step that was taken.
+        self.save_checkpoint()
+        self.iter += 1
 
     def _resume(self, checkpoint: Checkpoint) -> None:
         self.load_state_dict(checkpoint.contents["trainer"])

@@ -16,6 +16,7 @@ from sgg_d2.data.catalog import concatenate, load_dataset
 from sgg_d2.data.counting import count_label_pairs, count_triplets
 from sgg_d2.errors import InputError, located
 from sgg_d2.evaluation.detection import DetectionAP
+from sgg_d2.evaluation.outputs import object_arrays, to_scored_image
 from sgg_d2.evaluation.protocol import order_by_frequency, zero_shot_triplets
 from sgg_d2.evaluation.recall import SceneGraphRecall
 from sgg_d2.structures import Task
@@ -25,7 +26,6 @@ logger = logging.getLogger(__name__)
 
 COUNTING_BASELINE = "counting"
 Results = dict[str, dict[str, float]]
-_Arrays = dict[str, np.ndarray]
 
 
 class DetectionEvaluator(DatasetEvaluator):
@@ -50,12 +50,15 @@ class DetectionEvaluator(DatasetEvaluator):
 
     def evaluate(self) -> Results:
         """The figures of all ranks on the first, and nothing on the others."""
-        box_ap = _merged(comm.gather(self._box_ap))
+        box_ap = merged(comm.gather(self._box_ap))
         return OrderedDict(bbox=box_ap.compute()) if comm.is_main_process() else {}
 
     def _process_image(self, given: dict[str, Any], instances: Instances) -> None:
         boxes, labels, _ = self._truth[given["image_id"]]
-        self._box_ap.update(gt_boxes=boxes, gt_labels=labels, **_object_arrays(instances))
+        found = dict(
+            zip(("pred_boxes", "pred_labels", "pred_scores"), object_arrays(instances), strict=True)
+        )
+        self._box_ap.update(gt_boxes=boxes, gt_labels=labels, **found)
 
 
 class SceneGraphEvaluator(DetectionEvaluator):
@@ -132,7 +135,7 @@ class SceneGraphEvaluator(DetectionEvaluator):
         results: Results = OrderedDict()
         counts = {"scored": 0.0, "skipped": 0.0}
         for name in max(of_each_rank, key=len):
-            recall = _merged([recalls[name] for recalls in of_each_rank if recalls])
+            recall = merged([recalls[name] for recalls in of_each_rank if recalls])
             results[name] = recall.compute() | {
                 f"{metric}-{predicate}": float(value)
                 for metric, values in recall.per_predicate().items()
@@ -144,29 +147,13 @@ class SceneGraphEvaluator(DetectionEvaluator):
 
     def _process_image(self, given: dict[str, Any], instances: Instances) -> None:
         super()._process_image(given, instances)
-        if not instances.has("relations"):
-            raise InputError("the model predicts no relations; is ROI_HEADS.NAME RelationHeads?")
-        boxes, labels, relations = self._truth[given["image_id"]]
-        objects, pairs = _object_arrays(instances), instances.relations.pairs.numpy()
-        by_scoring = {
-            name: scores.numpy() for name, scores in instances.relations.predicate_scores.items()
-        }
+        image = to_scored_image(self._truth[given["image_id"]], given, instances)
         if self._counted_probabilities is not None:
-            subjects, objects_ = objects["pred_labels"][pairs].T
-            by_scoring[COUNTING_BASELINE] = self._counted_probabilities[subjects, objects_]
-        if "given_positions" in given:
-            positions = given["given_positions"]
-            objects, pairs = _at_positions(objects, positions, len(labels)), positions[pairs]
-
-        for name, scores in by_scoring.items():
-            self._recall_of(name).update(
-                gt_boxes=boxes,
-                gt_labels=labels,
-                gt_relations=relations,
-                pred_pairs=pairs,
-                pred_predicate_scores=scores[:, :-1],
-                **objects,
-            )
+            subjects, objects = image.labels[image.pairs].T
+            counted = self._counted_probabilities[subjects, objects]
+            image.predicate_scores[COUNTING_BASELINE] = counted
+        for name, scores in image.predicate_scores.items():
+            self._recall_of(name).update(**image.as_metric_input(scores))
 
     def _recall_of(self, scoring: str) -> SceneGraphRecall:
         if scoring not in self._recalls:
@@ -194,23 +181,8 @@ def _load_as_numbered_in(training: Annotations | None, name: str, cfg: CfgNode) 
     return dataset.translate(vocabulary)
 
 
-def _object_arrays(instances: Instances) -> _Arrays:
-    return {
-        "pred_boxes": instances.pred_boxes.tensor.numpy(),
-        "pred_labels": instances.pred_classes.numpy(),
-        "pred_scores": instances.scores.float().numpy(),
-    }
-
-
-def _at_positions(objects: _Arrays, positions: np.ndarray, count: int) -> _Arrays:
-    """Numbers given objects as their record does, which also has those the mapper left out."""
-    spread = {key: np.zeros((count, *rows.shape[1:]), rows.dtype) for key, rows in objects.items()}
-    for key, rows in objects.items():
-        spread[key][positions] = rows
-    return spread
-
-
-def _merged(metrics: Sequence[Any]) -> Any:
+def merged(metrics: Sequence[Any]) -> Any:
+    """The first, after it has merged the others; None if there is none."""
     for other in metrics[1:]:
         metrics[0].merge(other)
     return metrics[0] if metrics else None

@@ -1,9 +1,7 @@
 """Scene graph recalls on plain arrays. docs/metrics.md defines them."""
 
 import logging
-import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,12 +15,12 @@ from sgg_d2.evaluation.arrays import (
     as_relations,
     check_indices,
 )
+from sgg_d2.evaluation.sums import CUTOFFS, Mean, Recalls, by_cutoff
 from sgg_d2.structures.task import Task
 from sgg_d2.utils.checks import as_integer
 
 logger = logging.getLogger(__name__)
 
-CUTOFFS = (20, 50, 100)
 _RANKINGS = {"": matching.rank_constrained, "ng-": matching.rank_unconstrained}  # By key prefix.
 _ON_ANNOTATED_PAIRS = "A"  # The key of a third ranking, which only A@K reads.
 
@@ -43,6 +41,8 @@ class SceneGraphRecall:
         num_skipped: images that had none, and so affect no figure.
     """
 
+    _mean = Mean
+
     def __init__(
         self,
         num_predicates: int,
@@ -60,8 +60,10 @@ class SceneGraphRecall:
         """Forgets all images."""
         self.num_scored = 0
         self.num_skipped = 0
-        self._recalls = {prefix: _Recalls(self.num_predicates) for prefix in _RANKINGS}
-        self._pair_accuracy = _Mean.empty()
+        self._recalls = {
+            prefix: Recalls.empty(self.num_predicates, self._mean) for prefix in _RANKINGS
+        }
+        self._pair_accuracy = Mean.empty()
         self._warned_of_repeats = False
 
     def update(
@@ -146,24 +148,16 @@ class SceneGraphRecall:
 
     def compute(self) -> dict[str, float]:
         """Every figure in percent, under keys such as "ng-mR@50". Undefined ones are NaN."""
-        figures = {}
+        figures: dict[str, np.ndarray] = {}
         for prefix, recalls in self._recalls.items():
-            recall, by_predicate = recalls.overall.percent(), recalls.by_predicate_percent()
-            mean_recall = by_predicate.mean(axis=1)
-            figures[f"{prefix}R"] = recall
-            figures[f"{prefix}mR"] = mean_recall
-            figures[f"{prefix}zR"] = recalls.zero_shot.percent()
-            figures[f"{prefix}F"] = _harmonic_mean(recall, mean_recall)
-            for group, members in self._groups.items():
-                total = by_predicate[:, members].sum(axis=1)
-                figures[f"{group}-{prefix}mR"] = _ratio(total, len(members))
+            figures |= recalls.figures(prefix, self._groups)
         if self.task.boxes_given:
             figures["A"] = self._pair_accuracy.percent()
-        return {key: float(value) for key, value in _by_cutoff(figures).items()}
+        return {key: float(value) for key, value in by_cutoff(figures).items()}
 
     def per_predicate(self) -> dict[str, np.ndarray]:
         """The (P,) recalls in percent that mR@K averages, under "R@K" and "ng-R@K"."""
-        return _by_cutoff(
+        return by_cutoff(
             {f"{prefix}R": each.by_predicate_percent() for prefix, each in self._recalls.items()}
         )
 
@@ -196,73 +190,6 @@ class SceneGraphRecall:
                 "pred_pairs lists a pair more than once. Each row puts forward a predicate of its "
                 "own, which evades the graph constraint and can inflate R@K and mR@K."
             )
-
-
-# Running sums. The first axis of every total runs over CUTOFFS.
-
-
-@dataclass
-class _Mean:
-    total: np.ndarray
-    count: np.ndarray
-
-    @classmethod
-    def empty(cls, *shape: int) -> "_Mean":
-        return cls(np.zeros((len(CUTOFFS), *shape)), np.zeros(shape, np.int64))
-
-    def add(self, total: np.ndarray, count: np.ndarray | int = 1) -> None:
-        self.total += total
-        self.count += count
-
-    def merge(self, other: "_Mean") -> None:
-        self.add(other.total, other.count)
-
-    def percent(self, if_empty: float = math.nan) -> np.ndarray:
-        return _ratio(100 * self.total, self.count, if_empty)
-
-
-class _Recalls:
-    """The means over images that come from one way of ranking."""
-
-    def __init__(self, num_predicates: int) -> None:
-        self.overall = _Mean.empty()
-        self.zero_shot = _Mean.empty()
-        self.by_predicate = _Mean.empty(num_predicates)
-
-    def add_image(self, hits: np.ndarray, predicates: np.ndarray, is_zero_shot: np.ndarray) -> None:
-        """Takes (cutoffs, M) booleans for the annotated relations, and two (M,) columns on them."""
-        self.overall.add(hits.mean(axis=1))
-        if is_zero_shot.any():
-            self.zero_shot.add(hits[:, is_zero_shot].mean(axis=1))
-        size = len(self.by_predicate.count)
-        annotated = np.bincount(predicates, minlength=size)
-        found = np.array([np.bincount(predicates[row], minlength=size) for row in hits])
-        self.by_predicate.add(found / np.maximum(annotated, 1), annotated > 0)
-
-    def merge(self, other: "_Recalls") -> None:
-        self.overall.merge(other.overall)
-        self.zero_shot.merge(other.zero_shot)
-        self.by_predicate.merge(other.by_predicate)
-
-    def by_predicate_percent(self) -> np.ndarray:
-        # By convention a predicate that never occurs scores zero and still counts towards mR.
-        return self.by_predicate.percent(if_empty=0 if self.overall.count else math.nan)
-
-
-def _ratio(total: np.ndarray, count: np.ndarray | int, if_empty: float = math.nan) -> np.ndarray:
-    return np.divide(total, count, out=np.full(total.shape, if_empty, float), where=count != 0)
-
-
-def _harmonic_mean(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return _ratio(2 * a * b, a + b, if_empty=0)
-
-
-def _by_cutoff(figures: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {
-        f"{name}@{cutoff}": value
-        for name, values in figures.items()
-        for cutoff, value in zip(CUTOFFS, values, strict=True)
-    }
 
 
 def _triplet_set(value: object, num_predicates: int) -> frozenset[tuple[int, ...]]:

@@ -31,7 +31,7 @@ def write_csv(graphs: Iterable[SceneGraph], folder: Path) -> None:
         csv.writer(file).writerow(columns)
         # Quoted, a name stays in its cell where semicolons or tabs separate cells too.
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerows(map(_inert, json.loads(row)[: len(columns)]) for row in rows)
+        writer.writerows(map(inert, json.loads(row)[: len(columns)]) for row in rows)
 
 
 def _rows(graph: SceneGraph) -> Iterator[tuple[object, ...]]:
@@ -45,7 +45,7 @@ def _rows(graph: SceneGraph) -> Iterator[tuple[object, ...]]:
         )
 
 
-def _inert(cell: object) -> object:
+def inert(cell: object) -> object:
     """Puts an apostrophe before text that a spreadsheet would run as a formula."""
     if not isinstance(cell, str):
         return cell

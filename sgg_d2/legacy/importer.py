@@ -15,7 +15,7 @@ from sgg_d2.checkpoint import METADATA_KEY, Metadata, save_checkpoint
 from sgg_d2.checkpoint.files import read_weights_file
 from sgg_d2.config import config_from_text, predicts_relations
 from sgg_d2.data.formats.vg150_names import VG150
-from sgg_d2.debias import DLFE
+from sgg_d2.debias import Scorings
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.legacy import keys
 from sgg_d2.legacy.architecture import recognize
@@ -24,7 +24,8 @@ from sgg_d2.structures import Task, Vocabulary
 from sgg_d2.utils.files import PathLike
 
 _Weights = dict[str, Tensor]
-_DLFE = keys.RELATION + "scorings.dlfe."
+_SCORINGS = keys.RELATION + "scorings."
+_DLFE = _SCORINGS + "dlfe."
 # So many that start-up corrections leave the imported running means as they are.
 _SETTLED_UPDATES = 1_000_000
 
@@ -143,10 +144,12 @@ def _state_they_lack(
     if not predicts_relations(cfg):
         return {}
     state = {key: torch.tensor(_SETTLED_UPDATES) for key in wanted if key.endswith(".num_updates")}
+    unprepared = Scorings.build(cfg, has_branches=True).state_dict(prefix=_SCORINGS)
+    state |= {key: value for key, value in unprepared.items() if key in wanted}
     state[keys.RELATION + "has_started"] = torch.tensor(True)
     state[_DLFE + "num_updates"] = torch.tensor(int(has_frequencies))
-    if not stores_frequencies:
-        state[_DLFE + "label_frequencies"] = DLFE.build(cfg).label_frequencies
+    if stores_frequencies:
+        del state[_DLFE + "label_frequencies"]
     return state
 
 

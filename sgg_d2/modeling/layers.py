@@ -33,14 +33,17 @@ class BatchNorm(nn.BatchNorm1d):
 
 
 class RowDropout(nn.Module):
-    """Zeroes whole rows in training. The others keep their scale, since a row is all or nothing."""
+    """Zeroes whole rows in training. The others keep their scale, since a row is all or nothing.
+
+    A model that never saw a row in training sees none in testing either.
+    """
 
     def __init__(self, probability: float) -> None:
         super().__init__()
         self.probability = probability
 
     def forward(self, rows: Tensor) -> Tensor:
-        if not self.training or self.probability == 0:
+        if self.probability == 0 or (self.probability < 1 and not self.training):
             return rows
         shape = (len(rows),) + (1,) * (rows.ndim - 1)
         return rows * (torch.rand(shape, device=rows.device) >= self.probability)
@@ -85,8 +88,3 @@ def freeze(module: nn.Module) -> None:
 def _enter_eval_mode(module: nn.Module, _: Any) -> None:
     if module.training:
         module.eval()
-
-
-def mean_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    """Zero for no rows, and still part of the graph, so that no rank misses a gradient."""
-    return F.cross_entropy(logits.float(), labels, reduction="sum") / max(len(labels), 1)

@@ -2,9 +2,9 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from itertools import accumulate
-from typing import Any, cast
+from typing import Any
 
 import torch
 from detectron2.config import CfgNode, configurable
@@ -14,21 +14,24 @@ from detectron2.utils.logger import log_first_n
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sgg_d2.debias import PairPredictions, Scoring, build_scorings
+from sgg_d2.debias import FittedScoring, PairPredictions, Scorings, TrainingMethods, TrainingPairs
+from sgg_d2.debias.losses import mean_cross_entropy
 from sgg_d2.errors import InputError
 from sgg_d2.modeling.boxes import ContinuousBoxes, build_box_convention
-from sgg_d2.modeling.features.geometry import encode_boxes
+from sgg_d2.modeling.features.geometry import encode_boxes, encode_pairs
 from sgg_d2.modeling.features.objects import ObjectFeatures
 from sgg_d2.modeling.features.pooling import RegionPooler
-from sgg_d2.modeling.features.union import UnionFeatures, distinct_enclosures
-from sgg_d2.modeling.layers import mean_cross_entropy
+from sgg_d2.modeling.features.union import UnionFeatures
+from sgg_d2.modeling.layout_prior import LayoutPrior
 from sgg_d2.modeling.nms import assign_labels
+from sgg_d2.modeling.pair_scoring import ImagePairs
 from sgg_d2.modeling.predictors import (
     RELATION_PREDICTOR_REGISTRY,
     Context,
     DataPrior,
     ObjectBatch,
     PairBatch,
+    PairScores,
     RelationPredictor,
 )
 from sgg_d2.modeling.ranking import rank_with_graph_constraint
@@ -50,27 +53,32 @@ class RelationHead(nn.Module):
         *,
         num_classes: int,
         convention: ContinuousBoxes,
-        object_features: ObjectFeatures,
-        union_features: UnionFeatures,
+        object_features: ObjectFeatures | None,
+        union_features: UnionFeatures | None,
         predictor: RelationPredictor,
         sampler: PairSampler,
-        scorings: Mapping[str, Scoring],
+        scorings: Scorings,
         scoring: str,
+        strength: float | None = None,
+        training_methods: TrainingMethods | None = None,
+        layout_prior: LayoutPrior | None = None,
         late_nms_threshold: float = 0.5,
         pairs_per_chunk: int = 512,
     ) -> None:
-        """`scoring` names the one of `scorings` that ranks the predictions."""
+        """`scoring` names the one of `scorings` that ranks the predictions, at `strength`."""
         super().__init__()
         self.num_classes = num_classes
         self.convention = convention
         self.object_features = object_features
         self.union_features = union_features
         self.predictor = predictor
+        self.layout_prior = layout_prior
         self.sampler = sampler
-        self.scorings = cast(Mapping[str, Scoring], nn.ModuleDict(scorings))
-        self.scoring = scoring
-        # Evaluation wants every scoring from one pass; prediction saves their cost.
-        self.computes_all_scorings = True
+        self.scorings = scorings
+        self.scoring, self.strength = scoring, strength
+        self.training_methods = training_methods or TrainingMethods({})
+        # None computes all that are ready, for evaluation; prediction saves their cost.
+        self.other_scorings: Sequence[str] | None = None
         self.late_nms_threshold = late_nms_threshold
         self.pairs_per_chunk = pairs_per_chunk
         # Saved, so that resuming and fine-tuning do not start the weights anew.
@@ -80,18 +88,19 @@ class RelationHead(nn.Module):
     def from_config(cls, cfg: CfgNode, input_shape: Mapping[str, ShapeSpec]) -> dict[str, Any]:
         head = cfg.MODEL.RELATION_HEAD
         convention = build_box_convention(cfg)
-        pooler = RegionPooler(cfg, input_shape)
+        predictor = RELATION_PREDICTOR_REGISTRY.get(head.PREDICTOR)(cfg)
+        pooler = RegionPooler(cfg, input_shape) if predictor.reads_pixels else None
         feature_settings = {
             "feature_dim": head.FEATURE_DIM,
             "visual_dropout": head.VISUAL_DROPOUT,
             "dropout": head.FEATURE_DROPOUT,
         }
-        predictor = RELATION_PREDICTOR_REGISTRY.get(head.PREDICTOR)(cfg)
         return {
             "num_classes": cfg.MODEL.ROI_HEADS.NUM_CLASSES,
             "convention": convention,
-            "object_features": ObjectFeatures(pooler, **feature_settings),
-            "union_features": UnionFeatures(
+            "object_features": pooler and ObjectFeatures(pooler, **feature_settings),
+            "union_features": pooler
+            and UnionFeatures(
                 pooler,
                 convention,
                 channels=head.UNION_CHANNELS,
@@ -99,6 +108,7 @@ class RelationHead(nn.Module):
                 pair_geometry=head.PAIR_GEOMETRY,
                 **feature_settings,
             ),
+            "layout_prior": LayoutPrior.build(cfg),
             "predictor": predictor,
             "sampler": PairSampler(
                 head.NUM_PREDICATES,
@@ -106,20 +116,22 @@ class RelationHead(nn.Module):
                 head.POSITIVE_FRACTION,
                 head.PAIRS_PER_RELATION,
             ),
-            "scorings": build_scorings(cfg, predictor.has_branches),
+            "scorings": Scorings.build(cfg, predictor.has_branches),
             "scoring": head.SCORING,
+            "strength": head.STRENGTH,
+            "training_methods": TrainingMethods.build(cfg),
             "late_nms_threshold": head.LATE_NMS_THRESH,
             "pairs_per_chunk": head.PAIRS_PER_CHUNK,
         }
 
     @property
     def in_features(self) -> list[str]:
-        return self.object_features.pooler.in_features
+        return self.object_features.pooler.in_features if self.object_features else []
 
     def start_from(self, prior: DataPrior, box_head: nn.Module | None) -> None:
         """Sets the weights that do not start at random."""
         self.predictor.start_from(prior)
-        if box_head is not None:
+        if box_head is not None and self.object_features and self.union_features:
             self.union_features.mlp.start_from(box_head)
             if not self.object_features.mlp.start_from(box_head):
                 logger.info("The box head has other sizes, so object features start at random.")
@@ -127,12 +139,7 @@ class RelationHead(nn.Module):
 
     def check_scoring(self) -> None:
         """Refuses a scoring that these weights were not prepared for."""
-        if not self.scorings[self.scoring].is_ready:
-            ready = [name for name, scoring in self.scorings.items() if scoring.is_ready]
-            raise InputError(
-                f"the weights have no label frequencies, which {self.scoring!r} scoring needs; "
-                f"train with DLFEHook, or choose from {ready}"
-            )
+        self.scorings.check(self.scoring)
 
     def losses(
         self, images: Sequence[Detections], targets: Sequence[Instances]
@@ -143,31 +150,41 @@ class RelationHead(nn.Module):
         objects.target_labels = torch.cat([labels for labels, _ in matched])
         objects.related = [sample.related for sample in samples]
         context = self.predictor.encode(objects)
-        pairs = self._pair_batch(images, [sample.pairs for sample in samples], first_row=0)
-        scores = self.predictor.score(context, pairs)
+        pairs = [sample.pairs for sample in samples]
+        scores = self._score(context, images, pairs)
 
         predicates = torch.cat([sample.labels for sample in samples])
-        for scoring in self.scorings.values():
-            scoring.observe(scores.logits.detach(), predicates)
-        losses = {"loss_predicate": mean_cross_entropy(scores.logits, predicates)} | context.losses
+        batch = TrainingPairs(scores.logits, predicates, scores.features, images, pairs)
+        self.scorings.observe(batch)
+        self.training_methods.observe(batch)
+        losses = self.training_methods.losses(batch) | context.losses
         for branch, logits in scores.branch_logits.items():
             losses[f"loss_{branch}_branch"] = mean_cross_entropy(logits, predicates)
         if objects.given_labels is None:
             losses["loss_object"] = mean_cross_entropy(context.object_logits, objects.target_labels)
         return losses
 
+    def logits_of(self, images: Sequence[Detections], pairs: Sequence[Tensor]) -> Tensor:
+        """(P, K + 1) for the (P_i, 2) pairs of each image, one image after another."""
+        return self._score(self.predictor.encode(self._object_batch(images)), images, pairs).logits
+
     def predict(self, images: Sequence[Detections]) -> list[Instances]:
         """For each image `pred_boxes`, `pred_classes`, `scores`, and `relations` of all pairs."""
         context = self.predictor.encode(self._object_batch(images))
         scorings = self._scorings_to_compute()
-        results, first_row = [], 0
-        for image in images:
-            logits = context.object_logits[first_row : first_row + len(image)]
-            instances = self._label_objects(image, logits)
-            pairs, by_scoring = self._score_all_pairs(image, context, first_row, scorings)
-            instances.relations = self._rank(pairs, by_scoring, instances.scores)
+        results = []
+        for image, first_row in zip(images, _first_rows(images), strict=True):
+            rows = slice(first_row, first_row + len(image))
+            instances = self._label_objects(image, context, rows)
+            scorer = self._scorer(image, context, rows)
+            pairs = all_pairs(len(image), image.boxes.device)
+            pairs = scorer.in_sharing_order(
+                self.predictor.select_pairs(image, context.labels[rows], pairs)
+            )
+            instances.relations = self._rank(
+                pairs, scorer.predictions(pairs), scorings, instances.scores
+            )
             results.append(instances)
-            first_row += len(image)
         return results
 
     def _sample(self, image: Detections, target: Instances) -> tuple[Tensor, SampledPairs]:
@@ -191,10 +208,11 @@ class RelationHead(nn.Module):
         if 0 < len(given) < len(images):
             raise InputError("labels must be given for all images of a batch, or for none")
         geometry = [encode_boxes(each.boxes, each.image_size, self.convention) for each in images]
+        boxes = torch.cat([image.boxes for image in images])
         return ObjectBatch(
             images=images,
-            boxes=torch.cat([image.boxes for image in images]),
-            features=self.object_features(images),
+            boxes=boxes,
+            features=self.object_features(images) if self.object_features else boxes[:, :0],
             geometry=torch.cat(geometry),
             evidence=torch.cat([self._evidence(image) for image in images]),
             given_labels=torch.cat(given) if given else None,
@@ -208,23 +226,52 @@ class RelationHead(nn.Module):
             return image.class_logits.float().softmax(dim=1)
         return image.boxes.new_full((len(image), num_labels), 1 / num_labels)
 
-    def _pair_batch(
-        self, images: Sequence[Detections], pairs: Sequence[Tensor], first_row: int
-    ) -> PairBatch:
-        """`pairs` count within each image, whose objects start at `first_row` of the batch."""
-        starts = accumulate(map(len, images), initial=first_row)
-        rows = torch.cat([local + start for local, start in zip(pairs, starts, strict=False)])
-        return PairBatch(rows[:, 0], rows[:, 1], partial(self.union_features, images, pairs))
+    def _score(
+        self, context: Context, images: Sequence[Detections], pairs: Sequence[Tensor]
+    ) -> PairScores:
+        """All at once, with float32 logits. `pairs` count within each image."""
+        rows = [own + first for own, first in zip(pairs, _first_rows(images), strict=True)]
+        batch = PairBatch.from_rows(torch.cat(rows), partial(self._unions, images, pairs))
+        scores = self.predictor.score(context, batch)
+        scores.logits = scores.logits.float()
+        if self.layout_prior is not None:
+            labels = context.labels[torch.cat(rows)]
+            geometry = torch.cat([self._geometry(*x) for x in zip(images, pairs, strict=True)])
+            scores.logits = scores.logits + self.layout_prior(labels, geometry)
+        return scores
 
-    def _label_objects(self, image: Detections, logits: Tensor) -> Instances:
+    def _scorer(self, image: Detections, context: Context, rows: slice) -> ImagePairs:
+        prior, labels = self.layout_prior, context.labels[rows]
+        return ImagePairs(
+            image,
+            self.predictor,
+            context,
+            rows.start,
+            lambda pairs: self._unions([image], [pairs]),
+            prior and (lambda pairs: prior(labels[pairs], self._geometry(image, pairs))),
+            self.pairs_per_chunk,
+        )
+
+    def _unions(self, images: Sequence[Detections], pairs: Sequence[Tensor]) -> Tensor:
+        assert self.union_features is not None, "the predictor says that it reads no pixels"
+        return self.union_features(images, pairs)
+
+    def _geometry(self, image: Detections, pairs: Tensor) -> Tensor:
+        subjects, objects = image.boxes[pairs].unbind(dim=1)
+        return encode_pairs(subjects, objects, image.image_size, self.convention)
+
+    def _label_objects(self, image: Detections, context: Context, rows: slice) -> Instances:
+        logits = context.object_logits[rows]
         everyone = torch.arange(len(image), device=logits.device)
         labels, boxes = image.given_labels, image.boxes
         if labels is not None:
             scores = boxes.new_ones(len(image))
         else:
-            labels = assign_labels(
-                logits, image.class_boxes, self.convention, self.late_nms_threshold
-            )
+            labels = context.labels[rows]
+            if not context.labels_are_final:
+                labels = assign_labels(
+                    logits, image.class_boxes, self.convention, self.late_nms_threshold
+                )
             scores = logits.float().softmax(dim=1)[everyone, labels]
         if image.class_boxes is not None:
             boxes = image.class_boxes[everyone, labels]
@@ -233,39 +280,33 @@ class RelationHead(nn.Module):
         )
 
     def _scorings_to_compute(self) -> list[str]:
-        ready = [name for name, scoring in self.scorings.items() if scoring.is_ready]
-        if self.scoring not in ready:
-            # Our own commands refuse this on loading; a stock predictor gives no such chance.
+        own = self.scorings[self.scoring]
+        if own.is_ready:
+            others = self.other_scorings
+            return self.scorings.ready if others is None else [self.scoring, *others]
+        # Our own commands refuse this on loading; a stock predictor gives no such chance.
+        if not (isinstance(own, FittedScoring) and self.has_started):  # As during training.
             message = f"The relation head was not trained for {self.scoring!r} scoring, or at all."
             log_first_n(logging.WARNING, message, name=__name__)
-            return ready
-        return ready if self.computes_all_scorings else [self.scoring]
-
-    def _score_all_pairs(
-        self, image: Detections, context: Context, first_row: int, scorings: Sequence[str]
-    ) -> tuple[Tensor, dict[str, Tensor]]:
-        """(P, 2) pairs, and their (P, K + 1) scores under each scoring."""
-        pairs = all_pairs(len(image), image.boxes.device)
-        # Pairs with one enclosing box share work, if they are in the same chunk.
-        pairs = pairs[distinct_enclosures(image.boxes, pairs)[1].argsort(stable=True)]
-        chunks = [
-            self._predictions(context, self._pair_batch([image], [chunk], first_row))
-            for chunk in pairs.split(self.pairs_per_chunk)
-        ]
-        return pairs, {
-            name: torch.cat([self.scorings[name](chunk) for chunk in chunks]) for name in scorings
-        }
-
-    def _predictions(self, context: Context, pairs: PairBatch) -> PairPredictions:
-        return PairPredictions(
-            logits=lambda: self.predictor.score(context, pairs).logits,
-            branch_logits=cache(partial(self.predictor.score_branch, context, pairs)),
-        )
+        return self.scorings.ready
 
     def _rank(
-        self, pairs: Tensor, by_scoring: dict[str, Tensor], object_scores: Tensor
+        self,
+        pairs: Tensor,
+        predictions: PairPredictions,
+        scorings: Sequence[str],
+        object_scores: Tensor,
     ) -> Relations:
+        by_scoring = {name: self._scores_under(name, predictions) for name in scorings}
         ranking = by_scoring[self.scoring if self.scoring in by_scoring else "biased"]
         rows, predicates, scores = rank_with_graph_constraint(pairs, ranking, object_scores)
         by_scoring = {name: values[rows] for name, values in by_scoring.items()}
         return Relations(len(object_scores), pairs[rows], predicates, scores, by_scoring)
+
+    def _scores_under(self, scoring: str, predictions: PairPredictions) -> Tensor:
+        strength = self.strength if scoring == self.scoring else None
+        return self.scorings.score(predictions, scoring, strength)
+
+
+def _first_rows(images: Sequence[Detections]) -> list[int]:
+    return list(accumulate(map(len, images), initial=0))[:-1]

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from sgg_d2.errors import InputError
 from sgg_d2.modeling.boxes import build_box_convention
+from sgg_d2.modeling.features.roi_align import gathering
 from sgg_d2.modeling.layers import freeze
 from sgg_d2.modeling.nms import OnePerProposalFilter, build_detection_filter
 from sgg_d2.modeling.relation_head import RelationHead
@@ -51,6 +52,8 @@ class RelationHeads(StandardROIHeads):
         )
         if self.box_head is None and not self.task.boxes_given:
             raise InputError("SGDet needs a detector, but MODEL.DETECTOR_ON is False")
+        if self.box_pooler is not None:
+            gathering(self.box_pooler)
         for detector_part in self.children():
             freeze(detector_part)
         self.relation = relation
@@ -165,6 +168,7 @@ class RelationHeads(StandardROIHeads):
             class_logits=logits[kept],
             class_boxes=class_boxes[kept],
             proposal_boxes=proposals[kept],
+            classes=classes,
         )
 
     def _run_box_head(self, maps: FeatureMaps, boxes: Tensor) -> tuple[Tensor, Tensor]:
@@ -196,4 +200,8 @@ def adopt_box_convention(
 
 
 def _maps_of_image(features: FeatureMaps, index: int) -> dict[str, Tensor]:
-    return {name: batch[index : index + 1].detach() for name, batch in features.items()}
+    """In the layout that pooling reads fastest."""
+    return {
+        name: batch[index : index + 1].detach().contiguous(memory_format=torch.channels_last)
+        for name, batch in features.items()
+    }

@@ -17,6 +17,7 @@ class Detections:
         class_logits: (N, C + 1) from the box head, if there is one and labels are not given.
         class_boxes: (N, C, 4) the box that each class would have, if the boxes were found.
         proposal_boxes: (N, 4) the boxes before regression, if the boxes were found.
+        classes: (N,) the classes that the detector found them as, if it did.
     """
 
     image_size: tuple[int, int]
@@ -26,6 +27,7 @@ class Detections:
     class_logits: Tensor | None = None
     class_boxes: Tensor | None = None
     proposal_boxes: Tensor | None = None
+    classes: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.boxes)

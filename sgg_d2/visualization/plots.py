@@ -1,17 +1,12 @@
-"""Charts of what a debiasing method has estimated."""
+"""The chart of estimated against true label frequencies."""
 
 import math
 from collections.abc import Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
-from sgg_d2.visualization.text import display_name, font_file_for
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from sgg_d2.visualization.charts import name_rows, new_figure, style_rows, to_image
 
 TRUE_COLOR = "#bcd0f5"
 ESTIMATE_COLOR = "#dc2626"
@@ -24,13 +19,8 @@ def plot_label_frequencies(
 
     A value that is missing or NaN is left out of its row.
     """
-    # Imported late: it takes longer than drawing a scene graph, which does not need it.
-    from matplotlib.backends.backend_agg import FigureCanvasAgg
-    from matplotlib.figure import Figure
-
     names = sorted({*true, *estimated}, key=lambda name: (-_sort_value(true, name), name))
-    figure = Figure(figsize=(7, 1.3 + 0.28 * max(len(names), 2)), dpi=110, layout="constrained")
-    canvas = FigureCanvasAgg(figure)
+    figure = new_figure(7, 1.3 + 0.28 * max(len(names), 2))
     axes = figure.subplots()
     rows = range(len(names))
     truths = [true.get(name, math.nan) for name in names]
@@ -39,27 +29,11 @@ def plot_label_frequencies(
     # A dot at 0 or 1 would be cut in half by the edge.
     axes.scatter(estimates, rows, color=ESTIMATE_COLOR, label="estimated", clip_on=False)
     figure.legend(loc="outside upper right", ncols=2, frameon=False)
-    _name_rows(axes, names)
-    _style_axes(axes)
-    canvas.draw()
-    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+    name_rows(axes, names)
+    axes.set_xlim(0, max(1, axes.get_xlim()[1]))
+    style_rows(axes, "Label frequency: the share of true relations that are labelled")
+    return to_image(figure)
 
 
 def _sort_value(frequencies: Mapping[str, float], name: str) -> float:
     return float(np.nan_to_num(frequencies.get(name, math.nan), nan=-1))
-
-
-def _name_rows(axes: "Axes", names: list[str]) -> None:
-    axes.set_yticks(range(len(names)), [display_name(name) for name in names], parse_math=False)
-    axes.set_ylim(max(len(names), 1) - 0.4, -0.6)
-    for label in axes.get_yticklabels():
-        label.set_fontproperties(Path(font_file_for(label.get_text())))
-
-
-def _style_axes(axes: "Axes") -> None:
-    axes.set_xlim(0, max(1, axes.get_xlim()[1]))
-    axes.set_xlabel("Label frequency: the share of true relations that are labelled")
-    axes.grid(axis="x", color="#e5e7eb")
-    axes.set_axisbelow(True)
-    axes.tick_params(axis="y", length=0)
-    axes.spines[["top", "right", "left"]].set_visible(False)

@@ -47,9 +47,10 @@ def edited_copy(source, target, edit):
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_one_pass_reports_both_scorings_and_evaluation_repeats_it(task, trained, world, tmp_path):
+def test_one_pass_reports_all_scorings_and_evaluation_repeats_it(task, trained, world, tmp_path):
     results = json.loads((trained(task) / "results.json").read_text())
-    assert list(results) == ["biased", "dlfe", "bbox", "images"]
+    assert list(results)[:4] == ["biased", "dlfe", "logit-adjust", "dlfe-first-sight"]
+    assert list(results)[-2:] == ["bbox", "images"]
     assert results["images"] == {"scored": 5, "skipped": 0}
     assert weights(trained(task))[DLFE + "num_updates"] == 4
 

@@ -56,7 +56,7 @@ class Reference:
             folder / "sgdet.pth", ["MODEL.DEVICE", "cpu"]
         ).model
         self.head = self.model.roi_heads.relation
-        self.head.computes_all_scorings = True
+        self.head.other_scorings = None
         self.features = cache(self._features)
 
     def _features(self, image):

@@ -60,7 +60,7 @@ def test_effects_are_differences_of_whole_predictions(task, context):
 def test_tde_needs_no_union_features():
     model = causal_model("predcls", "MOTIFS", HEAD + "SCORING", "tde")
     head, calls = model.roi_heads.relation, []
-    head.computes_all_scorings = False
+    head.other_scorings = ()
     head.union_features.register_forward_hook(lambda *_: calls.append(1))
     (result,) = predict(model, [as_test_input(model, random_input(4))])
     assert (list(result.relations.predicate_scores), calls) == (["tde"], [])

@@ -68,6 +68,8 @@ def _read(
         place = f"{reading.path}, row {row} (image {image['image_id']})"
         scene = new_scene(place, image["image_id"], image["file_name"], exif=False)
         scene.state_size(image)
+        if "anti_prop" in image:
+            scene.record_extras["anti_prop"] = image["anti_prop"]
         with located(place):
             _fill(scene, tables, row, vocabulary)
         yield scene
@@ -135,6 +137,8 @@ def _read_image_list(path: Path, num_rows: int) -> list[dict[str, Any]]:
             size = {key: checks.as_integer(item[key], repr(key), 1) for key in ("width", "height")}
             file_name = checks.as_text(name, "'file_name'")
             images.append({"image_id": item["image_id"], "file_name": file_name, **size})
+            if item.get("anti_prop") is not None:  # The reference's weight for resampling.
+                images[-1]["anti_prop"] = checks.as_number(item["anti_prop"], "'anti_prop'")
     if len(images) != num_rows:
         images = [image for image in images if str(image["image_id"]) not in CORRUPT_IMAGE_IDS]
     if len(images) != num_rows:

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 from sgg_d2.errors import located, unknown_name
 from sgg_d2.modeling.boxes import build_box_convention
+from sgg_d2.modeling.features.roi_align import gathering
 
 
 class RegionPooler(nn.Module):
@@ -21,7 +22,7 @@ class RegionPooler(nn.Module):
         """`channels` has the width of each level of `pooler`, under its feature map's name."""
         super().__init__()
         self.in_features = list(channels)
-        self.pooler = pooler
+        self.pooler = gathering(pooler)
         self.resolution = pooler.output_size[0]
         self.stacked_channels = sum(channels.values())
         # The raw stages of a backbone are not interchangeable, as the levels of an FPN are.

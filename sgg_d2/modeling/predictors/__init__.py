@@ -10,10 +10,12 @@ from sgg_d2.modeling.predictors.base import (
     RelationPredictor,
 )
 from sgg_d2.modeling.predictors.causal import Causal
+from sgg_d2.modeling.predictors.freq import FREQ
 from sgg_d2.modeling.predictors.motifs import MOTIFS
 from sgg_d2.modeling.predictors.vctree import VCTree
 
 __all__ = [
+    "FREQ",
     "MOTIFS",
     "RELATION_PREDICTOR_REGISTRY",
     "Causal",

@@ -52,6 +52,7 @@ class Context:
         labels: (N,) the labels that predicate logits are conditioned on.
         as_subject, as_object: (N, D) each object's part in a pair's feature.
         losses: the predictor's own, in training. The keys must be the same for every batch.
+        labels_are_final: whether `labels` are the output too. Otherwise late NMS decides.
     """
 
     object_logits: Tensor
@@ -59,6 +60,7 @@ class Context:
     as_subject: Tensor
     as_object: Tensor
     losses: dict[str, Tensor] = field(default_factory=dict)
+    labels_are_final: bool = False
 
 
 @dataclass(eq=False)
@@ -73,6 +75,10 @@ class PairBatch:
     subjects: Tensor
     objects: Tensor
     union_features: Callable[[], Tensor]
+
+    @classmethod
+    def from_rows(cls, rows: Tensor, union_features: Callable[[], Tensor]) -> "PairBatch":
+        return cls(rows[:, 0], rows[:, 1], union_features)
 
 
 @dataclass(eq=False)
@@ -96,11 +102,13 @@ class DataPrior:
     Attributes:
         count_label_pairs: computes (C + 1, C + 1, K + 1) counts; see `data.counting`.
         word_vectors: for the class names, and "start", that have one.
+        is_residual: whether its logits will be added to a layout prior's, so should start at zero.
     """
 
     vocabulary: Vocabulary
     count_label_pairs: Callable[[], np.ndarray]
     word_vectors: Mapping[str, np.ndarray] = field(default_factory=dict)
+    is_residual: bool = False
 
 
 class RelationPredictor(nn.Module):
@@ -110,12 +118,17 @@ class RelationPredictor(nn.Module):
     """
 
     has_branches = False
+    reads_pixels = True  # Otherwise no object or union features are built.
 
     def start_from(self, prior: DataPrior) -> None:
         """Called once, before the first training step."""
 
     def encode(self, objects: ObjectBatch) -> Context:
         raise NotImplementedError
+
+    def select_pairs(self, image: Detections, labels: Tensor, pairs: Tensor) -> Tensor:
+        """Those of the (P, 2) pairs of an image's (N,) labels that are candidates in prediction."""
+        return pairs
 
     def score(self, context: Context, pairs: PairBatch) -> PairScores:
         raise NotImplementedError

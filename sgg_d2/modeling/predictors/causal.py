@@ -79,7 +79,7 @@ class Causal(RelationPredictor):
             raise InputError(
                 f"MODEL.RELATION_HEAD.CAUSAL_CONTEXT: {lender.__name__} has no context model"
             )
-        if not head.FREQUENCY_BIAS.ENABLED:
+        if not (head.FREQUENCY_BIAS.ENABLED or head.LAYOUT_PRIOR.ENABLED):
             raise InputError(
                 "the Causal predictor needs MODEL.RELATION_HEAD.FREQUENCY_BIAS.ENABLED"
             )
@@ -91,7 +91,11 @@ class Causal(RelationPredictor):
 
     def start_from(self, prior: DataPrior) -> None:
         self.context_model.start_from(prior)
-        self.frequency.start_from(prior.count_label_pairs())
+        if prior.is_residual:
+            nn.init.zeros_(self.classifier.weight)
+            nn.init.zeros_(self.visual_classifier.weight)
+        else:
+            self.frequency.start_from(prior.count_label_pairs())
 
     def encode(self, objects: ObjectBatch) -> CausalContext:
         encoded = self.context_model(objects)
@@ -111,6 +115,7 @@ class Causal(RelationPredictor):
             as_subject,
             as_object,
             encoded.losses,
+            self.context_model.decoder.runs_late_nms,
             boxes=torch.cat(boxes),
             averaged=cache(partial(self._encode_averages, encoded, objects)),
         )

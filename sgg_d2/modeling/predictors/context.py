@@ -71,6 +71,8 @@ class EncodedObjects:
 class LabelDecoder(nn.Module):
     """Labels the objects one after another, each knowing the label of the one before."""
 
+    runs_late_nms = False
+
     def __init__(self, sizes: ContextSizes, dropout: float) -> None:
         super().__init__()
         self.num_classes = sizes.num_classes

@@ -78,13 +78,22 @@ class FusionPredictor(RelationPredictor):
 
     def start_from(self, prior: DataPrior) -> None:
         self.context_model.start_from(prior)
-        if self.frequency is not None:
+        if prior.is_residual:
+            nn.init.zeros_(self.classifier.weight)
+        elif self.frequency is not None:
             self.frequency.start_from(prior.count_label_pairs())
 
     def encode(self, objects: ObjectBatch) -> Context:
         encoded = self.context_model(objects)
         as_subject, as_object = self.projection(encoded.edge_context)
-        return Context(encoded.logits, encoded.labels, as_subject, as_object, encoded.losses)
+        return Context(
+            encoded.logits,
+            encoded.labels,
+            as_subject,
+            as_object,
+            encoded.losses,
+            self.context_model.decoder.runs_late_nms,
+        )
 
     def score(self, context: Context, pairs: PairBatch) -> PairScores:
         features = pair_context(context, pairs) * pairs.union_features()

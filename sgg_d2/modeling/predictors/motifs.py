@@ -55,6 +55,8 @@ class BiLSTM(nn.Module):
 class HighwayDecoder(LabelDecoder):
     """An LSTM with a gate that can carry its input past the cell."""
 
+    runs_late_nms = True
+
     def __init__(
         self, sizes: ContextSizes, dropout: float, convention: ContinuousBoxes, nms_threshold: float
     ) -> None:

@@ -1,0 +1,46 @@
+"""The model that a checkpoint describes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from detectron2.config import CfgNode
+from detectron2.modeling import build_model
+
+from sgg_d2.checkpoint.agreement import check_task
+from sgg_d2.checkpoint.metadata import Metadata
+from sgg_d2.checkpoint.reading import Checkpoint
+from sgg_d2.config import config_from_text, predicts_relations, use_own_architecture
+from sgg_d2.config.editing import stored_keys
+from sgg_d2.errors import InputError, located
+
+
+def required_metadata(checkpoint: Checkpoint) -> Metadata:
+    if checkpoint.metadata is None:
+        raise InputError(
+            f"{checkpoint.source}: has no config and names, so sgg_d2 did not write it; "
+            "if Scene-Graph-Benchmark did, convert it with `sgg-d2 import-checkpoint`"
+        )
+    return checkpoint.metadata
+
+
+def stored_config(checkpoint: Checkpoint, opts: Sequence[Any] = ()) -> CfgNode:
+    """That of a scene graph model, changed by KEY VALUE pairs."""
+    text = required_metadata(checkpoint).config
+    with located(checkpoint.source):
+        if "TOPIC.HEAD" in stored_keys(text):
+            raise InputError("is a topic model; use `sgg-d2 topic predict`")
+        cfg = config_from_text(text, opts)
+        if not predicts_relations(cfg):
+            raise InputError("is a detector without a relation head")
+    cfg.MODEL.WEIGHTS = checkpoint.source
+    use_own_architecture(cfg)
+    return cfg
+
+
+def restore_model(cfg: CfgNode, checkpoint: Checkpoint) -> Any:
+    """In eval mode, with every weight from the checkpoint."""
+    with located(checkpoint.source):
+        model = build_model(cfg)
+    check_task(cfg, checkpoint)
+    checkpoint.load_into(model)
+    return model.eval()

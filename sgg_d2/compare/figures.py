@@ -1,0 +1,128 @@
+"""The figures of the DLFE paper, and recall against mean recall over strengths."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from PIL import Image, ImageDraw
+
+from sgg_d2.compare.examples import Example
+from sgg_d2.compare.rows import Row
+from sgg_d2.compare.runs import ByPredicate, Run
+from sgg_d2.compare.tables import GROUPS, by_task, task_name
+from sgg_d2.data.images import read_image
+from sgg_d2.engine.passes import STRENGTHS
+from sgg_d2.visualization import draw_scene_graph
+from sgg_d2.visualization.charts import plot_bars, plot_curves, plot_dots
+from sgg_d2.visualization.text import font_for
+
+Figures = Iterator[tuple[str, Image.Image]]
+
+_SHOWN_PREDICATES = 8
+_HEADING_HEIGHT = 40
+
+
+def draw_figures(
+    leads: Mapping[str, Run], rows: Sequence[Row], cutoff: int, truth: ByPredicate | None
+) -> Figures:
+    """File names and images. `leads` has the run that single-model figures show, for each task."""
+    for task, of_task in by_task(rows).items():
+        for name, image in _of_task(leads[task], of_task, cutoff, truth):
+            yield f"{task}_{name}.png", image
+    of_dlfe = {
+        task_name(task): run.label_frequencies["dlfe"]
+        for task, run in leads.items()
+        if "dlfe" in run.label_frequencies
+    }
+    if len(of_dlfe) > 1:
+        predicates, title = next(iter(leads.values())).predicates, "DLFE's estimates by task"
+        yield "label_frequencies.png", _plot_frequencies(title, predicates, of_dlfe, truth)
+
+
+def _of_task(run: Run, rows: Sequence[Row], cutoff: int, truth: ByPredicate | None) -> Figures:
+    task = task_name(run.entry.task)
+    model = f"{run.entry.name}, {task}"
+    if grouped := [row for row in rows if f"head-mR@{cutoff}" in row.figures]:
+        yield "groups", _plot_groups(task, grouped, cutoff)
+    if run.label_frequencies:
+        title = f"Estimates of {model}"
+        yield (
+            "label_frequencies",
+            _plot_frequencies(title, run.predicates, run.label_frequencies, truth),
+        )
+    if run.num_examples:
+        title, label = f"Valid examples of {model}", "Examples in one pass (hollow: none)"
+        yield "valid_examples", plot_dots(title, run.predicates, run.num_examples, label)
+    if run.debiased is None:
+        return
+    yield "recall_by_predicate", _plot_recalls(model, run, run.debiased, cutoff)
+    yield "strengths", _plot_strengths(model, run, rows, cutoff)
+    for number, example in enumerate(run.examples, start=1):
+        yield f"pair_{number}", _plot_pair(example, run.debiased)
+        yield f"graphs_{number}", _draw_graphs(example, run.debiased)
+
+
+def _plot_frequencies(
+    title: str,
+    predicates: Sequence[str],
+    estimates: Mapping[str, ByPredicate],
+    truth: ByPredicate | None,
+) -> Image.Image:
+    series = {**estimates, "true": truth} if truth else estimates
+    return plot_dots(title, predicates, series, "Label frequency")
+
+
+def _plot_groups(task: str, rows: Sequence[Row], cutoff: int) -> Image.Image:
+    panels = {
+        metric: {
+            group: {row.title: row.estimate(f"{group}-{metric}").value for row in rows}
+            for group in GROUPS
+        }
+        for metric in (f"mR@{cutoff}", f"ng-mR@{cutoff}")
+    }
+    title = f"{task}: common, middling and rare predicates"
+    return plot_bars(title, [row.title for row in rows], panels, shorten=False)
+
+
+def _plot_recalls(model: str, run: Run, debiased: str, cutoff: int) -> Image.Image:
+    panels = {}
+    for metric in (f"R@{cutoff}", f"ng-R@{cutoff}"):
+        before, after = (run.recall_by_predicate(x, metric) for x in ("biased", debiased))
+        panels[metric] = {"biased": before, debiased: after}
+        panels[f"Change in {metric}"] = {"change": {x: after[x] - before[x] for x in before}}
+    return plot_bars(f"Recall of each predicate: {model}", run.predicates, panels)
+
+
+def _plot_strengths(model: str, run: Run, rows: Sequence[Row], cutoff: int) -> Image.Image:
+    x, y = f"R@{cutoff}", f"mR@{cutoff}"
+    curves = {
+        method: [(figures[x], figures[y]) for figures in (each.compute() for each in metrics)]
+        for method, metrics in run.curves.items()
+    }
+    points = {
+        row.title: (row.estimate(x).value, row.estimate(y).value)
+        for row in rows
+        if row.scoring in ("biased", "auto", "tde")
+    }
+    title = f"{model}: strengths from 0 to {STRENGTHS[-1]:g}, with a large dot at 1"
+    return plot_curves(title, curves, STRENGTHS.index(1), points, (x, y))
+
+
+def _plot_pair(example: Example, debiased: str) -> Image.Image:
+    before, after = example.distributions
+    likeliest = sorted(before, key=lambda name: -max(before[name], after[name]))
+    names = sorted({*likeliest[:_SHOWN_PREDICATES], *example.annotated}, key=lambda x: -before[x])
+    title = f"{' → '.join(example.pair)}, annotated as: {', '.join(example.annotated)}"
+    return plot_bars(title, names, {"Share of the score": {"biased": before, debiased: after}})
+
+
+def _draw_graphs(example: Example, debiased: str) -> Image.Image:
+    first = example.graphs[0]
+    rgb = read_image(str(first.file_name), first.exif)
+    pictures = [draw_scene_graph(rgb, graph) for graph in example.graphs]
+    height = _HEADING_HEIGHT + max(picture.height for picture in pictures)
+    sheet = Image.new("RGB", (sum(picture.width for picture in pictures), height), "white")
+    left = 0
+    for heading, picture in zip(("biased", debiased), pictures, strict=True):
+        ImageDraw.Draw(sheet).text((left + 8, 8), heading, "black", font_for(heading, 22))
+        sheet.paste(picture, (left, _HEADING_HEIGHT))
+        left += picture.width
+    return sheet

@@ -1,0 +1,130 @@
+"""From checkpoints to a folder of tables and figures."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from sgg_d2.compare import estimates, tables
+from sgg_d2.compare.entries import Entry, check_same_predicates, parse_scoring, read_entries
+from sgg_d2.compare.figures import draw_figures
+from sgg_d2.compare.rows import make_rows
+from sgg_d2.compare.runs import Run, dlfe_frequencies, run_entry
+from sgg_d2.data.annotations import Annotations
+from sgg_d2.engine.datasets import load_datasets, translate_all
+from sgg_d2.errors import InputError, unknown_name
+from sgg_d2.utils.files import PathLike, atomic_path, write_text
+from sgg_d2.utils.progress import progress
+
+logger = logging.getLogger(__name__)
+
+_SHARED_CACHE_GIB = 2.0
+
+
+def compare(
+    weights: Sequence[str],
+    output: PathLike,
+    test: str | None = None,
+    *,
+    scorings: Sequence[str] = (),
+    layout: tables.Layout | None = None,
+    borrow: str | None = None,
+    true_frequencies: PathLike | None = None,
+    num_resamples: int = 1000,
+    figures: bool = True,
+    opts: Sequence[Any] = (),
+) -> str:
+    """Returns the tables as text. Each network runs once on each image.
+
+    Args:
+        weights: checkpoints, each optionally as NAME=PATH. Those of one name are averaged.
+        test: a data set; by default the first checkpoint's DATASETS.TEST.
+        scorings: NAME or NAME:STRENGTH; by default all that each checkpoint has.
+        borrow: a checkpoint whose DLFE estimate is also tried on the models of other tasks.
+        true_frequencies: a JSON file, against which the estimates are judged.
+    """
+    folder, layout = Path(output), layout or tables.Layout()
+    for text in scorings:
+        parse_scoring(text)
+    entries = read_entries(weights, opts)
+    lender = read_entries([borrow])[0] if borrow else None
+    check_same_predicates([*entries, *filter(None, [lender])])
+    predicates = entries[0].metadata.vocabulary.predicates
+    truth = (
+        estimates.read_true_frequencies(true_frequencies, predicates) if true_frequencies else None
+    )
+    test = test or _own_test_data(entries[0])
+    datasets = load_datasets([test])
+    if not any(len(record.get("relations", ())) for record in datasets[test].records):
+        raise InputError(f"{test}: has no relations to score against")
+    translated = [translate_all(datasets, entry.metadata.vocabulary)[test] for entry in entries]
+
+    folder.mkdir(parents=True, exist_ok=True)
+    runs = _run_all(entries, translated, folder, scorings, lender, figures)
+    rows = make_rows(runs, num_resamples)
+    if missing := [text for text in scorings if all(row.scoring != text for row in rows)]:
+        logger.warning("No checkpoint is prepared for %s; see `sgg-d2 fit-scorings`.", missing)
+    if layout.baseline and not any(map(layout.is_baseline, rows)):
+        titles = [row.title for row in rows]
+        logger.warning("%s. The first row is taken.", unknown_name("row", layout.baseline, titles))
+
+    leads = {run.entry.task: run for run in reversed(runs)}
+    made = tables.make_tables(rows, layout)
+    if truth:
+        made += [estimates.judge_estimates(x, truth) for x in leads.values() if x.label_frequencies]
+    notes = _notes(runs, test, num_resamples)
+    text = tables.to_text(made, notes)
+    write_text(folder / "table.txt", text)
+    write_text(folder / "table.md", tables.to_markdown(made, notes))
+    write_text(folder / "table.tex", tables.to_latex(made, notes))
+    write_text(folder / "table.csv", tables.to_csv(rows, layout))
+    write_text(folder / "label_frequencies.csv", estimates.estimates_to_csv(runs))
+    if figures:
+        cutoff = 50 if 50 in layout.cutoffs else layout.cutoffs[0]
+        for name, image in progress(draw_figures(leads, rows, cutoff, truth), "Drawing figures"):
+            with atomic_path(folder / "figures" / name) as partial:
+                image.save(partial)
+    return text
+
+
+def _own_test_data(entry: Entry) -> str:
+    if len(entry.cfg.DATASETS.TEST) != 1:
+        raise InputError(f"{entry.source}: does not name one test set, so give one with --test")
+    return entry.cfg.DATASETS.TEST[0]
+
+
+def _run_all(
+    entries: Sequence[Entry],
+    datasets: Sequence[Annotations],
+    folder: Path,
+    scorings: Sequence[str],
+    lender: Entry | None,
+    figures: bool,
+) -> list[Run]:
+    lent = dlfe_frequencies(lender) if lender else None
+    runs: list[Run] = []
+    # Checkpoints on one frozen detector share what it computes.
+    with TemporaryDirectory(prefix=".detector_cache_", dir=folder) as cache:
+        for entry, dataset in zip(entries, datasets, strict=True):
+            entry.cfg.DETECTOR_CACHE.DIR = cache
+            entry.cfg.DETECTOR_CACHE.MAX_GIB = _SHARED_CACHE_GIB * (len(entries) > 1)
+            is_lead = all(run.entry.task != entry.task for run in runs)
+            borrowed = lent if lender and lender.task != entry.task else None
+            runs.append(run_entry(entry, dataset, scorings, borrowed, figures and is_lead))
+    return runs
+
+
+def _notes(runs: Sequence[Run], test: str, num_resamples: int) -> list[str]:
+    notes = [
+        f"In percent, on the {runs[0].recalls['biased'].num_scored} images of {test} that have "
+        f"relations. ± gives 95% intervals, from {num_resamples} resamples of those images."
+    ]
+    choices = defaultdict(list)
+    for run in runs:
+        if run.auto:
+            choices[run.entry.name, run.entry.task].append("{} at {:g}".format(*run.auto))
+    for (name, task), chosen in choices.items():
+        notes.append(f"auto of {name} in {tables.task_name(task)}: {'; '.join(chosen)}.")
+    return notes

@@ -1,0 +1,53 @@
+"""The loss weighting of Predicate-Correlation Perception Learning (Yan et al., 2020)."""
+
+from collections.abc import Sequence
+
+import torch
+from detectron2.config import CfgNode
+from torch import Tensor
+
+from sgg_d2.debias.base import DEBIASING_REGISTRY, TrainingMethod, TrainingPairs
+from sgg_d2.debias.losses import weighted_cross_entropy
+
+_SMALLEST_DISTANCE = 0.09
+_CENTER_RATE = 0.5
+
+
+@DEBIASING_REGISTRY.register()
+class PCPL(TrainingMethod):
+    """A label weighs more the farther the centre of its pair features is from the others'."""
+
+    name = "pcpl"
+    centers: Tensor
+
+    def __init__(self, num_predicates: int, feature_dim: int) -> None:
+        super().__init__(num_predicates)
+        same_on_every_rank = torch.Generator().manual_seed(0)
+        centers = torch.randn(num_predicates + 1, feature_dim, generator=same_on_every_rank)
+        self.register_buffer("centers", centers)
+
+    @classmethod
+    def build(cls, cfg: CfgNode) -> "PCPL":
+        return cls(cfg.MODEL.RELATION_HEAD.NUM_PREDICATES, cfg.MODEL.RELATION_HEAD.FEATURE_DIM)
+
+    @property
+    def weights(self) -> Tensor:
+        """(K + 1,)."""
+        distances = torch.cdist(
+            self.centers, self.centers, compute_mode="donot_use_mm_for_euclid_dist"
+        ).mean(dim=1)
+        least, most = distances.aminmax()
+        return (distances - least + _SMALLEST_DISTANCE) / (most - least).clamp(min=1e-6)
+
+    def losses(self, batch: TrainingPairs) -> dict[str, Tensor]:
+        return {"loss_predicate": weighted_cross_entropy(batch.logits, batch.labels, self.weights)}
+
+    def observe(self, batch: TrainingPairs) -> Sequence[Tensor]:
+        features, labels = batch.features.float(), batch.labels
+        totals = torch.zeros_like(self.centers).index_add_(0, labels, features)
+        counts = totals.new_zeros(len(totals), 1)
+        return totals, counts.index_add_(0, labels, totals.new_ones(len(labels), 1))
+
+    def update(self, sums: Sequence[Tensor]) -> None:
+        totals, counts = sums
+        self.centers -= _CENTER_RATE * (counts * self.centers - totals) / (counts + 1)

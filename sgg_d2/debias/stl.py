@@ -1,0 +1,49 @@
+"""Soft Transfer Learning (Chen et al., 2019). `engine.teaching` runs its three stages."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from sgg_d2.debias.base import DEBIASING_REGISTRY, TrainingMethod, TrainingPairs
+from sgg_d2.debias.losses import weighted_mean
+from sgg_d2.structures.detections import Detections
+
+Teacher = Callable[[Sequence[Detections], Sequence[Tensor]], Tensor]
+
+
+@DEBIASING_REGISTRY.register()
+class STL(TrainingMethod):
+    """A pair without a label learns what a teacher thinks its true predicate is."""
+
+    name = "stl"
+    needs_our_trainer = True
+    label_frequencies: Tensor
+
+    def __init__(self, num_predicates: int) -> None:
+        super().__init__(num_predicates)
+        self.register_buffer("label_frequencies", torch.ones(num_predicates + 1))
+        self._teacher: Teacher | None = None
+
+    def learn_from(self, teacher: Teacher, label_frequencies: Tensor) -> None:
+        """`teacher` gives (P, K + 1) logits for the student's own objects and pairs."""
+        self._teacher = teacher
+        self.label_frequencies.copy_(label_frequencies)
+
+    def soft_labels(self, teacher_logits: Tensor) -> Tensor:
+        """(P, K + 1) the chances of the true predicate, given that a pair has no label."""
+        frequencies = self.label_frequencies[:-1]
+        odds_of_being_missed = F.pad((1 - frequencies) / frequencies, (0, 1), value=1)
+        return (teacher_logits.float() + odds_of_being_missed.log()).softmax(dim=1)
+
+    def losses(self, batch: TrainingPairs) -> dict[str, Tensor]:
+        assert self._teacher is not None, "STL has no teacher yet"
+        with torch.no_grad():
+            soft_labels = self.soft_labels(self._teacher(batch.images, batch.pairs))
+        hard = F.cross_entropy(batch.logits, batch.labels, reduction="none")
+        soft = -(soft_labels * batch.logits.log_softmax(dim=1)).sum(dim=1)
+        return {
+            "loss_predicate": weighted_mean(hard, batch.is_annotated),
+            "loss_soft_labels": weighted_mean(soft, ~batch.is_annotated),
+        }

@@ -1,0 +1,89 @@
+"""The running sums behind the recalls. The first axis of every total runs over CUTOFFS."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+CUTOFFS = (20, 50, 100)
+
+
+@dataclass
+class Mean:
+    total: np.ndarray
+    count: np.ndarray
+
+    @classmethod
+    def empty(cls, *shape: int) -> "Mean":
+        return cls(np.zeros((len(CUTOFFS), *shape)), np.zeros(shape, np.int64))
+
+    def add(self, total: np.ndarray, count: np.ndarray | int = 1) -> None:
+        self.total += total
+        self.count += count
+
+    def merge(self, other: "Mean") -> None:
+        self.total += other.total
+        self.count += other.count
+
+    def percent(self, if_empty: float = math.nan) -> np.ndarray:
+        return _ratio(100 * self.total, self.count, if_empty)
+
+
+@dataclass
+class Recalls:
+    """The means over images that come from one way of ranking. Each image adds to each once."""
+
+    overall: Mean
+    zero_shot: Mean
+    by_predicate: Mean
+
+    @classmethod
+    def empty(cls, num_predicates: int, mean: type[Mean] = Mean) -> "Recalls":
+        return cls(mean.empty(), mean.empty(), mean.empty(num_predicates))
+
+    def add_image(self, hits: np.ndarray, predicates: np.ndarray, is_zero_shot: np.ndarray) -> None:
+        """Takes (cutoffs, M) booleans for the annotated relations, and two (M,) columns on them."""
+        self.overall.add(hits.sum(axis=1) / len(predicates))
+        num_new = int(is_zero_shot.sum())
+        self.zero_shot.add((hits & is_zero_shot).sum(axis=1) / max(num_new, 1), num_new > 0)
+        size = len(self.by_predicate.count)
+        annotated = np.bincount(predicates, minlength=size)
+        found = np.array([np.bincount(predicates[row], minlength=size) for row in hits])
+        self.by_predicate.add(found / np.maximum(annotated, 1), annotated > 0)
+
+    def merge(self, other: "Recalls") -> None:
+        self.overall.merge(other.overall)
+        self.zero_shot.merge(other.zero_shot)
+        self.by_predicate.merge(other.by_predicate)
+
+    def by_predicate_percent(self) -> np.ndarray:
+        # By convention a predicate that never occurs scores zero and still counts towards mR.
+        return self.by_predicate.percent(if_empty=0 if self.overall.count.any() else math.nan)
+
+    def figures(self, prefix: str, groups: dict[str, list[int]]) -> dict[str, np.ndarray]:
+        """In percent, under names such as "tail-ng-mR" for the prefix "ng-"."""
+        recall, by_predicate = self.overall.percent(), self.by_predicate_percent()
+        mean_recall = by_predicate.mean(axis=-1)
+        figures = {
+            f"{prefix}R": recall,
+            f"{prefix}mR": mean_recall,
+            f"{prefix}zR": self.zero_shot.percent(),
+            f"{prefix}F": _ratio(2 * recall * mean_recall, recall + mean_recall, if_empty=0),
+        }
+        for group, members in groups.items():
+            total = by_predicate[..., members].sum(axis=-1)
+            figures[f"{group}-{prefix}mR"] = _ratio(total, len(members))
+        return figures
+
+
+def by_cutoff(figures: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Takes the first axis apart, into keys such as "R@20"."""
+    return {
+        f"{name}@{cutoff}": value
+        for name, values in figures.items()
+        for cutoff, value in zip(CUTOFFS, values, strict=True)
+    }
+
+
+def _ratio(total: np.ndarray, count: np.ndarray | int, if_empty: float = math.nan) -> np.ndarray:
+    return np.divide(total, count, out=np.full(total.shape, if_empty, float), where=count != 0)

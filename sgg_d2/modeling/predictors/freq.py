@@ -1,0 +1,58 @@
+"""FREQ (Zellers et al., 2018): how often each pair of labels had each predicate."""
+
+import torch
+from detectron2.config import CfgNode
+from torch import Tensor
+
+from sgg_d2.modeling.boxes import intersections
+from sgg_d2.modeling.predictors.base import (
+    RELATION_PREDICTOR_REGISTRY,
+    Context,
+    DataPrior,
+    ObjectBatch,
+    PairBatch,
+    PairScores,
+    RelationPredictor,
+)
+from sgg_d2.structures.detections import Detections
+
+
+@RELATION_PREDICTOR_REGISTRY.register()
+class FREQ(RelationPredictor):
+    """Nothing is trained, and the detector's labels stand.
+
+    With FREQUENCY_BIAS.OVERLAP_ONLY it is FREQ+Overlap, which relates only boxes that intersect.
+    """
+
+    reads_pixels = False
+    counts: Tensor
+
+    def __init__(self, cfg: CfgNode) -> None:
+        super().__init__()
+        head, num_labels = cfg.MODEL.RELATION_HEAD, cfg.MODEL.ROI_HEADS.NUM_CLASSES + 1
+        self.overlap_only = head.FREQUENCY_BIAS.OVERLAP_ONLY
+        self.register_buffer("counts", torch.ones(num_labels, num_labels, head.NUM_PREDICATES + 1))
+
+    def start_from(self, prior: DataPrior) -> None:
+        self.counts.copy_(torch.from_numpy(prior.count_label_pairs()))
+
+    def encode(self, objects: ObjectBatch) -> Context:
+        by_image = zip(objects.images, objects.evidence.split(objects.counts), strict=True)
+        labels = [
+            evidence[:, :-1].argmax(dim=1) if image.classes is None else image.classes
+            for image, evidence in by_image
+        ]
+        nothing = objects.features
+        logits = objects.evidence.log()
+        return Context(logits, torch.cat(labels), nothing, nothing, labels_are_final=True)
+
+    def select_pairs(self, image: Detections, labels: Tensor, pairs: Tensor) -> Tensor:
+        if self.overlap_only:
+            shared = intersections(*image.boxes[pairs].unbind(dim=1))
+            if (overlap := (shared[:, 2:] > shared[:, :2]).all(dim=1)).any():
+                pairs = pairs[overlap]
+        return pairs[self.counts[labels[pairs[:, 0]], labels[pairs[:, 1]], :-1].any(dim=1)]
+
+    def score(self, context: Context, pairs: PairBatch) -> PairScores:
+        counts = self.counts[context.labels[pairs.subjects], context.labels[pairs.objects]]
+        return PairScores(counts.log(), counts)

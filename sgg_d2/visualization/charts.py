@@ -1,0 +1,129 @@
+"""Charts of values by name, as images. A value that is missing or NaN is left out."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PIL import Image
+
+from sgg_d2.visualization.text import display_name, font_file_for
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+Series = Mapping[str, Mapping[str, float]]
+
+_COLORS = ("#9ca3af", "#2563eb", "#dc2626", "#16a34a", "#d97706", "#9333ea", "#0891b2", "#111827")
+_MARKERS = "osD^vP<X>"
+
+
+def new_figure(width: float, height: float) -> "Figure":
+    # Imported late: it takes longer than drawing a scene graph, which does not need it.
+    from matplotlib.figure import Figure
+
+    return Figure(figsize=(width, height), dpi=110, layout="constrained")
+
+
+def to_image(figure: "Figure") -> Image.Image:
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from matplotlib.text import Text
+
+    for text in figure.findobj(Text):
+        text.set_parse_math(False)  # Names are users' text.
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+
+
+def name_rows(axes: "Axes", names: Sequence[str], shorten: bool = True) -> None:
+    axes.set_yticks(range(len(names)), list(map(display_name, names)) if shorten else names)
+    axes.set_ylim(max(len(names), 1) - 0.4, -0.6)
+    for label in axes.get_yticklabels():
+        label.set_fontproperties(Path(font_file_for(label.get_text())))
+
+
+def style_rows(axes: "Axes", label: str) -> None:
+    axes.set_xlabel(label)
+    axes.grid(axis="x", color="#e5e7eb")
+    axes.set_axisbelow(True)
+    axes.tick_params(axis="y", length=0)
+    axes.spines[["top", "right", "left"]].set_visible(False)
+
+
+def plot_bars(
+    title: str, names: Sequence[str], panels: Mapping[str, Series], shorten: bool = True
+) -> Image.Image:
+    """Panels side by side, each under its label, with a row of bars for each name."""
+    most = max(map(len, panels.values()))
+    height = 1.6 + max(len(names), 2) * (0.12 + 0.07 * most)
+    figure = new_figure(3 + 3.6 * len(panels), height)
+    colors: dict[str, str] = {}
+    all_axes = figure.subplots(ncols=len(panels), sharey=True, squeeze=False)[0]
+    for axes, (label, series) in zip(all_axes, panels.items(), strict=True):
+        thickness = 0.8 / len(series)
+        for number, (name, values) in enumerate(series.items()):
+            rows = np.arange(len(names)) - 0.4 + (number + 0.5) * thickness
+            legend = None if name in colors else name
+            color = colors.setdefault(name, _COLORS[len(colors) % len(_COLORS)])
+            axes.barh(rows, _column(values, names), thickness, color=color, label=legend)
+        style_rows(axes, label)
+    name_rows(all_axes[0], names, shorten)
+    return _finish(figure, title)
+
+
+def plot_dots(title: str, names: Sequence[str], series: Series, label: str) -> Image.Image:
+    """A row for each name, on a logarithmic scale. Zeros stand at its left edge, hollow."""
+    figure = new_figure(8, 1.9 + 0.2 * max(len(names), 2))
+    axes, rows = figure.subplots(), np.arange(len(names))
+    positive = [value for values in series.values() for value in values.values() if value > 0]
+    edge = min(positive, default=1) / 2
+    for (name, values), color, marker in zip(series.items(), cycle(_COLORS[1:]), cycle(_MARKERS)):
+        column = np.array(_column(values, names))
+        style = {"marker": marker, "color": color, "linestyle": "", "alpha": 0.75, "markersize": 5}
+        axes.plot(np.where(column > 0, column, np.nan), rows, label=name, **style)
+        axes.plot(np.where(column == 0, edge, np.nan), rows, fillstyle="none", **style)
+    axes.set_xscale("log")
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.tick_params(which="minor", labelbottom=False)
+    style_rows(axes, label)
+    axes.grid(axis="y", color="#f3f4f6")
+    name_rows(axes, names)
+    return _finish(figure, title)
+
+
+def plot_curves(
+    title: str,
+    curves: Mapping[str, Sequence[tuple[float, float]]],
+    marked: int,
+    points: Mapping[str, tuple[float, float]],
+    labels: tuple[str, str],
+) -> Image.Image:
+    """Lines whose point number `marked` is drawn large, and single points."""
+    figure = new_figure(9, 5.5)
+    axes = figure.subplots()
+    for (name, curve), color in zip(curves.items(), cycle(_COLORS[1:])):
+        axes.plot(*zip(*curve, strict=True), ".-", color=color, label=name, linewidth=1)
+        axes.plot(*curve[marked], "o", color=color)
+    for number, (name, point) in enumerate(points.items()):
+        color, marker = _COLORS[-1 - number // 8 % 8], _MARKERS[1 + number % 8]
+        axes.plot(*point, marker, color=color, fillstyle="none", label=name, markersize=8)
+    axes.set(xlabel=labels[0], ylabel=labels[1])
+    axes.grid(color="#e5e7eb")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.suptitle(title)
+    figure.legend(loc="outside right center", frameon=False, fontsize="small")
+    return to_image(figure)
+
+
+def _column(values: Mapping[str, float], names: Sequence[str]) -> list[float]:
+    return [values.get(name, math.nan) for name in names]
+
+
+def _finish(figure: "Figure", title: str) -> Image.Image:
+    figure.suptitle(title, wrap=True)
+    figure.legend(loc="outside lower center", ncols=4, frameon=False)
+    return to_image(figure)

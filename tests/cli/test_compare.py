@@ -1,0 +1,95 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.stats import spearmanr
+
+from sgg_d2.cli import main
+from sgg_d2.data.synthetic import LABEL_FREQUENCIES
+from sgg_d2.modeling import RelationHead
+
+
+def compare(output, *arguments):
+    return main(["compare", "--output", str(output), *map(str, arguments)])
+
+
+def read_csv(path):
+    with open(path, newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_the_network_runs_once_and_the_figures_are_the_evaluators(trained, tmp_path, monkeypatch):
+    calls, predict = [], RelationHead.predict
+    monkeypatch.setattr(RelationHead, "predict", lambda *x: calls.append(1) or predict(*x))
+    tasks = "predcls", "sgcls"
+    results = {task: json.loads((trained(task) / "results.json").read_text()) for task in tasks}
+    calls.clear()
+    assert compare(tmp_path, "--weights", *(trained(x) / "model_final.pth" for x in tasks)) == 0
+    assert len(calls) == 2 * 5
+
+    lines = read_csv(tmp_path / "table.csv")
+    assert {x["scoring"] for x in lines} == results["predcls"].keys() - {"bbox", "images"}
+    for line in lines:
+        own, biased = (
+            results[line["task"]][x][line["metric"]] for x in (line["scoring"], "biased")
+        )
+        if own is not None:
+            assert float(line["value"]) == pytest.approx(own, abs=1e-3)
+            assert float(line["difference"]) == pytest.approx(own - biased, abs=1e-3)
+    kinds = "groups label_frequencies valid_examples recall_by_predicate strengths pair_1 graphs_1"
+    for name in ["label_frequencies", *(f"predcls_{kind}" for kind in kinds.split())]:
+        assert np.asarray(Image.open(tmp_path / "figures" / f"{name}.png")).std() > 10
+
+
+def test_runs_of_one_name_are_averaged_and_names_stay_text(trained, tmp_path):
+    weights, name = trained("predcls") / "model_final.pth", "+a|b_$x$ & 5%"
+    options = ["--scorings", "dlfe:0", "--no-figures", "--cutoffs", 50, "--metrics", "R"]
+    assert compare(tmp_path, "--weights", f"{name}={weights}", f"{name}={weights}", *options) == 0
+    lines = [x for x in read_csv(tmp_path / "table.csv") if x["metric"] == "R@50"]
+    assert [(x["model"], x["runs"]) for x in lines] == [(f"'{name}", "2")] * 2
+    # Strength 0 is the biased model, so pairing leaves no doubt about the difference.
+    assert float(lines[1]["margin"]) > 0 == float(lines[1]["difference_margin"])
+    assert r"+a\|b\_\$x\$ \& 5% (2 runs)" in (tmp_path / "table.md").read_text()
+    assert r"+a\textbar{}b\_\$x\$ \& 5\% (2 runs)" in (tmp_path / "table.tex").read_text()
+    assert not (tmp_path / "figures").exists()
+
+
+def test_borrowed_and_true_frequencies(trained, tmp_path):
+    truth = tmp_path / "truth.json"
+    truth.write_text(json.dumps(LABEL_FREQUENCIES))
+    lender, borrower = (trained(task) / "model_final.pth" for task in ("predcls", "sgdet"))
+    options = ["--borrow", lender, "--true-frequencies", truth, "--no-figures"]
+    assert compare(tmp_path, "--weights", lender, borrower, *options) == 0
+    lines = read_csv(tmp_path / "label_frequencies.csv")
+
+    def estimates(task, estimator):
+        own = (x for x in lines if (x["task"], x["estimator"]) == (task, estimator))
+        return {x["predicate"]: float(x["frequency"]) for x in own}
+
+    lent = estimates("predcls", "dlfe")
+    assert estimates("sgdet", "dlfe-borrowed") == lent != estimates("sgdet", "dlfe")
+    assert not estimates("predcls", "dlfe-borrowed")
+    expected = spearmanr(list(lent.values()), [LABEL_FREQUENCIES[x] for x in lent]).statistic
+    judged = (tmp_path / "table.txt").read_text().split("SGDet: estimated against true")[1]
+    row = next(line for line in judged.splitlines() if "dlfe-borrowed" in line)
+    assert row.split()[2] == f"{expected:.2f}"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--scorings", "dfle"], "unknown scoring 'dfle'"),
+        (["--scorings", "dlfe:strong"], "dlfe:strong: the strength must be a finite number"),
+        (["--cutoffs", 10], "unknown cutoff '10'"),
+        (["--metrics", "mAP"], "unknown metric 'mAP'"),
+        (["--weights", "missing.pth"], "missing.pth: cannot be read"),
+        (["--true-frequencies", "missing.json"], "missing.json: cannot be read"),
+    ],
+)
+def test_mistakes_are_named_before_anything_is_written(options, message, trained, tmp_path, capsys):
+    weights = trained("predcls") / "model_final.pth"
+    assert compare(tmp_path / "out", "--weights", weights, *options) == 1
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
