@@ -20,3 +20,4 @@ def run(args: argparse.Namespace) -> None:
         results = run_demo(args.output, seed=args.seed, meteor=args.meteor)
     print(format_demo_results(results))
     print(f"\nThe model, pictures/ and gallery.html are in {args.output}")
+    print("The pictures are ranked by the product of importance and likelihood.")

@@ -7,6 +7,12 @@ from sgg_d2.cli.console import log_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "names",
+        nargs="*",
+        metavar="TABLE",
+        help="captions, relations, order, importance, retrieval, downstream or triplets (all)",
+    )
     topic_demo.add_arguments(parser, output="output/topic_tables")
     parser.add_argument("--resume", action="store_true", help="keep the finished models in DIR")
 
@@ -17,4 +23,4 @@ def run(args: argparse.Namespace) -> None:
 
     shop = Workshop(args.output, args.seed, resume=args.resume)
     with log_file(args.output):
-        print(format_tables(make_tables(shop, WORLD_SIZES, args.meteor)))
+        print(format_tables(make_tables(shop, WORLD_SIZES, args.meteor, args.names)))

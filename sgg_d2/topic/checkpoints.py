@@ -1,5 +1,6 @@
 """Topic models in checkpoints. Their words are in the stored config, under TOPIC.WORDS."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from detectron2.modeling import build_model
 from sgg_d2.checkpoint import RELATION_PREFIX, Checkpoint
 from sgg_d2.checkpoint.agreement import check_detector_settings, refuse_changes
 from sgg_d2.config import config_from_text
+from sgg_d2.engine.datasets import sized_for
 from sgg_d2.engine.preparation import load_start
 from sgg_d2.errors import InputError, located
 from sgg_d2.structures import Vocabulary
@@ -16,73 +18,105 @@ from sgg_d2.topic.config import add_topic_config
 from sgg_d2.topic.modeling import TopicRCNN
 from sgg_d2.utils.files import PathLike
 
+logger = logging.getLogger(__name__)
+
 _IMPORTANCE_PREFIX = f"{RELATION_PREFIX}importance."
 # Weights were fitted to these, although no shape shows it.
 _FIXED_KEYS = (
-    *("TOPIC.HEAD", "TOPIC.CAPTIONER"),
+    *("TOPIC.HEAD", "TOPIC.CAPTIONER", "MODEL.RELATION_HEAD.IN_FEATURES"),
     *("TOPIC.TRANSFORMER.NUM_HEADS", "TOPIC.TRANSFORMER.ENCODE_EACH_PAIR"),
 )
 
 
 def stored_settings(checkpoint: Checkpoint | None, cfg: CfgNode) -> CfgNode | None:
     """The checkpoint's TOPIC keys, if it has the kind of head that `cfg` describes."""
-    if checkpoint is None or not is_topic_checkpoint(checkpoint):
-        return None
-    stored = _stored_config(checkpoint).TOPIC
-    return stored if stored.HEAD == cfg.TOPIC.HEAD else None
-
-
-def is_topic_checkpoint(checkpoint: Checkpoint) -> bool:
-    return checkpoint.metadata is not None and "\nTOPIC:" in checkpoint.metadata.config
+    stored = checkpoint and _stored_config(checkpoint)
+    return stored.TOPIC if stored and stored.TOPIC.HEAD == cfg.TOPIC.HEAD else None
 
 
 def adopt_stored_settings(cfg: CfgNode, stored: CfgNode, trains_captioner: bool) -> None:
     """Takes over the words and, for a captioner that stays as it is, the tasks that it knows."""
+    if cfg.TOPIC.WORDS and cfg.TOPIC.WORDS != stored.WORDS:
+        raise InputError(f"{cfg.MODEL.WEIGHTS}: was trained with other words than TOPIC.WORDS")
     cfg.TOPIC.WORDS = stored.WORDS
-    if not trains_captioner:
-        cfg.TOPIC.IMAGE_WEIGHT = stored.IMAGE_WEIGHT
-        cfg.TOPIC.RELATION_WEIGHT = stored.RELATION_WEIGHT
-
-
-def check_settings(cfg: CfgNode, checkpoint: Checkpoint) -> None:
-    check_detector_settings(cfg, checkpoint)
-    refuse_changes(cfg, checkpoint, _FIXED_KEYS)
+    for key in () if trains_captioner else ("IMAGE_WEIGHT", "RELATION_WEIGHT"):
+        if bool(cfg.TOPIC[key]) != bool(stored[key]):
+            logger.warning("The captioner keeps the TOPIC.%s %s of its training.", key, stored[key])
+        cfg.TOPIC[key] = stored[key]
 
 
 def load_topic_start(
-    cfg: CfgNode, model: TopicRCNN, start: Checkpoint | None, vocabulary: Vocabulary
-) -> bool:
-    """Loads MODEL.WEIGHTS, and says whether they had this kind of head or only a detector."""
-    if start is None or stored_settings(start, cfg) is None:
+    cfg: CfgNode,
+    model: TopicRCNN,
+    start: Checkpoint | None,
+    stored: CfgNode | None,
+    vocabulary: Vocabulary,
+) -> None:
+    """Loads MODEL.WEIGHTS: only their detector, unless `stored_settings` found such a head."""
+    if start is None or stored is None:
         load_start(cfg, model, start and start.without_relation_head(), vocabulary)
-        return False
-    check_settings(cfg, start)
+        return
+    _check_settings(cfg, start)
+    before, now = stored.IMPORTANCE, cfg.TOPIC.IMPORTANCE
+    is_kept = "none" not in (before.SUPERVISION, now.SUPERVISION) and before.INPUT == now.INPUT
 
-    def is_importance(key: str) -> bool:
-        return key.startswith(_IMPORTANCE_PREFIX)
+    def is_free(key: str) -> bool:
+        return key.startswith(_IMPORTANCE_PREFIX) and not is_kept
 
-    start.initialize(model, may_stay_random=is_importance, may_be_unused=is_importance)
-    return True
+    start.initialize(model, may_stay_random=is_free, may_be_unused=is_free)
+
+
+def load_resumed(cfg: CfgNode, model: TopicRCNN, last: Checkpoint, stored: CfgNode | None) -> None:
+    _check_settings(cfg, last)
+    # These decide which weights the optimiser has.
+    refuse_changes(cfg, last, ["TOPIC.IMPORTANCE.TRAIN_UNION"])
+    if stored and bool(cfg.TOPIC.RELATION_WEIGHT) != bool(stored.RELATION_WEIGHT):
+        refuse_changes(cfg, last, ["TOPIC.RELATION_WEIGHT"])
+    last.load_into(model)
+
+
+def restore_topic_model(
+    cfg: CfgNode, checkpoint: Checkpoint
+) -> tuple[CfgNode, TopicRCNN, Vocabulary]:
+    """The model of `cfg` in eval mode, with the checkpoint's weights, names and words."""
+    stored = stored_settings(checkpoint, cfg)
+    if stored is None or checkpoint.metadata is None:
+        raise InputError(f"{checkpoint.source}: holds no trained {cfg.TOPIC.HEAD}")
+    _check_settings(cfg, checkpoint)
+    cfg = sized_for(cfg, checkpoint.metadata.vocabulary)
+    cfg.MODEL.WEIGHTS = checkpoint.source
+    adopt_stored_settings(cfg, stored, trains_captioner=False)
+    with located(checkpoint.source):
+        model = build_model(cfg)
+        if not isinstance(model, TopicRCNN):
+            raise InputError("a topic model needs MODEL.META_ARCHITECTURE TopicRCNN")
+    checkpoint.load_into(model)
+    return cfg, model.eval(), checkpoint.metadata.vocabulary
 
 
 def load_topic_model(
     path: PathLike, opts: Sequence[Any] = (), *, head: str
 ) -> tuple[CfgNode, TopicRCNN, Vocabulary]:
-    """A model in eval mode, from that file alone. `head` is the TOPIC.HEAD that it must have."""
+    """As `restore_topic_model`, from that file alone. It must have this TOPIC.HEAD."""
     checkpoint = Checkpoint.read(path)
-    with located(path):
-        if checkpoint.metadata is None or not is_topic_checkpoint(checkpoint):
-            raise InputError("is not a topic model; a scene graph model is for `sgg-d2 predict`")
-        cfg = _stored_config(checkpoint, opts)
-        if head != cfg.TOPIC.HEAD:
-            raise InputError(f"is a {cfg.TOPIC.HEAD} model, and this needs a {head} one")
-        cfg.MODEL.WEIGHTS = str(path)
-        model = build_model(cfg)
-    check_settings(cfg, checkpoint)
-    checkpoint.load_into(model)
-    return cfg, model.eval(), checkpoint.metadata.vocabulary
+    cfg = _stored_config(checkpoint, opts)
+    if cfg is None:
+        raise InputError(
+            f"{path}: is not a topic model; a scene graph model is for `sgg-d2 predict`"
+        )
+    if head != cfg.TOPIC.HEAD:
+        raise InputError(f"{path}: is a {cfg.TOPIC.HEAD} model, and this needs a {head} one")
+    return restore_topic_model(cfg, checkpoint)
 
 
-def _stored_config(checkpoint: Checkpoint, opts: Sequence[Any] = ()) -> CfgNode:
-    assert checkpoint.metadata is not None
-    return config_from_text(checkpoint.metadata.config, opts, add_keys=add_topic_config)
+def _check_settings(cfg: CfgNode, checkpoint: Checkpoint) -> None:
+    check_detector_settings(cfg, checkpoint)
+    refuse_changes(cfg, checkpoint, _FIXED_KEYS)
+
+
+def _stored_config(checkpoint: Checkpoint, opts: Sequence[Any] = ()) -> CfgNode | None:
+    """None for any other kind of model."""
+    if checkpoint.metadata is None or "\nTOPIC:" not in checkpoint.metadata.config:
+        return None
+    with located(checkpoint.source):
+        return config_from_text(checkpoint.metadata.config, opts, add_keys=add_topic_config)

@@ -162,6 +162,9 @@ def validate_topic_config(cfg: CfgNode) -> None:
         for key in keys:
             if not is_valid(value := attrgetter(key)(topic)):
                 raise InputError(f"TOPIC.{key} must be {expected}, not {value}")
+    for word in topic.WORDS:
+        if not isinstance(word, str) or word.split() != [word]:
+            raise InputError(f"TOPIC.WORDS must be single words, in quotes, and {word!r} is not")
     for key, choices in _choices().items():
         if (value := attrgetter(key)(topic)) not in choices:
             raise unknown_name(f"TOPIC.{key}", value, choices)

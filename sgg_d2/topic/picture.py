@@ -46,12 +46,13 @@ def draw_topic_graph(
     if description.caption and description.word_attention is not None:
         panels.append(_draw_attention(description, nodes))
     overlay = draw_overlay(image, list(nodes.values()))
-    width = overlay.width + max(panel.width for panel in panels) + MARGIN
+    left = overlay.width + GAP  # A tag may reach to the overlay's edge.
+    width = left + max(panel.width for panel in panels) + MARGIN
     height = max(overlay.height, sum(panel.height + GAP for panel in panels) + MARGIN)
     picture, top = Image.new("RGB", (width, height), PAPER), MARGIN
     picture.paste(overlay, (0, 0))
     for panel in panels:
-        picture.paste(panel, (overlay.width, top))
+        picture.paste(panel, (left, top))
         top += panel.height + GAP
     return picture
 

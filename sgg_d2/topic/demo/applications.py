@@ -15,7 +15,7 @@ from sgg_d2.topic.api import TopicFolderRun, TopicPredictor, TripletRanker
 from sgg_d2.topic.api.triplets import rerank
 from sgg_d2.topic.demo import figures
 from sgg_d2.topic.demo.figures import CUTOFFS
-from sgg_d2.topic.demo.systems import SHARED, Row, Systems, as_row
+from sgg_d2.topic.demo.systems import ALL_PAIRS, SHARED, Row, Systems, as_row
 from sgg_d2.topic.demo.world import TRIPLETS_SPLIT
 from sgg_d2.topic.graphs import PredictedGraphs
 from sgg_d2.topic.retrieval import GROUP_PREFIX, NUM_SENTENCES, RetrievalEvaluator
@@ -39,6 +39,7 @@ class Applications:
             "TriLSTM": systems.captioner("TriLSTM"),
             "UD-ICRC": systems.captioner(SHARED),
             "UD-ICRC-attn": systems.head("attention"),
+            ALL_PAIRS: systems.head("attention", all_pairs=True),
             "UD-ICRC-label": systems.head("labels"),
         }
         for name, weights in sources.items():
@@ -56,7 +57,7 @@ class Applications:
         predictors: dict[str, TopicPredictor | SceneGraphPredictor] = {
             "random": TopicPredictor.from_checkpoint(systems.captioner(SHARED), ranking="random"),
             "MOTIFS": SceneGraphPredictor.from_checkpoint(self._motifs, scoring="biased"),
-            "topic": TopicPredictor(systems.head("attention")),
+            "topic": TopicPredictor(systems.head("attention", all_pairs=True)),
         }
         files = {x: self._write_graphs(x, predictors[x], ["train", "test"]) for x in predictors}
         for k in CUTOFFS:
@@ -72,7 +73,7 @@ class Applications:
         """The weight between 0 and infinity is the best on the validation scenes."""
         for scoring in ("biased", "dlfe"):
             motifs = SceneGraphPredictor.from_checkpoint(self._motifs, scoring=scoring)
-            head = self.systems.head("attention", "SOU")
+            head = self.systems.head("attention", "SOU", all_pairs=True)
             ranker = TripletRanker(head, triplets=motifs, weight=0)
             validation = self._score_weights(ranker, "val", _WEIGHTS_TO_TRY)
             best = max(validation, key=lambda row: fmean(row[f"triplet-R@{k}"] for k in CUTOFFS))

@@ -51,7 +51,9 @@ def run_demo(
     summary["rankings"]["chance"] = {f"R-ns@{k}": figures.chance(test, k) for k in CUTOFFS}
     requests = list_requests([], Path(shop.path("test")))[:_NUM_PICTURES]
     settings = RunSettings(Selection(top_k=max(CUTOFFS)))
-    TopicFolderRun(TopicPredictor(weights), requests, shop.folder, settings).run()
+    # Importance alone also ranks two unrelated objects high, if both are in a spotlight.
+    predictor = TopicPredictor.from_checkpoint(weights, ranking="product")
+    TopicFolderRun(predictor, requests, shop.folder, settings).run()
     write_json(shop.folder / "results.json", summary)
     return summary
 

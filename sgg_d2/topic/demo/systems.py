@@ -32,6 +32,7 @@ CAPTIONERS = {
     "Transformer-ICRC 0.7": Variant("Transformer", 1, 0.7),
 }
 SHARED = "UD-ICRC 0.7"  # The one under the importance heads.
+ALL_PAIRS = "UD-ICRC-attn, all pairs"
 
 
 class Systems:
@@ -61,14 +62,17 @@ class Systems:
         pooling: str = "max",
         nouns_only: bool = False,
         captioner: str = SHARED,
+        all_pairs: bool = False,
     ) -> Path:
+        """By default it sees only annotated pairs, as in the paper and unlike the demo's."""
         opts = [
             *("TOPIC.CAPTIONER", CAPTIONERS[captioner].architecture),
             *("TOPIC.IMPORTANCE.SUPERVISION", supervision, "TOPIC.IMPORTANCE.INPUT", inputs),
-            *("TOPIC.IMPORTANCE.POOLING", pooling),
+            *("TOPIC.IMPORTANCE.POOLING", pooling, "TOPIC.IMPORTANCE.ALL_PAIRS", all_pairs),
             *("TOPIC.IMPORTANCE.NOUN_TAGGER", "classes" if nouns_only else ""),
         ]
         name = f"{captioner} {supervision} {inputs} {pooling}" + " nouns" * nouns_only
+        name += " all pairs" * all_pairs
         return self.train(name, "importance", self.captioner(captioner), opts)
 
     def captions(self, name: str) -> Row:

@@ -1,17 +1,18 @@
 """The drawn world's version of each table of Wang et al. (2021), and one for both methods."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 
 from tabulate import tabulate
 
+from sgg_d2.errors import unknown_name
 from sgg_d2.topic.demo.applications import Applications
 from sgg_d2.topic.demo.figures import CUTOFFS
-from sgg_d2.topic.demo.systems import CAPTIONERS, SHARED, Row, Systems
+from sgg_d2.topic.demo.systems import ALL_PAIRS, CAPTIONERS, SHARED, Row, Systems
 from sgg_d2.topic.demo.workshop import Workshop
 from sgg_d2.topic.modeling.importance import INPUTS, POOLINGS
-from sgg_d2.utils.files import nan_to_none, write_json, write_text
+from sgg_d2.utils.files import nan_to_none, read_json, write_json, write_text
 
 logger = logging.getLogger(__name__)
 
@@ -40,8 +41,16 @@ _LAYOUTS = {
 }
 
 
-def make_tables(shop: Workshop, sizes: Mapping[str, int], meteor: bool = True) -> Tables:
-    """Trains every system, and writes tables.json and tables.md as each table is finished."""
+def make_tables(
+    shop: Workshop, sizes: Mapping[str, int], meteor: bool = True, names: Sequence[str] = ()
+) -> Tables:
+    """Trains the systems of the named tables, or of all.
+
+    Writes tables.json and tables.md as each table is finished. A resumed run keeps the others.
+    """
+    for name in names:
+        if name not in _LAYOUTS:
+            raise unknown_name("table", name, _LAYOUTS)
     shop.lay_foundations(sizes)
     systems = Systems(shop, meteor)
     applications = Applications(systems)
@@ -54,11 +63,12 @@ def make_tables(shop: Workshop, sizes: Mapping[str, int], meteor: bool = True) -
         "downstream": applications.downstream(),
         "triplets": applications.triplets(),
     }
-    tables: Tables = {}
-    for number, (name, rows) in enumerate(makers.items(), start=1):
-        logger.info("Table %d/%d: %s", number, len(makers), _LAYOUTS[name][0])
-        tables[name] = list(map(nan_to_none, rows))
-        write_json(shop.folder / "tables.json", tables)
+    file = shop.folder / "tables.json"
+    tables: Tables = read_json(file) if shop.resume and file.exists() else {}
+    for number, name in enumerate(wanted := dict.fromkeys(names or makers), start=1):
+        logger.info("Table %d/%d: %s", number, len(wanted), _LAYOUTS[name][0])
+        tables[name] = list(map(nan_to_none, makers[name]))
+        write_json(file, tables)
         write_text(shop.folder / "tables.md", format_tables(tables) + "\n")
     return tables
 
@@ -114,3 +124,4 @@ def _importance(systems: Systems) -> Iterator[Row]:
     settings = {"input": "SOUS", "pooling": "max", "nouns only": "no"}
     head = systems.head("attention", captioner="Transformer-ICRC 0.7")
     yield {"model": "Transformer-ICRC-attn"} | settings | systems.best(head)
+    yield {"model": ALL_PAIRS} | settings | systems.best(systems.head("attention", all_pairs=True))

@@ -15,13 +15,12 @@ from sgg_d2.config.loading import SHIPPED_CONFIGS
 from sgg_d2.data.annotations import Annotations, Record
 from sgg_d2.engine import SceneGraphTrainer
 from sgg_d2.engine.datasets import Datasets
-from sgg_d2.modeling.cache import DetectorCache
-from sgg_d2.structures.detections import Detections
 from sgg_d2.topic.checkpoints import load_topic_model
 from sgg_d2.topic.config import add_topic_config
 from sgg_d2.topic.data import load_topic_dataset
+from sgg_d2.topic.demo.memory import SharedWork
 from sgg_d2.topic.demo.world import write_topic_world
-from sgg_d2.topic.engine import TopicMapper, TopicTrainer
+from sgg_d2.topic.engine import TopicTrainer
 from sgg_d2.topic.engine.datasets import top_relations_for, with_classes
 from sgg_d2.utils import checks
 from sgg_d2.utils.progress import progress
@@ -32,10 +31,7 @@ Output = tuple[Record, dict[str, Any]]
 
 
 class Workshop:
-    """All its models stand on one frozen detector, and no image is augmented.
-
-    So each image's input and feature map can stay in memory. That changes no result.
-    """
+    """All its models stand on one frozen detector, and no image is augmented."""
 
     def __init__(
         self, folder: Path, seed: int, opts: Sequence[Any] = (), resume: bool = False
@@ -45,8 +41,7 @@ class Workshop:
         self.opts, self.resume = opts, resume
         self.detector = self.folder / "detector" / FINAL
         self._datasets: Datasets = {}
-        self._mapper = partial(_RememberingMapper, {})
-        self._cache = _MemoryCache(folder)
+        self.shared = SharedWork(self.folder)
 
     def lay_foundations(self, sizes: Mapping[str, int]) -> None:
         """Draws the world and trains its detector."""
@@ -77,9 +72,10 @@ class Workshop:
     ) -> tuple[Any, list[Output]]:
         """The model, and its output for each record."""
         cfg, model, names = load_topic_model(weights, opts, head=head)
-        model.cache = self._cache
+        model.cache = self.shared.cache
         (dataset,) = with_classes({split: self.dataset(split)}, names.classes).values()
-        mapper = self._mapper(cfg, is_train=False, graphs=top_relations_for(cfg, [dataset]))
+        graphs = top_relations_for(cfg, [dataset])
+        mapper = self.shared.make_mapper(cfg, is_train=False, graphs=graphs)
         with torch.no_grad():
             records = progress(dataset.records, "Predicting", unit="image", leave=False)
             return model, [(record, model([mapper(record)])[0]) for record in records]
@@ -99,7 +95,7 @@ class Workshop:
 
 class _Trainer(TopicTrainer):
     def __init__(self, cfg: CfgNode, workshop: Workshop) -> None:
-        self._workshop, self.make_mapper = workshop, workshop._mapper
+        self._workshop, self.make_mapper = workshop, workshop.shared.make_mapper
         super().__init__(cfg)
 
     def read_datasets(self, cfg: CfgNode) -> Datasets:
@@ -107,28 +103,5 @@ class _Trainer(TopicTrainer):
 
     def build_model(self, training: Annotations, start: Checkpoint | None, is_resumed: bool) -> Any:
         model = super().build_model(training, start, is_resumed)
-        model.cache = self._workshop._cache
+        self._workshop.shared.serve_training(model)
         return model
-
-
-class _RememberingMapper(TopicMapper):
-    def __init__(self, memory: dict[str, dict[str, Any]], *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._memory = memory
-
-    def read_image(self, record: Record) -> dict[str, Any]:
-        if record["file_name"] not in self._memory:
-            self._memory[record["file_name"]] = super().read_image(record)
-        return dict(self._memory[record["file_name"]])
-
-
-class _MemoryCache(DetectorCache):
-    def __init__(self, folder: Path) -> None:
-        super().__init__(folder, max_bytes=0, weights={}, settings="")
-        self._entries: dict[Path, Detections] = {}
-
-    def load(self, entry: Path, device: torch.device) -> Detections | None:
-        return self._entries.get(entry)
-
-    def store(self, entry: Path, detections: Detections) -> None:
-        self._entries[entry] = detections

@@ -8,7 +8,7 @@ from detectron2.config import CfgNode
 from sgg_d2.data.annotations import Annotations, Record
 from sgg_d2.data.catalog import joint_vocabulary
 from sgg_d2.engine.datasets import Datasets, _check_image_sizes, translate_all
-from sgg_d2.errors import InputError, located
+from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.structures import Vocabulary
 from sgg_d2.topic.data import load_topic_dataset
 from sgg_d2.topic.graphs import PredictedGraphs
@@ -42,14 +42,25 @@ def with_classes(datasets: Datasets, classes: Sequence[str]) -> Datasets:
 
 
 def build_words(training: Annotations, min_count: int) -> list[str]:
-    texts = (text for each in training.records for text in each["captions"] + each["sentences"])
-    words = WordVocabulary.build(texts, min_count).words
+    words = _frequent_words(training, min_count)
     if len(words) == 1:
         raise InputError(
             f"DATASETS.TRAIN has no word that occurs {min_count} times in its captions and "
             "relations; is TOPIC.MIN_WORD_COUNT too high?"
         )
     return list(words)
+
+
+def warn_of_new_words(training: Annotations, words: Sequence[str], min_count: int) -> None:
+    """For a model whose words were fixed before it met this data."""
+    known = WordVocabulary(words)
+    if new := [word for word in _frequent_words(training, min_count) if word not in known]:
+        logger.warning("The model cannot learn these words, which become <UNK>: %s", abridged(new))
+
+
+def _frequent_words(training: Annotations, min_count: int) -> Sequence[str]:
+    texts = (text for each in training.records for text in each["captions"] + each["sentences"])
+    return WordVocabulary.build(texts, min_count).words
 
 
 def trainable_records(training: Annotations, needs: Sequence[str]) -> list[Record]:

@@ -6,19 +6,18 @@ from typing import Any
 
 from detectron2.config import CfgNode
 from detectron2.evaluation import DatasetEvaluator, DatasetEvaluators
-from detectron2.modeling import build_model
 from tabulate import tabulate
 from torch import Tensor
 
 from sgg_d2.checkpoint import Checkpoint
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.loading import Mapper
-from sgg_d2.engine.datasets import Datasets, sized_for
+from sgg_d2.engine.datasets import Datasets
 from sgg_d2.engine.testing import Tester, write_results
 from sgg_d2.errors import InputError
 from sgg_d2.evaluation.evaluator import Results
 from sgg_d2.topic import evaluation
-from sgg_d2.topic.checkpoints import adopt_stored_settings, check_settings, stored_settings
+from sgg_d2.topic.checkpoints import restore_topic_model
 from sgg_d2.topic.engine.datasets import load_groups, top_relations_for, with_classes
 from sgg_d2.topic.engine.mapper import TopicMapper
 from sgg_d2.topic.graphs import PredictedGraphs
@@ -72,18 +71,7 @@ def evaluate_checkpoint(cfg: CfgNode) -> dict[str, Results]:
     """Evaluates MODEL.WEIGHTS on DATASETS.TEST, and writes OUTPUT_DIR/inference/results.json."""
     if not cfg.MODEL.WEIGHTS or not cfg.DATASETS.TEST:
         raise InputError("evaluation needs MODEL.WEIGHTS and DATASETS.TEST")
-    checkpoint = Checkpoint.read(cfg.MODEL.WEIGHTS)
-    stored = stored_settings(checkpoint, cfg)
-    if stored is None or checkpoint.metadata is None:
-        raise InputError(
-            f"{checkpoint.source}: has no {cfg.TOPIC.HEAD}; set MODEL.WEIGHTS to a trained model"
-        )
-    check_settings(cfg, checkpoint)
-    vocabulary = checkpoint.metadata.vocabulary
-    cfg = sized_for(cfg, vocabulary)
-    adopt_stored_settings(cfg, stored, trains_captioner=False)
-    model = build_model(cfg)
-    checkpoint.load_into(model)
+    cfg, model, vocabulary = restore_topic_model(cfg, Checkpoint.read(cfg.MODEL.WEIGHTS))
     datasets = with_classes(load_groups(cfg, ["TEST"]), vocabulary.classes)
     results = TopicTester(cfg, datasets).run(model)
     write_results(Path(cfg.OUTPUT_DIR, "inference"), results)

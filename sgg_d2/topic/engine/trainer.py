@@ -22,7 +22,7 @@ from sgg_d2.engine.loop_hooks import Validation
 from sgg_d2.errors import InputError
 from sgg_d2.topic.checkpoints import (
     adopt_stored_settings,
-    check_settings,
+    load_resumed,
     load_topic_start,
     stored_settings,
 )
@@ -66,10 +66,13 @@ class TopicTrainer(SceneGraphTrainer):
         self, cfg: CfgNode, training: Annotations, start: Checkpoint | None
     ) -> CfgNode:
         cfg = super().complete_config(cfg, training, start)
+        trains_captioner = cfg.TOPIC.IMPORTANCE.SUPERVISION == "none"
         if self._stored:
-            adopt_stored_settings(cfg, self._stored, cfg.TOPIC.IMPORTANCE.SUPERVISION == "none")
-        elif not cfg.TOPIC.WORDS:
+            adopt_stored_settings(cfg, self._stored, trains_captioner)
+        if not cfg.TOPIC.WORDS:
             cfg.TOPIC.WORDS = data.build_words(training, cfg.TOPIC.MIN_WORD_COUNT)
+        elif trains_captioner:
+            data.warn_of_new_words(training, cfg.TOPIC.WORDS, cfg.TOPIC.MIN_WORD_COUNT)
         return cfg
 
     def describe_run(self, training: Annotations) -> Metadata:
@@ -96,13 +99,13 @@ class TopicTrainer(SceneGraphTrainer):
         seed_all_rng(self.cfg.SEED)
         model = build_model(self.cfg)
         if start is not None and is_resumed:
-            check_settings(self.cfg, start)
-            start.load_into(model)
-        elif not load_topic_start(self.cfg, model, start, training.vocabulary):
-            keys, head = self.cfg.MODEL.RELATION_HEAD, model.head
-            if keys.WORD_VECTORS and isinstance(head, TopRelationsCaptioner):
-                words = head.words.words
-                head.start_from(read_word_vectors(keys.WORD_VECTORS, words, keys.EMBEDDING_DIM))
+            load_resumed(self.cfg, model, start, self._stored)
+        else:
+            load_topic_start(self.cfg, model, start, self._stored, training.vocabulary)
+        keys, head = self.cfg.MODEL.RELATION_HEAD, model.head
+        if keys.WORD_VECTORS and isinstance(head, TopRelationsCaptioner) and not self._stored:
+            words = head.words.words
+            head.start_from(read_word_vectors(keys.WORD_VECTORS, words, keys.EMBEDDING_DIM))
         return model
 
     def build_optimizer(self) -> Optimizer:
