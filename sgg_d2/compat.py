@@ -1,8 +1,9 @@
-"""Every private name of detectron2 that we use, and every difference between 0.6 and its main."""
+"""Every private name of detectron2 and torch that we use, and how 0.6 differs from its main."""
 
 from copy import copy
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.engine import HookBase
@@ -33,3 +34,13 @@ def create_local_process_group(processes_per_machine: int) -> None:
         comm.create_local_process_group(processes_per_machine)
     else:
         comm._LOCAL_PROCESS_GROUP, _ = dist.new_subgroups(processes_per_machine)
+
+
+def cpu_has_bfloat16() -> bool:
+    tests = ("_is_avx512_bf16_supported", "_is_amx_tile_supported")
+    return any(getattr(torch.cpu, name, bool)() for name in tests)
+
+
+def state_of(tensor: torch.Tensor) -> tuple[int, int]:
+    """Changes when the tensor is moved or written to."""
+    return tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version

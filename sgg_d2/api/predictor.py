@@ -75,6 +75,8 @@ class SceneGraphPredictor:
         *,
         scoring: str | None = None,
         strength: float | None = None,
+        precision: str | None = None,
+        fast: bool = False,
         label_map: LabelMap | None = None,
     ) -> "SceneGraphPredictor":
         """Needs no other file and, for a local one, no network.
@@ -85,16 +87,19 @@ class SceneGraphPredictor:
             scoring: "biased", "dlfe", "auto" or another of docs/debiasing.md. The default is the
                 checkpoint's own.
             strength: of that scoring's correction, from 0 for none to 1 for all of it.
+            precision: "float32", "bfloat16" or "float16". The default is float32 or, with `fast`,
+                the fastest that the hardware has.
+            fast: score only the promising pairs of a crowded image, and list no others.
             label_map: renames given labels. Those that it maps to None lose their boxes.
         """
         checkpoint = Checkpoint.read(path)
-        choices = {"SCORING": scoring, "STRENGTH": strength}
-        overrides = [
-            part
-            for key, value in choices.items()
-            if value is not None
-            for part in (f"MODEL.RELATION_HEAD.{key}", value)
-        ]
+        choices = {
+            "MODEL.RELATION_HEAD.SCORING": scoring,
+            "MODEL.RELATION_HEAD.STRENGTH": strength,
+            "TEST.PRECISION": precision,
+            "TEST.FAST": fast or None,
+        }
+        overrides = [part for pair in choices.items() if pair[1] is not None for part in pair]
         if scoring:  # A stored strength belongs to the stored scoring.
             opts = ["MODEL.RELATION_HEAD.STRENGTH", None, *(opts or ())]
         cfg = stored_config(checkpoint, [*(opts or ()), *overrides])

@@ -6,12 +6,16 @@ from typing import Any
 from detectron2.config import CfgNode
 from detectron2.modeling import build_model
 
+from sgg_d2.checkpoint.adoption import SkippingRandomStart, adopt
 from sgg_d2.checkpoint.agreement import check_task
 from sgg_d2.checkpoint.metadata import Metadata
 from sgg_d2.checkpoint.reading import Checkpoint
 from sgg_d2.config import config_from_text, predicts_relations, use_own_architecture
 from sgg_d2.config.editing import stored_keys
 from sgg_d2.errors import InputError, located
+
+# Whatever the run that wrote it was tested with.
+_EXACT = ("TEST.PRECISION", "", "TEST.FAST", False)
 
 
 def required_metadata(checkpoint: Checkpoint) -> Metadata:
@@ -29,7 +33,7 @@ def stored_config(checkpoint: Checkpoint, opts: Sequence[Any] = ()) -> CfgNode:
     with located(checkpoint.source):
         if "TOPIC.HEAD" in stored_keys(text):
             raise InputError("is a topic model; use `sgg-d2 topic predict`")
-        cfg = config_from_text(text, opts)
+        cfg = config_from_text(text, [*_EXACT, *opts])
         if not predicts_relations(cfg):
             raise InputError("is a detector without a relation head")
     cfg.MODEL.WEIGHTS = checkpoint.source
@@ -38,9 +42,10 @@ def stored_config(checkpoint: Checkpoint, opts: Sequence[Any] = ()) -> CfgNode:
 
 
 def restore_model(cfg: CfgNode, checkpoint: Checkpoint) -> Any:
-    """In eval mode, with every weight from the checkpoint."""
-    with located(checkpoint.source):
+    """In eval mode, with every weight from the checkpoint, whose memory it shares."""
+    with located(checkpoint.source), SkippingRandomStart():
         model = build_model(cfg)
     check_task(cfg, checkpoint)
+    adopt(model, checkpoint.contents["model"])
     checkpoint.load_into(model)
     return model.eval()

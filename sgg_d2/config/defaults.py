@@ -176,6 +176,10 @@ def _add_solver_keys(solver: CfgNode) -> None:
     solver.OPTIMIZER = "SGD"
     # Limits the norm of all gradients together, unlike CLIP_GRADIENTS. 0 is no limit.
     solver.MAX_GRADIENT_NORM = 0.0
+    # float32, bfloat16 or float16. Empty is float16 on a GPU with AMP.ENABLED, or else float32.
+    solver.PRECISION = ""
+    # Each process takes its share of IMS_PER_BATCH in this many passes, which saves memory.
+    solver.ACCUMULATION_STEPS = 1
 
     # Multiplies the learning rate by GAMMA when a figure on DATASETS.VAL stops improving.
     solver.PLATEAU = CfgNode()
@@ -190,6 +194,12 @@ def _add_solver_keys(solver: CfgNode) -> None:
 
 
 def _add_test_keys(test: CfgNode) -> None:
+    # Of the detector and the visual features: float32, bfloat16 or float16.
+    # Empty is float32 or, with FAST, the fastest that the hardware has.
+    test.PRECISION = ""
+    # Score only the FAST_PAIRS most promising pairs of an image, and list no others.
+    test.FAST = False
+    test.FAST_PAIRS = 640
     # A JSON list of [subject, predicate, object] names for zR@K.
     # Empty means every triplet that the training data lacks.
     test.ZERO_SHOT_TRIPLETS = ""

@@ -9,12 +9,15 @@ from detectron2 import modeling
 from detectron2.config import CfgNode
 
 from sgg_d2.errors import InputError, located, unknown_name
+from sgg_d2.precision import PRECISIONS
 from sgg_d2.structures import Task
 
 MAX_STRENGTH = 3  # Far past any use, and short of where scores overflow.
 
 _POSITIVE = (
     "SOLVER.IMS_PER_BATCH",
+    "SOLVER.ACCUMULATION_STEPS",
+    "TEST.FAST_PAIRS",
     "SOLVER.MAX_ITER",
     "SOLVER.BASE_LR",
     "SOLVER.CHECKPOINT_PERIOD",
@@ -115,6 +118,8 @@ def _choices() -> dict[str, list[str]]:
     return {key: [name for name, _ in registry] for key, registry in registries.items()} | {
         "MODEL.RELATION_HEAD.SCORING": list(registered(Scoring)),
         "INPUT.FORMAT": ["BGR", "RGB"],
+        "SOLVER.PRECISION": ["", *PRECISIONS],
+        "TEST.PRECISION": ["", *PRECISIONS],
     }
 
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sgg_d2.modeling.prepared import use_prepared_layers
 from sgg_d2.utils.ranks import sum_over_ranks
 
 
@@ -82,6 +83,7 @@ def xavier_linear(in_features: int, out_features: int) -> nn.Linear:
 def freeze(module: nn.Module) -> None:
     """Stops its gradients, and keeps it in eval mode whatever its parent is told."""
     module.requires_grad_(False)
+    use_prepared_layers(module)
     module.register_forward_pre_hook(_enter_eval_mode)
 
 

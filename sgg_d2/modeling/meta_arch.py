@@ -13,6 +13,7 @@ from sgg_d2.errors import InputError
 from sgg_d2.modeling.cache import DetectorCache
 from sgg_d2.modeling.layers import freeze
 from sgg_d2.modeling.roi_heads import RelationHeads
+from sgg_d2.precision import computing_in, inference_precision, without_tensor_float
 from sgg_d2.structures.detections import Detections
 
 Inputs = dict[str, Any]
@@ -30,8 +31,10 @@ class SceneGraphRCNN(GeneralizedRCNN):
     roi_heads: RelationHeads
 
     @configurable
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, *, precision: torch.dtype = torch.float32, **kwargs: Any) -> None:
+        """`precision` is that of the detector and of the visual features, in inference."""
         super().__init__(**kwargs)
+        self.precision = precision
         if not isinstance(self.roi_heads, RelationHeads):
             raise InputError("SceneGraphRCNN needs MODEL.ROI_HEADS.NAME RelationHeads")
         freeze_detector(self)
@@ -43,7 +46,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
             cfg = cfg.clone()
             cfg.defrost()
             cfg.MODEL.PROPOSAL_GENERATOR.NAME = "PrecomputedProposals"  # Builds no RPN.
-        return super().from_config(cfg)
+        return super().from_config(cfg) | {"precision": inference_precision(cfg)}
 
     def forward(self, batched_inputs: list[Inputs]) -> dict[str, Tensor] | list[Inputs]:
         if not self.training:
@@ -56,6 +59,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
             detections = self._detections(batched_inputs, targets=targets)
         return self.roi_heads.relation.losses(detections, targets)
 
+    @torch.no_grad()
     def inference(
         self,
         batched_inputs: list[Inputs],
@@ -69,7 +73,11 @@ class SceneGraphRCNN(GeneralizedRCNN):
             given = [objects.to(self.device) for objects in given]
         elif self.roi_heads.task.boxes_given:
             raise InputError(f"a {self.roi_heads.task.value} model needs the objects' boxes")
-        results = self.roi_heads.predict(self._detections(batched_inputs, given=given))
+        with without_tensor_float():
+            with computing_in(self.precision, self.device):
+                detections = self._detections(batched_inputs, given=given)
+            # Visual features follow the type of the maps. Context and scores stay float32.
+            results = self.roi_heads.predict(detections)
         if not do_postprocess:
             return results
         return [

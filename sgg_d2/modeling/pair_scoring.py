@@ -1,6 +1,6 @@
 """Scores any pairs of one image, in chunks, so that memory does not grow with their number."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -11,8 +11,6 @@ from sgg_d2.debias import PairPredictions
 from sgg_d2.modeling.features.union import distinct_enclosures
 from sgg_d2.modeling.predictors import Context, PairBatch, RelationPredictor
 from sgg_d2.structures.detections import Detections
-
-UnionOf = Callable[[Tensor], Tensor]
 
 
 @dataclass(eq=False)
@@ -28,7 +26,7 @@ class ImagePairs:
     predictor: RelationPredictor
     context: Context
     first_row: int
-    union_features: UnionOf
+    union_features: Callable[[Tensor], Tensor]
     prior_logits: Callable[[Tensor], Tensor] | None
     chunk_size: int
 
@@ -36,24 +34,35 @@ class ImagePairs:
         """Pairs with one enclosing box share work, if they are in the same chunk."""
         return pairs[distinct_enclosures(self.image.boxes, pairs)[1].argsort(stable=True)]
 
+    def unions_of(self, pairs: Tensor) -> Tensor:
+        """(P, D)."""
+        return torch.cat([self.union_features(chunk) for chunk in pairs.split(self.chunk_size)])
+
     def predictions(self, pairs: Tensor) -> PairPredictions:
-        return PairPredictions(partial(self.logits, pairs), cache(partial(self._branch, pairs)))
+        chunks = pairs.split(self.chunk_size)
+        return self._predictions(chunks, [partial(self.union_features, x) for x in chunks])
 
-    def logits(self, pairs: Tensor, union_features: UnionOf | None = None) -> Tensor:
-        """(P, K + 1) float32, optionally with a stand-in for the union features."""
-        batches = self._batches(pairs, union_features or self.union_features)
-        logits = torch.cat([self.predictor.score(self.context, x).logits.float() for x in batches])
-        if self.prior_logits is None:
-            return logits
-        return logits + torch.cat(list(map(self.prior_logits, pairs.split(self.chunk_size))))
+    def predictions_from(self, pairs: Tensor, unions: Tensor, rows: Tensor) -> PairPredictions:
+        """As if the pairs had these (P,) rows of (U, D) union features."""
+        look_ups = [partial(unions.index_select, 0, x) for x in rows.split(self.chunk_size)]
+        return self._predictions(pairs.split(self.chunk_size), look_ups)
 
-    def _branch(self, pairs: Tensor, branch: str, averaged: bool) -> Tensor:
-        score = partial(self.predictor.score_branch, self.context)
-        batches = self._batches(pairs, self.union_features)
-        return torch.cat([score(batch, branch, averaged) for batch in batches])
-
-    def _batches(self, pairs: Tensor, union_features: UnionOf) -> list[PairBatch]:
-        return [
-            PairBatch.from_rows(chunk + self.first_row, partial(union_features, chunk))
-            for chunk in pairs.split(self.chunk_size)
+    def _predictions(
+        self, chunks: Sequence[Tensor], unions: Sequence[Callable[[], Tensor]]
+    ) -> PairPredictions:
+        batches = [
+            PairBatch.from_rows(chunk + self.first_row, own)
+            for chunk, own in zip(chunks, unions, strict=True)
         ]
+
+        def logits() -> Tensor:
+            own = torch.cat([self.predictor.score(self.context, x).logits.float() for x in batches])
+            if self.prior_logits is None:
+                return own
+            return own + torch.cat([self.prior_logits(chunk) for chunk in chunks])
+
+        def branch_logits(branch: str, averaged: bool) -> Tensor:
+            score = partial(self.predictor.score_branch, self.context)
+            return torch.cat([score(batch, branch, averaged) for batch in batches])
+
+        return PairPredictions(logits, cache(branch_logits))

@@ -9,21 +9,20 @@ from typing import Any
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
-from detectron2.structures import Boxes, Instances
+from detectron2.structures import Instances
 from detectron2.utils.logger import log_first_n
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from sgg_d2.debias import FittedScoring, PairPredictions, Scorings, TrainingMethods, TrainingPairs
 from sgg_d2.debias.losses import mean_cross_entropy
-from sgg_d2.errors import InputError
 from sgg_d2.modeling.boxes import ContinuousBoxes, build_box_convention
-from sgg_d2.modeling.features.geometry import encode_boxes, encode_pairs
+from sgg_d2.modeling.dry_start import DryStart
+from sgg_d2.modeling.features.geometry import encode_pairs
 from sgg_d2.modeling.features.objects import ObjectFeatures
 from sgg_d2.modeling.features.pooling import RegionPooler
 from sgg_d2.modeling.features.union import UnionFeatures
 from sgg_d2.modeling.layout_prior import LayoutPrior
-from sgg_d2.modeling.nms import assign_labels
+from sgg_d2.modeling.objects import batch_objects, label_objects
 from sgg_d2.modeling.pair_scoring import ImagePairs
 from sgg_d2.modeling.predictors import (
     RELATION_PREDICTOR_REGISTRY,
@@ -35,7 +34,8 @@ from sgg_d2.modeling.predictors import (
     RelationPredictor,
 )
 from sgg_d2.modeling.ranking import rank_with_graph_constraint
-from sgg_d2.modeling.sampling import PairSampler, SampledPairs, all_pairs, match_detections
+from sgg_d2.modeling.sampling import PairSampler, all_pairs
+from sgg_d2.modeling.screening import PairScreen
 from sgg_d2.structures.detections import Detections
 from sgg_d2.structures.relations import Relations
 
@@ -64,6 +64,7 @@ class RelationHead(nn.Module):
         layout_prior: LayoutPrior | None = None,
         late_nms_threshold: float = 0.5,
         pairs_per_chunk: int = 512,
+        screen: PairScreen | None = None,
     ) -> None:
         """`scoring` names the one of `scorings` that ranks the predictions, at `strength`."""
         super().__init__()
@@ -81,6 +82,11 @@ class RelationHead(nn.Module):
         self.other_scorings: Sequence[str] | None = None
         self.late_nms_threshold = late_nms_threshold
         self.pairs_per_chunk = pairs_per_chunk
+        self.screen = screen or PairScreen(0)
+        self._unmatched = DryStart(
+            "no pair of objects matches an annotated relation, so no predicate is being learnt; "
+            "check the detector and its classes"
+        )
         # Saved, so that resuming and fine-tuning do not start the weights anew.
         self.register_buffer("has_started", torch.tensor(False))
 
@@ -122,6 +128,7 @@ class RelationHead(nn.Module):
             "training_methods": TrainingMethods.build(cfg),
             "late_nms_threshold": head.LATE_NMS_THRESH,
             "pairs_per_chunk": head.PAIRS_PER_CHUNK,
+            "screen": PairScreen(cfg.TEST.FAST_PAIRS if cfg.TEST.FAST else 0),
         }
 
     @property
@@ -144,8 +151,12 @@ class RelationHead(nn.Module):
     def losses(
         self, images: Sequence[Detections], targets: Sequence[Instances]
     ) -> dict[str, Tensor]:
-        matched = [self._sample(*each) for each in zip(images, targets, strict=True)]
+        matched = [
+            self.sampler.sample(*each, self.convention, self.num_classes)
+            for each in zip(images, targets, strict=True)
+        ]
         samples = [sample for _, sample in matched]
+        self._unmatched.observe(len(images), any(sample.num_annotated for sample in samples))
         objects = self._object_batch(images)
         objects.target_labels = torch.cat([labels for labels, _ in matched])
         objects.related = [sample.related for sample in samples]
@@ -169,62 +180,34 @@ class RelationHead(nn.Module):
         return self._score(self.predictor.encode(self._object_batch(images)), images, pairs).logits
 
     def predict(self, images: Sequence[Detections]) -> list[Instances]:
-        """For each image `pred_boxes`, `pred_classes`, `scores`, and `relations` of all pairs."""
+        """For each image `pred_boxes`, `pred_classes`, `scores`, and `relations`.
+
+        Those are of all pairs, or of the ones that pass the screen.
+        """
         context = self.predictor.encode(self._object_batch(images))
         scorings = self._scorings_to_compute()
         results = []
         for image, first_row in zip(images, _first_rows(images), strict=True):
             rows = slice(first_row, first_row + len(image))
-            instances = self._label_objects(image, context, rows)
+            instances = label_objects(
+                image, context, rows, self.convention, self.late_nms_threshold
+            )
             scorer = self._scorer(image, context, rows)
             pairs = all_pairs(len(image), image.boxes.device)
-            pairs = scorer.in_sharing_order(
-                self.predictor.select_pairs(image, context.labels[rows], pairs)
-            )
-            instances.relations = self._rank(
-                pairs, scorer.predictions(pairs), scorings, instances.scores
-            )
+            pairs = self.predictor.select_pairs(image, context.labels[rows], pairs)
+            if self._screens(len(pairs)):
+                score = partial(self._scores_under, self._ranking_scoring)
+                pairs, predictions = self.screen(scorer, pairs, instances.scores, score)
+            else:
+                pairs = scorer.in_sharing_order(pairs)
+                predictions = scorer.predictions(pairs)
+            instances.relations = self._rank(pairs, predictions, scorings, instances.scores)
             results.append(instances)
         return results
 
-    def _sample(self, image: Detections, target: Instances) -> tuple[Tensor, SampledPairs]:
-        """The (N,) target labels of the objects, and the pairs to train on."""
-        if not target.has("relations"):
-            raise InputError("the training data has no relations; load it with SceneGraphMapper")
-        if image.proposal_boxes is None:
-            return target.gt_classes, self.sampler.sample_given(target.relations)
-        annotated = target.gt_boxes.tensor[:, None]
-        labels, quality = match_detections(
-            self.convention.iou(annotated, image.proposal_boxes),
-            self.convention.iou(annotated, image.boxes),
-            target.gt_classes,
-            background=self.num_classes,
-        )
-        is_object = labels < self.num_classes
-        return labels, self.sampler.sample_detected(target.relations, quality, is_object)
-
     def _object_batch(self, images: Sequence[Detections]) -> ObjectBatch:
-        given = [image.given_labels for image in images if image.given_labels is not None]
-        if 0 < len(given) < len(images):
-            raise InputError("labels must be given for all images of a batch, or for none")
-        geometry = [encode_boxes(each.boxes, each.image_size, self.convention) for each in images]
-        boxes = torch.cat([image.boxes for image in images])
-        return ObjectBatch(
-            images=images,
-            boxes=boxes,
-            features=self.object_features(images) if self.object_features else boxes[:, :0],
-            geometry=torch.cat(geometry),
-            evidence=torch.cat([self._evidence(image) for image in images]),
-            given_labels=torch.cat(given) if given else None,
-        )
-
-    def _evidence(self, image: Detections) -> Tensor:
-        num_labels = self.num_classes + 1
-        if image.given_labels is not None:
-            return F.one_hot(image.given_labels, num_labels).float()
-        if image.class_logits is not None:
-            return image.class_logits.float().softmax(dim=1)
-        return image.boxes.new_full((len(image), num_labels), 1 / num_labels)
+        features = self.object_features(images) if self.object_features else None
+        return batch_objects(images, features, self.num_classes, self.convention)
 
     def _score(
         self, context: Context, images: Sequence[Detections], pairs: Sequence[Tensor]
@@ -260,24 +243,15 @@ class RelationHead(nn.Module):
         subjects, objects = image.boxes[pairs].unbind(dim=1)
         return encode_pairs(subjects, objects, image.image_size, self.convention)
 
-    def _label_objects(self, image: Detections, context: Context, rows: slice) -> Instances:
-        logits = context.object_logits[rows]
-        everyone = torch.arange(len(image), device=logits.device)
-        labels, boxes = image.given_labels, image.boxes
-        if labels is not None:
-            scores = boxes.new_ones(len(image))
-        else:
-            labels = context.labels[rows]
-            if not context.labels_are_final:
-                labels = assign_labels(
-                    logits, image.class_boxes, self.convention, self.late_nms_threshold
-                )
-            scores = logits.float().softmax(dim=1)[everyone, labels]
-        if image.class_boxes is not None:
-            boxes = image.class_boxes[everyone, labels]
-        return Instances(
-            image.image_size, pred_boxes=Boxes(boxes.clone()), pred_classes=labels, scores=scores
-        )
+    def _screens(self, num_pairs: int) -> bool:
+        """A scoring of branches needs no union features, so there is nothing to save."""
+        method, _ = self.scorings.resolve(self._ranking_scoring)
+        has_unions = self.union_features is not None and not self.scorings[method].needs_branches
+        return has_unions and 0 < self.screen.num_pairs < num_pairs
+
+    @property
+    def _ranking_scoring(self) -> str:
+        return self.scoring if self.scorings[self.scoring].is_ready else "biased"
 
     def _scorings_to_compute(self) -> list[str]:
         own = self.scorings[self.scoring]
@@ -298,7 +272,7 @@ class RelationHead(nn.Module):
         object_scores: Tensor,
     ) -> Relations:
         by_scoring = {name: self._scores_under(name, predictions) for name in scorings}
-        ranking = by_scoring[self.scoring if self.scoring in by_scoring else "biased"]
+        ranking = by_scoring[self._ranking_scoring]
         rows, predicates, scores = rank_with_graph_constraint(pairs, ranking, object_scores)
         by_scoring = {name: values[rows] for name, values in by_scoring.items()}
         return Relations(len(object_scores), pairs[rows], predicates, scores, by_scoring)

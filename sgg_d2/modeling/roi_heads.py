@@ -12,6 +12,7 @@ from torch import Tensor
 
 from sgg_d2.errors import InputError
 from sgg_d2.modeling.boxes import build_box_convention
+from sgg_d2.modeling.dry_start import DryStart
 from sgg_d2.modeling.features.roi_align import gathering
 from sgg_d2.modeling.layers import freeze
 from sgg_d2.modeling.nms import OnePerProposalFilter, build_detection_filter
@@ -57,6 +58,10 @@ class RelationHeads(StandardROIHeads):
         for detector_part in self.children():
             freeze(detector_part)
         self.relation = relation
+        self._undetected = DryStart(
+            "the detector finds no object; check its weights, MODEL.ROI_HEADS.SCORE_THRESH_TEST "
+            "and the size of the input"
+        )
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: Mapping[str, ShapeSpec]) -> dict[str, Any]:
@@ -144,15 +149,17 @@ class RelationHeads(StandardROIHeads):
             found.append(
                 self._detect(_maps_of_image(features, index), boxes, candidates.image_size)
             )
+        self._undetected.observe(len(found), any(map(len, found)))
         return found
 
     def predict(self, images: Sequence[Detections]) -> list[Instances]:
         """The graphs, with masks and keypoints if the detector has such heads."""
-        add_other_heads = super().forward_with_given_boxes
-        return [
-            add_other_heads(image.feature_maps, [graph])[0]
-            for image, graph in zip(images, self.relation.predict(images), strict=True)
-        ]
+        graphs = self.relation.predict(images)
+        if self.mask_on or self.keypoint_on:
+            for image, graph in zip(images, graphs, strict=True):
+                maps = {name: level.float() for name, level in image.feature_maps.items()}
+                super().forward_with_given_boxes(maps, [graph])
+        return graphs
 
     def _detect(self, maps: FeatureMaps, proposals: Tensor, size: tuple[int, int]) -> Detections:
         predictor, convention = self.box_predictor, self.relation.convention

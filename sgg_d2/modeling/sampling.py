@@ -3,8 +3,12 @@
 from dataclasses import dataclass
 
 import torch
+from detectron2.structures import Instances
 from torch import Tensor
 
+from sgg_d2.errors import InputError
+from sgg_d2.modeling.boxes import ContinuousBoxes
+from sgg_d2.structures.detections import Detections
 from sgg_d2.structures.relations import Relations
 
 
@@ -15,11 +19,13 @@ class SampledPairs:
         pairs: (P, 2) subject and object, foreground first.
         labels: (P,) predicates, with K for background.
         related: (N, N) symmetric: whether two objects have a relation, sampled or not.
+        num_annotated: how many of the pairs are foreground.
     """
 
     pairs: Tensor
     labels: Tensor
     related: Tensor
+    num_annotated: int
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,23 @@ class PairSampler:
     pairs_per_image: int = 1024
     positive_fraction: float = 0.25
     pairs_per_relation: int = 4
+
+    def sample(
+        self, image: Detections, target: Instances, convention: ContinuousBoxes, num_classes: int
+    ) -> tuple[Tensor, SampledPairs]:
+        """The (N,) target labels of the objects, and the pairs to train on."""
+        if not target.has("relations"):
+            raise InputError("the training data has no relations; load it with SceneGraphMapper")
+        if image.proposal_boxes is None:
+            return target.gt_classes, self.sample_given(target.relations)
+        annotated = target.gt_boxes.tensor[:, None]
+        labels, quality = match_detections(
+            convention.iou(annotated, image.proposal_boxes),
+            convention.iou(annotated, image.boxes),
+            target.gt_classes,
+            background=num_classes,
+        )
+        return labels, self.sample_detected(target.relations, quality, labels < num_classes)
 
     def sample_given(self, relations: Relations) -> SampledPairs:
         """For objects that are the annotated ones."""
@@ -75,6 +98,7 @@ class PairSampler:
             pairs=torch.cat([foreground[kept], background]),
             labels=torch.cat([predicates[kept], no_relation]),
             related=related | related.T,
+            num_annotated=len(kept),
         )
 
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from sgg_d2.modeling.features.pooling import RegionPooler
 from sgg_d2.modeling.layers import RowDropout
+from sgg_d2.modeling.prepared import use_prepared_layers
 from sgg_d2.structures.detections import Detections
 
 
@@ -18,6 +19,7 @@ class RegionMLP(FastRCNNConvFCHead):
     def __init__(self, channels: int, resolution: int, feature_dim: int) -> None:
         shape = ShapeSpec(channels=channels, height=resolution, width=resolution)
         super().__init__(shape, conv_dims=[], fc_dims=[feature_dim] * 2)
+        use_prepared_layers(self)
 
     def start_from(self, box_head: nn.Module) -> bool:
         """Copies the detector's box head if that has the same layers, and says whether it has."""
@@ -46,4 +48,4 @@ class ObjectFeatures(nn.Module):
     def forward(self, images: Sequence[Detections]) -> Tensor:
         """(N, feature_dim) for the objects of all images."""
         pooled = torch.cat([self.pooler(image.feature_maps, image.boxes) for image in images])
-        return self.dropout(self.mlp(self.visual_dropout(pooled)))
+        return self.dropout(self.mlp(self.visual_dropout(pooled)).float())

@@ -47,11 +47,11 @@ class RegionPooler(nn.Module):
     def forward(self, maps: Mapping[str, Tensor], boxes: Tensor) -> Tensor:
         """(N, 4) to (N, channels, R, R): from the level that suits each box's size, in an FPN."""
         if not self._is_pyramid:
-            return self.stack_levels(maps, boxes)
+            return torch.cat(self.pool_levels(maps, boxes), dim=1)
         return self.pooler([maps[name] for name in self.in_features], [Boxes(boxes)])
 
-    def stack_levels(self, maps: Mapping[str, Tensor], boxes: Tensor) -> Tensor:
-        """(N, 4) to (N, stacked_channels, R, R): from every level."""
+    def pool_levels(self, maps: Mapping[str, Tensor], boxes: Tensor) -> list[Tensor]:
+        """(N, 4) to (N, C_l, R, R) from each level l."""
         regions = F.pad(boxes, (1, 0))  # All in image 0.
         levels = zip(self.in_features, self.pooler.level_poolers, strict=True)
-        return torch.cat([pool(maps[name], regions) for name, pool in levels], dim=1)
+        return [pool(maps[name], regions) for name, pool in levels]

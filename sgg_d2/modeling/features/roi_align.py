@@ -12,9 +12,9 @@ class GatheringROIAlign(ROIAlign):
 
     def forward(self, maps: Tensor, regions: Tensor) -> Tensor:
         """(B, C, H, W) and (N, 5) rows of image and box, to (N, C, R, R)."""
-        can_gather = self.sampling_ratio > 0 and not torch.compiler.is_exporting()
+        can_gather = self.sampling_ratio > 0 and not torch.jit.is_tracing()
         if not can_gather or maps.device.type != "cpu" or maps.requires_grad:
-            return super().forward(maps.float(), regions).to(maps.dtype)
+            return super().forward(maps.float(), regions.float()).to(maps.dtype)
         _, channels, height, width = maps.shape
         num_rows, num_columns = self.output_size
         corners = regions[:, 1:].float() * self.spatial_scale - 0.5 * self.aligned

@@ -1,0 +1,69 @@
+"""The objects of a batch on their way into a predictor, and out of it."""
+
+from collections.abc import Sequence
+
+import torch
+from detectron2.structures import Boxes, Instances
+from torch import Tensor
+from torch.nn import functional as F
+
+from sgg_d2.errors import InputError
+from sgg_d2.modeling.boxes import ContinuousBoxes
+from sgg_d2.modeling.features.geometry import encode_boxes
+from sgg_d2.modeling.nms import assign_labels
+from sgg_d2.modeling.predictors import Context, ObjectBatch
+from sgg_d2.structures.detections import Detections
+
+
+def batch_objects(
+    images: Sequence[Detections],
+    features: Tensor | None,
+    num_classes: int,
+    convention: ContinuousBoxes,
+) -> ObjectBatch:
+    """`features` is (N, D), or None for a predictor that reads no pixels."""
+    given = [image.given_labels for image in images if image.given_labels is not None]
+    if 0 < len(given) < len(images):
+        raise InputError("labels must be given for all images of a batch, or for none")
+    boxes = torch.cat([image.boxes for image in images])
+    return ObjectBatch(
+        images=images,
+        boxes=boxes,
+        features=boxes[:, :0] if features is None else features,
+        geometry=torch.cat([encode_boxes(x.boxes, x.image_size, convention) for x in images]),
+        evidence=torch.cat([_evidence(image, num_classes + 1) for image in images]),
+        given_labels=torch.cat(given) if given else None,
+    )
+
+
+def _evidence(image: Detections, num_labels: int) -> Tensor:
+    if image.given_labels is not None:
+        return F.one_hot(image.given_labels, num_labels).float()
+    if image.class_logits is not None:
+        return image.class_logits.float().softmax(dim=1)
+    return torch.ones_like(image.boxes[:, :1]).expand(-1, num_labels) / num_labels
+
+
+def label_objects(
+    image: Detections,
+    context: Context,
+    rows: slice,
+    convention: ContinuousBoxes,
+    late_nms_threshold: float,
+) -> Instances:
+    """`pred_boxes`, `pred_classes` and `scores` of the image that has these `rows` of `context`."""
+    logits = context.object_logits[rows]
+    everyone = torch.arange(len(image), device=logits.device)
+    labels, boxes = image.given_labels, image.boxes
+    if labels is not None:
+        scores = boxes.new_ones(len(image))
+    else:
+        labels = context.labels[rows]
+        if not context.labels_are_final:
+            labels = assign_labels(logits, image.class_boxes, convention, late_nms_threshold)
+        scores = logits.float().softmax(dim=1)[everyone, labels]
+    if image.class_boxes is not None:
+        boxes = image.class_boxes[everyone, labels]
+    return Instances(
+        image.image_size, pred_boxes=Boxes(boxes.clone()), pred_classes=labels, scores=scores
+    )

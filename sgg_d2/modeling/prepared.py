@@ -1,0 +1,97 @@
+"""Layers that, in inference, run on weights prepared once: folded, laid out or cast.
+
+They keep their parameters and keys, and in training they are the stock layers.
+"""
+
+from collections.abc import Sequence
+from itertools import chain
+
+import torch
+from detectron2.layers import Conv2d, FrozenBatchNorm2d
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from sgg_d2 import compat
+
+# Below this many multiplications, converting to oneDNN's tensors costs more than it saves.
+_LARGE_PRODUCT = 2**28
+
+
+class Prepared(nn.Module):
+    """Keeps what `prepare` returns for as long as the module's weights stay the same."""
+
+    _prepared: tuple[object, Sequence[Tensor]] | None = None
+
+    def prepare(self, dtype: torch.dtype) -> Sequence[Tensor]:
+        raise NotImplementedError
+
+    def prepared_for(self, inputs: Tensor) -> Sequence[Tensor]:
+        """In autocast's type if that is on, and otherwise in that of the inputs."""
+        device = inputs.device.type
+        is_cast = torch.is_autocast_enabled(device)
+        dtype = torch.get_autocast_dtype(device) if is_cast else inputs.dtype
+        key = dtype, [compat.state_of(each) for each in chain(self.parameters(), self.buffers())]
+        if self._prepared is None or self._prepared[0] != key:
+            with torch.no_grad(), torch.autocast(device, enabled=False):
+                self._prepared = key, [each.detach() for each in self.prepare(dtype)]
+        return self._prepared[1]
+
+    def train(self, mode: bool = True) -> "Prepared":
+        if mode:  # Fused optimisers write to weights without a trace.
+            self._prepared = None
+        return super().train(mode)
+
+
+def is_inferring(module: nn.Module) -> bool:
+    is_recorded = torch.is_grad_enabled() or torch.jit.is_tracing() or torch.compiler.is_compiling()
+    return not (module.training or is_recorded)
+
+
+class PreparedLinear(Prepared, nn.Linear):
+    def prepare(self, dtype: torch.dtype) -> Sequence[Tensor]:
+        return [parameter.to(dtype) for parameter in self.parameters()]
+
+    def forward(self, rows: Tensor) -> Tensor:
+        if not is_inferring(self):
+            return super().forward(rows)
+        weight, *bias = self.prepared_for(rows)
+        rows = rows.to(weight.dtype)
+        is_large = rows.numel() * self.out_features >= _LARGE_PRODUCT
+        if is_large and rows.is_cpu and rows.dtype == torch.float32 and _has_onednn():
+            # MKL, which float32 goes to otherwise, is a third slower on AMD's processors.
+            return F.linear(rows.contiguous().to_mkldnn(), weight, *bias).to_dense()
+        return F.linear(rows, weight, *bias)
+
+
+class FoldedConv2d(Prepared, Conv2d):
+    """Has its frozen batch norm in its weights, and works in channels-last memory."""
+
+    def prepare(self, dtype: torch.dtype) -> Sequence[Tensor]:
+        weight, norm = self.weight, self.norm
+        bias = weight.new_zeros(len(weight)) if self.bias is None else self.bias
+        if norm is not None:
+            scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+            weight = weight * scale[:, None, None, None]
+            bias = norm.bias + (bias - norm.running_mean) * scale
+        return weight.to(dtype, memory_format=torch.channels_last), bias.to(dtype)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if not is_inferring(self):
+            return super().forward(maps)
+        weight, bias = self.prepared_for(maps)
+        settings = self.stride, self.padding, self.dilation, self.groups
+        maps = F.conv2d(maps.to(weight.dtype), weight, bias, *settings)
+        return maps if self.activation is None else self.activation(maps)
+
+
+def use_prepared_layers(model: nn.Module) -> None:
+    """Changes their classes in place, since detectron2's FPN also keeps its layers in lists."""
+    for layer in model.modules():
+        if type(layer) is nn.Linear:
+            layer.__class__ = PreparedLinear
+        elif type(layer) is Conv2d and isinstance(layer.norm, FrozenBatchNorm2d | None):
+            layer.__class__ = FoldedConv2d
+
+
+def _has_onednn() -> bool:
+    return torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)

@@ -1,0 +1,66 @@
+"""The number formats that the heavy layers can run in. Statistics and softmax stay float32."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.utils.logger import log_first_n
+
+from sgg_d2 import compat
+
+PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+
+def has_instructions(dtype: torch.dtype, device: torch.device) -> bool:
+    """Without them a format is emulated, and slower than float32."""
+    if dtype == torch.float32:
+        return True
+    if device.type == "cuda":
+        return dtype == torch.float16 or torch.cuda.get_device_capability(device)[0] >= 8
+    return device.type == "cpu" and dtype == torch.bfloat16 and compat.cpu_has_bfloat16()
+
+
+def fastest_precision(device: torch.device) -> torch.dtype:
+    candidates = (torch.bfloat16, torch.float16, torch.float32)
+    return next(dtype for dtype in candidates if has_instructions(dtype, device))
+
+
+def inference_precision(cfg: CfgNode) -> torch.dtype:
+    device = torch.device(cfg.MODEL.DEVICE)
+    if cfg.TEST.PRECISION:
+        return _asked_for(cfg.TEST.PRECISION, device)
+    return fastest_precision(device) if cfg.TEST.FAST else torch.float32
+
+
+def training_precision(cfg: CfgNode) -> torch.dtype:
+    device = torch.device(cfg.MODEL.DEVICE)
+    if cfg.SOLVER.PRECISION:
+        return _asked_for(cfg.SOLVER.PRECISION, device)
+    return torch.float16 if cfg.SOLVER.AMP.ENABLED and device.type == "cuda" else torch.float32
+
+
+@contextmanager
+def computing_in(dtype: torch.dtype, device: torch.device) -> Iterator[None]:
+    with nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype):
+        yield
+
+
+@contextmanager
+def without_tensor_float() -> Iterator[None]:
+    """By default cuDNN rounds float32 to 10 bits of mantissa, which is not the exact path."""
+    before = torch.backends.cudnn.allow_tf32
+    torch.backends.cudnn.allow_tf32 = False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = before
+
+
+def _asked_for(name: str, device: torch.device) -> torch.dtype:
+    dtype = PRECISIONS[name]
+    if device.type == "cpu" and not has_instructions(dtype, device):
+        message = f"{name} is not known to be native on this processor, so it may well be slower."
+        log_first_n(logging.WARNING, message, name=__name__, key="message")
+    return dtype
