@@ -27,6 +27,7 @@ from sgg_d2.visualization import plot_label_frequencies
 logger = logging.getLogger(__name__)
 
 WORLD_SIZES = {"train": 2000, "val": 100, "test": 200}
+_SHOWN_RESULTS = ("biased", "dlfe", "auto", "counting", "bbox", "images")
 _NUM_PICTURES = 8
 _SHOWN = Selection(top_k=10, min_score=0.1)
 
@@ -84,7 +85,8 @@ def format_demo_results(summary: Mapping[str, Any]) -> str:
         disable_numparse=True,
         colalign=["left"] + ["right"] * 4,
     )
-    return f"{summary['task']} on the test scenes\n{format_results(results)}\n\n{by_predicate}"
+    shown = {name: results[name] for name in _SHOWN_RESULTS if name in results}
+    return f"{summary['task']} on the test scenes\n{format_results(shown)}\n\n{by_predicate}"
 
 
 def _config(name: str, output: Path, opts: Sequence[Any]) -> CfgNode:

@@ -1,4 +1,4 @@
-"""The error for a user's mistake, as opposed to a fault of this package."""
+"""The errors that a user can act on, as opposed to faults of this package."""
 
 import difflib
 from collections.abc import Iterable, Iterator
@@ -7,6 +7,14 @@ from contextlib import contextmanager
 
 class InputError(ValueError):
     """A file, record or setting is wrong. Commands print the message without a traceback."""
+
+
+class DamagedFileError(InputError):
+    """A file is not what was written, as opposed to being of the wrong kind."""
+
+
+class DivergenceError(FloatingPointError):
+    """Training has produced a number that is not finite."""
 
 
 @contextmanager

@@ -8,7 +8,8 @@ from detectron2.modeling import build_model
 from torch import nn
 
 from sgg_d2.checkpoint import Checkpoint
-from sgg_d2.checkpoint.agreement import check_detector_settings, check_task, stored_value
+from sgg_d2.checkpoint.agreement import check_detector_settings
+from sgg_d2.checkpoint.models import restore_model
 from sgg_d2.cli.systems import system_for
 from sgg_d2.config import load_config
 from sgg_d2.config.loading import SHIPPED_CONFIGS
@@ -54,15 +55,13 @@ def get(
     if weights is None:
         return build_model(cfg)
     checkpoint = Checkpoint.read(weights)
+    if "TOPIC" in cfg:
+        from sgg_d2.topic.checkpoints import restore_topic_model
+
+        return restore_topic_model(cfg, checkpoint)[1].train()
     check_detector_settings(cfg, checkpoint)
-    if "TOPIC" in cfg:  # Such a model serves every task, but only with its own words.
-        cfg.TOPIC.WORDS = stored_value(checkpoint, "TOPIC.WORDS") or []
-    else:
-        check_task(cfg, checkpoint)
     if checkpoint.metadata is not None:
         cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(checkpoint.metadata.vocabulary.classes)
         cfg.MODEL.RELATION_HEAD.NUM_PREDICATES = len(checkpoint.metadata.vocabulary.predicates)
     cfg.MODEL.WEIGHTS = str(weights)
-    model = build_model(cfg)
-    checkpoint.load_into(model)
-    return model
+    return restore_model(cfg, checkpoint).train()

@@ -24,7 +24,7 @@ def demo(tmp_path_factory):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "Traceback" not in done.stderr
-    assert done.stdout.splitlines()[1].split() == ["biased", "dlfe", "counting"]
+    assert done.stdout.splitlines()[1].split() == ["biased", "dlfe", "auto", "counting"]
     return folder
 
 
@@ -63,6 +63,7 @@ def test_the_default_predictor_loads_it_and_agrees_with_ours(demo):
 
 def test_its_config_trains_again(demo, tmp_path):
     opts = ["SOLVER.MAX_ITER", "2", "OUTPUT_DIR", str(tmp_path), "DATASETS.VAL", "[]"]
+    opts += ["MODEL.DEBIAS.TRAIN_EST.MAX_IMAGES", "0"]
     assert main(["train", "--config-file", str(demo / "config.yaml"), *opts]) == 0
     assert json.loads((tmp_path / "results.json").read_text())["images"]["scored"] == 200
 
@@ -70,6 +71,7 @@ def test_its_config_trains_again(demo, tmp_path):
 @pytest.mark.slow
 def test_vctree_is_about_as_good(demo, results, tmp_path):
     opts = ["MODEL.RELATION_HEAD.PREDICTOR", "VCTree", "OUTPUT_DIR", str(tmp_path)]
+    opts += ["DATASETS.VAL", "[]", "MODEL.DEBIAS.TRAIN_EST.MAX_IMAGES", "0"]
     assert main(["train", "--config-file", str(demo / "config.yaml"), *opts]) == 0
     recall = json.loads((tmp_path / "results.json").read_text())["biased"]["R@20"]
     assert recall == pytest.approx(results["biased"]["R@20"], abs=5)

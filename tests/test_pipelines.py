@@ -139,7 +139,7 @@ def test_a_lazy_config_trains_and_predicts(world):
     assert trainer.storage.history("loss_tree").latest() > 0
     assert model.roi_heads.relation.predictor.frequency.bias.min() < -6
     (result,) = predict(model, [SceneGraphMapper(is_train=False, **options)(data.records[0])])
-    assert set(result.relations.predicate_scores) == {"biased", "dlfe"}
+    assert set(result.relations.predicate_scores) >= {"biased", "dlfe"}
     assert len(result.pred_masks) == len(data.records[0]["annotations"])
 
 

@@ -3,7 +3,8 @@
 import hashlib
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
@@ -12,13 +13,14 @@ from typing import Any, Protocol
 
 import numpy as np
 from detectron2.config import CfgNode
+from detectron2.utils import comm
 from PIL import Image
 
 from sgg_d2.api.custom_prediction import custom_record, write_custom_prediction
 from sgg_d2.api.given import GivenChecker, GivenObjects
 from sgg_d2.api.inputs import Request
-from sgg_d2.api.journal import Journal
-from sgg_d2.api.output_folder import OutputFolder
+from sgg_d2.api.journal import EarlierLines, Journal, Position
+from sgg_d2.api.output_folder import OutputFolder, encode_drawing
 from sgg_d2.api.predictor import Selection
 from sgg_d2.data.images import read_orientation
 from sgg_d2.errors import InputError, located, unknown_name
@@ -26,6 +28,7 @@ from sgg_d2.export import EXPORTS
 from sgg_d2.structures import SceneGraph, Vocabulary
 from sgg_d2.utils.files import parse_json
 from sgg_d2.utils.progress import progress
+from sgg_d2.utils.ranks import gathered
 from sgg_d2.visualization import draw_scene_graph, write_gallery
 
 logger = logging.getLogger(__name__)
@@ -77,10 +80,22 @@ class RunSettings:
                 raise unknown_name("export", name, known)
 
 
+@dataclass(frozen=True)
+class _Result:
+    """A picture's records, one for each file of the journal, or its line from an earlier run."""
+
+    position: Position
+    frame: int | None
+    records: Sequence[object] = ()
+    drawing: bytes | None = None
+    earlier_line: int | None = None
+
+
 class FolderRun:
     """Writes graphs.jsonl as results come, and at the end the gallery and the exports.
 
     All boxes and labels are checked first. A file that cannot be read is logged and skipped.
+    Several ranks share the work, and only the first one writes.
     """
 
     def __init__(
@@ -103,13 +118,16 @@ class FolderRun:
 
     def run(self, resume: bool = False) -> None:
         """With `resume`, the pictures that graphs.jsonl already has are not done again."""
-        journal = self._open_journal(resume)
-        with progress(None, "Predicting", total=len(self.requests), unit="file") as bar:
-            for request, given in zip(self.requests, self._given, strict=True):
-                for frame in self._predict(request, given, journal):
-                    bar.set_postfix_str("" if frame is None else f"frame {frame}", refresh=False)
-                    bar.update(0)
-                bar.update()
+        journal = self._open_journal(resume) if comm.is_main_process() else None
+        earlier = comm.all_gather(journal.earlier if journal is not None else None)[0]
+        results = gathered(self._own_results(earlier))
+        if journal is None:
+            deque(results, maxlen=0)
+        else:
+            self._write(results, journal)
+        self.num_failed = sum(comm.all_gather(self.num_failed))
+        if journal is None:
+            return
         if not len(journal):
             raise InputError("no image could be read")
         self.num_graphs = journal.finish()
@@ -163,31 +181,56 @@ class FolderRun:
             raise InputError(f"{self._folder.path}: resume from {begun_in}, or with absolute paths")
         return Journal(files, resume=self._has_begun, base=begun_in or Path.cwd())
 
-    def _predict(
-        self, request: Request, given: GivenObjects | None, journal: Journal
-    ) -> Iterator[int | None]:
-        """Yields the frame number after each new result."""
-        name, file_name = self._folder.reserve_name(request.path.stem), str(request.path)
-        if not request.is_video and journal.has(file_name, None):
-            return
-        for frame, rgb in self._read(request):
-            if frame is not None and journal.has(file_name, frame):
-                continue
-            if given and (doubt := given.doubt(rgb)) and doubt not in self._doubts:
-                self._doubts.add(doubt)
-                logger.warning("%s: %s", request.place, doubt)
-            output = self.infer(rgb, given)
-            graph = self.predictor.to_graph(output, given, self.settings.selection)
-            graph = replace(graph, file_name=file_name, exif=request.exif, frame=frame)
-            records: list[object] = [graph.to_dict()]
-            if self._writes_custom:
-                turn = read_orientation(request.path) if request.exif else 1
-                records.append([file_name, custom_record(output, self.predictor.scoring, turn)])
-            self._begin(journal)
-            if self.settings.pictures:
-                self._folder.save_drawing(self.draw(rgb, graph, output), name, frame)
-            journal.append(*records)
-            yield frame
+    def _own_results(self, earlier: EarlierLines) -> Iterator[_Result]:
+        """Ranks take turns with files, and with the frames of a video."""
+        turns: dict[Path, int] = {}  # One rank does all records of a file, which keeps their order.
+        for number, request in enumerate(self.requests):
+            turn, name = turns.setdefault(request.path, len(turns)), str(request.path)
+            if not request.is_video:
+                if not _is_our_turn(turn):
+                    continue
+                if (line := earlier.take(name, None)) is not None:
+                    yield _Result((number, 0), None, earlier_line=line)
+                    continue
+            for step, (frame, rgb) in enumerate(self._read(request, _is_our_turn(turn))):
+                if not _is_our_turn(turn + step):
+                    continue
+                position = number, frame or 0
+                if request.is_video and (line := earlier.take(name, frame)) is not None:
+                    yield _Result(position, frame, earlier_line=line)
+                else:
+                    yield self._predict(position, frame, rgb)
+
+    def _predict(self, position: Position, frame: int | None, rgb: np.ndarray) -> _Result:
+        request, given = self.requests[position[0]], self._given[position[0]]
+        if given and (doubt := given.doubt(rgb)) and doubt not in self._doubts:
+            self._doubts.add(doubt)
+            logger.warning("%s: %s", request.place, doubt)
+        output = self.infer(rgb, given)
+        graph = self.predictor.to_graph(output, given, self.settings.selection)
+        graph = replace(graph, file_name=str(request.path), exif=request.exif, frame=frame)
+        records: list[object] = [graph.to_dict()]
+        if self._writes_custom:
+            turn = read_orientation(request.path) if request.exif else 1
+            records.append([graph.file_name, custom_record(output, self.predictor.scoring, turn)])
+        drawing = encode_drawing(self.draw(rgb, graph, output)) if self.settings.pictures else None
+        return _Result(position, frame, records, drawing)
+
+    def _write(self, results: Iterable[_Result], journal: Journal) -> None:
+        drawn = self.requests if self.settings.pictures else ()
+        names = [self._folder.reserve_name(request.path.stem) for request in drawn]
+        with progress(None, "Predicting", total=len(self.requests), unit="file") as bar:
+            for result in results:
+                number, frame = result.position[0], result.frame
+                if result.earlier_line is not None:
+                    journal.keep(result.position, result.earlier_line)
+                else:
+                    self._begin(journal)
+                    if result.drawing is not None:
+                        self._folder.save_drawing(result.drawing, names[number], frame)
+                    journal.append(result.position, result.records)
+                bar.set_postfix_str("" if frame is None else f"frame {frame}", refresh=False)
+                bar.update(max(number + (frame is None) - bar.n, 0))
 
     def _begin(self, journal: Journal) -> None:
         """An earlier run is replaced only once there is a result to replace it with."""
@@ -197,12 +240,13 @@ class FolderRun:
             journal.start()
             self._folder.begin(self._describe())
 
-    def _read(self, request: Request) -> Iterator[tuple[int | None, np.ndarray]]:
+    def _read(self, request: Request, reports: bool) -> Iterator[tuple[int | None, np.ndarray]]:
         try:
             yield from request.read(self.settings.frame_step)
         except InputError as error:
-            logger.error("%s", error)
-            self.num_failed += 1
+            if reports:
+                logger.error("%s", error)
+                self.num_failed += 1
 
     def _export(self, journal: Journal) -> None:
         folder = self._folder.path
@@ -227,11 +271,11 @@ class FolderRun:
         graph = next(graphs, None)
         for request in self.requests:
             path = os.path.realpath(request.path)
-            if graph is None or journal.key(graph.file_name, None) != (path, None):
+            if graph is None or journal.earlier.key(graph.file_name, None) != (path, None):
                 continue
             with suppress(InputError):  # Reported when it was first read.
                 for frame, rgb in request.read(self.settings.frame_step):
-                    if graph and journal.key(graph.file_name, graph.frame) == (path, frame):
+                    if graph and journal.earlier.key(graph.file_name, graph.frame) == (path, frame):
                         yield rgb, graph
                         graph = next(graphs, None)
 
@@ -248,6 +292,10 @@ class FolderRun:
             "frame_step": self.settings.frame_step,
             CUSTOM_PREDICTION: self._writes_custom,
         }
+
+
+def _is_our_turn(turn: int) -> bool:
+    return turn % comm.get_world_size() == comm.get_rank()
 
 
 def _fingerprint(value: object) -> str:

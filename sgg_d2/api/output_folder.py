@@ -1,7 +1,9 @@
 """The folder of a prediction run: what it was begun with, and which files in it are ours."""
 
+import io
 import os
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -31,6 +33,13 @@ def is_drawing(path: Path) -> bool:
     return False
 
 
+def encode_drawing(drawing: Image.Image) -> bytes:
+    mark, buffer = PngImagePlugin.PngInfo(), io.BytesIO()
+    mark.add_text(*_MARK)
+    drawing.save(buffer, "png", compress_level=3, pnginfo=mark)
+    return buffer.getvalue()
+
+
 class OutputFolder:
     def __init__(self, path: Path) -> None:
         if path.exists() and not path.is_dir():
@@ -39,6 +48,7 @@ class OutputFolder:
         self.pictures = path / "pictures"
         self._run_file = path / "run.json"
         self._taken_names: set[str] = set()
+        self._numbers: dict[str, Iterator[int]] = defaultdict(lambda: count(1))
 
     def holds_as_drawing(self, file: Path) -> bool:
         return self.pictures.resolve() in file.resolve().parents and is_drawing(file)
@@ -69,16 +79,15 @@ class OutputFolder:
     def reserve_name(self, stem: str) -> str:
         """Files in different folders may share a name, and some file systems ignore case."""
         stem = stem[:60]  # Leaves room within 255 bytes for a number and the suffix.
-        name = next(filter(self._is_free, (stem if n == 1 else f"{stem}-{n}" for n in count(1))))
+        names = (stem if n == 1 else f"{stem}-{n}" for n in self._numbers[stem])
+        name = next(filter(self._is_free, names))
         self._taken_names.add(name.casefold())
         return name
 
-    def save_drawing(self, drawing: Image.Image, name: str, frame: int | None) -> None:
-        mark = PngImagePlugin.PngInfo()
-        mark.add_text(*_MARK)
+    def save_drawing(self, encoded: bytes, name: str, frame: int | None) -> None:
         file = f"{name}.png" if frame is None else f"{name}/frame_{frame:06d}.png"
         with atomic_path(self.pictures / file) as partial:
-            drawing.save(partial, compress_level=3, pnginfo=mark)
+            partial.write_bytes(encoded)
 
     def _is_free(self, name: str) -> bool:
         if name.casefold() in self._taken_names:

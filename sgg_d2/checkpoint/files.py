@@ -1,6 +1,8 @@
 """Reads weight files without running code from them."""
 
+import codecs
 import pickle
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ import torch
 from detectron2.utils.file_io import PathManager
 
 from sgg_d2 import compat
-from sgg_d2.errors import InputError
+from sgg_d2.errors import DamagedFileError, InputError
 
 _NUMPY_PARTS = {"ndarray", "dtype", "_reconstruct", "scalar", "_frombuffer"}
 _PLAIN_PARTS = {("collections", "OrderedDict"), ("_codecs", "encode")}
@@ -20,11 +22,8 @@ def read_weights_file(source: str) -> dict[str, Any]:
     path = _local_path(source)
     try:
         contents = _read_pkl(path) if path.suffix == ".pkl" else _read_pth(path)
-    except OSError as error:
-        reason = "is cut short or damaged" if error.filename is None else error.strerror
-        raise InputError(f"{source}: cannot be read: {reason}") from None
     except Exception as error:  # An unpickler fails on a damaged file in a great many ways.
-        raise InputError(f"{source}: {_diagnose(path, error)}") from None
+        raise _diagnose(source, path, error) from None
     if isinstance(contents, dict) and "model" not in contents:
         contents = {"model": contents}
     weights = contents.get("model") if isinstance(contents, dict) else None
@@ -46,6 +45,7 @@ def _local_path(source: str) -> Path:
 
 
 def _read_pth(path: Path) -> Any:
+    _check_sums(path)
     # Training loops leave NumPy numbers beside the weights, such as their best score.
     make_scalar: Any = np.float64(0).__reduce__()[0]
     numbers: list[Any] = [np.dtype, *(type(np.dtype(code)) for code in "efdil?"), make_scalar]
@@ -74,11 +74,30 @@ class _ArrayUnpickler(pickle.Unpickler):
         return super().find_class(module.replace("numpy.core", "numpy._core"), name)
 
 
-def _diagnose(path: Path, error: Exception) -> str:
+def _check_sums(path: Path) -> None:
+    """torch stores a checksum with each tensor, but never compares it."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            for entry in archive.infolist():
+                if entry.CRC:  # They can be turned off.
+                    with archive.open(entry) as file:
+                        while file.read(2**20):
+                            pass
+
+
+def _diagnose(source: str, path: Path, error: Exception) -> InputError:
+    if isinstance(error, OSError) and error.filename is not None:
+        return InputError(f"{source}: cannot be read: {error.strerror}")
     with open(path, "rb") as file:
-        start = file.read(64).lstrip()
+        start = file.read(64).lstrip(codecs.BOM_UTF8 + b" \t\r\n")
     if start.startswith(b"<"):
-        return "is a web page, not a checkpoint; the download probably failed"
-    if "global" in str(error).lower():  # How both unpicklers name a class or function.
-        return "holds Python objects beside its tensors; loading them could run code"
-    return "is not a checkpoint, or is cut short or damaged"
+        problem = "is a web page, not a checkpoint; the download probably failed"
+    elif start.startswith(b"version https://git-lfs"):
+        problem = "is a Git LFS pointer, not a checkpoint; run `git lfs pull`"
+    elif "global" in str(error).lower():  # How both unpicklers name a class or function.
+        return InputError(
+            f"{source}: holds Python objects beside its tensors; loading them could run code"
+        )
+    else:
+        problem = "is not a checkpoint, or is cut short or damaged"
+    return DamagedFileError(f"{source}: {problem}")

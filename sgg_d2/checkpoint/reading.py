@@ -1,12 +1,12 @@
 """Puts a checkpoint's weights into a model, or says exactly why they do not fit."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from sgg_d2 import compat
 from sgg_d2.checkpoint.files import read_weights_file
@@ -17,6 +17,14 @@ from sgg_d2.utils.files import PathLike
 logger = logging.getLogger(__name__)
 
 RELATION_PREFIX = "roi_heads.relation."
+
+
+def first_non_finite(weights: Mapping[str, Any]) -> str | None:
+    for key, value in weights.items():
+        # The sum is the quick test, but it can overflow.
+        if isinstance(value, Tensor) and not value.sum().isfinite() and not value.isfinite().all():
+            return key
+    return None
 
 
 @dataclass(eq=False)
@@ -78,9 +86,11 @@ class Checkpoint:
             for key, stored, wanted in report.incorrect_shapes
         }
         missing = [key for key in report.missing_keys if key not in misshapen]
-        for key, value in model.state_dict().items():
-            if not value.sum().isfinite() and not value.isfinite().all():
-                raise InputError(f"{self.source}: {key} is not finite")
+        # What was not loaded may not have been written yet.
+        not_loaded = {*missing, *misshapen}
+        loaded = {key: x for key, x in model.state_dict().items() if key not in not_loaded}
+        if key := first_non_finite(loaded):
+            raise InputError(f"{self.source}: {key} is not finite")
         return missing, misshapen, list(report.unexpected_keys)
 
     def _refuse_if_any(

@@ -6,6 +6,7 @@ from functools import partial
 
 from sgg_d2 import __version__
 from sgg_d2.cli import (
+    benchmark,
     compare,
     data,
     demo,
@@ -30,6 +31,7 @@ _COMMANDS = {
     "import-checkpoint": import_checkpoint,
     "strip-checkpoint": strip_checkpoint,
     "topic": topic,
+    "benchmark": benchmark,
 }
 
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from sgg_d2.cli.options import add_opts, positive
+from sgg_d2.cli.options import add_opts, add_speed_arguments, positive, speed_opts
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--borrow", metavar="W", help="also try its DLFE estimate on models of other tasks")
     add("--true-frequencies", type=Path, metavar="FILE.json", help="judge estimates against these")
     add_opts(parser)
+    add_speed_arguments(parser)
 
     add = parser.add_argument_group("the report").add_argument
     add("--metrics", nargs="+", default=["R", "mR", "ng-mR", "F"], help="(R mR ng-mR F)")
@@ -44,6 +45,6 @@ def run(args: argparse.Namespace) -> None:
         true_frequencies=args.true_frequencies,
         num_resamples=args.resamples,
         figures=args.figures,
-        opts=args.opts,
+        opts=[*speed_opts(args), *args.opts],
     )
     print(f"{text}\nThe report is in {args.output}")

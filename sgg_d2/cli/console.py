@@ -1,37 +1,39 @@
 """Logs and errors go to standard error, which leaves standard output to results."""
 
 import logging
+import signal
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sgg_d2.errors import InputError
 from sgg_d2.utils.files import PathLike
 from sgg_d2.utils.imports import MissingDependencyError, explain_missing_dependency
+from sgg_d2.utils.signals import Terminated, stopping_at_once
 
 _LOGGERS = ("sgg_d2", "detectron2", "fvcore")
-_INTERRUPTED = 130
 
 
 def run_reporting_mistakes(command: Callable[[], int | None], quiet: bool = False) -> int:
     """Runs a command and returns its exit status. Only a fault of ours ends in a traceback."""
     console = _ConsoleHandler(logging.ERROR if quiet else logging.INFO)
+    logging.raiseExceptions = False  # A log file on a full disk would bury the cause in tracebacks.
     # detectron2's running commentary goes only to the log file.
     console.addFilter(lambda r: r.name.startswith("sgg_d2") or r.levelno >= logging.WARNING)
     warnings.filterwarnings("ignore", message="torch.meshgrid")  # Raised inside detectron2 0.6.
     try:
-        with _logging_to(console), explain_missing_dependency():
+        with _logging_to(console), explain_missing_dependency(), stopping_at_once():
             return command() or 0
     except (InputError, MissingDependencyError, FloatingPointError) as error:
         print(f"error: {error}", file=sys.stderr)
     except OSError as error:
         reason = f"{error.filename}: {error.strerror}" if error.filename else error
         print(f"error: {reason}", file=sys.stderr)
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         print("interrupted", file=sys.stderr)
-        return _INTERRUPTED
+        return 128 + (signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT)
     return 1
 
 
@@ -55,7 +57,8 @@ def _logging_to(handler: logging.Handler) -> Iterator[None]:
     finally:
         for logger in map(logging.getLogger, _LOGGERS):
             logger.removeHandler(handler)
-        handler.close()
+        with suppress(OSError):
+            handler.close()
 
 
 class _ConsoleHandler(logging.Handler):

@@ -1,13 +1,33 @@
 """Write scene graphs and their pictures for images and videos."""
 
 import argparse
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from sgg_d2.cli.options import SCORINGS, add_opts, positive
+from sgg_d2.cli.options import SCORINGS, add_opts, add_speed_arguments, positive
+from sgg_d2.cli.processes import add_process_arguments, run_in_processes
 from sgg_d2.errors import InputError
+
+if TYPE_CHECKING:
+    from sgg_d2.api.bulk import FolderRun, Predictor
+    from sgg_d2.api.labels import LabelMap
+
+Loader = Callable[[argparse.Namespace, "LabelMap | None"], "Predictor"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_folder_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from sgg_d2.api.bulk import FolderRun
+
+    return run_folder(args, _load, FolderRun)
+
+
+def add_folder_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="*", type=Path, metavar="INPUT", help="images, videos or folders of them")
     add("--weights", required=True, metavar="W", help="a path, a URL or hf://OWNER/REPO")
@@ -45,18 +65,44 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="dot, sentences, csv or custom-prediction; may be repeated",
     )
+    add_speed_arguments(parser)
+    add_process_arguments(parser)
 
 
-def run(args: argparse.Namespace) -> int:
-    from sgg_d2.api import SceneGraphPredictor
-    from sgg_d2.api.bulk import FolderRun, RunSettings
-    from sgg_d2.api.inputs import list_requests
-    from sgg_d2.api.labels import read_label_map
-    from sgg_d2.api.predictor import Selection
+def run_folder(args: argparse.Namespace, load: Loader, run_class: "type[FolderRun]") -> int:
+    """`load` makes the predictor, in each process, from the arguments and the label map."""
+    import torch
 
     if len(args.opts) % 2:
         raise InputError(f"--opts takes KEY VALUE pairs, and inputs go before it: {args.opts[-1]}")
     _check_boxes_options(args)
+    opts = dict(zip(args.opts[::2], args.opts[1::2], strict=True))
+    device = opts.get("MODEL.DEVICE", "cuda" if torch.cuda.is_available() else "cpu")
+    return run_in_processes(args, partial(_predict, args, load, run_class), device)
+
+
+def _load(args: argparse.Namespace, label_map: "LabelMap | None") -> "Predictor":
+    from sgg_d2.api import SceneGraphPredictor
+
+    return SceneGraphPredictor.from_checkpoint(
+        args.weights,
+        args.opts,
+        scoring=args.scoring,
+        strength=args.strength,
+        precision=args.precision,
+        fast=args.fast,
+        label_map=label_map,
+    )
+
+
+def _predict(args: argparse.Namespace, load: Loader, run_class: "type[FolderRun]") -> int:
+    from detectron2.utils import comm
+
+    from sgg_d2.api.bulk import RunSettings
+    from sgg_d2.api.inputs import list_requests
+    from sgg_d2.api.labels import read_label_map
+    from sgg_d2.api.predictor import Selection
+
     selection = Selection(args.top_k, args.graph_constraint, args.min_score, args.merge_iou)
     settings = RunSettings(
         selection, args.every_nth_frame, args.pictures, args.gallery_size, args.export
@@ -69,11 +115,10 @@ def run(args: argparse.Namespace) -> int:
         output=args.output,
     )
     label_map = read_label_map(args.label_map) if args.label_map else None
-    predictor = SceneGraphPredictor.from_checkpoint(
-        args.weights, args.opts, scoring=args.scoring, strength=args.strength, label_map=label_map
-    )
-    job = FolderRun(predictor, requests, args.output, settings)
+    job = run_class(load(args, label_map), requests, args.output, settings)
     job.run(args.resume)
+    if not comm.is_main_process():
+        return 0
     failures = f"; {job.num_failed} of {len(requests)} files could not be read" * bool(
         job.num_failed
     )

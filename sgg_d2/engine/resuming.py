@@ -1,58 +1,67 @@
-"""An output folder that already holds a run: going on with it, or setting it aside."""
+"""Settings that have changed since a run's checkpoint: each is applied, reported or refused."""
 
 import logging
-from itertools import count
-from pathlib import Path
 
 from detectron2.config import CfgNode
 
 from sgg_d2.checkpoint import Checkpoint
 from sgg_d2.checkpoint.agreement import TASK_KEY, check_detector_settings, refuse_changes
-from sgg_d2.errors import InputError
+from sgg_d2.config.loading import flatten, parse_yaml
+from sgg_d2.errors import InputError, abridged
+from sgg_d2.structures import Vocabulary
 
 logger = logging.getLogger(__name__)
 
-# The optimiser's saved state would silently overrule these.
-_FIXED_SOLVER_KEYS = (
-    "OPTIMIZER",
-    "MOMENTUM",
-    "NESTEROV",
-    "BIAS_LR_FACTOR",
-    "WEIGHT_DECAY",
-    "WEIGHT_DECAY_NORM",
-    "WEIGHT_DECAY_BIAS",
+# Saved state would silently overrule these, or no longer fit them.
+_FIXED_KEYS = (
+    TASK_KEY,
+    "MODEL.BACKBONE.FREEZE_AT",
+    "MODEL.DEBIAS.TRAINING",
+    "SOLVER.OPTIMIZER",
+    "SOLVER.MOMENTUM",
+    "SOLVER.NESTEROV",
+    "SOLVER.BIAS_LR_FACTOR",
+    "SOLVER.WEIGHT_DECAY",
+    "SOLVER.WEIGHT_DECAY_NORM",
+    "SOLVER.WEIGHT_DECAY_BIAS",
+    "SOLVER.PLATEAU.METRIC",
+    "TOPIC.ADAM_BETAS",
+    "TOPIC.ADAM_EPS",
 )
-_FILES_OF_A_RUN = (
-    "model_*.pth",
-    "config.yaml",
-    "results.json",
-    "metrics.json",
-    "events.out.*",
-    "last_checkpoint",
+_KEYS_OF_THE_START = (
+    "MODEL.WEIGHTS",
+    "MODEL.DETECTOR_CLASSES",
+    "MODEL.TIMM.PRETRAINED",
+    "MODEL.DLFE.INITIAL_FREQUENCY",
+    "MODEL.RELATION_HEAD.WORD_VECTORS",
+    "MODEL.RELATION_HEAD.FREQUENCY_BIAS.OVERLAP_ONLY",
+    "MODEL.RELATION_HEAD.LAYOUT_PRIOR.",
 )
-
-
-def last_checkpoint(cfg: CfgNode) -> str | None:
-    pointer = Path(cfg.OUTPUT_DIR, "last_checkpoint")
-    return (
-        str(pointer.parent / Path(pointer.read_text().strip()).name) if pointer.is_file() else None
-    )
 
 
 def check_resumable(cfg: CfgNode, checkpoint: Checkpoint) -> None:
-    if "_trainer" not in checkpoint.contents.get("trainer", {}):
+    trainer = checkpoint.contents.get("trainer")
+    if not isinstance(trainer, dict) or "_trainer" not in trainer:
         raise InputError(f"{checkpoint.source}: has no optimiser state to resume from")
     check_detector_settings(cfg, checkpoint)
-    refuse_changes(cfg, checkpoint, [TASK_KEY, *(f"SOLVER.{key}" for key in _FIXED_SOLVER_KEYS)])
+    refuse_changes(cfg, checkpoint, _FIXED_KEYS)
 
 
-def set_aside_earlier_run(cfg: CfgNode) -> None:
-    """Keeps its checkpoints from being overwritten, or resumed as if they were the new run's."""
-    if last_checkpoint(cfg) is None:
+def check_same_names(checkpoint: Checkpoint, of_data: Vocabulary) -> None:
+    """As many other names would fit the weights' shapes, and mean something else."""
+    if checkpoint.metadata is None or (stored := checkpoint.metadata.vocabulary) == of_data:
         return
-    folder = Path(cfg.OUTPUT_DIR)
-    aside = next(path for n in count(1) if not (path := folder / f"earlier_run_{n}").exists())
-    aside.mkdir()
-    for file in [file for pattern in _FILES_OF_A_RUN for file in folder.glob(pattern)]:
-        file.rename(aside / file.name)
-    logger.warning("%s held a run, which is now in %s. --resume continues a run.", folder, aside)
+    changed = {*stored.classes, *stored.predicates} ^ {*of_data.classes, *of_data.predicates}
+    detail = abridged(map(repr, sorted(changed))) or "their order"
+    raise InputError(f"{checkpoint.source}: was trained with other names than the data's: {detail}")
+
+
+def report_changes(cfg: CfgNode, checkpoint: Checkpoint) -> None:
+    if checkpoint.metadata is None:
+        return
+    then = dict(flatten(parse_yaml(checkpoint.metadata.config)))
+    for key, value in flatten(parse_yaml(cfg.dump())):
+        if key != "OUTPUT_DIR" and then.get(key, value) != value:
+            is_past = key.startswith(_KEYS_OF_THE_START)
+            effect = "only the start of a run reads it" if is_past else "that applies from here on"
+            logger.warning("%s was %r and is now %r; %s.", key, then[key], value, effect)

@@ -26,13 +26,12 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> Optimizer:
     if solver.WEIGHT_DECAY_BIAS is not None:
         biases = {id(value) for name, value in model.named_parameters() if "bias" in name}
         groups = _split_off(groups, biases, weight_decay=solver.WEIGHT_DECAY_BIAS)
-    if solver.OPTIMIZER == "AdamW":
-        optimizer_class, options = torch.optim.AdamW, {"fused": True}
-    else:
-        optimizer_class = torch.optim.SGD  # type: ignore[assignment]
-        options = {"momentum": solver.MOMENTUM, "nesterov": solver.NESTEROV}
+    optimizer_class: Any = getattr(torch.optim, solver.OPTIMIZER)
+    is_sgd = solver.OPTIMIZER == "SGD"
+    options = {"momentum": solver.MOMENTUM, "nesterov": solver.NESTEROV} if is_sgd else {}
     groups = groups or [{"params": []}]  # FREQ has nothing to train.
-    optimizer = maybe_add_gradient_clipping(cfg, optimizer_class)(groups, solver.BASE_LR, **options)
+    optimizer_class = maybe_add_gradient_clipping(cfg, optimizer_class)
+    optimizer = optimizer_class(groups, solver.BASE_LR, fused=True, **options)
     if solver.MAX_GRADIENT_NORM > 0:
         _limit_gradient_norm(optimizer, solver.MAX_GRADIENT_NORM)
     return optimizer
@@ -54,9 +53,14 @@ def _limit_gradient_norm(optimizer: Optimizer, max_norm: float) -> None:
     parameters = [each for group in optimizer.param_groups for each in group["params"]]
 
     def clip(*_: Any) -> None:
-        nn.utils.clip_grad_norm_(parameters, max_norm)
+        norm = nn.utils.get_total_norm([x.grad for x in parameters if x.grad is not None])
+        # A fused optimiser may be handed gradients that still have their loss scale.
+        if (scale := getattr(optimizer, "grad_scale", None)) is not None:
+            norm = norm / scale
+        if norm.is_cuda or norm > max_norm:  # On a GPU, asking would cost more than scaling.
+            nn.utils.clip_grads_with_norm_(parameters, max_norm, norm)
 
-    # Here gradients are already averaged over ranks and freed of any loss scale.
+    # Here gradients are already averaged over ranks.
     optimizer.register_step_pre_hook(clip)
 
 
@@ -71,8 +75,8 @@ def build_scheduler(cfg: CfgNode, optimizer: Optimizer) -> LRScheduler:
 def scale_learning_rate(scheduler: LRScheduler, factor: float) -> None:
     """From the next step on. Later rates come from `base_lrs`, which checkpoints keep."""
     scheduler.base_lrs = [rate * factor for rate in scheduler.base_lrs]
-    for group in scheduler.optimizer.param_groups:
-        group["lr"] *= factor
+    for group, rate in zip(scheduler.optimizer.param_groups, scheduler.get_lr(), strict=True):
+        group["lr"] = rate
 
 
 @dataclass

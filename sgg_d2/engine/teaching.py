@@ -17,6 +17,7 @@ from sgg_d2.data.annotations import Annotations
 from sgg_d2.debias import STL, TrainEst
 from sgg_d2.engine.caching import cache_folder
 from sgg_d2.engine.fitting import fit_on_training
+from sgg_d2.engine.run_folder import last_checkpoint
 from sgg_d2.errors import InputError, located
 from sgg_d2.modeling import SceneGraphRCNN
 
@@ -37,11 +38,16 @@ def train_teacher(cfg: CfgNode, new_trainer: Callable[..., Any], resume: bool) -
     with located("MODEL.DEBIAS.STL.TEACHER_OPTS"):
         of_teacher = config_from_text(cfg.dump(), [*opts, *cfg.MODEL.DEBIAS.STL.TEACHER_OPTS])
     final = folder / "model_final.pth"
-    if not (resume and final.is_file()):
-        logger.info("STL trains its teacher first, in %s.", folder)
+    logger.info("STL trains its teacher first, in %s.", folder)
+    if not (resume and _is_finished(folder)):
         new_trainer(of_teacher, resume).train()
         comm.synchronize()
     return str(final)
+
+
+def _is_finished(folder: Path) -> bool:
+    last = last_checkpoint(folder)
+    return last is not None and Path(last.source).stem == "model_final"
 
 
 def attach_teacher(

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from detectron2.config import CfgNode
 from detectron2.evaluation import DatasetEvaluator, inference_on_dataset
-from detectron2.modeling import build_model
 from detectron2.utils import comm
 from torch import nn
 
 from sgg_d2.checkpoint import Checkpoint
-from sgg_d2.checkpoint.agreement import check_detector_settings, check_task
+from sgg_d2.checkpoint.agreement import check_detector_settings
+from sgg_d2.checkpoint.models import restore_model
 from sgg_d2.config import predicts_relations
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.catalog import joint_vocabulary
@@ -76,14 +76,12 @@ def evaluate_checkpoint(cfg: CfgNode) -> dict[str, Results]:
             f"{checkpoint.source}: has no relation head; set MODEL.WEIGHTS to a trained model"
         )
     check_detector_settings(cfg, checkpoint)
-    check_task(cfg, checkpoint)
     datasets = load_datasets(cfg.DATASETS.TEST)
     metadata = checkpoint.metadata
     vocabulary = metadata.vocabulary if metadata else joint_vocabulary(datasets.values())
     datasets = translate_all(datasets, vocabulary)
     cfg = sized_for(cfg, vocabulary)
-    model = build_model(cfg)
-    checkpoint.load_into(model)
+    model = restore_model(cfg, checkpoint)
     if predicts_relations(cfg):
         with located(checkpoint.source):
             model.roi_heads.relation.check_scoring()

@@ -2,14 +2,14 @@
 
 import logging
 import weakref
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
 from detectron2.engine import (
-    AMPTrainer,
     HookBase,
-    SimpleTrainer,
     TrainerBase,
     default_writers,
     hooks,
@@ -36,15 +36,19 @@ from sgg_d2.engine.datasets import Datasets, load_datasets, records_with, sized_
 from sgg_d2.engine.distributed import unwrap, wrap_for_ranks
 from sgg_d2.engine.finishing import ScoringFitter
 from sgg_d2.engine.hooks import DLFEHook
-from sgg_d2.engine.resuming import check_resumable, last_checkpoint, set_aside_earlier_run
+from sgg_d2.engine.resuming import check_resumable, check_same_names, report_changes
+from sgg_d2.engine.run_folder import claim, last_checkpoint, set_aside_earlier_run
 from sgg_d2.engine.solver import build_optimizer, build_scheduler, scale_learning_rate
+from sgg_d2.engine.stepping import Stepper
 from sgg_d2.engine.teaching import attach_teacher, train_teacher
 from sgg_d2.engine.testing import Tester, write_results
 from sgg_d2.errors import InputError
 from sgg_d2.evaluation.evaluator import Results
 from sgg_d2.modeling import SceneGraphRCNN
 from sgg_d2.modeling.meta_arch import freeze_detector
+from sgg_d2.precision import training_precision
 from sgg_d2.utils.files import write_text
+from sgg_d2.utils.signals import StopRequest, interruption
 
 logger = logging.getLogger(__name__)
 
@@ -62,19 +66,21 @@ class SceneGraphTrainer(TrainerBase):
         super().__init__()
         compat.silence_file_telemetry()
         _check_settings(cfg)
-        last = last_checkpoint(cfg) if resume else None
-        source = last or cfg.MODEL.WEIGHTS
-        start = Checkpoint.read(source) if source else None
-        if last and start:
-            check_resumable(cfg, start)
+        last = last_checkpoint(cfg.OUTPUT_DIR) if resume else None
+        start = last or (Checkpoint.read(cfg.MODEL.WEIGHTS) if cfg.MODEL.WEIGHTS else None)
+        if last:
+            check_resumable(cfg, last)
 
         names = cfg.DATASETS
         datasets = self.load_datasets(cfg, start)
         training = concatenate([datasets[name] for name in names.TRAIN])
 
+        if last:
+            check_same_names(last, training.vocabulary)
+
         self.cfg = cfg = self.complete_config(cfg, training, start)
-        if cfg.SEED < 0 and last and start:
-            cfg.SEED = stored_value(start, "SEED") if start.metadata else -1
+        if cfg.SEED < 0 and last:
+            cfg.SEED = stored_value(last, "SEED") if last.metadata else -1
         if cfg.SEED < 0:
             cfg.SEED = int(comm.shared_random_seed())
         cfg.freeze()
@@ -95,22 +101,26 @@ class SceneGraphTrainer(TrainerBase):
         self.model = wrap_for_ranks(model) if is_trainable else model
         self.optimizer = self.build_optimizer()
         self.scheduler = self.build_scheduler()
-        stepper = AMPTrainer if cfg.SOLVER.AMP.ENABLED and self._is_on_gpu else SimpleTrainer
-        self._stepper = stepper(self.model, self.data_loader, self.optimizer)
+        self._stepper = Stepper(
+            self.model,
+            self.data_loader,
+            self.optimizer,
+            precision=training_precision(cfg),
+            num_passes=cfg.SOLVER.ACCUMULATION_STEPS,
+        )
         self.checkpointer = AtomicCheckpointer(
             self.model, cfg.OUTPUT_DIR, trainer=weakref.proxy(self), **{METADATA_KEY: self.metadata}
         )
         self.start_iter: int = 0
         self.max_iter = cfg.SOLVER.MAX_ITER if is_trainable else 0
+        self._stop, self._is_validation_due = StopRequest(), False
+        self._lock = claim(cfg.OUTPUT_DIR) if comm.is_main_process() else nullcontext()
         if not last and comm.is_main_process():
-            set_aside_earlier_run(cfg)
-        self.register_hooks(self.build_hooks())
-        if last and start:
-            self._resume(start)
-
-    @property
-    def _is_on_gpu(self) -> bool:
-        return self.cfg.MODEL.DEVICE.startswith("cuda")
+            set_aside_earlier_run(cfg.OUTPUT_DIR)
+        self._own_hooks = self.build_hooks()
+        self.register_hooks(self._own_hooks)
+        if last:
+            self._resume(last)
 
     def build_hooks(self) -> list[HookBase]:
         cfg = self.cfg
@@ -123,38 +133,39 @@ class SceneGraphTrainer(TrainerBase):
         elif cfg.DATASETS.VAL or (cfg.DATASETS.TEST and cfg.TEST.EVAL_PERIOD > 0):
             result.append(loop_hooks.Validation(cfg.TEST.EVAL_PERIOD, self.validate))
         if comm.is_main_process():
-            Path(cfg.OUTPUT_DIR).mkdir(parents=True, exist_ok=True)
             result.append(loop_hooks.CheckpointWriter(cfg.SOLVER.CHECKPOINT_PERIOD))
             result.append(loop_hooks.ProgressBar())
             result.append(hooks.PeriodicWriter(default_writers(cfg.OUTPUT_DIR, self.max_iter)))
         return result
 
     def train(self) -> None:
+        """On Ctrl-C or SIGTERM it ends the step, saves, and raises `KeyboardInterrupt`."""
         if comm.is_main_process():
             write_text(Path(self.cfg.OUTPUT_DIR, "config.yaml"), self.metadata.config)
         self.iter = self.data_loader.start_iteration = self.start_iter
-        with EventStorage(self.iter) as self.storage, detector_cache(self.cfg, unwrap(self.model)):
+        cache = detector_cache(self.cfg, unwrap(self.model))
+        with self._lock, EventStorage(self.iter) as self.storage, cache:
             self.before_train()
             try:
-                while self.iter < self.max_iter:
-                    self.before_step()
-                    self.run_step()
-                    self.after_step()
-                    self.iter += 1
+                with self._stop.deferred(), closing(self._stepper):
+                    self._take_steps()
             finally:
                 self.after_train()
             self._finish()
 
     def run_step(self) -> None:
-        self._stepper.iter = self.iter
-        self._stepper.run_step()
+        self._stepper.step()
 
     def save_checkpoint(self) -> None:
         name = "model_final" if self.iter + 1 >= self.max_iter else f"model_{self.iter:07d}"
         self.checkpointer.save(name, iteration=self.iter)
 
     def validate(self) -> dict[str, Results]:
-        return self._validator.run(unwrap(self.model))
+        self._is_validation_due = True  # A run that is stopped meanwhile makes it up.
+        with self._stop.at_once():
+            results = self._validator.run(unwrap(self.model))
+        self._is_validation_due = False
+        return results
 
     def test(self) -> dict[str, Results]:
         """The results on each of DATASETS.TEST, which are also written to results.json."""
@@ -163,12 +174,15 @@ class SceneGraphTrainer(TrainerBase):
         return results
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"_trainer": self._stepper.state_dict()}
+        return super().state_dict() | {
+            "_trainer": self._stepper.state_dict(),
+            "is_validation_due": self._is_validation_due,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        # A run that goes on in mixed precision may have no loss scale to restore.
-        self._stepper.load_state_dict(self._stepper.state_dict() | state["_trainer"])
+        self._stepper.load_state_dict(state["_trainer"])
+        self._is_validation_due = state.get("is_validation_due", False)
 
     def load_datasets(self, cfg: CfgNode, start: Checkpoint | None) -> Datasets:
         """Every data set that the config names, under one vocabulary."""
@@ -228,28 +242,58 @@ class SceneGraphTrainer(TrainerBase):
             preparation.start_relation_head(model, training, self.cfg)
         return model
 
+    def _take_steps(self) -> None:
+        if self._is_validation_due:
+            with self._at_last_step():
+                for hook in self._own_hooks:
+                    if isinstance(hook, loop_hooks.Validation):
+                        hook.after_step()
+                self.save_checkpoint()
+        while self.iter < self.max_iter:
+            self.before_step()
+            self.run_step()
+            self.after_step()
+            if number := max(comm.all_gather(self._stop.number)):
+                self.save_checkpoint()
+                comm.synchronize()
+                logger.info("Saved after %d steps. --resume continues.", self.iter + 1)
+                raise interruption(number)
+            self.iter += 1
+
     def _finish(self) -> None:
         """The last step has saved the weights, so a failure here loses nothing."""
-        if self._fitter is None:
-            return
-        self._fitter.fit(self.metadata.triplet_counts)
-        self.iter -= 1  # A checkpoint names the last step that was taken.
-        self.save_checkpoint()
+        if self._fitter is not None:
+            self._fitter.fit(self.metadata.triplet_counts)
+            with self._at_last_step():
+                self.save_checkpoint()
+
+    @contextmanager
+    def _at_last_step(self) -> Iterator[None]:
+        """Hooks and checkpoints go by the step that was taken, not by the next."""
+        self.iter -= 1
+        yield
         self.iter += 1
 
     def _resume(self, checkpoint: Checkpoint) -> None:
         self.load_state_dict(checkpoint.contents["trainer"])
         self.start_iter = self.iter + 1
         logger.info("Resuming from %s after %d steps.", checkpoint.source, self.start_iter)
-        rate = self.cfg.SOLVER.BASE_LR
-        scale_learning_rate(
-            self.scheduler, rate / (stored_value(checkpoint, "SOLVER.BASE_LR") or rate)
-        )
+        report_changes(self.cfg, checkpoint)
+        if self.start_iter <= self.max_iter:  # Also applies a changed schedule to the next step.
+            rate = self.cfg.SOLVER.BASE_LR
+            earlier = stored_value(checkpoint, "SOLVER.BASE_LR") or rate
+            scale_learning_rate(self.scheduler, rate / earlier)
 
 
 def _check_settings(cfg: CfgNode) -> None:
     if not cfg.DATASETS.TRAIN:
         raise InputError("DATASETS.TRAIN is empty")
+    num_passes = comm.get_world_size() * cfg.SOLVER.ACCUMULATION_STEPS
+    if cfg.SOLVER.ACCUMULATION_STEPS > 1 and cfg.SOLVER.IMS_PER_BATCH % num_passes:
+        raise InputError(
+            f"SOLVER.IMS_PER_BATCH ({cfg.SOLVER.IMS_PER_BATCH}) must be a multiple of "
+            f"SOLVER.ACCUMULATION_STEPS times the number of processes ({num_passes})"
+        )
     if not predicts_relations(cfg) and (cfg.MODEL.MASK_ON or cfg.MODEL.KEYPOINT_ON):
         raise InputError("only boxes are trained here: turn MODEL.MASK_ON and KEYPOINT_ON off")
     can_validate = cfg.DATASETS.VAL and cfg.TEST.EVAL_PERIOD > 0 and predicts_relations(cfg)

@@ -14,6 +14,7 @@ from sgg_d2.errors import InputError, located
 from sgg_d2.limits import MAX_RECORD_CHARACTERS
 
 PathLike = str | os.PathLike[str]
+PARTIAL_PREFIX = ".partial-"
 
 
 def _detect_encoding(start: bytes) -> str:
@@ -76,14 +77,26 @@ def read_json(path: PathLike) -> Any:
 
 
 @contextmanager
+def naming_on_failure(path: PathLike, stand_in: Path | None = None) -> Iterator[None]:
+    """A failed write, as to a full disk, does not say which file it was."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and str(error.filename) in (str(None), str(stand_in)):
+            raise OSError(error.errno, error.strerror, str(path)) from None
+        raise
+
+
+@contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
     """Yields a path to write to, which replaces `path` only if the block succeeds."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{os.getpid()}{path.suffix}")
+    partial = path.with_name(f"{PARTIAL_PREFIX}{os.getpid()}{path.suffix}")
     try:
-        yield partial
-        partial.replace(path)
+        with naming_on_failure(path, partial):
+            yield partial
+            partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 

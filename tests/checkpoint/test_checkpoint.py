@@ -35,7 +35,7 @@ def test_it_describes_itself(contents):
         (lambda c: c.pop("sgg_d2"), "did not write it"),
         (
             lambda c: c["model"]["roi_heads.relation.scorings.dlfe.num_updates"].zero_(),
-            "no label freq",
+            "lack what 'dlfe' scoring needs",
         ),
     ],
 )

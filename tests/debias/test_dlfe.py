@@ -7,7 +7,7 @@ from detectron2.utils import comm
 
 from sgg_d2 import DLFEHook
 from sgg_d2.debias import DLFE, PCPL, FirstSightDLFE, Methods, PairPredictions, TrainingPairs
-from sgg_d2.engine.distributed import launch
+from sgg_d2.engine.launching import launch
 
 # Three predicates, then background.
 PROBABILITIES = torch.tensor(

@@ -231,6 +231,7 @@ class TestDetectorCache:
     def run(self, world, tmp_path, *opts, task="sgdet"):
         """The final weights, and how often the backbone ran."""
         cache = ("DETECTOR_CACHE.MAX_GIB", 1, "DETECTOR_CACHE.DIR", tmp_path / "cache")
+        cache += ("MODEL.DEBIAS.TRAIN_EST.MAX_IMAGES", 0)
         trainer, calls = SceneGraphTrainer(run_config(world, tmp_path, task, *cache, *opts)), []
         trainer.model.backbone.register_forward_hook(lambda *_: calls.append(1))
         trainer.train()

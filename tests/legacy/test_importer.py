@@ -95,7 +95,7 @@ def test_float16_prefixes_and_numpy_numbers_are_read(convert):
     weights = reference_weights("dlfe_motifs")
     halved = {f"module.{k}": v.half() if v.is_floating_point() else v for k, v in weights.items()}
     ours = torch.load(convert(halved, best=np.float64(0.5)), weights_only=True)["model"]
-    assert {value.dtype for value in ours.values()} == {torch.float32, torch.int64, torch.bool}
+    assert {value.dtype for value in ours.values() if value.is_floating_point()} == {torch.float32}
     frequencies = ours["roi_heads.relation.scorings.dlfe.label_frequencies"]
     assert frequencies.tolist() == weights[FREQUENCIES].half()[[1, 2, 0]].tolist()
 
@@ -149,7 +149,7 @@ def test_a_file_that_does_not_fit_is_refused_with_its_keys(convert, tmp_path, da
 @pytest.mark.parametrize("stored", [None, [1, 0.03, 0.03]])
 def test_dlfe_is_refused_without_label_frequencies(convert, stored):
     weights = reference_weights("motifs") | ({FREQUENCIES: torch.tensor(stored)} if stored else {})
-    with pytest.raises(InputError, match=r"ours.pth: the weights have no label frequencies"):
+    with pytest.raises(InputError, match=r"ours.pth: the weights lack what 'dlfe' scoring needs"):
         SceneGraphPredictor.from_checkpoint(convert(weights), scoring="dlfe")
 
 

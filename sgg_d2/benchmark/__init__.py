@@ -1,0 +1,1 @@
+"""Times our paths at full size against the plain way of doing the same work."""

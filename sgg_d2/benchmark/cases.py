@@ -1,0 +1,160 @@
+"""Each thing that is timed. A case is measured in a process of its own, for its peak memory."""
+
+import io
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.utils.events import EventStorage
+from torch import nn
+
+from sgg_d2.api import SceneGraphPredictor
+from sgg_d2.benchmark import baseline
+from sgg_d2.benchmark.timing import Measurement, median_stages, peak_gib, seconds_of
+from sgg_d2.benchmark.workload import write_scenes
+from sgg_d2.checkpoint import Checkpoint
+from sgg_d2.checkpoint.models import stored_config
+from sgg_d2.cli import main
+from sgg_d2.engine import SceneGraphTrainer
+from sgg_d2.engine.caching import detector_cache
+from sgg_d2.errors import InputError
+from sgg_d2.modeling import SceneGraphRCNN
+from sgg_d2.modeling.features.union import distinct_enclosures
+
+_PREDCLS = ("MODEL.RELATION_HEAD.TASK", "predcls")
+
+
+@dataclass(frozen=True)
+class Setting:
+    """`folder` has each predictor's checkpoint, and room for more."""
+
+    folder: Path
+    device: str
+    repeats: int
+
+    def weights(self, predictor: str) -> Path:
+        return self.folder / f"{predictor}.pth"
+
+
+@dataclass(frozen=True)
+class Case:
+    """`num_boxes` are given. Without them, 80 are detected."""
+
+    name: str
+    num_boxes: int | None = None
+    predictor: str | None = "MOTIFS"
+    opts: Sequence[Any] = ()
+
+    def measure(self, setting: Setting) -> Measurement:
+        raise NotImplementedError
+
+    def all_opts(self, setting: Setting) -> list[Any]:
+        return ["MODEL.DEVICE", setting.device, *(_PREDCLS if self.num_boxes else ()), *self.opts]
+
+
+class Baseline(Case):
+    def measure(self, setting: Setting) -> Measurement:
+        with torch.device(setting.device):
+            count, detect = self.num_boxes or 80, self.num_boxes is None
+            return Measurement(baseline.stage_seconds(count, detect, setting.repeats), peak_gib())
+
+
+class Inference(Case):
+    """From the image's file to its graph."""
+
+    def measure(self, setting: Setting) -> Measurement:
+        weights = setting.weights(str(self.predictor))
+        predictor = SceneGraphPredictor.from_checkpoint(weights, self.all_opts(setting))
+        (scene,) = write_scenes(setting.folder, 1, self.num_boxes or 0)
+        boxes, labels = [x.box for x in scene.objects], [str(x.label) for x in scene.objects]
+        given: Any = (boxes, labels) if boxes else ()
+        outputs = []
+        predictor.model.register_forward_hook(lambda *call: outputs.append(call[2][0]["instances"]))
+        stages = median_stages(
+            lambda: predictor(str(scene.file_name), *given),
+            _parts(predictor.model),
+            setting.repeats,
+        )
+        found, pairs = outputs[0].pred_boxes.tensor, outputs[0].relations.pairs
+        enclosures, _ = distinct_enclosures(found, pairs)
+        facts = {"objects": len(found), "pairs": len(pairs), "enclosing boxes": len(enclosures)}
+        return Measurement(stages, peak_gib(), facts)
+
+
+class Command(Case):
+    """`sgg-d2 predict`, once and with its loading."""
+
+    def measure(self, setting: Setting) -> Measurement:
+        folder = setting.folder
+        write_scenes(folder, 1, self.num_boxes or 0)
+        command = ["predict", "--weights", setting.weights(str(self.predictor))]
+        command += ["--boxes", folder / "scenes.jsonl", "--output", folder / "graphs"]
+        command += ["--opts", *self.all_opts(setting)]
+
+        def predict() -> None:
+            with redirect_stdout(io.StringIO()):
+                if main(list(map(str, command))):
+                    raise InputError("the predict command failed")
+
+        return Measurement({"rest": seconds_of(predict)}, peak_gib())
+
+
+class TrainingStep(Case):
+    """Of two images. The step that warms up also fills the cache, if there is one."""
+
+    def measure(self, setting: Setting) -> Measurement:
+        folder = setting.folder
+        write_scenes(folder, 2, self.num_boxes or 0)
+        opts = ["DATASETS.TRAIN", str(folder / "scenes.jsonl"), "OUTPUT_DIR", folder / "run"]
+        opts += ["DATASETS.VAL", [], "DATASETS.TEST", [], "SOLVER.PLATEAU.ENABLED", False]
+        opts += ["SOLVER.IMS_PER_BATCH", 2, "SOLVER.BASE_LR", 0.001, "INPUT.RANDOM_FLIP", "none"]
+        opts += ["DATALOADER.NUM_WORKERS", 0, "SEED", 0, *self.all_opts(setting)]
+        cfg = stored_config(Checkpoint.read(setting.weights(str(self.predictor))), opts)
+        trainer = SceneGraphTrainer(cfg)
+        with EventStorage(), detector_cache(trainer.cfg, trainer.model):
+            trainer.run_step()  # The first two steps each set up memory for the optimiser.
+            stages = median_stages(trainer.run_step, _parts(trainer.model), setting.repeats)
+        return Measurement(stages, peak_gib())
+
+
+def _parts(model: SceneGraphRCNN) -> dict[str, nn.Module]:
+    heads = model.roi_heads
+    assert heads.relation.union_features is not None
+    return {
+        "backbone": model.backbone,
+        "rpn": model.proposal_generator,
+        "boxes": heads.box_head,
+        "pairs": heads.relation.union_features,
+    }
+
+
+_BFLOAT16 = ("TEST.PRECISION", "bfloat16")
+_FAST = ("TEST.FAST", True)
+_CACHED = ("DETECTOR_CACHE.MAX_GIB", 1)
+
+# The first case of a group is what the others are set against.
+GROUPS: dict[str, list[Case]] = {
+    "sgdet": [
+        Baseline("baseline", predictor=None),
+        Inference("MOTIFS"),
+        Inference("MOTIFS, bfloat16", opts=_BFLOAT16),
+        Inference("MOTIFS, fast", opts=_FAST),
+        Inference("MOTIFS, fast in float32", opts=(*_FAST, "TEST.PRECISION", "float32")),
+        Inference("VCTree", predictor="VCTree"),
+        Inference("VCTree, fast", predictor="VCTree", opts=_FAST),
+    ],
+    "predcls": [
+        Baseline("baseline, 30 boxes", 30, predictor=None),
+        Inference("MOTIFS", 30),
+        Inference("MOTIFS, bfloat16", 30, opts=_BFLOAT16),
+    ],
+    "memory": [Command("predict, 150 boxes", 150)],
+    "training": [
+        TrainingStep("step, 2 x 12 boxes", 12),
+        TrainingStep("cached", 12, opts=_CACHED),
+        TrainingStep("cached, bfloat16", 12, opts=(*_CACHED, "SOLVER.PRECISION", "bfloat16")),
+    ],
+}

@@ -1,0 +1,93 @@
+"""Runs the cases and reports on them."""
+
+import logging
+import multiprocessing
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from tabulate import tabulate
+
+from sgg_d2.benchmark.cases import GROUPS, Case, Setting
+from sgg_d2.benchmark.timing import Measurement
+from sgg_d2.benchmark.workload import write_model
+from sgg_d2.precision import fastest_precision, has_instructions
+from sgg_d2.utils.progress import progress
+
+_Result = TypeVar("_Result")
+_STAGES = ("backbone", "rpn", "boxes", "pairs", "rest")
+
+Row = dict[str, Any]
+
+
+def run_benchmark(
+    groups: Sequence[str], device: str, repeats: int = 3, opts: Sequence[Any] = ()
+) -> list[Row]:
+    """A row for each case of these `GROUPS`. `opts` change our models, not the baseline."""
+    cases = [(group, case) for group in groups for case in GROUPS[group] if _suits(case, device)]
+    with tempfile.TemporaryDirectory(prefix="sgg_d2_benchmark_") as folder:
+        setting = Setting(Path(folder), device, repeats)
+        predictors = sorted({case.predictor for _, case in cases if case.predictor})
+        for name in progress(predictors, "Making models", unit="model", leave=False):
+            _in_own_process(write_model, setting.weights(name), name, opts)
+        measured = [
+            (group, case, _in_own_process(case.measure, setting))
+            for group, case in progress(cases, "Timing", unit="case", leave=False)
+        ]
+    return list(_rows(measured))
+
+
+def describe_machine(device: str) -> str:
+    on = torch.device(device)
+    kind = torch.cuda.get_device_name(on) if on.type == "cuda" else "CPU"
+    precision = str(fastest_precision(on)).removeprefix("torch.")
+    return (
+        f"{kind}, {torch.get_num_threads()} threads with {torch.backends.cpu.get_cpu_capability()}"
+        f", torch {torch.__version__}. --fast runs in {precision}."
+    )
+
+
+def format_rows(rows: Sequence[Row]) -> str:
+    table = [
+        [row["group"], row["case"], row["seconds"], row["ratio"]]
+        + [row["stages"].get(stage) for stage in _STAGES]
+        + [row["peak_gib"], ", ".join(f"{count} {name}" for name, count in row["facts"].items())]
+        for row in rows
+    ]
+    return tabulate(table, ["", "", "seconds", "ratio", *_STAGES, "peak GiB", ""], floatfmt=".2f")
+
+
+def _suits(case: Case, device: str) -> bool:
+    """An emulated format would take many minutes, and tell nothing."""
+    return "bfloat16" not in case.opts or has_instructions(torch.bfloat16, torch.device(device))
+
+
+def _rows(measured: Sequence[tuple[str, Case, Measurement]]) -> Iterator[Row]:
+    yardsticks: dict[str, Measurement] = {}
+    for group, case, result in measured:
+        yardstick = yardsticks.setdefault(group, result)
+        yield {
+            "group": group,
+            "case": case.name,
+            "seconds": result.seconds,
+            "ratio": None if yardstick is result else yardstick.seconds / result.seconds,
+            "stages": result.stages,
+            "peak_gib": result.peak_gib,
+            "facts": result.facts,
+        }
+
+
+def _in_own_process(work: Callable[..., _Result], *arguments: Any) -> _Result:
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context, _set_up, (torch.get_num_threads(),)) as pool:
+        return pool.submit(work, *arguments).result()
+
+
+def _set_up(num_threads: int) -> None:
+    torch.set_num_threads(num_threads)
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)  # Such as that one checkpoint serves two tasks.

@@ -1,0 +1,38 @@
+"""Time prediction and training at full size, against the reference's way of doing them."""
+
+import argparse
+import json
+from pathlib import Path
+
+from sgg_d2.cli.options import positive
+
+_GROUPS = ("sgdet", "predcls", "memory", "training", "metric")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--only", nargs="+", choices=_GROUPS, default=_GROUPS, help="(all, in about ten minutes)")
+    add("--device", choices=["cpu", "cuda"], help="(a GPU if there is one)")
+    add("--repeats", type=positive, default=3, metavar="N", help="runs to take the median of (3)")
+    add("--metric-data", type=Path, metavar="DIR", help="such as tests/fixtures/evaluator")
+    add("--json", action="store_true")
+    add("--opts", nargs="+", default=[], metavar="KEY VALUE", help="changes to our models' config")
+
+
+def run(args: argparse.Namespace) -> None:
+    from dataclasses import asdict
+
+    from sgg_d2.benchmark.metric import measure_metric
+    from sgg_d2.benchmark.run import describe_machine, format_rows, run_benchmark
+    from sgg_d2.config import config_from_text
+
+    opts = [*args.opts, *(["MODEL.DEVICE", args.device] if args.device else [])]
+    device = config_from_text("{}", opts).MODEL.DEVICE
+    metric = measure_metric(args.metric_data) if "metric" in args.only else None
+    groups = [group for group in dict.fromkeys(args.only) if group != "metric"]
+    rows = run_benchmark(groups, device, args.repeats, args.opts)
+    machine = describe_machine(device)
+    if args.json:
+        print(json.dumps({"machine": machine, "cases": rows, "metric": metric and asdict(metric)}))
+    else:
+        print("\n\n".join(map(str, filter(None, [machine, rows and format_rows(rows), metric]))))
