@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache, partial, reduce
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from sgg_d2.data.annotations import Annotations, Record
 from sgg_d2.data.formats import SPLITS, read_annotations
 from sgg_d2.data.formats.vg150 import read_vg150
+from sgg_d2.data.packed import PackedRecords, pack
 from sgg_d2.errors import InputError, located, unknown_name
 from sgg_d2.structures import Vocabulary
 from sgg_d2.utils.files import PathLike
@@ -22,15 +24,17 @@ def load_dataset(name: PathLike, require_images: bool = True) -> Annotations:
         if not set(name) & set("./\\:@") and not Path(name).exists():
             raise unknown_name("data set", name, DatasetCatalog.list())
         return read_annotations(name, require_images=require_images)
+    if isinstance(entry := DatasetCatalog[name], _Registered):
+        return entry.load()
     records = DatasetCatalog.get(name)
     metadata = MetadataCatalog.get(name)
     if metadata.get("thing_classes") is None:
         raise InputError(f"the data set {name!r} has no 'thing_classes' in its metadata")
     with located(name):
         predicates = tuple(metadata.get("predicate_classes", ()))
-        annotations = Annotations(records, Vocabulary(tuple(metadata.thing_classes), predicates))
-        annotations.validate()
-    return annotations
+        vocabulary = Vocabulary(tuple(metadata.thing_classes), predicates)
+        Annotations(records, vocabulary).validate()
+    return Annotations(pack(records), vocabulary)
 
 
 def joint_vocabulary(datasets: Iterable[Annotations]) -> Vocabulary:
@@ -40,8 +44,8 @@ def joint_vocabulary(datasets: Iterable[Annotations]) -> Vocabulary:
 
 def concatenate(datasets: Sequence[Annotations]) -> Annotations:
     vocabulary = joint_vocabulary(datasets)
-    records = [record for each in datasets for record in each.translate(vocabulary).records]
-    return Annotations(records, vocabulary)
+    parts = [pack(each.translate(vocabulary).records) for each in datasets]
+    return Annotations(PackedRecords.concatenate(parts), vocabulary)
 
 
 def register_datasets(
@@ -59,7 +63,7 @@ def register_datasets(
         classes: those of a detector that you already have, in its order.
     """
     sources = dict(sources)
-    read_as_stored = partial(read_annotations, images=images)
+    read_as_stored = cache(partial(read_annotations, images=images))
 
     @cache
     def vocabulary() -> Vocabulary:
@@ -75,16 +79,27 @@ def register_datasets(
         _register(name, partial(read, source))
 
 
-def _register(name: str, read: Callable[[], Annotations]) -> None:
-    def load_records() -> list[Record]:
-        annotations = read()
-        MetadataCatalog.get(name).set(
+@dataclass(frozen=True)
+class _Registered:
+    """What `DatasetCatalog` calls for a list of dicts. `load` spares making them all."""
+
+    name: str
+    read: Callable[[], Annotations]
+
+    def __call__(self) -> list[Record]:
+        return list(self.load().records)
+
+    def load(self) -> Annotations:
+        annotations = self.read()
+        MetadataCatalog.get(self.name).set(
             thing_classes=list(annotations.vocabulary.classes),
             predicate_classes=list(annotations.vocabulary.predicates),
         )
-        return annotations.records
+        return annotations
 
-    DatasetCatalog.register(name, load_records)
+
+def _register(name: str, read: Callable[[], Annotations]) -> None:
+    DatasetCatalog.register(name, _Registered(name, read))
 
 
 def _read_split(folder: Path, split: str) -> Annotations:

@@ -1,22 +1,29 @@
 """Statistics of annotations."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from sgg_d2.data.annotations import Annotations, Record, record_arrays
+from sgg_d2.data.annotations import Annotations, Record
+from sgg_d2.data.packed import pack
+from sgg_d2.data.table import GraphTable
 from sgg_d2.structures.statistics import TripletCounts
-from sgg_d2.utils.progress import progress
+
+_PAIRS_AT_ONCE = 2**18
 
 
 def count_triplets(records: Iterable[Record]) -> TripletCounts:
-    rows = [
-        (record["annotations"][s]["category_id"], p, record["annotations"][o]["category_id"])
-        for record in records
-        for s, o, p in record.get("relations", [])
-    ]
-    table = np.array(rows, dtype=np.int64).reshape(-1, 3)
-    return TripletCounts(*np.unique(table, axis=0, return_counts=True))
+    table = pack(records).table
+    ends = table.relations[:, :2] + table.object_starts[:-1].repeat(table.num_relations)[:, None]
+    columns = table.labels[ends[:, 0]], table.relations[:, 2], table.labels[ends[:, 1]]
+    shape = [int(column.max(initial=0)) + 1 for column in columns]
+    keys, counts = np.unique(np.ravel_multi_index(columns, shape), return_counts=True)
+    return TripletCounts(np.column_stack(np.unravel_index(keys, shape)), counts)
+
+
+def count_related_images(records: Iterable[Record]) -> int:
+    """How many have a relation."""
+    return int(np.count_nonzero(pack(records).table.num_relations))
 
 
 def count_label_pairs(
@@ -36,28 +43,42 @@ def count_label_pairs(
     num_labels = len(annotations.vocabulary.classes) + 1
     num_predicates = len(annotations.vocabulary.predicates)
     counts = np.zeros((num_labels, num_labels, num_predicates + 1), dtype=np.int64)
-    counts[..., -1] = 1
-    for record in progress(annotations.records, "Counting label pairs", unit="image"):
-        boxes, labels, relations = record_arrays(record)
-        candidates = ~np.eye(len(labels), dtype=bool)
+    background = np.ones(num_labels * num_labels, dtype=np.int64)
+    for batch in _equally_crowded(pack(annotations.records).table):
+        labels = batch.labels.reshape(len(batch), -1).astype(np.int64)
+        label_pairs = labels[:, :, None] * num_labels + labels[:, None]
+        # Each relation's image, subject, object and predicate.
+        rows = np.vstack([np.arange(len(batch)).repeat(batch.num_relations), batch.relations.T])
+        candidates = np.tile(~np.eye(labels.shape[1], dtype=bool), (len(batch), 1, 1))
         if overlap_only:
-            depth = _overlap_depth(record.get("overlap_boxes", boxes))
+            depth = _overlap_depth(batch.boxes_for_overlap.reshape(len(batch), -1, 4))
             # As published, touching is enough for a relation but not for a candidate pair.
-            relations = relations[depth[relations[:, 0], relations[:, 1]] > -1]
-            if (overlapping := candidates & (depth > 0)).any():
-                candidates = overlapping
-        if len(relations) == 0:
-            continue
-        subjects, objects, predicates = relations.T
+            rows = rows[:, depth[tuple(rows[:3])] > -1]
+            overlapping = candidates & (depth > 0)
+            candidates = np.where(overlapping.any((1, 2), keepdims=True), overlapping, candidates)
+        candidates[np.bincount(rows[0], minlength=len(batch)) == 0] = False
         if not annotated_are_background:
-            candidates[subjects, objects] = False
-        np.add.at(counts, (labels[subjects], labels[objects], predicates), 1)
-        np.add.at(counts, (*labels[np.argwhere(candidates)].T, -1), 1)
+            candidates[tuple(rows[:3])] = False
+        np.add.at(counts.reshape(len(background), -1), (label_pairs[tuple(rows[:3])], rows[3]), 1)
+        np.add.at(background, label_pairs[candidates], 1)
+    counts[..., -1] = background.reshape(num_labels, num_labels)
     return counts
 
 
+def _equally_crowded(table: GraphTable) -> Iterator[GraphTable]:
+    """The images that have a relation, in batches whose images have equally many objects."""
+    sizes = np.where(table.num_relations > 0, table.num_objects, 0)
+    for size in np.unique(sizes[sizes > 0]).tolist():
+        images, step = np.flatnonzero(sizes == size), max(_PAIRS_AT_ONCE // size**2, 1)
+        for start in range(0, len(images), step):
+            yield table.take(images[start : start + step])
+
+
 def _overlap_depth(boxes: np.ndarray) -> np.ndarray:
-    """(N, N) the shorter side of each intersection of (N, 4) boxes; negative if apart."""
-    top_left = np.maximum(boxes[:, None, :2], boxes[None, :, :2])
-    bottom_right = np.minimum(boxes[:, None, 2:], boxes[None, :, 2:])
-    return (bottom_right - top_left).min(axis=2)
+    """(I, N, N) the shorter side of each intersection of (I, N, 4) boxes; negative if apart."""
+    x1, y1, x2, y2 = np.moveaxis(boxes.astype(np.float32), 2, 0)
+    width, height = (
+        np.minimum(far[:, :, None], far[:, None]) - np.maximum(near[:, :, None], near[:, None])
+        for near, far in ((x1, x2), (y1, y2))
+    )
+    return np.minimum(width, height)

@@ -1,6 +1,9 @@
 """Data loaders whose batches depend on the seed and the iteration, and on nothing else."""
 
+import gc
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import count, islice
 from typing import Any
 
@@ -11,6 +14,7 @@ from detectron2.utils import comm
 from torch.utils.data import DataLoader, Dataset
 
 from sgg_d2.data.annotations import Record
+from sgg_d2.data.packed import PackedRecords, headers_of
 from sgg_d2.errors import InputError
 from sgg_d2.utils.seeding import derive_seed, seeded_globals
 
@@ -47,7 +51,7 @@ class TrainLoader:
         self._dataset = _MappedRecords(records, mapper)
         self._is_portrait = [
             group_by_orientation and record.get("height", 0) > record.get("width", 0)
-            for record in records
+            for record in headers_of(records)
         ]
         self._total_batch_size = total_batch_size
         self._seed = seed
@@ -100,10 +104,28 @@ class EvaluationLoader:
 
 
 class _MappedRecords(Dataset):
+    """Its records are in arrays, which workers share instead of copying."""
+
     def __init__(self, records: Sequence[Record], mapper: Mapper) -> None:
-        # Serialised into one array, which workers share instead of copying.
-        self._records = DatasetFromList(list(records), copy=False, serialize=True)
+        is_packed = isinstance(records, PackedRecords)
+        self._records = records if is_packed else DatasetFromList(list(records), copy=False)
         self._mapper = mapper
+
+    # The workers of a spawned rank are spawned too, and get their data set as a pickle. Of that,
+    # only tensors are shared.
+
+    @cached_property
+    def _shared(self) -> tuple[bytes, list[torch.Tensor]]:
+        arrays: list[pickle.PickleBuffer] = []
+        rest = pickle.dumps(self._records, protocol=5, buffer_callback=arrays.append)
+        return rest, [torch.tensor(np.asarray(each.raw())).share_memory_() for each in arrays]
+
+    def __getstate__(self) -> tuple[bytes, list[torch.Tensor], Mapper]:
+        return *self._shared, self._mapper
+
+    def __setstate__(self, state: tuple[bytes, list[torch.Tensor], Mapper]) -> None:
+        rest, tensors, self._mapper = state
+        self._records = pickle.loads(rest, buffers=[each.numpy() for each in tensors])
 
     def __len__(self) -> int:
         return len(self._records)
@@ -117,6 +139,11 @@ class _MappedRecords(Dataset):
             return error  # Raised in a worker, it would come back wrapped in a traceback.
 
 
+def _keep_memory_shared(worker: int) -> None:
+    """The collector would write to, and so copy, every object that a forked worker inherits."""
+    gc.freeze()
+
+
 def _load(
     dataset: _MappedRecords, batches: Iterable[list[_Sample]], num_workers: int
 ) -> Iterator[Batch]:
@@ -125,6 +152,7 @@ def _load(
         batch_sampler=batches,
         num_workers=num_workers,
         collate_fn=list,
+        worker_init_fn=_keep_memory_shared,
         generator=torch.Generator(),  # Or starting to load would draw from the global one.
     )
     for batch in loader:

@@ -2,21 +2,23 @@
 
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+import numpy as np
 from detectron2.config import CfgNode
 
 from sgg_d2.config import use_own_architecture
 from sgg_d2.data.annotations import Annotations, Record
 from sgg_d2.data.catalog import load_dataset
-from sgg_d2.data.images import check_size, read_image_size
+from sgg_d2.data.image_sizes import check_image_sizes
+from sgg_d2.data.packed import headers_of, pack
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.structures import Vocabulary
-from sgg_d2.utils.progress import progress
 
 logger = logging.getLogger(__name__)
 
 Datasets = dict[str, Annotations]
+_check_image_sizes = check_image_sizes
 
 
 def load_datasets(names: Iterable[str]) -> Datasets:
@@ -28,7 +30,7 @@ def load_datasets(names: Iterable[str]) -> Datasets:
 
 def check_images(name: str, dataset: Annotations) -> None:
     """Finds an image that is missing or of another size now, not hours into the run."""
-    files = [record["file_name"] for record in dataset.records]
+    files = [record["file_name"] for record in headers_of(dataset.records)]
     if not files:
         raise InputError(f"{name}: has no images")
     if missing := [file for file in files if not os.path.isfile(file)]:
@@ -36,15 +38,7 @@ def check_images(name: str, dataset: Annotations) -> None:
             f"{name}: {len(missing)} of {len(files)} images are missing: {abridged(missing, 3)}"
         )
     with located(name):
-        _check_image_sizes(dataset.records)
-
-
-def _check_image_sizes(records: list[Record]) -> None:
-    for record in progress(records, "Checking images", unit="image", leave=False):
-        path, stated = record["file_name"], (record.get("width"), record.get("height"))
-        # Finding a PNG's EXIF data means decoding it, which is not worth it if its size agrees.
-        if not path.lower().endswith(".png") or read_image_size(path, exif=False) != stated:
-            check_size(read_image_size(path, record.get("exif", True)), path, *stated)
+        check_image_sizes(dataset.records)
 
 
 def translate_all(datasets: Datasets, vocabulary: Vocabulary) -> Datasets:
@@ -56,13 +50,18 @@ def translate_all(datasets: Datasets, vocabulary: Vocabulary) -> Datasets:
 
 
 def shared_images(first: Annotations, second: Annotations) -> list[str]:
-    files = ({os.path.realpath(x["file_name"]) for x in each.records} for each in (first, second))
-    return sorted(set.intersection(*files))
+    return sorted(_real_paths(first) & _real_paths(second))
 
 
-def records_with(key: str, training: Annotations) -> list[Record]:
+def _real_paths(dataset: Annotations) -> set[str]:
+    return {os.path.realpath(record["file_name"]) for record in headers_of(dataset.records)}
+
+
+def records_with(key: str, training: Annotations) -> Sequence[Record]:
     """The records that have any "relations", or any "annotations"."""
-    records = [record for record in training.records if record.get(key)]
+    whole = pack(training.records)
+    counts = {"relations": whole.table.num_relations, "annotations": whole.table.num_objects}
+    records = whole.take(np.flatnonzero(counts[key]))
     if not records:
         raise InputError(f"DATASETS.TRAIN has no {key}")
     if left_out := len(training.records) - len(records):

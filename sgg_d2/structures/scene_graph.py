@@ -1,13 +1,13 @@
 """The record that training data, given boxes and predictions share."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from sgg_d2.errors import InputError, located
+from sgg_d2.errors import InputError
 from sgg_d2.limits import MAX_OBJECTS_PER_RECORD, check_limit
 from sgg_d2.utils import checks
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import networkx
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class GraphObject:
     """`box` is x1, y1, x2, y2 in pixels of the original image."""
 
@@ -36,7 +36,7 @@ class GraphObject:
         return _without_none(label=self.label, box=list(self.box), score=self.score)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class GraphRelation:
     """`subject` and `object` are positions in the graph's objects.
 
@@ -104,12 +104,9 @@ class SceneGraph:
         )
         objects = checks.as_list(record["objects"], "'objects'")
         check_limit(len(objects), MAX_OBJECTS_PER_RECORD, "objects")
-        for position, item in enumerate(objects):
-            with located(f"object {position}"):
-                graph.objects.append(GraphObject.from_dict(item))
-        for position, item in enumerate(_optional(record, "relations", checks.as_list) or []):
-            with located(f"relation {position}"):
-                graph.relations.append(GraphRelation.from_dict(item, len(graph.objects)))
+        graph.objects = _read_each("object", objects, GraphObject.from_dict)
+        relations = _optional(record, "relations", checks.as_list) or []
+        graph.relations = _read_each("relation", relations, GraphRelation.from_dict, len(objects))
         return graph
 
     def to_dict(self) -> dict[str, Any]:
@@ -228,6 +225,16 @@ def _iou(a: Sequence[float], b: Sequence[float]) -> float:
     width, height = (max(min(a[i + 2], b[i + 2]) - max(a[i], b[i]), 0) for i in (0, 1))
     union = sum((x2 - x1) * (y2 - y1) for x1, y1, x2, y2 in (a, b)) - width * height
     return width * height / union if union else float(a == b)
+
+
+def _read_each(kind: str, items: list[Any], read: Callable[..., Any], *args: int) -> list[Any]:
+    done: list[Any] = []
+    try:
+        for item in items:
+            done.append(read(item, *args))
+    except InputError as error:  # Not `located`, which would cost as much as reading the item.
+        raise InputError(f"{kind} {len(done)}: {error}") from None
+    return done
 
 
 def _as_captions(value: Any, name: str) -> list[str]:

@@ -1,8 +1,9 @@
 """The names behind class and predicate indices."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from sgg_d2.errors import InputError, unknown_name
 
@@ -21,10 +22,10 @@ class Vocabulary:
                     raise InputError(f"the {kind} {name!r} is listed {count} times")
 
     def class_indices(self, names: Iterable[str]) -> list[int]:
-        return _indices("class", names, self.classes)
+        return _indices("class", names, self._index_of_class)
 
     def predicate_indices(self, names: Iterable[str]) -> list[int]:
-        return _indices("predicate", names, self.predicates)
+        return _indices("predicate", names, self._index_of_predicate)
 
     def union(self, other: "Vocabulary") -> "Vocabulary":
         """This vocabulary, followed by the names that only `other` has."""
@@ -33,10 +34,17 @@ class Vocabulary:
             tuple(dict.fromkeys(self.predicates + other.predicates)),
         )
 
+    @cached_property
+    def _index_of_class(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.classes)}
 
-def _indices(kind: str, names: Iterable[str], known: Sequence[str]) -> list[int]:
-    index_of = {name: index for index, name in enumerate(known)}
+    @cached_property
+    def _index_of_predicate(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.predicates)}
+
+
+def _indices(kind: str, names: Iterable[str], index_of: Mapping[str, int]) -> list[int]:
     try:
         return [index_of[name] for name in names]
     except KeyError as error:
-        raise unknown_name(kind, str(error.args[0]), known) from None
+        raise unknown_name(kind, str(error.args[0]), index_of) from None

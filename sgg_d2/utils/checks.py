@@ -1,4 +1,7 @@
-"""Checks on values parsed from users' files. Each returns the value in its proper type."""
+"""Checks on values parsed from users' files. Each returns the value in its proper type.
+
+A data set has millions of values, so the checks on numbers first let the usual case through.
+"""
 
 import math
 import reprlib
@@ -7,10 +10,16 @@ from typing import Any
 from sgg_d2.errors import InputError
 
 _LARGEST_NUMBER = 1e15  # The area of a box must still fit a float32.
+_NUMBERS = frozenset((int, float))  # Exactly these, and so not bool.
 
 
 def _wrong(name: str, expected: str, value: Any) -> InputError:
     return InputError(f"{name} must be {expected}, not {reprlib.repr(value)}")
+
+
+def unwrapped(value: Any) -> Any:
+    """An array or a tensor as lists, and anything else as it is."""
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def as_mapping(value: Any, name: str, *required_keys: str) -> dict[str, Any]:
@@ -23,7 +32,7 @@ def as_mapping(value: Any, name: str, *required_keys: str) -> dict[str, Any]:
 
 
 def as_list(value: Any, name: str) -> list[Any]:
-    if not isinstance(value, list | tuple):
+    if not isinstance(value, (list, tuple)):
         raise _wrong(name, "a list", value)
     return list(value)
 
@@ -67,6 +76,8 @@ def as_flag(value: Any, name: str) -> bool:
 
 def as_number(value: Any, name: str) -> float:
     """A finite number, which may be written as a string."""
+    if type(value) in _NUMBERS and abs(value) < _LARGEST_NUMBER:
+        return float(value)
     try:
         number = math.nan if isinstance(value, bool) else float(value)
     except (TypeError, ValueError, OverflowError):
@@ -87,7 +98,7 @@ def as_integer(value: Any, name: str, minimum: int | None = None) -> int:
 
 def as_index(value: Any, name: str, count: int, of: str) -> int:
     """A position among `count` things, which `of` names in the plural."""
-    index = as_integer(value, name)
+    index = value if type(value) is int and abs(value) < count else as_integer(value, name)
     if not 0 <= index < count:
         raise InputError(f"{name} is {index}, but there are {count} {of}, numbered from 0")
     return index
@@ -95,6 +106,11 @@ def as_index(value: Any, name: str, count: int, of: str) -> int:
 
 def as_box(value: Any, name: str) -> tuple[float, float, float, float]:
     """Corners x1, y1, x2, y2. A box may be empty, but not reversed."""
+    if type(value) in (list, tuple) and len(value) == 4 and _NUMBERS.issuperset(map(type, value)):
+        x1, y1, x2, y2 = value
+        largest = _LARGEST_NUMBER
+        if -largest < x1 <= x2 < largest and -largest < y1 <= y2 < largest:
+            return float(x1), float(y1), float(x2), float(y2)
     if len(as_list(value, name)) != 4:
         raise _wrong(name, "four numbers", value)
     x1, y1, x2, y2 = (as_number(corner, f"each corner of {name}") for corner in value)

@@ -9,7 +9,9 @@ from typing import Any
 from sgg_d2.data.findings import Findings, Suspicious
 from sgg_d2.data.formats.json_stream import first_keys
 from sgg_d2.data.formats.scene import NameOf, Scene, single_spaced
+from sgg_d2.data.table import GraphTable
 from sgg_d2.errors import InputError, located
+from sgg_d2.structures import Vocabulary
 from sgg_d2.utils import checks
 
 BACKGROUND = "__background__"
@@ -83,11 +85,21 @@ class Reading:
 
 
 @dataclass(frozen=True)
+class Tabulated:
+    """Scenes without objects and relations, which are in a table whose labels index `names`."""
+
+    scenes: Iterable[Scene]
+    table: GraphTable
+    names: Vocabulary
+
+
+@dataclass(frozen=True)
 class Format:
     name: str
     recognizes: Callable[[Candidate], bool]
     read: Callable[[Reading], Iterator[Scene]]
-    # Where images are looked for, from the annotation file's folder. {split} is filled in.
+    # Where images are looked for, from the annotation file's folder. {split} is filled in, and
+    # {ending} with what the file's stem has after its last underscore.
     image_folders: tuple[str, ...] = ("images", ".")
     # Whether an image may have another suffix than the reader gives it.
     guesses_suffix: bool = False
@@ -96,3 +108,5 @@ class Format:
     splits_are_optional: bool = False
     # Files that hold the same data, best first. A folder is read from the best that it has.
     alternatives: tuple[str, ...] = ()
+    # For a format that is stored as arrays: the same as `read`, without a step for each object.
+    read_table: Callable[[Reading], Tabulated] | None = None

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from sgg_d2.data.annotations import Annotations, Record, make_record
+from sgg_d2.data.annotations import Annotations, Record, make_record, renumber
 from sgg_d2.data.findings import Dropped, Findings, Suspicious
 from sgg_d2.data.formats.base import Format, NameList, Reading
 from sgg_d2.data.formats.image_finder import ImageFinder
-from sgg_d2.data.formats.scene import Scene
+from sgg_d2.data.formats.scene import Scene, single_spaced
 from sgg_d2.data.images import read_image_size
+from sgg_d2.data.packed import PackedRecords, Packer
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.limits import MAX_OBJECTS_PER_RECORD, MAX_PIXELS, check_limit
 from sgg_d2.structures import SceneGraph, Vocabulary
@@ -44,19 +45,7 @@ class DatasetFiles:
 
     def scenes(self, part: Part, *, require_images: bool = False) -> Iterator[Scene]:
         """Yields scenes with their images' paths, and with sizes wherever those can be known."""
-        finder = ImageFinder(self.format, part.path, part.split, self.images)
-        for scene in progress(self._read(part), f"Reading {part.path.name}", unit="image"):
-            scene.graph.file_name = finder.find(scene.file_name)
-            with located(scene.place):
-                check_limit(len(scene.graph.objects), MAX_OBJECTS_PER_RECORD, "objects")
-                if scene.size is None:
-                    _measure(scene, require_images)
-                else:
-                    check_limit(scene.size[0] * scene.size[1], MAX_PIXELS, "pixels")
-            scene.tidy_names()
-            for kind in scene.notes:
-                self.findings.note(kind, scene.place)
-            yield scene
+        return self._complete(self.format.read(self._reading(part)), part, require_images)
 
     def scenes_in_pixels(self, *, require_images: bool = False) -> Iterator[Scene]:
         """The scenes of all parts, less those whose boxes need the size of an absent image."""
@@ -69,24 +58,25 @@ class DatasetFiles:
 
     def has_images(self, part: Part) -> bool:
         aside = replace(self, findings=Findings())
-        return next(aside._read(part), None) is not None
+        return next(self.format.read(aside._reading(part)), None) is not None
 
     def annotations(self, *, require_images: bool = True) -> Annotations:
         """The vocabulary is the declared one, or else the names that occur, sorted."""
-        classes: dict[str, int] = {}
-        predicates: dict[str, int] = {}
-        scenes = self.scenes_in_pixels(require_images=require_images)
-        records = [_to_record(scene, classes, predicates) for scene in scenes]
+        if self.format.read_table and len(self.parts) == 1:
+            whole = self.format.read_table(self._reading(self.parts[0]))
+            scenes = self._complete(whole.scenes, self.parts[0], require_images)
+            records = PackedRecords.of(map(_header, scenes), whole.table)
+            classes = list(map(single_spaced, whole.names.classes))
+            predicates = list(map(single_spaced, whole.names.predicates))
+        else:
+            scenes = self.scenes_in_pixels(require_images=require_images)
+            records, classes, predicates = _pack(scenes)
         self.warn_of_losses()
         vocabulary = Vocabulary(
             tuple(self.classes.names or sorted(classes)),
             tuple(self.predicates.names or sorted(predicates)),
         )
-        # In place, since a copy of Visual Genome would take another gigabyte.
-        _relabel(
-            records, vocabulary.class_indices(classes), vocabulary.predicate_indices(predicates)
-        )
-        return Annotations(records, vocabulary)
+        return renumber(records, classes, predicates, vocabulary)
 
     def nothing_read(self) -> InputError:
         """The error for a pass that gave no image to work with."""
@@ -104,12 +94,25 @@ class DatasetFiles:
         if Suspicious.MISSING_NAMES in self.findings.counts:
             logger.warning("%s", self.findings.describe(Suspicious.MISSING_NAMES))
 
-    def _read(self, part: Part) -> Iterator[Scene]:
+    def _reading(self, part: Part) -> Reading:
         split = part.split if part.is_within_file else None
         names = self.names or part.path.parent
-        return self.format.read(
-            Reading(part.path, split, names, self.findings, self.classes, self.predicates)
-        )
+        return Reading(part.path, split, names, self.findings, self.classes, self.predicates)
+
+    def _complete(self, scenes: Iterable[Scene], part: Part, required: bool) -> Iterator[Scene]:
+        finder = ImageFinder(self.format, part.path, part.split, self.images)
+        for scene in progress(scenes, f"Reading {part.path.name}", unit="image"):
+            scene.graph.file_name = finder.find(scene.file_name)
+            with located(scene.place):
+                check_limit(len(scene.graph.objects), MAX_OBJECTS_PER_RECORD, "objects")
+                if (size := scene.size) is None:
+                    _measure(scene, required)
+                else:
+                    check_limit(size[0] * size[1], MAX_PIXELS, "pixels")
+            scene.tidy_names()
+            for kind in scene.notes:
+                self.findings.note(kind, scene.place)
+            yield scene
 
 
 def _measure(scene: Scene, required: bool) -> None:
@@ -133,26 +136,35 @@ def _measure(scene: Scene, required: bool) -> None:
             graph.objects[position] = replace(item, box=(x1, y1, x2, y2))
 
 
-def _to_record(scene: Scene, classes: dict[str, int], predicates: dict[str, int]) -> Record:
-    """Names are numbered as they are met."""
-    graph, labels = scene.graph, []
-    for position, item in enumerate(graph.objects):
-        if item.label is None:
-            raise InputError(
-                f"{scene.place}: object {position}: a data set needs a 'label' on every object"
-            )
-        labels.append(classes.setdefault(item.label, len(classes)))
-    boxes = [list(item.box) for item in graph.objects]
-    rows = [
-        [each.subject, each.object, predicates.setdefault(each.predicate, len(predicates))]
-        for each in graph.relations
-    ]
-    record = make_record(
-        scene.file_name, scene.image_id, scene.size, boxes, labels, rows, exif=graph.exif
-    )
-    for position in scene.crowd:
-        record["annotations"][position]["iscrowd"] = 1
-    return record | _texts(graph) | scene.record_extras
+def _pack(scenes: Iterable[Scene]) -> tuple[PackedRecords, list[str], list[str]]:
+    """Also returns the classes and the predicates, which are numbered as they are met."""
+    packer = Packer()
+    classes: dict[str, int] = {}
+    predicates: dict[str, int] = {}
+    for scene in scenes:
+        graph, labels = scene.graph, []
+        for position, item in enumerate(graph.objects):
+            if item.label is None:
+                raise InputError(
+                    f"{scene.place}: object {position}: a data set needs a 'label' on every object"
+                )
+            labels.append(classes.setdefault(item.label, len(classes)))
+        rows = [
+            (each.subject, each.object, predicates.setdefault(each.predicate, len(predicates)))
+            for each in graph.relations
+        ]
+        packer.add(_header(scene) | _texts(graph), [x.box for x in graph.objects], labels, rows)
+    return packer.finish(), list(classes), list(predicates)
+
+
+def _header(scene: Scene) -> Record:
+    """The record as `PackedRecords` keeps it beside its table."""
+    graph = scene.graph
+    header = make_record(scene.file_name, scene.image_id, scene.size, [], [], [], exif=graph.exif)
+    if scene.crowd:
+        positions = range(len(graph.objects))
+        header["annotations"] = [{"iscrowd": 1} if at in scene.crowd else {} for at in positions]
+    return header | scene.record_extras
 
 
 def _texts(graph: SceneGraph) -> Record:
@@ -163,11 +175,3 @@ def _texts(graph: SceneGraph) -> Record:
         "importance": [each.importance for each in graph.relations],
     }
     return {key: values for key, values in columns.items() if set(values) - {None}}
-
-
-def _relabel(records: Iterable[Record], classes: list[int], predicates: list[int]) -> None:
-    for record in records:
-        for item in record["annotations"]:
-            item["category_id"] = classes[item["category_id"]]
-        for row in record["relations"]:
-            row[2] = predicates[row[2]]

@@ -1,7 +1,7 @@
 """JSON files piece by piece, since some take many gigabytes when they are parsed whole."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import count, islice
 from pathlib import Path
@@ -25,15 +25,23 @@ _Events = Iterator[tuple[str, Any]]
 
 def read_entries(path: Path) -> Iterator[tuple[str | int, Any]]:
     """The key or position, and the value, of each entry of the file's outermost container."""
-    for (key,), value in _values_at(path, depth=1):
-        yield key, value
+    if _is_large(path):
+        yield from ((key, value) for (key,), value in _stream(path, depth=1))
+    else:
+        yield from _entries(read_json(path))
 
 
 def read_members(path: Path, sections: Collection[str]) -> Iterator[tuple[str, str | int, Any]]:
     """The section, key or position, and value of each entry of some top-level containers."""
-    for keys, value in _values_at(path, depth=2):
-        if keys[0] in sections:
-            yield str(keys[0]), keys[1], value
+    if _is_large(path):
+        members = _stream(path, depth=2)
+        yield from (
+            (str(keys[0]), keys[1], value) for keys, value in members if keys[0] in sections
+        )
+        return
+    for section, content in _entries(read_json(path)):
+        if section in sections:
+            yield from ((str(section), key, value) for key, value in _entries(content))
 
 
 def read_lists(path: Path, *sections: str) -> dict[str, list[Any]]:
@@ -55,18 +63,14 @@ def first_keys(path: Path) -> set[tuple[int, str]]:
     return keys
 
 
-def _values_at(path: Path, depth: int) -> Iterator[tuple[Keys, Any]]:
-    if path.is_file() and path.stat().st_size >= STREAM_FROM_BYTES:
-        return _stream(path, depth)
-    return _walk(read_json(path), depth, ())
+def _is_large(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size >= STREAM_FROM_BYTES
 
 
-def _walk(value: Any, depth: int, keys: Keys) -> Iterator[tuple[Keys, Any]]:
-    if len(keys) == depth:
-        yield keys, value
-    elif isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _walk(item, depth, (*keys, key))
+def _entries(value: Any) -> Iterable[tuple[str | int, Any]]:
+    if isinstance(value, dict):
+        return value.items()
+    return enumerate(value) if isinstance(value, list) else ()
 
 
 class _Parser:
@@ -119,7 +123,7 @@ def _stream(path: Path, depth: int) -> Iterator[tuple[Keys, Any]]:
 def _walk_events(
     first: tuple[str, Any], events: _Events, depth: int, keys: Keys
 ) -> Iterator[tuple[Keys, Any]]:
-    """As `_walk`, for the value that begins with the event `first`."""
+    """The keys and values at `depth`, within the value that begins with the event `first`."""
     if len(keys) == depth:
         yield keys, _build(first, events)
     elif first[0] in _NESTING:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 from sgg_d2.data.findings import Dropped, Finding, Suspicious
@@ -105,6 +106,7 @@ class Scene:
                 self.notes.append(Suspicious.NORMALIZED_NAME)
 
 
+@lru_cache(maxsize=4096)
 def single_spaced(name: str) -> str:
     return " ".join(name.split())
 

@@ -1,21 +1,23 @@
 """VG150, as Xu et al. (2017) packaged Visual Genome, and other data in its HDF5 layout."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sgg_d2.data.annotations import Annotations
-from sgg_d2.data.formats.base import Format, Reading
+from sgg_d2.data.formats.base import Format, Reading, Tabulated
 from sgg_d2.data.formats.dataset_files import DatasetFiles, Part
 from sgg_d2.data.formats.json_stream import read_entries
 from sgg_d2.data.formats.scene import Scene, new_scene
 from sgg_d2.data.formats.splits import SPLITS
 from sgg_d2.data.formats.visual_genome import CORRUPT_IMAGE_IDS, IMAGE_FOLDERS
+from sgg_d2.data.table import GraphTable, run_with, runs, starts_of
 from sgg_d2.errors import InputError, located
+from sgg_d2.limits import MAX_OBJECTS_PER_RECORD
 from sgg_d2.structures import GraphObject, GraphRelation, Vocabulary
 from sgg_d2.utils import checks
 from sgg_d2.utils.files import PathLike, read_json
@@ -36,6 +38,36 @@ _COLUMNS = dict.fromkeys(_PER_IMAGE, 1) | {
 }
 _EQUALLY_LONG = (_PER_IMAGE, ("boxes_1024", "labels"), ("relationships", "predicates"))
 _Tables = dict[str, np.ndarray]
+# Takes whether each row is wrong, where each image's rows start, and what is wrong.
+_Refuse = Callable[[np.ndarray, np.ndarray | None, str], None]
+
+
+class _Image(NamedTuple):
+    image_id: int | str
+    file_name: str
+    width: int
+    height: int
+    anti_prop: float | None  # The reference's weight for resampling.
+
+    @classmethod
+    def from_dict(cls, item: Any) -> "_Image":
+        checks.as_mapping(item, "the record", "image_id", "width", "height")
+        key, weight = checks.as_id(item["image_id"], "the id"), item.get("anti_prop")
+        return cls(
+            item["image_id"],
+            checks.as_text(item.get("file_name") or f"{key}.jpg", "'file_name'"),
+            checks.as_integer(item["width"], "'width'", 1),
+            checks.as_integer(item["height"], "'height'", 1),
+            None if weight is None else checks.as_number(weight, "'anti_prop'"),
+        )
+
+    def to_scene(self, place: str) -> Scene:
+        scene = new_scene(place, self.image_id, self.file_name, exif=False)
+        scene.graph.width, scene.graph.height = self.width, self.height
+        if self.anti_prop is not None:
+            scene.record_extras["anti_prop"] = self.anti_prop
+        scene.record_extras["overlap_boxes"] = None  # They are in the table.
+        return scene
 
 
 def read_vg150(
@@ -47,32 +79,51 @@ def read_vg150(
 ) -> Annotations:
     """Reads a standard split: train, val or test. Detectors train without `require_relations`."""
     read = partial(
-        _read, require_relations=require_relations, num_validation_images=num_validation_images
+        _read_split,
+        require_relations=require_relations,
+        num_validation_images=num_validation_images,
     )
     part = Part(_first_present(Path(folder), *_TABLE_FILES), split, is_within_file=True)
-    return DatasetFiles(replace(FORMAT, read=read), [part]).annotations()
+    return DatasetFiles(replace(FORMAT, read_table=read), [part]).annotations()
 
 
-def _read(
+def _read(reading: Reading) -> Iterator[Scene]:
+    whole = _read_split(reading)
+    classes, predicates = whole.names.classes, whole.names.predicates
+    for position, scene in enumerate(whole.scenes):
+        boxes, labels, rows = (each.tolist() for each in whole.table.arrays_of(position))
+        scene.graph.objects = [
+            GraphObject(tuple(box), classes[label])
+            for box, label in zip(boxes, labels, strict=True)
+        ]
+        scene.graph.relations = [GraphRelation(s, predicates[p], o) for s, o, p in rows]
+        yield scene
+
+
+def _read_split(
     reading: Reading, require_relations: bool = True, num_validation_images: int | None = None
-) -> Iterator[Scene]:
+) -> Tabulated:
     dictionary = _first_present(reading.names_folder, *_DICTIONARY_FILES)
     vocabulary = read_vg150_vocabulary(dictionary)
     reading.classes.declare(vocabulary.classes, dictionary)
     reading.predicates.declare(vocabulary.predicates, dictionary)
     tables = _read_tables(reading.path)
-    images = _read_image_list(reading.path.with_name("image_data.json"), len(tables["split"]))
-    splits = _rows_by_split(tables, require_relations, num_validation_images)
-    for row in splits[str(reading.split)].tolist():
-        image = images[row]
-        place = f"{reading.path}, row {row} (image {image['image_id']})"
-        scene = new_scene(place, image["image_id"], image["file_name"], exif=False)
-        scene.state_size(image)
-        if "anti_prop" in image:
-            scene.record_extras["anti_prop"] = image["anti_prop"]
-        with located(place):
-            _fill(scene, tables, row, vocabulary)
-        yield scene
+    rows = _rows_by_split(tables, require_relations, num_validation_images)[str(reading.split)]
+    images = _read_images(reading.path.with_name("image_data.json"), rows, len(tables["split"]))
+
+    def place(position: int) -> str:
+        return f"{reading.path}, row {rows[position]} (image {images[position].image_id})"
+
+    def refuse(is_wrong: np.ndarray, starts: np.ndarray | None, problem: str) -> None:
+        if is_wrong.any():
+            first = int(is_wrong.nonzero()[0][0])
+            raise InputError(
+                f"{place(first if starts is None else run_with(first, starts))}: {problem}"
+            )
+
+    sizes = np.array([(image.width, image.height) for image in images]).reshape(-1, 2)
+    scenes = (image.to_scene(place(position)) for position, image in enumerate(images))
+    return Tabulated(scenes, _tabulate(tables, rows, sizes, vocabulary, refuse), vocabulary)
 
 
 def read_vg150_vocabulary(path: PathLike) -> Vocabulary:
@@ -107,13 +158,6 @@ def _read_tables(path: Path) -> _Tables:
     for keys in _EQUALLY_LONG:
         if len({len(tables[key]) for key in keys}) > 1:
             raise InputError(f"{path}: the tables {', '.join(keys)} differ in length")
-    for key in ("labels", "predicates"):
-        tables[key] = tables[key].astype(np.int64) - 1
-    centers, sizes = np.hsplit(tables["boxes_1024"], 2)
-    top_left = centers - sizes / 2
-    if centers.dtype.kind != "f":  # Integer arithmetic is part of the standard.
-        top_left = np.trunc(top_left)
-    tables["corners"] = np.hstack([top_left, top_left + sizes])
     return tables
 
 
@@ -127,25 +171,24 @@ def _read_table(file: Any, key: str) -> np.ndarray:
     return table.reshape(-1) if columns == 1 else table.reshape(-1, columns)
 
 
-def _read_image_list(path: Path, num_rows: int) -> list[dict[str, Any]]:
-    """The id, file name and size that belong to each row, since the tables hold no ids."""
-    images = []
-    for number, item in read_entries(path):
-        with located(f"{path}, record {number}"):
-            checks.as_mapping(item, "the record", "image_id", "width", "height")
-            name = item.get("file_name") or f"{checks.as_id(item['image_id'], 'the id')}.jpg"
-            size = {key: checks.as_integer(item[key], repr(key), 1) for key in ("width", "height")}
-            file_name = checks.as_text(name, "'file_name'")
-            images.append({"image_id": item["image_id"], "file_name": file_name, **size})
-            if item.get("anti_prop") is not None:  # The reference's weight for resampling.
-                images[-1]["anti_prop"] = checks.as_number(item["anti_prop"], "'anti_prop'")
-    if len(images) != num_rows:
-        images = [image for image in images if str(image["image_id"]) not in CORRUPT_IMAGE_IDS]
-    if len(images) != num_rows:
+def _read_images(path: Path, rows: np.ndarray, num_rows: int) -> list[_Image]:
+    """The images that belong to some of the rows, since the tables hold no ids."""
+    entries = list(read_entries(path))
+    if len(entries) != num_rows:
+        entries = [(number, item) for number, item in entries if not _is_corrupt(item)]
+    if len(entries) != num_rows:
         raise InputError(
-            f"{path}: lists {len(images)} usable images, but the HDF5 file has {num_rows}"
+            f"{path}: lists {len(entries)} usable images, but the HDF5 file has {num_rows}"
         )
+    images = []
+    for number, item in map(entries.__getitem__, rows.tolist()):
+        with located(f"{path}, record {number}"):
+            images.append(_Image.from_dict(item))
     return images
+
+
+def _is_corrupt(item: Any) -> bool:
+    return isinstance(item, dict) and str(item.get("image_id")) in CORRUPT_IMAGE_IDS
 
 
 def _rows_by_split(tables: _Tables, require_relations: bool, num_val: int | None) -> _Tables:
@@ -162,44 +205,60 @@ def _rows_by_split(tables: _Tables, require_relations: bool, num_val: int | None
     return {"train": train, "val": val, "test": test, _UNUSED: np.flatnonzero(~usable)}
 
 
-def _fill(scene: Scene, tables: _Tables, row: int, vocabulary: Vocabulary) -> None:
-    objects = _span(tables, "box", row, len(tables["labels"]))
-    edges = _span(tables, "rel", row, len(tables["predicates"]))
-    labels, predicates = tables["labels"][objects], tables["predicates"][edges]
-    pairs = tables["relationships"][edges].astype(np.int64) - objects.start
-    _check_range(pairs, len(labels), "a relation ends outside the image's own boxes")
-    _check_range(labels, len(vocabulary.classes), "a label is not in the dictionary")
-    _check_range(predicates, len(vocabulary.predicates), "a predicate is not in the dictionary")
-    _check_range(tables["boxes_1024"][objects, 2:], np.inf, "a box has a negative size")
+def _tabulate(
+    tables: _Tables, rows: np.ndarray, sizes: np.ndarray, names: Vocabulary, refuse: _Refuse
+) -> GraphTable:
+    """The graphs of (I,) rows, whose images have (I, 2) widths and heights."""
+    first_box, num_boxes = _spans(tables, "box", rows, len(tables["labels"]), refuse)
+    first_edge, num_edges = _spans(tables, "rel", rows, len(tables["predicates"]), refuse)
+    limit = MAX_OBJECTS_PER_RECORD
+    refuse(num_boxes > limit, None, f"has more objects than the limit of {limit:,}")
+    objects, edges = runs(first_box, num_boxes), runs(first_edge, num_edges)
+    box_starts, edge_starts = starts_of(num_boxes), starts_of(num_edges)
 
-    assert scene.size is not None
-    (width, height), stored = scene.size, tables["corners"][objects]
-    boxes = (stored * max(width, height) / _STORED_LONG_SIDE).astype(np.float32)
-    boxes = boxes.clip(0, [width - 1, height - 1] * 2)
-    scene.graph.objects = [
-        GraphObject(tuple(box), vocabulary.classes[label])
-        for box, label in zip(boxes.tolist(), labels.tolist(), strict=True)
-    ]
-    scene.graph.relations = [
-        GraphRelation(subject, vocabulary.predicates[predicate], object_)
-        for (subject, object_), predicate in zip(pairs.tolist(), predicates.tolist(), strict=True)
-    ]
+    pairs = tables["relationships"][edges].astype(np.int64) - first_box.repeat(num_edges)[:, None]
+    labels = tables["labels"][objects].astype(np.int64) - 1
+    predicates = tables["predicates"][edges].astype(np.int64) - 1
+    stored = tables["boxes_1024"][objects]
+    num_own = num_boxes.repeat(num_edges)[:, None]
+    for values, end, starts, problem in (
+        (pairs, num_own, edge_starts, "a relation ends outside the image's own boxes"),
+        (labels, len(names.classes), box_starts, "a label is not in the dictionary"),
+        (predicates, len(names.predicates), edge_starts, "a predicate is not in the dictionary"),
+        (stored[:, 2:], np.inf, box_starts, "a box has a negative size"),
+    ):
+        refuse((values < 0) | (values >= end), starts, problem)
+
+    corners, sizes = _corners(stored), sizes.repeat(num_boxes, axis=0)
+    long_sides = np.maximum(sizes[:, :1], sizes[:, 1:]).astype(corners.dtype)
+    boxes = (corners * long_sides / _STORED_LONG_SIDE).astype(np.float32)
+    np.clip(boxes, 0, np.tile((sizes - 1).astype(np.float32), 2), out=boxes)
+    relations = np.column_stack([pairs, predicates]).astype(np.int32)
     # The published frequency prior decides overlap on the stored boxes, not the clipped ones.
-    scene.record_extras["overlap_boxes"] = stored.astype(np.float32)
+    unclipped = corners.astype(np.float32)
+    return GraphTable(boxes, labels.astype(np.int32), relations, box_starts, edge_starts, unclipped)
 
 
-def _span(tables: _Tables, kind: str, row: int, num_items: int) -> slice:
-    first, last = (int(tables[f"img_to_{end}_{kind}"][row]) for end in ("first", "last"))
-    if first < 0:
-        return slice(0, 0)
-    if not first <= last < num_items:
-        raise InputError(f"img_to_last_{kind} is {last}, outside {first} to {num_items - 1}")
-    return slice(first, last + 1)
+def _spans(
+    tables: _Tables, kind: str, rows: np.ndarray, num_items: int, refuse: _Refuse
+) -> tuple[np.ndarray, np.ndarray]:
+    """(I,) each image's first item, and (I,) how many it has."""
+    first, last = (tables[f"img_to_{end}_{kind}"][rows] for end in ("first", "last"))
+    is_outside = (first >= 0) & ((last < first) | (last >= num_items))
+    problem = f"img_to_last_{kind} must be from img_to_first_{kind} to {num_items - 1}"
+    refuse(is_outside, None, problem)
+    is_empty = first < 0
+    first, last = (np.where(is_empty, 0, each).astype(np.int64) for each in (first, last))
+    return first, np.where(is_empty, 0, last - first + 1)
 
 
-def _check_range(values: np.ndarray, end: float, problem: str) -> None:
-    if values.size and (values.min() < 0 or values.max() >= end):
-        raise InputError(problem)
+def _corners(stored: np.ndarray) -> np.ndarray:
+    """Of (B, 4) centres and sizes."""
+    centers, sizes = np.hsplit(stored, 2)
+    top_left = centers - sizes / 2
+    if centers.dtype.kind != "f":  # Integer arithmetic is part of the standard.
+        top_left = np.trunc(top_left)
+    return np.hstack([top_left, top_left + sizes])
 
 
 FORMAT = Format(
@@ -210,4 +269,5 @@ FORMAT = Format(
     guesses_suffix=True,
     splits=lambda path: (*SPLITS, _UNUSED),
     alternatives=_TABLE_FILES,
+    read_table=_read_split,
 )
