@@ -55,8 +55,9 @@ def as_predicate_scores(value: object, num_pairs: int, num_predicates: int) -> n
 
 
 def _as_floats(value: object, name: str, shape: tuple[int | None, ...]) -> np.ndarray:
+    numbers = _shaped(_as_numbers(value, name), name, shape)
     with np.errstate(over="ignore"):
-        floats = _shaped(_as_numbers(value, name), name, shape).astype(np.float32)
+        floats = numbers.astype(np.float32)
     if not np.isfinite(floats).all():
         raise InputError(f"{name} must be finite, but holds {floats[~np.isfinite(floats)][0]}")
     return floats
@@ -64,6 +65,8 @@ def _as_floats(value: object, name: str, shape: tuple[int | None, ...]) -> np.nd
 
 def as_integers(value: object, name: str, shape: tuple[int | None, ...]) -> np.ndarray:
     numbers = _shaped(_as_numbers(value, name), name, shape)
+    if numbers.dtype.kind == "i" and numbers.min(initial=0) >= 0:
+        return numbers.astype(np.int64)
     with np.errstate(invalid="ignore"):
         integers = numbers.astype(np.int64)
     wrong = (integers != numbers) | (integers < 0)

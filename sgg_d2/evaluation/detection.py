@@ -1,35 +1,38 @@
-"""COCO average precision of the detected objects, with the scene graph convention for boxes."""
+"""COCO average precision of the detected objects, with the scene graph convention for boxes.
 
-import io
+The figures are those of pycocotools' `COCOeval`, which would need every box until the end. Here
+each image is matched as it arrives.
+"""
+
 import math
-from contextlib import redirect_stdout
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sgg_d2.errors import InputError
 from sgg_d2.evaluation.arrays import Objects, check_indices
+from sgg_d2.evaluation.matching import places_among_equals
 from sgg_d2.utils.checks import as_integer
 
-if TYPE_CHECKING:
-    from pycocotools.coco import COCO
-
 _MAX_DETECTIONS = 100  # For each image and class.
-_ROW = np.dtype([("image", "i4"), ("label", "i4"), ("box", "f4", 4), ("score", "f4")])
+_THRESHOLDS = np.linspace(0.5, 0.95, 10)
+_RECALLS = np.linspace(0, 1, 101)
 
 
 class DetectionAP:
-    """Box AP over a data set. Holds 28 bytes for each object until `compute`."""
+    """Box AP over a data set. Holds 8 bytes for each detection until `compute`."""
 
     def __init__(self, num_classes: int) -> None:
         self.num_classes = as_integer(num_classes, "num_classes", minimum=1)
+        label = "u2" if self.num_classes <= 2**16 else "u4"
+        # "hits" has a bit for each threshold at which the detection is a true positive.
+        self._row = np.dtype([("score", "f4"), ("label", label), ("hits", "u2")])
         self.reset()
 
     def reset(self) -> None:
         """Forgets all images."""
-        self._annotated: list[np.ndarray] = []
-        self._detected: list[np.ndarray] = []
+        self._num_annotated = np.zeros(self.num_classes, np.int64)
+        self._detections = bytearray()
 
     def update(
         self,
@@ -44,84 +47,71 @@ class DetectionAP:
         pred = Objects.predicted(pred_boxes, pred_labels, pred_scores)
         check_indices(gt.labels, "gt_labels", self.num_classes, "classes")
         check_indices(pred.labels, "pred_labels", self.num_classes, "classes")
-        self._annotated.append(_as_rows(gt))
-        self._detected.append(_as_rows(pred))
+        order = np.argsort(-pred.scores, kind="stable")
+        order = order[places_among_equals(pred.labels[order]) < _MAX_DETECTIONS]
+        pred = Objects(*(column[order] for column in pred))
+        rows = np.empty(len(order), self._row)
+        rows["score"], rows["label"], rows["hits"] = pred.scores, pred.labels, _hits(pred, gt)
+        np.add.at(self._num_annotated, gt.labels, 1)
+        self._detections += rows.tobytes()
 
     def merge(self, other: "DetectionAP") -> None:
         """Appends the images of `other`. Their order decides between equal scores."""
         if self.num_classes != other.num_classes:
             raise InputError("cannot merge metrics that differ in num_classes")
-        self._annotated += other._annotated
-        self._detected += other._detected
+        self._num_annotated += other._num_annotated
+        self._detections.extend(other._detections)
 
     def compute(self) -> dict[str, float]:
         """Percentages at IoU 0.5 ("AP50") and over 0.5 to 0.95 ("AP"); NaN with no annotations."""
-        if not any(map(len, self._annotated)):
+        if not self._num_annotated.any():
             return {"AP50": math.nan, "AP": math.nan}
-        gt, pred = _concatenate(self._annotated), _concatenate(self._detected)
-        # Given all classes at once, pycocotools would visit every class in every image and hold
-        # a dict for every detection.
+        rows = np.frombuffer(self._detections, self._row)
+        order = np.lexsort((-rows["score"], rows["label"]))
+        ends = np.bincount(rows["label"], minlength=self.num_classes).cumsum()
+        hits_by_class = np.split(rows["hits"][order], ends[:-1])
         by_class = [
-            _class_ap(gt[gt["label"] == label], pred[pred["label"] == label])
-            for label in np.unique(gt["label"])
+            [_average_precision(hits >> bit & 1, count) for bit in range(len(_THRESHOLDS))]
+            for hits, count in zip(hits_by_class, self._num_annotated.tolist(), strict=True)
+            if count
         ]
         by_threshold = 100 * np.mean(by_class, axis=0)
         return {"AP50": float(by_threshold[0]), "AP": float(by_threshold.mean())}
 
 
-def _as_rows(objects: Objects) -> np.ndarray:
-    rows = np.zeros(len(objects.boxes), _ROW)
-    rows["box"], rows["label"], rows["score"] = objects
-    return rows
+def _hits(pred: Objects, gt: Objects) -> np.ndarray:
+    """(N,) bits. Detections are best first, and each takes the free box that it overlaps most."""
+    from pycocotools.mask import iou
+
+    hits = np.zeros(len(pred.boxes), np.uint16)
+    if len(pred.boxes) == 0 or len(gt.boxes) == 0:
+        return hits
+    # Published figures take widths in float64 for annotations and float32 for detections.
+    boxes = _with_sizes(pred.boxes, np.float32), _with_sizes(gt.boxes, np.float64)
+    overlaps = iou(*boxes, [False] * len(gt.boxes))
+    rows, columns = np.nonzero((overlaps >= _THRESHOLDS[0]) & (pred.labels[:, None] == gt.labels))
+    values = overlaps[rows, columns]
+    order = np.lexsort((-columns, -values, rows))  # Of equal overlaps, the last box is taken.
+    passed = (1 << np.searchsorted(_THRESHOLDS, values[order], side="right")) - 1
+    taken = np.zeros(len(gt.boxes), np.uint16)
+    for row, column, bits in zip(rows[order], columns[order], passed.tolist(), strict=True):
+        won = bits & ~(hits[row] | taken[column])
+        hits[row] |= won
+        taken[column] |= won
+    return hits
 
 
-def _concatenate(images: list[np.ndarray]) -> np.ndarray:
-    """Numbers the images only now, because merging moves them."""
-    rows = np.concatenate(images)
-    rows["image"] = np.repeat(np.arange(len(images)), [len(image) for image in images])
-    return rows
-
-
-def _class_ap(gt: np.ndarray, pred: np.ndarray) -> np.ndarray:
-    """The (10,) APs of one class at IoU 0.5, 0.55, ..., 0.95."""
-    from pycocotools.cocoeval import COCOeval
-
-    images = np.union1d(gt["image"], pred["image"]).tolist()
-    with redirect_stdout(io.StringIO()):
-        # Published figures take widths in float64 for annotations and float32 for detections.
-        evaluation = COCOeval(
-            _as_coco(gt, images, np.float64), _as_coco(pred, images, np.float32), "bbox"
-        )
-        evaluation.params.areaRng = [[-math.inf, math.inf]]
-        evaluation.params.maxDets = [_MAX_DETECTIONS]
-        evaluation.evaluate()
-        evaluation.accumulate()
-    return evaluation.eval["precision"][:, :, 0, 0, 0].mean(axis=1)
-
-
-def _as_coco(rows: np.ndarray, images: list[int], dtype: type[np.floating]) -> "COCO":
-    from pycocotools.coco import COCO
-
-    boxes = rows["box"].astype(dtype)
+def _with_sizes(corners: np.ndarray, dtype: type[np.floating]) -> np.ndarray:
+    """(N, 4) float64 x, y, width and height, of which the last two are computed in `dtype`."""
+    boxes = corners.astype(dtype)
     boxes[:, 2:] = boxes[:, 2:] - boxes[:, :2] + 1
-    objects = zip(rows["image"].tolist(), boxes.tolist(), rows["score"].tolist(), strict=True)
-    coco = COCO()
-    coco.dataset = {
-        "images": [{"id": image} for image in images],
-        "categories": [{"id": 1}],
-        "annotations": [
-            {
-                "id": number,
-                "image_id": image,
-                "category_id": 1,
-                "bbox": box,
-                "area": box[2] * box[3],
-                "iscrowd": 0,
-                "score": score,
-            }
-            # pycocotools reads a match with id 0 as no match.
-            for number, (image, box, score) in enumerate(objects, start=1)
-        ],
-    }
-    coco.createIndex()
-    return coco
+    return boxes.astype(np.float64)
+
+
+def _average_precision(is_true: np.ndarray, num_annotated: int) -> float:
+    """The mean, over 101 recalls, of the best precision at that recall or a higher one."""
+    ranks = np.flatnonzero(is_true) + 1
+    found = np.arange(1, len(ranks) + 1)
+    precisions = np.append(found / (ranks + np.spacing(1)), 0)
+    envelope = np.maximum.accumulate(precisions[::-1])[::-1]
+    return envelope[np.searchsorted(found / num_annotated, _RECALLS)].mean()

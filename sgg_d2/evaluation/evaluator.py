@@ -4,6 +4,7 @@ import logging
 from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from detectron2.config import CfgNode, configurable
@@ -11,21 +12,24 @@ from detectron2.evaluation import DatasetEvaluator
 from detectron2.structures import Instances
 from detectron2.utils import comm
 
-from sgg_d2.data.annotations import Annotations, record_arrays
+from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.catalog import concatenate, load_dataset
 from sgg_d2.data.counting import count_label_pairs, count_triplets
+from sgg_d2.data.packed import headers_of, pack
+from sgg_d2.data.table import GraphTable
 from sgg_d2.errors import InputError, located
 from sgg_d2.evaluation.detection import DetectionAP
 from sgg_d2.evaluation.outputs import object_arrays, to_scored_image
 from sgg_d2.evaluation.protocol import order_by_frequency, zero_shot_triplets
 from sgg_d2.evaluation.recall import SceneGraphRecall
-from sgg_d2.structures import Task
+from sgg_d2.structures import Task, Vocabulary
 from sgg_d2.structures.statistics import TripletCounts
 
 logger = logging.getLogger(__name__)
 
 COUNTING_BASELINE = "counting"
 Results = dict[str, dict[str, float]]
+_counting_tables: WeakKeyDictionary[GraphTable, dict[Vocabulary, np.ndarray]] = WeakKeyDictionary()
 
 
 class DetectionEvaluator(DatasetEvaluator):
@@ -35,8 +39,10 @@ class DetectionEvaluator(DatasetEvaluator):
         """`dataset` is loaded annotations, a registered name or the path of a file."""
         annotations = dataset if isinstance(dataset, Annotations) else load_dataset(dataset)
         self.vocabulary = annotations.vocabulary
-        self._truth = {record["image_id"]: record_arrays(record) for record in annotations.records}
-        if len(self._truth) < len(annotations.records):
+        records = pack(annotations.records)
+        self._table = records.table
+        self._positions = {each["image_id"]: at for at, each in enumerate(headers_of(records))}
+        if len(self._positions) < len(records):
             raise InputError("two records of the data set to evaluate have the same 'image_id'")
         self.reset()
 
@@ -53,8 +59,13 @@ class DetectionEvaluator(DatasetEvaluator):
         box_ap = merged(comm.gather(self._box_ap))
         return OrderedDict(bbox=box_ap.compute()) if comm.is_main_process() else {}
 
+    def _truth(self, given: dict[str, Any]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        if given.get("image_id") not in self._positions:
+            raise InputError(f"the data set has no 'image_id' {given.get('image_id')!r}")
+        return self._table.arrays_of(self._positions[given["image_id"]])
+
     def _process_image(self, given: dict[str, Any], instances: Instances) -> None:
-        boxes, labels, _ = self._truth[given["image_id"]]
+        boxes, labels, _ = self._truth(given)
         found = dict(
             zip(("pred_boxes", "pred_labels", "pred_scores"), object_arrays(instances), strict=True)
         )
@@ -83,11 +94,7 @@ class SceneGraphEvaluator(DetectionEvaluator):
         self.task = Task(task)
         self._zero_shot_triplets = zero_shot_triplets
         self._predicates_by_frequency = predicates_by_frequency
-        self._counted_probabilities = None
-        if label_pair_counts is not None:
-            self._counted_probabilities = label_pair_counts / label_pair_counts.sum(
-                2, keepdims=True
-            )
+        self._label_pair_counts = label_pair_counts
         super().__init__(dataset)
 
     @classmethod
@@ -110,9 +117,7 @@ class SceneGraphEvaluator(DetectionEvaluator):
             training = training.translate(dataset.vocabulary)
             triplet_counts = triplet_counts or count_triplets(training.records)
             if cfg.TEST.COUNTING_BASELINE:
-                label_pair_counts = count_label_pairs(
-                    training, overlap_only=False, annotated_are_background=False
-                )
+                label_pair_counts = _counting_table(training)
         return {
             "dataset": dataset,
             "task": cfg.MODEL.RELATION_HEAD.TASK,
@@ -147,11 +152,11 @@ class SceneGraphEvaluator(DetectionEvaluator):
 
     def _process_image(self, given: dict[str, Any], instances: Instances) -> None:
         super()._process_image(given, instances)
-        image = to_scored_image(self._truth[given["image_id"]], given, instances)
-        if self._counted_probabilities is not None:
+        image = to_scored_image(self._truth(given), given, instances)
+        if self._label_pair_counts is not None:
             subjects, objects = image.labels[image.pairs].T
-            counted = self._counted_probabilities[subjects, objects]
-            image.predicate_scores[COUNTING_BASELINE] = counted
+            counts = self._label_pair_counts[subjects, objects]
+            image.predicate_scores[COUNTING_BASELINE] = counts / counts.sum(axis=1, keepdims=True)
         for name, scores in image.predicate_scores.items():
             self._recall_of(name).update(**image.as_metric_input(scores))
 
@@ -164,6 +169,16 @@ class SceneGraphEvaluator(DetectionEvaluator):
                 self._predicates_by_frequency,
             )
         return self._recalls[scoring]
+
+
+def _counting_table(training: Annotations) -> np.ndarray:
+    """One for all evaluators of a run, kept as long as the training data is."""
+    tables = _counting_tables.setdefault(pack(training.records).table, {})
+    if training.vocabulary not in tables:
+        tables[training.vocabulary] = count_label_pairs(
+            training, overlap_only=False, annotated_are_background=False
+        )
+    return tables[training.vocabulary]
 
 
 def _load_as_numbered_in(training: Annotations | None, name: str, cfg: CfgNode) -> Annotations:

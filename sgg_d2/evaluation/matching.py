@@ -2,20 +2,23 @@
 
 A relation, predicted or annotated, is a row of subject index, object index and predicate.
 Boxes and scores are float32 and the order of operations is deliberate: published figures were
-computed this way, and other rounding decides borderline cases differently.
+computed this way, and other rounding decides borderline cases differently. The arrays are small, so
+the number of calls decides the time, and `take` is used as it costs a fraction of indexing.
 """
 
 import numpy as np
 
 IOU_THRESHOLD = 0.5
 MAX_RANK = 100
+_MANY_PAIRS = 4 * MAX_RANK  # Among fewer, narrowing the field first takes longer than it saves.
 
 
 def inclusive_iou(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
     """The (N, G) overlaps of (N, 4) and (G, 4) boxes whose far corner is part of the box."""
     near = np.maximum(boxes[:, None, :2], others[:, :2])
     far = np.minimum(boxes[:, None, 2:], others[:, 2:])
-    intersection = np.maximum(far - near + 1, 0).prod(axis=2)
+    sides = np.maximum(far - near + 1, 0)
+    intersection = sides[..., 0] * sides[..., 1]
     union = (_area(boxes)[:, None] + _area(others)) - intersection
     return np.divide(intersection, union, out=np.zeros_like(union), where=union > 0)
 
@@ -42,22 +45,23 @@ def rank_constrained(
     """
     predicates = predicate_scores.argmax(axis=1)
     best = predicate_scores[np.arange(len(pairs)), predicates]
-    scores = (best * object_scores[pairs[:, 0]]) * object_scores[pairs[:, 1]]
-    rows = _contenders(scores)
-    return _best_first(pairs[rows], predicates[rows], scores[rows])
+    ends = object_scores.take(pairs)
+    return _best_first(pairs, predicates, (best * ends[:, 0]) * ends[:, 1])
 
 
 def rank_unconstrained(
     pairs: np.ndarray, predicate_scores: np.ndarray, object_scores: np.ndarray
 ) -> np.ndarray:
     """As `rank_constrained`, but every predicate of every pair competes."""
-    pair_scores = object_scores[pairs[:, 0]] * object_scores[pairs[:, 1]]
-    scores = pair_scores[:, None] * predicate_scores
-    # A pair whose best predicate is out of the running has no other in it.
-    live = _contenders(scores.max(axis=1))
-    pairs, scores = pairs[live], scores[live]
-    rows, predicates = np.divmod(_contenders(scores.ravel()), scores.shape[1])
-    return _best_first(pairs[rows], predicates, scores[rows, predicates])
+    ends = object_scores.take(pairs)
+    scores = (ends[:, 0] * ends[:, 1])[:, None] * predicate_scores
+    if len(pairs) > _MANY_PAIRS:
+        # A pair whose best predicate is out of the running has no other in it.
+        live = _contenders(scores.max(axis=1))
+        pairs, scores = pairs[live], scores[live]
+    cells = _contenders(scores.ravel())
+    rows, predicates = np.divmod(cells, scores.shape[1])
+    return _best_first(pairs.take(rows, 0), predicates, scores.take(cells))
 
 
 def first_hit_ranks(
@@ -73,18 +77,17 @@ def first_hit_ranks(
     Returns:
         (M,) ranks counted from 1, and infinity for the relations that were missed.
     """
-    hits = (
-        (ranked[:, 2, None] == gt_relations[:, 2])
-        & object_matches[ranked[:, 0, None], gt_relations[:, 0]]
-        & object_matches[ranked[:, 1, None], gt_relations[:, 1]]
-    )
-    ranks = np.arange(1, len(ranked) + 1)[:, None]
-    return np.where(hits, ranks, np.inf).min(axis=0, initial=np.inf)
+    if len(ranked) == 0:
+        return np.full(len(gt_relations), np.inf)
+    hits = ranked[:, 2, None] == gt_relations[:, 2]
+    for end in (0, 1):
+        hits &= object_matches.take(gt_relations[:, end], 1).take(ranked[:, end], 0)
+    return np.where(hits.any(axis=0), hits.argmax(axis=0) + 1, np.inf)
 
 
 def is_annotated(pairs: np.ndarray, gt_relations: np.ndarray) -> np.ndarray:
     """(Q,) booleans: which of the (Q, 2) pairs have the indices of one of (M, 3) relations."""
-    return (_pair_keys(pairs)[:, None] == _pair_keys(gt_relations)).any(axis=1)
+    return (_pair_keys(gt_relations)[:, None] == _pair_keys(pairs)).any(axis=0)
 
 
 def has_repeats(pairs: np.ndarray) -> bool:
@@ -95,15 +98,20 @@ def has_repeats(pairs: np.ndarray) -> bool:
 
 def places_within_pairs(ranked: np.ndarray) -> np.ndarray:
     """(R,) for each of (R, 3) relations, how many before it have the same pair."""
-    keys = _pair_keys(ranked)
+    return places_among_equals(_pair_keys(ranked))
+
+
+def places_among_equals(keys: np.ndarray) -> np.ndarray:
+    """(R,) for each of (R,) keys, how many before it are the same."""
     order = np.argsort(keys, kind="stable")
-    places = np.empty(len(ranked), np.int64)
-    places[order] = np.arange(len(ranked)) - np.searchsorted(keys[order], keys[order])
+    places = np.empty(len(keys), np.int64)
+    places[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
     return places
 
 
 def _area(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[:, 2:] - boxes[:, :2] + 1).prod(axis=1)
+    sides = boxes[:, 2:] - boxes[:, :2] + 1
+    return sides[:, 0] * sides[:, 1]
 
 
 def _pair_keys(rows: np.ndarray) -> np.ndarray:
@@ -114,10 +122,14 @@ def _contenders(scores: np.ndarray) -> np.ndarray:
     """Positions of the MAX_RANK highest scores and of any that tie with them, unsorted."""
     if len(scores) <= MAX_RANK:
         return np.arange(len(scores))
-    return np.flatnonzero(scores >= np.partition(scores, -MAX_RANK)[-MAX_RANK])
+    return (scores >= np.partition(scores, -MAX_RANK)[-MAX_RANK]).nonzero()[0]
 
 
 def _best_first(pairs: np.ndarray, predicates: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """The (at most MAX_RANK, 3) best of some relations."""
+    if len(scores) > _MANY_PAIRS:
+        rows = _contenders(scores)
+        pairs, predicates, scores = pairs[rows], predicates[rows], scores[rows]
     # Ties go to the lower indices, so that the order of the input rows never matters.
-    order = np.lexsort((predicates, pairs[:, 1], pairs[:, 0], -scores))[:MAX_RANK]
-    return np.column_stack((pairs[order], predicates[order]))
+    order = np.lexsort((predicates, _pair_keys(pairs), -scores))[:MAX_RANK]
+    return np.concatenate((pairs, predicates[:, None]), axis=1).take(order, 0)

@@ -15,14 +15,14 @@ from sgg_d2.evaluation.arrays import (
     as_relations,
     check_indices,
 )
-from sgg_d2.evaluation.sums import CUTOFFS, Mean, Recalls, by_cutoff
+from sgg_d2.evaluation.sums import CUTOFFS, Mean, Recalls, by_cutoff, recall_by_subset
 from sgg_d2.structures.task import Task
 from sgg_d2.utils.checks import as_integer
 
 logger = logging.getLogger(__name__)
 
 _RANKINGS = {"": matching.rank_constrained, "ng-": matching.rank_unconstrained}  # By key prefix.
-_ON_ANNOTATED_PAIRS = "A"  # The key of a third ranking, which only A@K reads.
+_CUTOFF_COLUMN = np.array(CUTOFFS)[:, None]
 
 
 class SceneGraphRecall:
@@ -54,6 +54,7 @@ class SceneGraphRecall:
         self.task = Task(task)
         self._zero_shot = _triplet_set(zero_shot_triplets, self.num_predicates)
         self._groups = _frequency_groups(predicates_by_frequency, self.num_predicates)
+        self._warned_of_repeats = False
         self.reset()
 
     def reset(self) -> None:
@@ -64,7 +65,6 @@ class SceneGraphRecall:
             prefix: Recalls.empty(self.num_predicates, self._mean) for prefix in _RANKINGS
         }
         self._pair_accuracy = Mean.empty()
-        self._warned_of_repeats = False
 
     def update(
         self,
@@ -107,12 +107,10 @@ class SceneGraphRecall:
             self.num_skipped += 1
             return
         self._warn_of_repeats(pairs)
-        rankings = {prefix: rank(pairs, scores, pred.scores) for prefix, rank in _RANKINGS.items()}
+        rankings = [rank(pairs, scores, pred.scores) for rank in _RANKINGS.values()]
         if self.task.boxes_given:
             kept = matching.is_annotated(pairs, relations)
-            rankings[_ON_ANNOTATED_PAIRS] = matching.rank_constrained(
-                pairs[kept], scores[kept], pred.scores
-            )
+            rankings.append(matching.rank_constrained(pairs[kept], scores[kept], pred.scores))
         self._score(gt, relations, pred, rankings)
 
     def update_ranked(
@@ -128,8 +126,7 @@ class SceneGraphRecall:
             return
         constrained = ranked[matching.places_within_pairs(ranked) == 0]
         annotated = constrained[matching.is_annotated(constrained, relations)]
-        rankings = {"": constrained, "ng-": ranked, _ON_ANNOTATED_PAIRS: annotated}
-        self._score(gt, relations, pred, rankings)
+        self._score(gt, relations, pred, [constrained, ranked, annotated])
 
     def merge(self, other: "SceneGraphRecall") -> None:
         """Adds the images that `other` has seen, for instance in another process."""
@@ -162,20 +159,24 @@ class SceneGraphRecall:
         )
 
     def _score(
-        self, gt: Objects, relations: np.ndarray, pred: Objects, rankings: dict[str, np.ndarray]
+        self, gt: Objects, relations: np.ndarray, pred: Objects, rankings: list[np.ndarray]
     ) -> None:
+        """`rankings` are those of `_RANKINGS` and, if boxes are given, that of annotated pairs."""
         matches = matching.match_objects(pred.boxes, pred.labels, gt.boxes, gt.labels)
-
-        def hits(key: str) -> np.ndarray:
-            ranks = matching.first_hit_ranks(rankings[key][: matching.MAX_RANK], relations, matches)
-            return ranks <= np.array(CUTOFFS)[:, None]
-
+        ranks = [
+            matching.first_hit_ranks(ranked[: matching.MAX_RANK], relations, matches)
+            for ranked in rankings
+        ]
+        hits = np.array(ranks)[:, None] <= _CUTOFF_COLUMN
         is_zero_shot = self._is_zero_shot(gt.labels, relations)
-        for prefix, recalls in self._recalls.items():
-            recalls.add_image(hits(prefix), relations[:, 2], is_zero_shot)
+        shares, is_present = recall_by_subset(
+            hits[: len(_RANKINGS)], relations[:, 2], is_zero_shot, self.num_predicates
+        )
+        for recalls, own_shares in zip(self._recalls.values(), shares, strict=True):
+            recalls.add_image(own_shares, is_present)
         if self.task.boxes_given:
             # Pooled over relations, whereas the recalls weigh images equally.
-            self._pair_accuracy.add(hits(_ON_ANNOTATED_PAIRS).sum(axis=1), len(relations))
+            self._pair_accuracy.add(hits[-1].sum(axis=1), len(relations))
         self.num_scored += 1
 
     def _is_zero_shot(self, labels: np.ndarray, relations: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 CUTOFFS = (20, 50, 100)
+_ALL, _ZERO_SHOT = -2, -1  # The subsets of an image's relations after those of each predicate.
 
 
 @dataclass
@@ -41,15 +42,11 @@ class Recalls:
     def empty(cls, num_predicates: int, mean: type[Mean] = Mean) -> "Recalls":
         return cls(mean.empty(), mean.empty(), mean.empty(num_predicates))
 
-    def add_image(self, hits: np.ndarray, predicates: np.ndarray, is_zero_shot: np.ndarray) -> None:
-        """Takes (cutoffs, M) booleans for the annotated relations, and two (M,) columns on them."""
-        self.overall.add(hits.sum(axis=1) / len(predicates))
-        num_new = int(is_zero_shot.sum())
-        self.zero_shot.add((hits & is_zero_shot).sum(axis=1) / max(num_new, 1), num_new > 0)
-        size = len(self.by_predicate.count)
-        annotated = np.bincount(predicates, minlength=size)
-        found = np.array([np.bincount(predicates[row], minlength=size) for row in hits])
-        self.by_predicate.add(found / np.maximum(annotated, 1), annotated > 0)
+    def add_image(self, shares: np.ndarray, is_present: np.ndarray) -> None:
+        """Takes what `recall_by_subset` gives for one ranking."""
+        self.overall.add(shares[:, _ALL])
+        self.zero_shot.add(shares[:, _ZERO_SHOT], is_present[_ZERO_SHOT])
+        self.by_predicate.add(shares[:, :_ALL], is_present[:_ALL])
 
     def merge(self, other: "Recalls") -> None:
         self.overall.merge(other.overall)
@@ -74,6 +71,24 @@ class Recalls:
             total = by_predicate[..., members].sum(axis=-1)
             figures[f"{group}-{prefix}mR"] = _ratio(total, len(members))
         return figures
+
+
+def recall_by_subset(
+    hits: np.ndarray, predicates: np.ndarray, is_zero_shot: np.ndarray, num_predicates: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """One image's recalls on each predicate, on all relations, and on the zero-shot ones.
+
+    Args:
+        hits: (..., cutoffs, M) whether each annotated relation is found.
+        predicates, is_zero_shot: (M,).
+
+    Returns:
+        (..., cutoffs, P + 2) recalls, and (P + 2,) whether the image has any such relation.
+    """
+    members = (predicates[:, None] == np.arange(num_predicates + 2)).astype(float)
+    members[:, _ALL], members[:, _ZERO_SHOT] = 1, is_zero_shot
+    sizes = members.sum(axis=0)
+    return (hits @ members) / np.maximum(sizes, 1), sizes > 0
 
 
 def by_cutoff(figures: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
