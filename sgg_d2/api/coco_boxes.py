@@ -1,15 +1,23 @@
 """Given boxes from a detector's results, or from annotations, in COCO's format."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from detectron2.data.datasets.builtin_meta import COCO_CATEGORIES
 
+from sgg_d2.data.formats import coco
+from sgg_d2.data.formats.base import Candidate
+from sgg_d2.data.formats.image_finder import ImageFinder
+from sgg_d2.data.formats.json_stream import read_lists, read_members
+from sgg_d2.data.formats.scene import box_from_size
+from sgg_d2.data.formats.splits import split_of
 from sgg_d2.errors import InputError, located
 from sgg_d2.structures import GraphObject, SceneGraph
 from sgg_d2.utils import checks
 from sgg_d2.utils.files import read_json
+
+_Index = tuple[dict[str, SceneGraph], dict[int, str]]  # Images and class names, by their ids.
 
 
 def read_coco_boxes(
@@ -20,36 +28,36 @@ def read_coco_boxes(
     Results hold only ids. Without an annotation file, classes are COCO's own, and an image's id is
     the name of one of `files`, as in 000000000139.jpg. Boxes of other images are then passed over.
     """
-    content = read_json(path)
-    index, index_file = content, path
-    if not isinstance(content, dict):
-        index, index_file = (
-            (read_json(annotation_file), annotation_file) if annotation_file else (None, path)
-        )
-    with located(index_file):
-        graphs, name_of = (
-            _standard_index(files) if index is None else _read_index(index, index_file)
-        )
-    with located(path):
-        if isinstance(content, dict):
-            content = checks.as_mapping(content, "the file", "annotations")["annotations"]
-        for number, entry in enumerate(checks.as_list(content, "COCO results")):
-            with located(f"entry {number}"):
-                checks.as_mapping(entry, "the entry", "image_id", "bbox")
-                image = _plain_id(entry["image_id"])
-                if image in graphs:
-                    graphs[image].objects.append(_read_object(entry, name_of))
-                elif index is not None:
-                    raise InputError(f"{index_file} has no image with the id {image}")
-        if content and not any(graph.objects for graph in graphs.values()):
-            raise InputError("no image's name is one of its ids; give --coco-annotations")
+    entries: Iterable[tuple[Any, Any]]
+    if coco.has_sections(Candidate(path)):
+        annotation_file = path
+        entries = ((number, entry) for _, number, entry in read_members(path, ["annotations"]))
+    else:
+        entries = enumerate(checks.as_list(read_json(path), f"{path}: COCO results"))
+    graphs, names = (
+        _read_index(annotation_file) if annotation_file else _standard_index(path, files)
+    )
+    has_entries = False
+    for number, entry in entries:
+        has_entries = True
+        with located(f"{path}: entry {number}"):
+            checks.as_mapping(entry, "the entry", "image_id", "bbox")
+            image = _plain_id(entry["image_id"])
+            if image in graphs:
+                graphs[image].objects.append(_read_object(entry, names))
+            elif annotation_file:
+                raise InputError(f"{annotation_file} has no image with the id {image}")
+    if not has_entries and annotation_file is path:
+        raise InputError(f"{path}: has no 'annotations'")
+    if has_entries and not any(graph.objects for graph in graphs.values()):
+        raise InputError(f"{path}: no image's name is one of its ids; give --coco-annotations")
     for image, graph in graphs.items():
         yield f"{path}, image {image}", graph
 
 
-def _standard_index(files: Sequence[Path]) -> tuple[dict[str, SceneGraph], dict[str, str]]:
+def _standard_index(path: Path, files: Sequence[Path]) -> _Index:
     if not files:
-        raise InputError("names no image files; give the images, or --coco-annotations")
+        raise InputError(f"{path}: names no image files; give the images, or --coco-annotations")
     # COCO 2014 has names such as COCO_val2014_000000000139.jpg.
     ids = [
         file.stem.rpartition("_")[2] if file.stem.startswith("COCO_") else file.stem
@@ -59,50 +67,29 @@ def _standard_index(files: Sequence[Path]) -> tuple[dict[str, SceneGraph], dict[
         _plain_id(id_): SceneGraph(file_name=str(file))
         for id_, file in zip(ids, files, strict=True)
     }
-    return graphs, {str(each["id"]): each["name"] for each in COCO_CATEGORIES if each["isthing"]}
+    return graphs, {each["id"]: each["name"] for each in COCO_CATEGORIES if each["isthing"]}
 
 
-def _read_index(index: Any, path: Path) -> tuple[dict[str, SceneGraph], dict[str, str]]:
-    checks.as_mapping(index, "a COCO annotation file", "images", "categories")
-
-    def rows(key: str, field: str) -> dict[str, dict[str, Any]]:
-        listed = checks.as_list(index[key], repr(key))
-        checked = [checks.as_mapping(row, f"each of {key!r}", "id", field) for row in listed]
-        return {_plain_id(row["id"]): row for row in checked}
-
-    graphs = {}
-    for image, row in rows("images", "file_name").items():
-        with located(f"image {image}"):
-            graph = graphs[image] = SceneGraph.from_dict(row | {"objects": []})
-        graph.file_name = str(_find_image(path, str(graph.file_name)))
-    names = rows("categories", "name")
-    return graphs, {key: checks.as_text(row["name"], "'name'") for key, row in names.items()}
+def _read_index(path: Path) -> _Index:
+    lists = read_lists(path, "images", "categories")
+    finder, graphs = ImageFinder(coco.FORMAT, path, split_of(path), None), {}
+    for key, scene in coco.read_images(path, lists["images"], exif=True):
+        scene.graph.file_name = finder.find(scene.file_name)
+        graphs[_plain_id(key)] = scene.graph
+    with located(f"{path}, 'categories'"):
+        return graphs, coco.read_categories(lists["categories"])
 
 
-def _find_image(index_file: Path, name: str) -> Path:
-    """COCO itself has annotations/instances_val2017.json beside val2017/."""
-    folders = (".", "images", "../images", f"../{index_file.stem.rpartition('_')[2]}")
-    paths = [index_file.parent / folder / name for folder in folders]
-    return next(filter(Path.exists, paths), paths[0])
-
-
-def _read_object(entry: dict[str, Any], name_of: dict[str, str]) -> GraphObject:
-    numbers = [
-        checks.as_number(x, "each of 'bbox'") for x in checks.as_list(entry["bbox"], "'bbox'")
-    ]
-    if len(numbers) != 4:
-        raise InputError("'bbox' must be x, y, width and height")
-    x, y, width, height = numbers
-    label = None
+def _read_object(entry: dict[str, Any], names: dict[int, str]) -> GraphObject:
+    label, score = None, entry.get("score")
     if "category_id" in entry:
-        label = name_of.get(_plain_id(entry["category_id"]))
+        label = names.get(checks.as_integer(entry["category_id"], "'category_id'"))
         if label is None:
             raise InputError(
                 f"no category has the id {entry['category_id']}; see --coco-annotations"
             )
-    return GraphObject.from_dict(
-        {"box": [x, y, x + width, y + height], "label": label, "score": entry.get("score")}
-    )
+    box = box_from_size(checks.as_tuple(entry["bbox"], "'bbox'", 4), "'box'")
+    return GraphObject(box, label, None if score is None else checks.as_number(score, "'score'"))
 
 
 def _plain_id(value: Any) -> str:

@@ -53,7 +53,7 @@ class GivenChecker:
         kept = [i for i, label in enumerate(labels) if not self.labels.drops(label)]
         with located("the image"):
             check_limit(len(kept), MAX_BOXES_FOR_A_MODEL, "boxes")
-        corners = [checks.as_box(_plain(rows[i]), f"box {i}") for i in kept]
+        corners = [checks.as_box(checks.unwrapped(rows[i]), f"box {i}") for i in kept]
         names = [label for i in kept if (label := labels[i]) is not None]
         if self._task is Task.SGCLS or not (names or self._task.labels_given):
             return GivenObjects(corners, None)
@@ -90,8 +90,6 @@ def _as_rows(boxes: Any) -> list[Any]:
         raise InputError(
             f"boxes must be rows of corners or Instances, not a {type(boxes).__name__}"
         )
-    return checks.as_list(_plain(boxes.tensor if isinstance(boxes, Boxes) else boxes), "boxes")
-
-
-def _plain(values: Any) -> Any:
-    return values.tolist() if hasattr(values, "tolist") else values
+    return checks.as_list(
+        checks.unwrapped(boxes.tensor if isinstance(boxes, Boxes) else boxes), "boxes"
+    )

@@ -1,7 +1,8 @@
 """Which images to predict on, and with which boxes."""
 
 import logging
-from collections import Counter, defaultdict
+import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import filterfalse
@@ -15,6 +16,7 @@ from sgg_d2.data.formats.base import Candidate
 from sgg_d2.data.formats.jsonl import FORMAT as JSONL
 from sgg_d2.data.formats.jsonl import read_graphs
 from sgg_d2.data.images import check_image_size, read_image
+from sgg_d2.data.path_endings import PathEndings
 from sgg_d2.data.videos import VIDEO_SUFFIXES, read_frames
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.structures import SceneGraph
@@ -25,7 +27,6 @@ IMAGE_SUFFIXES = {
     *(".jpg", ".jpeg", ".jfif", ".jp2", ".png", ".bmp", ".gif"),
     *(".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm"),
 }
-_LONGEST_ENDING = 6
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,21 +136,17 @@ def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
 
 def _match(files: list[Path], records: list[Request], boxes_file: Path) -> Iterator[Request]:
     """By path or, where a record's leads nowhere, by an ending that is unique on both sides."""
-    by_path, by_ending = defaultdict(list), defaultdict(list)
+    by_path = defaultdict(list)
     for record in records:
-        by_path[record.path.resolve()].append(record)
-        for ending in () if record.path.exists() else _endings(record.path):
-            by_ending[ending].append(record)
-    uses = Counter(ending for file in files for ending in _endings(file.absolute()))
-    for file in files:
-        unique = (
-            by_ending[x] for x in _endings(file.absolute()) if len(by_ending[x]) == uses[x] == 1
-        )
-        matches = by_path[file.resolve()] or next(unique, [])
-        if not matches:
-            raise InputError(f"{boxes_file}: has no record for {file}")
+        by_path[os.path.realpath(record.path)].append(record)
+    lost = [record for record in records if not os.path.exists(record.path)]
+    of_lost = PathEndings(str(record.path) for record in lost)
+    of_files = PathEndings(map(str, files if lost else ()))
+    for position, file in enumerate(files):
+        matches = by_path.get(os.path.realpath(file))
+        if matches is None:
+            best = of_lost.find(str(file)).position
+            if best is None or of_files.find(of_lost.paths[best]).position != position:
+                raise InputError(f"{boxes_file}: has no record for {file}")
+            matches = [lost[best]]
         yield from (replace(record, path=file) for record in matches)
-
-
-def _endings(path: Path) -> list[tuple[str, ...]]:
-    return [path.parts[-length:] for length in range(1, min(len(path.parts), _LONGEST_ENDING) + 1)]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from sgg_d2.errors import InputError, located, unknown_name
+from sgg_d2.structures.vocabulary import fold
 from sgg_d2.utils import checks
 from sgg_d2.utils.files import PathLike, read_json
 
@@ -17,28 +18,28 @@ class LabelMatcher:
             raise InputError("label_map must be a mapping; read_label_map reads one from a file")
         self._classes = classes
         self._exact = {name: index for index, name in enumerate(classes)}
-        self._loose = {_plain(name): index for name, index in reversed(self._exact.items())}
+        self._loose = {fold(name): index for name, index in reversed(self._exact.items())}
         self._renamed: dict[str, int | None] = {}
         for label, target in (label_map or {}).items():
             with located(f"the label map's entry for {label!r}"):
-                self._renamed[_plain(label)] = None if target is None else self._find(target)
+                self._renamed[fold(label)] = None if target is None else self._find(target)
 
     def __call__(self, labels: Iterable[str]) -> list[int | None]:
         """Each label's class, or None if it is dropped."""
         return [
-            self._renamed[_plain(label)] if _plain(label) in self._renamed else self._find(label)
+            self._renamed[fold(label)] if fold(label) in self._renamed else self._find(label)
             for label in labels
         ]
 
     def unknown(self, labels: Iterable[str]) -> list[str]:
         known = self._loose.keys() | self._renamed.keys()
-        return [label for label in labels if _plain(label) not in known]
+        return [label for label in labels if fold(label) not in known]
 
     def drops(self, label: str | None) -> bool:
-        return label is not None and self._renamed.get(_plain(label), 0) is None
+        return label is not None and self._renamed.get(fold(label), 0) is None
 
     def _find(self, label: str) -> int:
-        index = self._exact.get(label, self._loose.get(_plain(label)))
+        index = self._exact.get(label, self._loose.get(fold(label)))
         if index is None:
             raise unknown_name("class", label, self._classes)
         return index
@@ -52,9 +53,3 @@ def read_label_map(path: PathLike) -> LabelMap:
             label: None if target is None else checks.as_text(target, f"the entry for {label!r}")
             for label, target in checks.as_mapping(content, "a label map").items()
         }
-
-
-def _plain(label: str) -> str:
-    if not isinstance(label, str):
-        raise InputError(f"a label must be a name, not {label!r}")
-    return label.strip().casefold()

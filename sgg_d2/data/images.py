@@ -1,31 +1,38 @@
 """Image files, with EXIF rotation applied or not as the annotations require."""
 
+import os
+import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from sgg_d2.errors import InputError
 from sgg_d2.limits import MAX_PIXELS, check_limit
 from sgg_d2.utils.files import PathLike
 
 _SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
-_TURNS_BACK = {
+_TURNS_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
     5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_90,
+    6: Image.Transpose.ROTATE_270,
     7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_270,
+    8: Image.Transpose.ROTATE_90,
 }
+_TURNS_BACK = _TURNS_UPRIGHT | {6: _TURNS_UPRIGHT[8], 8: _TURNS_UPRIGHT[6]}
+# PIL raises each of these for some kind of damage.
+_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, OverflowError, struct.error)
 
 
 @contextmanager
 def _open_image(path: PathLike) -> Iterator[Image.Image]:
     try:
+        if not os.path.isfile(path) and os.path.exists(path):
+            raise InputError("is not an image")  # Opening a pipe would wait for ever.
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # We have a limit.
             image = Image.open(path)
@@ -38,7 +45,7 @@ def _open_image(path: PathLike) -> Iterator[Image.Image]:
         raise InputError(f"{path}: has more pixels than the limit of {MAX_PIXELS:,}") from None
     except UnidentifiedImageError:
         raise InputError(f"{path}: is not an image") from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except _DAMAGE as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"{path}: cannot be read: {reason}") from None
 
@@ -66,7 +73,7 @@ def read_orientation(path: PathLike) -> int:
 
 def _orientation(image: Image.Image) -> int:
     orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-    return orientation if orientation in range(1, 9) else 1
+    return int(orientation) if orientation in range(1, 9) else 1
 
 
 def _turns_itself(image: Image.Image) -> bool:
@@ -76,10 +83,9 @@ def _turns_itself(image: Image.Image) -> bool:
 
 def to_rgb(image: Image.Image, exif: bool = True) -> np.ndarray:
     """(H, W, 3) 8-bit RGB from a PIL image of any mode. What is transparent becomes white."""
-    if exif:
-        image = ImageOps.exif_transpose(image)
-    elif _turns_itself(image) and _orientation(image) > 1:
-        image = image.transpose(_TURNS_BACK[_orientation(image)])
+    # Not `ImageOps.exif_transpose`, which writes all tags anew and fails on any that is damaged.
+    if exif != _turns_itself(image) and (orientation := _orientation(image)) > 1:
+        image = image.transpose((_TURNS_UPRIGHT if exif else _TURNS_BACK)[orientation])
     if image.mode.startswith(("I", "F")):
         image = Image.fromarray(_to_8_bits(np.asarray(image)))
     if image.has_transparency_data:

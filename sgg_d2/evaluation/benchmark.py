@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from sgg_d2.data.counting import count_triplets
+from sgg_d2.data.counting import count_related_images, count_triplets
 from sgg_d2.data.formats import read_annotations
 from sgg_d2.data.formats.names import read_names
+from sgg_d2.data.packed import pack
 from sgg_d2.errors import InputError
 from sgg_d2.evaluation import protocol
 from sgg_d2.evaluation.names import OpenVocabulary
@@ -43,7 +44,7 @@ class Benchmark:
         parts = [read_names(names)] if names else []
         parts += [each.vocabulary for each in (seen, truth) if each is not None]
         self.vocabulary = OpenVocabulary(*parts)
-        self.records = truth.translate(self.vocabulary).records
+        self.records = pack(truth.translate(self.vocabulary).records)
         self._annotated = count_triplets(self.records)
         if len(self._annotated.counts) == 0:
             raise InputError(f"{ground_truth}: has no relations to score against")
@@ -93,7 +94,7 @@ class Benchmark:
                 f"R@100 is {figures['R@100']:.1f}, which is suspiciously high for VG150 under the "
                 "graph constraint; check for duplicate boxes and for annotations that leaked"
             )
-        num_images = sum(len(record.get("relations", [])) > 0 for record in self.records)
+        num_images = count_related_images(self.records)
         if num_images != _VG150_TEST_IMAGES:
             yield f"published VG150 figures are on {_VG150_TEST_IMAGES} images, not {num_images}"
         if self._training and not self._zero_shot_list:

@@ -2,11 +2,7 @@
 
 from collections.abc import Iterable
 
-from sgg_d2.structures import Vocabulary
-
-
-def fold(name: str) -> str:
-    return name.strip().casefold()
+from sgg_d2.structures.vocabulary import Vocabulary, fold
 
 
 class Numbering:

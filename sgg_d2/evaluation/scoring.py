@@ -1,9 +1,13 @@
 """Scores a file of any model's predictions, one record at a time."""
 
 from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
 
 from sgg_d2.data.annotations import Record
 from sgg_d2.data.formats.jsonl import read_graphs
+from sgg_d2.data.packed import headers_of
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.evaluation import open_images, traps
 from sgg_d2.evaluation.benchmark import Benchmark
@@ -21,18 +25,22 @@ def score_predictions(
     benchmark: Benchmark, predictions: PathLike, *, with_open_images: bool = False
 ) -> ScoreReport:
     with located(benchmark.source):
-        index = ImageIndex(record["file_name"] for record in benchmark.records)
+        index = ImageIndex(record["file_name"] for record in headers_of(benchmark.records))
 
     def read_through() -> _Tally:
         tally = _Tally(benchmark, index, with_open_images)
-        for place, graph in progress(read_graphs(predictions), "Scoring", unit="image"):
+        records = progress(read_graphs(predictions), "Scoring", unit="image")
+        for number, (place, graph) in enumerate(records):
             with located(place):
-                tally.add_record(place, graph)
+                tally.add_record(number, place, graph)
         return tally
 
     tally = read_through()
-    index.refuse_ties()
-    if index.was_misled():  # Sums cannot forget an image, but now the index knows every record.
+    if tie := index.first_tie():
+        image, *numbers = tie
+        first, second = (next(islice(read_graphs(predictions), at, None))[0] for at in numbers)
+        raise InputError(f"{second}: is a second record for {image}, after {first}")
+    if index.was_misled:  # Sums cannot forget an image, but now the index knows every record.
         tally = read_through()
     if tally.is_empty:
         raise InputError(f"{predictions}: has no record for any image of {benchmark.source}")
@@ -52,27 +60,33 @@ class _Tally:
         if with_open_images:
             self._open_images = open_images.OpenImagesScore(len(vocabulary.predicates))
         self._traps = traps.Traps(benchmark.task)
-        self._unpredicted = dict(enumerate(benchmark.records))
+        self._is_predicted = np.zeros(len(benchmark.records), bool)
         self._num_ignored = self._num_moved = 0
 
     @property
     def is_empty(self) -> bool:
-        return len(self._unpredicted) == len(self._benchmark.records)
+        return not self._is_predicted.any()
 
-    def add_record(self, place: str, graph: SceneGraph) -> None:
+    @property
+    def _unpredicted(self) -> list[int]:
+        return np.flatnonzero(~self._is_predicted).tolist()
+
+    def add_record(self, number: int, place: str, graph: SceneGraph) -> None:
         assert graph.file_name is not None
-        number = self._index.claim(place, graph.file_name)
-        if number is None:
-            is_ambiguous = self._index.is_ambiguous(graph.file_name)
-            self._traps.note(traps.AMBIGUOUS_IMAGE if is_ambiguous else traps.NO_SUCH_IMAGE, place)
+        fit = self._index.find(graph.file_name)
+        if fit.position is None or not self._index.claim(number, fit):
+            self._traps.note(
+                traps.AMBIGUOUS_IMAGE if fit.is_ambiguous else traps.NO_SUCH_IMAGE, place
+            )
             self._num_ignored += 1
-        elif number in self._unpredicted:  # If not, the index was misled and this pass is void.
-            self._add_prediction(place, graph, self._unpredicted.pop(number))
-            self._num_moved += not self._index.has_whole_path(graph.file_name)
+        elif not self._is_predicted[fit.position]:  # If it is, this pass is void.
+            self._is_predicted[fit.position] = True
+            self._add_prediction(place, graph, self._benchmark.records[fit.position])
+            self._num_moved += not fit.is_whole
 
     def finish(self) -> ScoreReport:
-        for truth in self._unpredicted.values():
-            self._score(SceneGraph(), truth)
+        for position in self._unpredicted:
+            self._score(SceneGraph(), self._benchmark.records[position])
         figures, protocol = self._recall.compute(), self._benchmark.describe()
         if self._box_ap:
             figures |= self._box_ap.compute()
@@ -111,7 +125,7 @@ class _Tally:
     def _gaps(self) -> Iterator[str]:
         """Warns of what only one of the two files has."""
         if self._unpredicted:
-            file_names = (record["file_name"] for record in self._unpredicted.values())
+            file_names = (self._index.paths[position] for position in self._unpredicted)
             yield (
                 f"no predictions for {len(self._unpredicted)} of {len(self._benchmark.records)} "
                 f"images, whose relations count as missed: {abridged(file_names, 3)}"

@@ -1,5 +1,6 @@
 """The record that training data, given boxes and predictions share."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -25,11 +26,12 @@ class GraphObject:
 
     @classmethod
     def from_dict(cls, record: Any) -> "GraphObject":
-        record = checks.as_mapping(record, "the object", "box")
+        get = checks.as_mapping(record, "the object", "box").get
+        label, score = get("label"), get("score")
         return cls(
-            box=checks.as_box(record["box"], "'box'"),
-            label=_optional(record, "label", checks.as_text),
-            score=_optional(record, "score", checks.as_number),
+            checks.as_box(record["box"], "'box'"),
+            None if label is None else sys.intern(str(checks.as_text(label, "'label'"))),
+            None if score is None else checks.as_number(score, "'score'"),
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -52,14 +54,15 @@ class GraphRelation:
 
     @classmethod
     def from_dict(cls, record: Any, num_objects: int) -> "GraphRelation":
-        record = checks.as_mapping(record, "the relation", "subject", "predicate", "object")
+        get = checks.as_mapping(record, "the relation", "subject", "predicate", "object").get
+        score, sentence, importance = get("score"), get("sentence"), get("importance")
         return cls(
-            subject=checks.as_index(record["subject"], "'subject'", num_objects, "objects"),
-            predicate=checks.as_text(record["predicate"], "'predicate'"),
-            object=checks.as_index(record["object"], "'object'", num_objects, "objects"),
-            score=_optional(record, "score", checks.as_number),
-            sentence=checks.as_name(record.get("sentence"), "'sentence'") or None,
-            importance=_optional(record, "importance", checks.as_integer, 0),
+            checks.as_index(record["subject"], "'subject'", num_objects, "objects"),
+            checks.as_text(record["predicate"], "'predicate'"),
+            checks.as_index(record["object"], "'object'", num_objects, "objects"),
+            None if score is None else checks.as_number(score, "'score'"),
+            None if sentence is None else checks.as_name(sentence, "'sentence'") or None,
+            None if importance is None else checks.as_integer(importance, "'importance'", 0),
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -95,7 +98,7 @@ class SceneGraph:
         """Validates a parsed JSON record."""
         record = checks.as_mapping(record, "the record", "objects")
         graph = cls(
-            file_name=_optional(record, "file_name", checks.as_text),
+            file_name=_optional(record, "file_name", checks.as_file_name),
             width=_optional(record, "width", checks.as_integer, 1),
             height=_optional(record, "height", checks.as_integer, 1),
             exif=_optional(record, "exif", checks.as_flag) is not False,

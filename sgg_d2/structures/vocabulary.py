@@ -43,6 +43,13 @@ class Vocabulary:
         return {name: index for index, name in enumerate(self.predicates)}
 
 
+def fold(name: str) -> str:
+    """A name as it is compared between different people's files."""
+    if not isinstance(name, str):
+        raise InputError(f"a label must be a name, not {name!r}")
+    return name.strip().casefold()
+
+
 def _indices(kind: str, names: Iterable[str], index_of: Mapping[str, int]) -> list[int]:
     try:
         return [index_of[name] for name in names]

@@ -4,7 +4,9 @@ A data set has millions of values, so the checks on numbers first let the usual 
 """
 
 import math
+import os
 import reprlib
+from contextlib import suppress
 from typing import Any
 
 from sgg_d2.errors import InputError
@@ -47,6 +49,15 @@ def as_text(value: Any, name: str) -> str:
     if not isinstance(value, str) or not value.strip():
         raise _wrong(name, "non-empty text", value)
     return value
+
+
+def as_file_name(value: Any, name: str) -> str:
+    """Text that the system can take for a path."""
+    text = as_text(value, name)
+    with suppress(UnicodeError):
+        if b"\0" not in os.fsencode(text):
+            return text
+    raise _wrong(name, "a possible path", value)
 
 
 def as_name(value: Any, name: str) -> str:

@@ -23,9 +23,14 @@ _PER_IMAGE = {
 _ByImage = dict[str, list[tuple[Any, dict[str, Any]]]]
 
 
+def has_sections(file: Candidate) -> bool:
+    """Whether it is an annotation file of any kind, and not, say, a list of results."""
+    return file.has_key(1, "images", "categories", *_PER_IMAGE)
+
+
 def _recognizes(file: Candidate) -> bool:
-    is_coco = file.has_key(1, "images", "categories", *_PER_IMAGE)
-    return is_coco and not any(word in file.path.name for word in ("captions", "keypoints"))
+    is_of_other_kind = any(word in file.path.name for word in ("captions", "keypoints"))
+    return has_sections(file) and not is_of_other_kind
 
 
 def _rel_file(path: Path) -> Path:
@@ -43,7 +48,7 @@ def _read(reading: Reading) -> Iterator[Scene]:
         listed = lists["rel_categories"]
         predicate_name, rows = _declare(reading.predicates, listed, f"{path}, 'rel_categories'"), {}
     # The programs that use rel.json open images without turning them; the others turn them.
-    for key, scene in _empty_scenes(path, lists["images"], exif=not uses_rel_file):
+    for key, scene in read_images(path, lists["images"], exif=not uses_rel_file):
         with located(scene.place):
             keys = _add_objects(scene, objects.pop(key, []), class_name)
             _add_relations(scene, relations.pop(key, []), predicate_name)
@@ -66,8 +71,6 @@ def _read_file(path: Path) -> tuple[dict[str, list[Any]], _ByImage, _ByImage]:
         with located(f"{path}, {section}[{number}]"):
             checks.as_mapping(item, "the entry", *_PER_IMAGE[section]).pop("segmentation", None)
             by_image[section][checks.as_id(item["image_id"], "'image_id'")].append((number, item))
-    if not lists["images"]:
-        raise InputError(f"{path}: has no 'images'")
     return lists, by_image["annotations"], by_image["rel_annotations"]
 
 
@@ -81,19 +84,29 @@ def _read_rel_file(reading: Reading) -> tuple[NameOf, dict[str, Any]]:
 
 
 def _declare(names: NameList, categories: list[Any], place: str) -> NameOf:
-    if all(isinstance(each, str) for each in categories):
-        return names.declare(categories, place, first_index=int(categories[:1] != [BACKGROUND]))
-    by_id: dict[int, Any] = {}
     with located(place):
-        for category in categories:
-            checks.as_mapping(category, "a category", "id", "name")
-            key = checks.as_integer(category["id"], "a category's 'id'")
-            if by_id.setdefault(key, category["name"]) != category["name"]:
-                raise InputError(f"two categories have the id {key}")
-    return names.declare_ids(dict(sorted(by_id.items())), place)
+        by_id = read_categories(categories)
+    return names.declare_ids(by_id, place)
 
 
-def _empty_scenes(path: Path, images: list[Any], exif: bool) -> Iterator[tuple[str, Scene]]:
+def read_categories(categories: list[Any]) -> dict[int, str]:
+    """The names by their ids, in the order of those. Bare names count from 1."""
+    if all(isinstance(each, str) for each in categories):
+        return dict(enumerate(categories, int(categories[:1] != [BACKGROUND])))
+    by_id: dict[int, str] = {}
+    for category in categories:
+        checks.as_mapping(category, "a category", "id", "name")
+        key = checks.as_integer(category["id"], "a category's 'id'")
+        name = checks.as_text(category["name"], f"name {key}")
+        if by_id.setdefault(key, name) != name:
+            raise InputError(f"two categories have the id {key}")
+    return dict(sorted(by_id.items()))
+
+
+def read_images(path: Path, images: list[Any], exif: bool) -> Iterator[tuple[str, Scene]]:
+    """The id and an empty scene for each of a file's 'images'."""
+    if not images:
+        raise InputError(f"{path}: has no 'images'")
     seen = set()
     for number, image in enumerate(images):
         with located(f"{path}, images[{number}]"):
@@ -102,7 +115,7 @@ def _empty_scenes(path: Path, images: list[Any], exif: bool) -> Iterator[tuple[s
             if key in seen:
                 raise InputError(f"two images have the id {key}")
             seen.add(key)
-            file_name = checks.as_text(image["file_name"], "'file_name'")
+            file_name = checks.as_file_name(image["file_name"], "'file_name'")
             scene = new_scene(f"{path}, image {key}", image["id"], file_name, exif=exif)
             scene.state_size(image)
         yield key, scene
@@ -139,7 +152,7 @@ FORMAT = Format(
     _read,
     image_folders=(
         *(".", "images", "{split}", "images/{split}", "{split}2017"),
-        *("../{split}2017", "../{split}", "../images"),
+        *("../{split}2017", "../{split}", "../{ending}", "../images"),
     ),
 )
 FORMAT_WITH_REL_FILE = replace(

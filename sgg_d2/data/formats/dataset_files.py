@@ -16,6 +16,7 @@ from sgg_d2.data.packed import PackedRecords, Packer
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.limits import MAX_OBJECTS_PER_RECORD, MAX_PIXELS, check_limit
 from sgg_d2.structures import SceneGraph, Vocabulary
+from sgg_d2.utils import checks
 from sgg_d2.utils.progress import progress
 
 logger = logging.getLogger(__name__)
@@ -102,8 +103,9 @@ class DatasetFiles:
     def _complete(self, scenes: Iterable[Scene], part: Part, required: bool) -> Iterator[Scene]:
         finder = ImageFinder(self.format, part.path, part.split, self.images)
         for scene in progress(scenes, f"Reading {part.path.name}", unit="image"):
-            scene.graph.file_name = finder.find(scene.file_name)
             with located(scene.place):
+                name = checks.as_file_name(scene.file_name, "the image's name")
+                scene.graph.file_name = finder.find(name)
                 check_limit(len(scene.graph.objects), MAX_OBJECTS_PER_RECORD, "objects")
                 if (size := scene.size) is None:
                     _measure(scene, required)

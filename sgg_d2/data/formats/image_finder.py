@@ -9,7 +9,7 @@ from sgg_d2.data.formats.base import Format
 from sgg_d2.data.formats.splits import spellings
 
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".gif", ".webp", ".tif", ".tiff", ".bmp", ".JPG", ".PNG")
-_BARE_NAME = re.compile(r"\w[\w .-]*")
+_PLAIN_PATH = re.compile(r"\w[\w .-]*" + r"(/\w[\w .-]*)*" * (os.sep == "/"))
 
 
 class ImageFinder:
@@ -49,5 +49,5 @@ class ImageFinder:
 
 
 def _join(prefix: str, name: str) -> str:
-    """As pathlib joins them, which is slow, and needless for a bare name."""
-    return prefix + name if _BARE_NAME.fullmatch(name) else str(Path(prefix, name))
+    """As pathlib joins them, which is slow, and needless for a plain relative path."""
+    return prefix + name if _PLAIN_PATH.fullmatch(name) else str(Path(prefix, name))

@@ -82,7 +82,7 @@ def _parse(source: str) -> tuple[Path, str | None, str | None]:
 def _folder(name: PathLike | None) -> Path | None:
     if name is None:
         return None
-    folder = Path(name).expanduser()
+    folder = Path(os.path.expanduser(name))
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder")
     return folder

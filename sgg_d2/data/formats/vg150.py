@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sgg_d2.data.annotations import Annotations
+from sgg_d2.data.formats import hdf5
 from sgg_d2.data.formats.base import Format, Reading, Tabulated
 from sgg_d2.data.formats.dataset_files import DatasetFiles, Part
 from sgg_d2.data.formats.json_stream import read_entries
@@ -148,27 +149,11 @@ def _first_present(folder: Path, *patterns: str) -> Path:
 
 
 def _read_tables(path: Path) -> _Tables:
-    import h5py
-
-    try:
-        with h5py.File(path, "r") as file, located(path):
-            tables = {key: _read_table(file, key) for key in _COLUMNS}
-    except OSError as error:
-        raise InputError(f"{path}: is not a whole HDF5 file: {error}") from None
+    tables = hdf5.read_tables(path, _COLUMNS)
     for keys in _EQUALLY_LONG:
         if len({len(tables[key]) for key in keys}) > 1:
             raise InputError(f"{path}: the tables {', '.join(keys)} differ in length")
-    return tables
-
-
-def _read_table(file: Any, key: str) -> np.ndarray:
-    if not hasattr(file.get(key), "dtype"):
-        raise InputError(f"has no table {key!r}")
-    table, columns = np.atleast_1d(file[key][()]), _COLUMNS[key]
-    is_numeric = table.dtype.kind in "iuf" and np.isfinite(table).all()
-    if not is_numeric or table.size != len(table) * columns:
-        raise InputError(f"the table {key!r} must have {columns} finite numbers in each row")
-    return table.reshape(-1) if columns == 1 else table.reshape(-1, columns)
+    return {key: table[:, 0] if _COLUMNS[key] == 1 else table for key, table in tables.items()}
 
 
 def _read_images(path: Path, rows: np.ndarray, num_rows: int) -> list[_Image]:
@@ -263,7 +248,7 @@ def _corners(stored: np.ndarray) -> np.ndarray:
 
 FORMAT = Format(
     "VG150",
-    lambda file: file.suffix in (".h5", ".hdf5"),
+    lambda file: file.suffix in hdf5.SUFFIXES,
     _read,
     IMAGE_FOLDERS,
     guesses_suffix=True,

@@ -1,12 +1,12 @@
 """VGGN: the HDF5 layout in which Wang et al. (2021) keep Visual Genome with COCO's captions."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
 
+from sgg_d2.data.formats import hdf5
 from sgg_d2.data.formats.base import Candidate, Format, Reading
 from sgg_d2.data.formats.csv_rows import DELIMITERS, read_rows
 from sgg_d2.data.formats.scene import NameOf, Scene, new_scene
@@ -45,12 +45,7 @@ def split_by_flags(flags: Sequence[int | None]) -> dict[str, list[int]]:
 
 
 def _recognizes(file: Candidate) -> bool:
-    if file.suffix in (".h5", ".hdf5"):
-        import h5py
-
-        with suppress(OSError), h5py.File(file.path, "r") as tables:
-            return "rel_targets" in tables
-    return False
+    return file.suffix in hdf5.SUFFIXES and hdf5.has_table(file.path, "rel_targets")
 
 
 def _read(reading: Reading) -> Iterator[Scene]:
@@ -94,22 +89,12 @@ def _read_images(path: Path) -> list[list[str]]:
 
 
 def _read_tables(path: Path, num_images: int) -> _Tables:
-    import h5py
-
-    def table(key: str, columns: int | None) -> np.ndarray:
-        if not isinstance(file.get(key), h5py.Dataset) or file[key].dtype.kind not in "iuf":
-            raise InputError(f"has no table of numbers {key!r}")
-        values = np.atleast_1d(file[key][()])
-        values = values.reshape(len(values), -1 if values.size else columns or 0)
-        if columns not in (None, values.shape[1]) or not np.isfinite(values).all():
-            raise InputError(f"the table {key!r} must have {columns} finite numbers in each row")
-        return values if key == "bboxes" else values.astype(np.int64)
-
-    tables: _Tables = {}
-    with h5py.File(path, "r") as file, located(path):
+    columns = {f"img_to_{end}_{kind}": 1 for kind in _TABLES for end in ("first", "last")}
+    stored = hdf5.read_tables(path, _TABLES["box"] | _TABLES["rel"] | _TABLES["cap"] | columns)
+    tables = {key: x if key == "bboxes" else x.astype(np.int64) for key, x in stored.items()}
+    with located(path):
         for kind, own in _TABLES.items():
-            tables |= {key: table(key, columns) for key, columns in own.items()}
-            first, last = (table(f"img_to_{end}_{kind}", 1) for end in ("first", "last"))
+            first, last = (tables[f"img_to_{end}_{kind}"] for end in ("first", "last"))
             if not len(first) == len(last) == num_images:
                 raise InputError(f"has {len(first)} images, but {IMAGE_FILE} has {num_images}")
             if (last >= min(len(tables[key]) for key in own)).any():
