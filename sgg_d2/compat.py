@@ -44,3 +44,18 @@ def cpu_has_bfloat16() -> bool:
 def state_of(tensor: torch.Tensor) -> tuple[int, int]:
     """Changes when the tensor is moved or written to."""
     return tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version
+
+
+def can_pack_for_onednn() -> bool:
+    names = ("_reorder_linear_weight", "_linear_pointwise")
+    is_on = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+    return bool(is_on) and all(hasattr(torch.ops.mkldnn, name) for name in names)
+
+
+def pack_for_onednn(weight: torch.Tensor) -> torch.Tensor:
+    """In the layout that `onednn_linear` would otherwise make anew for each call."""
+    return torch.ops.mkldnn._reorder_linear_weight(weight, 512)
+
+
+def onednn_linear(rows: torch.Tensor, packed: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+    return torch.ops.mkldnn._linear_pointwise(rows, packed, bias, "none", [], "")

@@ -10,6 +10,7 @@ from sgg_d2.cli import (
     compare,
     data,
     demo,
+    export_onnx,
     fit_scorings,
     import_checkpoint,
     predict,
@@ -30,6 +31,7 @@ _COMMANDS = {
     "data": data,
     "import-checkpoint": import_checkpoint,
     "strip-checkpoint": strip_checkpoint,
+    "export-onnx": export_onnx,
     "topic": topic,
     "benchmark": benchmark,
 }

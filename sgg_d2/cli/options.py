@@ -2,7 +2,13 @@
 
 import argparse
 
-SCORINGS = "biased, dlfe, auto, logit-adjust, held-out, train-est, tde and others"
+_SCORINGS = "biased, dlfe, auto, logit-adjust, held-out, train-est, tde and others"
+
+
+def add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--scoring", metavar="NAME", help=f"{_SCORINGS} (the checkpoint's own)")
+    add("--strength", type=float, metavar="S", help="of its correction: 0 is none, and 1 all")
 
 
 def add_opts(parser: argparse.ArgumentParser) -> None:

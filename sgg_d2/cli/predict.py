@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sgg_d2.cli.options import SCORINGS, add_opts, add_speed_arguments, positive
+from sgg_d2.cli.options import add_opts, add_scoring_arguments, add_speed_arguments, positive
 from sgg_d2.cli.processes import add_process_arguments, run_in_processes
 from sgg_d2.errors import InputError
 
@@ -32,8 +32,7 @@ def add_folder_arguments(parser: argparse.ArgumentParser) -> None:
     add("inputs", nargs="*", type=Path, metavar="INPUT", help="images, videos or folders of them")
     add("--weights", required=True, metavar="W", help="a path, a URL or hf://OWNER/REPO")
     add("--output", required=True, type=Path, metavar="DIR")
-    add("--scoring", metavar="NAME", help=f"{SCORINGS} (the checkpoint's own)")
-    add("--strength", type=float, metavar="S", help="of its correction: 0 is none, and 1 all")
+    add_scoring_arguments(parser)
     add("--every-nth-frame", type=positive, default=30, metavar="N", help="of videos (30)")
     add("--resume", action="store_true", help="skip what DIR/graphs.jsonl already has")
     add_opts(parser)

@@ -59,7 +59,7 @@ class TrainEst(FittedScoring):
     def forward(self, pairs: PairPredictions) -> Tensor:
         divisors = self.label_frequencies
         if self.lift_smallest:
-            divisors = divisors.clamp(min=divisors.kthvalue(2).values)
+            divisors = divisors.clamp(min=divisors.sort().values[1])
         scores = pairs.probabilities / divisors
         return scores / scores.sum(dim=1, keepdim=True) if self.is_normalized else scores
 

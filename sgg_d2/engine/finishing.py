@@ -6,6 +6,7 @@ from detectron2.config import CfgNode
 
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.catalog import concatenate
+from sgg_d2.data.counting import count_related_images
 from sgg_d2.debias import STL, FittedScoring, TrainEst
 from sgg_d2.engine.datasets import Datasets, shared_images
 from sgg_d2.engine.fitting import check_objective, fit_on_training, fit_on_validation
@@ -71,5 +72,4 @@ def _validation_data(cfg: CfgNode, datasets: Datasets) -> Annotations | None:
                 name,
             )
             return None
-    has_relations = any(len(record.get("relations", ())) for record in validation.records)
-    return validation if has_relations else None
+    return validation if count_related_images(validation.records) else None

@@ -12,6 +12,7 @@ from detectron2.utils import comm
 from sgg_d2.data.annotations import Annotations, record_arrays
 from sgg_d2.data.loading import EvaluationLoader
 from sgg_d2.data.mapper import SceneGraphMapper
+from sgg_d2.data.packed import pack
 from sgg_d2.debias import PairPredictions, Scoring
 from sgg_d2.evaluation.outputs import to_scored_image
 from sgg_d2.modeling import RelationHead, SceneGraphRCNN
@@ -28,7 +29,8 @@ def scored_images(
 
     Only those scores are kept that `full_scores` cannot work out again.
     """
-    records = [record for record in dataset.records if len(record.get("relations", ()))]
+    records = pack(dataset.records)
+    records = records.take(np.flatnonzero(records.table.num_relations))
     loader = EvaluationLoader(
         records, SceneGraphMapper(cfg, is_train=False), cfg.DATALOADER.NUM_WORKERS
     )

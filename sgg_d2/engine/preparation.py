@@ -14,7 +14,7 @@ from sgg_d2.checkpoint import RELATION_PREFIX, Checkpoint, Metadata
 from sgg_d2.checkpoint.agreement import check_detector_settings
 from sgg_d2.config import predicts_relations
 from sgg_d2.data.annotations import Annotations
-from sgg_d2.data.counting import count_label_pairs, count_triplets
+from sgg_d2.data.counting import count_label_pairs, count_related_images, count_triplets
 from sgg_d2.data.word_vectors import read_word_vectors
 from sgg_d2.debias import training_methods_of
 from sgg_d2.engine.layout_fitting import fit_layout_prior
@@ -116,7 +116,7 @@ def start_relation_head(model: GeneralizedRCNN, training: Annotations, cfg: CfgN
         if size != len(names):
             raise InputError(f"MODEL.{key} is {size}, but the training data has {len(names)}")
     counts = count_predicates(training)
-    num_images = sum(len(record.get("relations", ())) > 0 for record in training.records)
+    num_images = count_related_images(training.records)
     for methods in (heads.relation.scorings, heads.relation.training_methods):
         methods.start_from(counts, num_images)
     if heads.relation.has_started:

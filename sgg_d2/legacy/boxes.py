@@ -35,10 +35,10 @@ class _InclusivePooler(ROIPooler):
         )
         levels = torch.floor(self.canonical_level + torch.log2(relative_sizes + 1e-6))
         levels = levels.clamp(self.min_level, self.max_level) - self.min_level
-        pooled = maps[0].new_zeros(len(regions), maps[0].shape[1], *self.output_size)
+        pooled = maps[0].new_zeros(regions.shape[0], maps[0].shape[1], *self.output_size)
         for level, (pool, level_map) in enumerate(zip(self.level_poolers, maps, strict=True)):
             chosen = (levels == level).nonzero()[:, 0]
-            pooled[chosen] = pool(level_map, regions[chosen]).to(pooled.dtype)
+            pooled.index_put_((chosen,), pool(level_map, regions[chosen]).to(pooled.dtype))
         return pooled
 
 

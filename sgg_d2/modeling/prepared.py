@@ -13,8 +13,9 @@ from torch.nn import functional as F
 
 from sgg_d2 import compat
 
-# Below this many multiplications, converting to oneDNN's tensors costs more than it saves.
-_LARGE_PRODUCT = 2**28
+# With fewer rows, a product takes as long as reading its weights, whichever library does it.
+_MANY_ROWS = 128
+_MANY_WEIGHTS = 2**20
 
 
 class Prepared(nn.Module):
@@ -26,20 +27,25 @@ class Prepared(nn.Module):
         raise NotImplementedError
 
     def prepared_for(self, inputs: Tensor) -> Sequence[Tensor]:
-        """In autocast's type if that is on, and otherwise in that of the inputs."""
-        device = inputs.device.type
-        is_cast = torch.is_autocast_enabled(device)
-        dtype = torch.get_autocast_dtype(device) if is_cast else inputs.dtype
+        device, dtype = inputs.device.type, working_type(inputs)
         key = dtype, [compat.state_of(each) for each in chain(self.parameters(), self.buffers())]
         if self._prepared is None or self._prepared[0] != key:
             with torch.no_grad(), torch.autocast(device, enabled=False):
                 self._prepared = key, [each.detach() for each in self.prepare(dtype)]
         return self._prepared[1]
 
+    def __getstate__(self) -> dict[str, object]:
+        return super().__getstate__() | {"_prepared": None}  # Packed tensors cannot be copied.
+
     def train(self, mode: bool = True) -> "Prepared":
         if mode:  # Fused optimisers write to weights without a trace.
             self._prepared = None
         return super().train(mode)
+
+
+def working_type(inputs: Tensor) -> torch.dtype:
+    device = inputs.device.type
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else inputs.dtype
 
 
 def is_inferring(module: nn.Module) -> bool:
@@ -49,18 +55,21 @@ def is_inferring(module: nn.Module) -> bool:
 
 class PreparedLinear(Prepared, nn.Linear):
     def prepare(self, dtype: torch.dtype) -> Sequence[Tensor]:
-        return [parameter.to(dtype) for parameter in self.parameters()]
+        if dtype == torch.float32:
+            return [compat.pack_for_onednn(self.weight), self.bias]
+        return [self.weight.to(dtype), self.bias.to(dtype)]
 
     def forward(self, rows: Tensor) -> Tensor:
         if not is_inferring(self):
             return super().forward(rows)
-        weight, *bias = self.prepared_for(rows)
-        rows = rows.to(weight.dtype)
-        is_large = rows.numel() * self.out_features >= _LARGE_PRODUCT
-        if is_large and rows.is_cpu and rows.dtype == torch.float32 and _has_onednn():
-            # MKL, which float32 goes to otherwise, is a third slower on AMD's processors.
-            return F.linear(rows.contiguous().to_mkldnn(), weight, *bias).to_dense()
-        return F.linear(rows, weight, *bias)
+        dtype = working_type(rows)
+        if dtype != torch.float32:
+            return F.linear(rows.to(dtype), *self.prepared_for(rows))
+        is_large = len(rows) >= _MANY_ROWS and self.weight.numel() >= _MANY_WEIGHTS
+        if is_large and rows.is_cpu and compat.can_pack_for_onednn():
+            # MKL, which float32 goes to otherwise, is 40% slower on AMD's processors.
+            return compat.onednn_linear(rows, *self.prepared_for(rows))
+        return super().forward(rows)
 
 
 class FoldedConv2d(Prepared, Conv2d):
@@ -87,11 +96,7 @@ class FoldedConv2d(Prepared, Conv2d):
 def use_prepared_layers(model: nn.Module) -> None:
     """Changes their classes in place, since detectron2's FPN also keeps its layers in lists."""
     for layer in model.modules():
-        if type(layer) is nn.Linear:
+        if type(layer) is nn.Linear and layer.bias is not None:
             layer.__class__ = PreparedLinear
         elif type(layer) is Conv2d and isinstance(layer.norm, FrozenBatchNorm2d | None):
             layer.__class__ = FoldedConv2d
-
-
-def _has_onednn() -> bool:
-    return torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)

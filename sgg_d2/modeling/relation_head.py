@@ -157,12 +157,12 @@ class RelationHead(nn.Module):
         ]
         samples = [sample for _, sample in matched]
         self._unmatched.observe(len(images), any(sample.num_annotated for sample in samples))
-        objects = self._object_batch(images)
+        objects = self.object_batch(images)
         objects.target_labels = torch.cat([labels for labels, _ in matched])
         objects.related = [sample.related for sample in samples]
         context = self.predictor.encode(objects)
         pairs = [sample.pairs for sample in samples]
-        scores = self._score(context, images, pairs)
+        scores = self.score(context, images, pairs)
 
         predicates = torch.cat([sample.labels for sample in samples])
         batch = TrainingPairs(scores.logits, predicates, scores.features, images, pairs)
@@ -177,14 +177,14 @@ class RelationHead(nn.Module):
 
     def logits_of(self, images: Sequence[Detections], pairs: Sequence[Tensor]) -> Tensor:
         """(P, K + 1) for the (P_i, 2) pairs of each image, one image after another."""
-        return self._score(self.predictor.encode(self._object_batch(images)), images, pairs).logits
+        return self.score(self.predictor.encode(self.object_batch(images)), images, pairs).logits
 
     def predict(self, images: Sequence[Detections]) -> list[Instances]:
         """For each image `pred_boxes`, `pred_classes`, `scores`, and `relations`.
 
         Those are of all pairs, or of the ones that pass the screen.
         """
-        context = self.predictor.encode(self._object_batch(images))
+        context = self.predictor.encode(self.object_batch(images))
         scorings = self._scorings_to_compute()
         results = []
         for image, first_row in zip(images, _first_rows(images), strict=True):
@@ -205,11 +205,11 @@ class RelationHead(nn.Module):
             results.append(instances)
         return results
 
-    def _object_batch(self, images: Sequence[Detections]) -> ObjectBatch:
+    def object_batch(self, images: Sequence[Detections]) -> ObjectBatch:
         features = self.object_features(images) if self.object_features else None
         return batch_objects(images, features, self.num_classes, self.convention)
 
-    def _score(
+    def score(
         self, context: Context, images: Sequence[Detections], pairs: Sequence[Tensor]
     ) -> PairScores:
         """All at once, with float32 logits. `pairs` count within each image."""
@@ -283,4 +283,4 @@ class RelationHead(nn.Module):
 
 
 def _first_rows(images: Sequence[Detections]) -> list[int]:
-    return list(accumulate(map(len, images), initial=0))[:-1]
+    return list(accumulate(map(len, images[:-1]), initial=0))

@@ -11,6 +11,8 @@ _HOW_TO_INSTALL = {
     "en_core_web_sm": "python -m spacy download en_core_web_sm",
     "huggingface_hub": "pip install huggingface_hub",
     "nltk": "pip install nltk",
+    "onnx": "pip install onnx onnxruntime",
+    "onnxruntime": "pip install onnx onnxruntime",
     "pycocoevalcap": "pip install pycocoevalcap",
     "spacy": "pip install spacy && python -m spacy download en_core_web_sm",
     "timm": "pip install timm",

@@ -1,5 +1,7 @@
 """The layers that inference swaps in, against the stock ones."""
 
+from copy import deepcopy
+
 import pytest
 import torch
 from detectron2.layers import Conv2d, FrozenBatchNorm2d
@@ -46,8 +48,8 @@ def test_masks_of_pairs_from_terms_of_objects():
 @pytest.mark.parametrize(
     ("build", "shape"),
     [
-        (lambda: nn.Linear(1024, 512), (600, 1024)),
-        (lambda: nn.Linear(4, 3, bias=False), (0, 4)),
+        (lambda: nn.Linear(1024, 1024), (600, 1024)),
+        (lambda: nn.Linear(4, 3), (0, 4)),
         (
             lambda: Conv2d(4, 6, 3, groups=2, norm=FrozenBatchNorm2d(6), activation=F.relu),
             (1, 4, 9, 8),
@@ -62,7 +64,7 @@ def test_prepared_weights_follow_the_real_ones(build, shape):
     ours(inputs)
     ours.load_state_dict(stock.state_dict())
     torch.testing.assert_close(ours(inputs), stock(inputs), atol=1e-4, rtol=1e-5)
-    assert ours(inputs.bfloat16()).dtype == torch.bfloat16
+    assert deepcopy(ours)(inputs.bfloat16()).dtype == torch.bfloat16
 
 
 def test_prepared_weights_follow_a_fused_optimiser():

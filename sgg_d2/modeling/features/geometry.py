@@ -17,7 +17,7 @@ def encode_boxes(boxes: Tensor, image_size: tuple[int, int], convention: Continu
     sizes = convention.sizes(boxes)
     lengths = torch.cat([sizes, boxes[:, :2] + sizes / 2, boxes], dim=1)
     areas = sizes.prod(dim=1, keepdim=True) / (width * height)
-    return torch.cat([lengths / boxes.new_tensor([width, height] * 4), areas], dim=1)
+    return torch.cat([lengths / _sides(image_size, boxes).repeat(4), areas], dim=1)
 
 
 def encode_pairs(
@@ -84,10 +84,16 @@ def describe_pairs(subjects: Tensor, objects: Tensor, convention: ContinuousBoxe
 
 def draw_masks(boxes: Tensor, image_size: tuple[int, int], resolution: int) -> Tensor:
     """(N, 4) boxes to (N, resolution, resolution) masks on a grid over the *whole* image."""
-    height, width = image_size
+    sides = _sides(image_size, boxes).repeat(2)
     # The ratio comes first: floor and ceiling would show any other rounding.
-    scaled = boxes * boxes.new_tensor([resolution / width, resolution / height] * 2)
+    scaled = boxes * (torch.full_like(sides, resolution) / sides)
     cells = torch.arange(resolution, device=boxes.device)
     covered = (cells >= scaled[:, :2, None].floor()) & (cells <= scaled[:, 2:, None].ceil())
     columns, rows = covered.unbind(dim=1)
     return (rows[:, :, None] & columns[:, None, :]).float()
+
+
+def _sides(image_size: tuple[int, int], like: Tensor) -> Tensor:
+    """(2,) width and height. In a trace they are tensors, and must not become constants."""
+    sides = (x if isinstance(x, Tensor) else torch.tensor(x) for x in reversed(image_size))
+    return torch.stack(list(sides)).to(like.device, like.dtype)

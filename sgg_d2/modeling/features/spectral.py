@@ -48,7 +48,7 @@ class SpectralConv2d(Prepared, nn.Conv2d):
 
     def prepare(self, dtype: torch.dtype) -> Sequence[Tensor]:
         of_map, of_kernel, back = (x.to(self.weight) for x in transforms(self.resolution))
-        kernels = torch.einsum("ft,oit->fio", of_kernel, self.weight.flatten(2))
+        kernels = torch.tensordot(of_kernel, self.weight.flatten(2).permute(2, 1, 0), dims=1)
         return [each.to(dtype).contiguous() for each in (of_map, kernels, back)]
 
     def forward(self, *parts: Tensor) -> Tensor:

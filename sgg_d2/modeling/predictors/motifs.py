@@ -83,14 +83,20 @@ class HighwayDecoder(LabelDecoder):
             )
         return logits, labels
 
+    def input_terms(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """(N, 6H) for the objects, and (C + 2, 6H) for each label that may come before one.
+
+        Only that label depends on the step before, so the wide product runs just once.
+        """
+        weight, split = self.from_input.weight, -self.embedding.embedding_dim
+        own_terms = F.linear(inputs, weight[:, :split], self.from_input.bias)
+        return own_terms, F.linear(self.embedding.weight, weight[:, split:])
+
     def _run(
         self, inputs: Tensor, sequences: Sequences, targets: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """The logits, and the labels that were fed on: the targets, where there are any."""
-        # Only the previous label depends on the step before, so the wide product runs just once.
-        own_weight, label_weight = self.from_input.weight.tensor_split([inputs.shape[1]], dim=1)
-        own_terms = sequences.pad(F.linear(inputs, own_weight, self.from_input.bias))
-        label_terms = F.linear(self.embedding.weight, label_weight)
+        own_terms, label_terms = self.input_terms(inputs)
         if targets is None:
             targets = torch.full_like(sequences.steps, self.num_classes)
 
@@ -99,8 +105,9 @@ class HighwayDecoder(LabelDecoder):
         kept = self.dropout(torch.ones_like(state))  # One mask for all steps of an image.
         previous = targets.new_zeros(num_images)
         logits, labels = [], []
-        for own_term, target in zip(own_terms, sequences.pad(targets), strict=True):
-            state, memory = self._step(own_term + F.embedding(previous, label_terms), state, memory)
+        for own_term, target in zip(sequences.pad(own_terms), sequences.pad(targets), strict=True):
+            input_term = own_term + F.embedding(previous, label_terms)
+            state, memory = highway_step(input_term, self.from_state(state), memory)
             state = state * kept
             logits.append(self.classifier(state))
             guess = logits[-1][:, :-1].argmax(dim=1)
@@ -108,12 +115,15 @@ class HighwayDecoder(LabelDecoder):
             previous = labels[-1] + 1
         return sequences.unpad(torch.stack(logits)), sequences.unpad(torch.stack(labels))
 
-    def _step(self, input_term: Tensor, state: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        gates, carried = input_term.tensor_split([self.from_state.out_features], dim=1)
-        write, keep, candidate, read, highway = (gates + self.from_state(state)).chunk(5, dim=1)
-        memory = write.sigmoid() * candidate.tanh() + keep.sigmoid() * memory
-        highway = highway.sigmoid()
-        return highway * read.sigmoid() * memory.tanh() + (1 - highway) * carried, memory
+
+def highway_step(input_term: Tensor, state_term: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+    """(B, 6H), (B, 5H) and (B, H) to the next state and memory."""
+    width = state_term.shape[1]
+    gates, carried = input_term[:, :width] + state_term, input_term[:, width:]
+    write, keep, candidate, read, highway = gates.chunk(5, dim=1)
+    memory = write.sigmoid() * candidate.tanh() + keep.sigmoid() * memory
+    highway = highway.sigmoid()
+    return highway * read.sigmoid() * memory.tanh() + (1 - highway) * carried, memory
 
 
 class MotifsContext(ContextModel):
