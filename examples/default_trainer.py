@@ -38,7 +38,7 @@ class Trainer(DefaultTrainer):
 def main(config_file: str, train_file: str, test_file: str, *opts: str) -> None:
     cfg = get_cfg()
     add_sgg_config(cfg)
-    cfg.merge_from_file(config_file)
+    cfg.merge_from_file(config_file, allow_unsafe=False)
     classes = MetadataCatalog.get(cfg.DATASETS.TRAIN[0]).thing_classes
     register_datasets({"my_train": train_file, "my_test": test_file}, classes=classes)
     cfg.MODEL.ROI_HEADS.NAME = "RelationHeads"

@@ -27,6 +27,16 @@ def fastest_precision(device: torch.device) -> torch.dtype:
     return next(dtype for dtype in candidates if has_instructions(dtype, device))
 
 
+def describe_device(name: str) -> str:
+    device = torch.device(name)
+    if device.type == "cuda":
+        memory = torch.cuda.get_device_properties(device).total_memory / 2**30
+        kind = f"{torch.cuda.get_device_name(device)} with {memory:.0f} GiB"
+    else:
+        kind = f"{torch.get_num_threads()} threads with {torch.backends.cpu.get_cpu_capability()}"
+    return f"{kind}, --fast in {str(fastest_precision(device)).removeprefix('torch.')}"
+
+
 def inference_precision(cfg: CfgNode) -> torch.dtype:
     device = torch.device(cfg.MODEL.DEVICE)
     if cfg.TEST.PRECISION:

@@ -15,7 +15,7 @@ from tabulate import tabulate
 from sgg_d2.benchmark.cases import GROUPS, Case, Setting
 from sgg_d2.benchmark.timing import Measurement
 from sgg_d2.benchmark.workload import write_model
-from sgg_d2.precision import fastest_precision, has_instructions
+from sgg_d2.precision import has_instructions
 from sgg_d2.utils.progress import progress
 
 _Result = TypeVar("_Result")
@@ -39,16 +39,6 @@ def run_benchmark(
             for group, case in progress(cases, "Timing", unit="case", leave=False)
         ]
     return list(_rows(measured))
-
-
-def describe_machine(device: str) -> str:
-    on = torch.device(device)
-    kind = torch.cuda.get_device_name(on) if on.type == "cuda" else "CPU"
-    precision = str(fastest_precision(on)).removeprefix("torch.")
-    return (
-        f"{kind}, {torch.get_num_threads()} threads with {torch.backends.cpu.get_cpu_capability()}"
-        f", torch {torch.__version__}. --fast runs in {precision}."
-    )
 
 
 def format_rows(rows: Sequence[Row]) -> str:

@@ -13,6 +13,8 @@ from detectron2.utils.file_io import PathManager
 from sgg_d2 import compat
 from sgg_d2.errors import DamagedFileError, InputError
 
+# By their whole names: merely importing some of NumPy's modules runs a program.
+_NUMPY_MODULES = {"numpy", "numpy._core.multiarray", "numpy._core.numeric"}
 _NUMPY_PARTS = {"ndarray", "dtype", "_reconstruct", "scalar", "_frombuffer"}
 _PLAIN_PARTS = {("collections", "OrderedDict"), ("_codecs", "encode")}
 
@@ -68,10 +70,11 @@ def _read_pkl(path: Path) -> Any:
 
 class _ArrayUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        is_numpy = module.partition(".")[0] == "numpy" and name in _NUMPY_PARTS
+        module = module.replace("numpy.core", "numpy._core")
+        is_numpy = module in _NUMPY_MODULES and name in _NUMPY_PARTS
         if not is_numpy and (module, name) not in _PLAIN_PARTS:
             raise pickle.UnpicklingError(f"Unsupported global: {module}.{name}")
-        return super().find_class(module.replace("numpy.core", "numpy._core"), name)
+        return super().find_class(module, name)
 
 
 def _check_sums(path: Path) -> None:

@@ -48,8 +48,28 @@ class Metadata:
                 "upgrade sgg_d2"
             )
         checks.as_mapping(state, "the metadata", "config", "classes", "predicates")
-        counts = None
-        if "triplets" in state:
-            counts = TripletCounts(state["triplets"].numpy(), state["triplet_counts"].numpy())
-        vocabulary = Vocabulary(tuple(state["classes"]), tuple(state["predicates"]))
-        return cls(state["config"], vocabulary, counts)
+        config = checks.as_text(state["config"], "'config'")
+        vocabulary = Vocabulary(_names(state, "classes"), _names(state, "predicates"))
+        return cls(config, vocabulary, _counts(state, vocabulary) if "triplets" in state else None)
+
+
+def _names(state: dict[str, Any], key: str) -> tuple[str, ...]:
+    names = state[key]
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise InputError(f"{key!r} must be a list of names")
+    return tuple(names)
+
+
+def _counts(state: dict[str, Any], vocabulary: Vocabulary) -> TripletCounts:
+    triplets, counts = state["triplets"], state.get("triplet_counts")
+    num_classes = len(vocabulary.classes)
+    ends = torch.tensor([num_classes, len(vocabulary.predicates), num_classes])
+    if not (
+        isinstance(triplets, torch.Tensor)
+        and isinstance(counts, torch.Tensor)
+        and not triplets.is_floating_point()
+        and triplets.shape == (*counts.shape, 3)
+        and ((triplets >= 0) & (triplets < ends)).all()
+    ):
+        raise InputError("'triplets' and 'triplet_counts' do not fit the names or each other")
+    return TripletCounts(triplets.numpy(), counts.numpy())

@@ -13,6 +13,7 @@ from sgg_d2.checkpoint.reading import Checkpoint
 from sgg_d2.config import config_from_text, predicts_relations, use_own_architecture
 from sgg_d2.config.editing import stored_keys
 from sgg_d2.errors import InputError, located
+from sgg_d2.structures import Vocabulary
 
 # Whatever the run that wrote it was tested with.
 _EXACT = ("TEST.PRECISION", "", "TEST.FAST", False)
@@ -36,6 +37,7 @@ def stored_config(checkpoint: Checkpoint, opts: Sequence[Any] = ()) -> CfgNode:
         cfg = config_from_text(text, [*_EXACT, *opts])
         if not predicts_relations(cfg):
             raise InputError("is a detector without a relation head")
+        _check_names(cfg, required_metadata(checkpoint).vocabulary)
     cfg.MODEL.WEIGHTS = checkpoint.source
     use_own_architecture(cfg)
     return cfg
@@ -49,3 +51,12 @@ def restore_model(cfg: CfgNode, checkpoint: Checkpoint) -> Any:
     adopt(model, checkpoint.contents["model"])
     checkpoint.load_into(model)
     return model.eval()
+
+
+def _check_names(cfg: CfgNode, vocabulary: Vocabulary) -> None:
+    for kind, names, size in (
+        ("classes", vocabulary.classes, cfg.MODEL.ROI_HEADS.NUM_CLASSES),
+        ("predicates", vocabulary.predicates, cfg.MODEL.RELATION_HEAD.NUM_PREDICATES),
+    ):
+        if len(names) != size:
+            raise InputError(f"names {len(names)} {kind}, but its model has {size}")

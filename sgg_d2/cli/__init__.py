@@ -10,6 +10,7 @@ from sgg_d2.cli import (
     compare,
     data,
     demo,
+    doctor,
     export_onnx,
     fit_scorings,
     import_checkpoint,
@@ -34,6 +35,7 @@ _COMMANDS = {
     "export-onnx": export_onnx,
     "topic": topic,
     "benchmark": benchmark,
+    "doctor": doctor,
 }
 
 

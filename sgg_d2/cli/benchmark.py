@@ -23,16 +23,24 @@ def run(args: argparse.Namespace) -> None:
     from dataclasses import asdict
 
     from sgg_d2.benchmark.metric import measure_metric
-    from sgg_d2.benchmark.run import describe_machine, format_rows, run_benchmark
+    from sgg_d2.benchmark.run import format_rows, run_benchmark
     from sgg_d2.config import config_from_text
+    from sgg_d2.precision import describe_device
 
     opts = [*args.opts, *(["MODEL.DEVICE", args.device] if args.device else [])]
     device = config_from_text("{}", opts).MODEL.DEVICE
     metric = measure_metric(args.metric_data) if "metric" in args.only else None
     groups = [group for group in dict.fromkeys(args.only) if group != "metric"]
     rows = run_benchmark(groups, device, args.repeats, args.opts)
-    machine = describe_machine(device)
+    machine = describe_device(device)
     if args.json:
         print(json.dumps({"machine": machine, "cases": rows, "metric": metric and asdict(metric)}))
-    else:
-        print("\n\n".join(map(str, filter(None, [machine, rows and format_rows(rows), metric]))))
+        return
+    print(machine)
+    if rows:
+        print(f"\n{format_rows(rows)}")
+    if metric:
+        times = ", ".join(f"{task} {ms:.2f}" for task, ms in metric.ms_per_image.items())
+        print(
+            f"\nThe metric, in ms an image: {times}. It keeps {metric.bytes_per_image:.0f} bytes."
+        )

@@ -16,6 +16,9 @@ _HOW_TO_INSTALL = {
     "pycocoevalcap": "pip install pycocoevalcap",
     "spacy": "pip install spacy && python -m spacy download en_core_web_sm",
     "timm": "pip install timm",
+    "torch": "pip install torch torchvision",
+    "torchvision": "pip install torch torchvision",
+    "transformers": "pip install transformers",
 }
 
 

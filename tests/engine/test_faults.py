@@ -218,5 +218,5 @@ def test_changed_settings_are_applied_reported_or_refused(world, tmp_path, caplo
     ]
     renamed = tmp_path / "renamed.jsonl"
     renamed.write_text("\n".join(map(json.dumps, records)).replace('"on"', '"atop"'))
-    with pytest.raises(InputError, match="other names than the data's: 'atop', .*'on'"):
+    with pytest.raises(InputError, match=r"other names than the data's: 'atop', .*'on'"):
         resumed("DATASETS.TRAIN", str(renamed), "DATASETS.TEST", [])

@@ -16,6 +16,8 @@ from sgg_d2.data.formats.vg150_names import VG150
 from sgg_d2.data.images import read_image
 from sgg_d2.data.preprocessing import given_objects
 from sgg_d2.legacy.importer import import_checkpoint
+from sgg_d2.modeling.screening import PairScreen
+from sgg_d2.precision import without_tensor_float
 from sgg_d2.structures import Task
 from tests.fixtures.parity.make_checkpoint import make_checkpoint
 from tests.support import read_lines, write_lines
@@ -27,7 +29,19 @@ ANNOTATIONS = json.loads((PARITY / "images" / "annotations.json").read_text())
 BOXES = {"atol": 5e-3, "rtol": 0}
 PROBABILITIES = {"atol": 1e-6, "rtol": 5e-4}
 FEATURES = {"atol": 1e-3, "rtol": 0}
-assert_close = np.testing.assert_allclose
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def assert_close(values, expected, **options):
+    np.testing.assert_allclose(
+        values.cpu() if torch.is_tensor(values) else values, expected, **options
+    )
+
+
+@pytest.fixture(autouse=True)
+def _exact_float32():
+    with without_tensor_float():
+        yield
 
 
 def write_reference(name, path):
@@ -42,7 +56,7 @@ def image_input(name):
 
 
 def background_first(rows):
-    return np.roll(rows.numpy(), 1, axis=-1)
+    return np.roll(rows.cpu().numpy(), 1, axis=-1)
 
 
 class Reference:
@@ -53,7 +67,7 @@ class Reference:
         self.source = write_reference(name, folder / "reference.pth")
         import_checkpoint(self.source, folder / "sgdet.pth", "sgdet")
         self.model = SceneGraphPredictor.from_checkpoint(
-            folder / "sgdet.pth", ["MODEL.DEVICE", "cpu"]
+            folder / "sgdet.pth", ["MODEL.DEVICE", DEVICE]
         ).model
         self.head = self.model.roi_heads.relation
         self.head.other_scorings = None
@@ -75,7 +89,7 @@ class Reference:
         boxes, labels = (ANNOTATIONS[image][key] for key in ("boxes", "labels"))
         labels = [label - 1 for label in labels] if Task(task).labels_given else None
         given = given_objects(image_input(image)["image"], Boxes(torch.tensor(boxes)), labels)
-        return heads.describe(features, [given])[0]
+        return heads.describe(features, [given.to(DEVICE)])[0]
 
 
 def expected_files(name):
@@ -171,6 +185,22 @@ def check_command(reference, task):
     assert triplets(graph) == pytest.approx(triplets(expected), rel=5e-4, abs=1e-6)
 
 
+def check_fast(reference, task):
+    """Random weights have no hopeless pairs, so this shows only that the listed scores hold."""
+    head, expected = reference.head, np.load(PARITY / "expected" / f"motifs_{task}_a.npz")
+    head.scoring, head.screen = "biased", PairScreen(640)
+    try:
+        (result,) = head.predict([reference.detections(task, "a")])
+    finally:
+        head.screen = PairScreen(0)
+    row_of = {tuple(pair): row for row, pair in enumerate(expected["pairs"].tolist())}
+    rows = [row_of[tuple(pair)] for pair in result.relations.pairs.tolist()]
+    assert len(set(rows)) == 640
+    print("TOP", [len(set(rows) & set(range(k))) for k in (20, 50, 100)])
+    scores = background_first(result.relations.predicate_scores["biased"])
+    assert_close(scores, expected["predicate_probs"][rows], **PROBABILITIES)
+
+
 COMMAND_TASKS = {
     "motifs": ["predcls", "sgdet"],
     "vctree": ["sgcls"],
@@ -180,7 +210,11 @@ COMMAND_TASKS = {
 CASES = [
     pytest.param(name, check, case, id=f"{name}-{case}")
     for name, tasks in COMMAND_TASKS.items()
-    for check, cases in ((check_file, expected_files(name)), (check_command, tasks))
+    for check, cases in (
+        (check_file, expected_files(name)),
+        (check_command, tasks),
+        (check_fast, ["sgdet80"] * (name == "motifs")),
+    )
     for case in cases
 ]
 
@@ -194,7 +228,7 @@ def test_relations(reference, check, case):
 
 
 def test_every_fixture_is_checked():
-    assert len(CASES) + 2 == len(
+    assert sum(case.values[1] is not check_fast for case in CASES) + 2 == len(
         [*PARITY.glob("expected/*.npz"), *PARITY.glob("end_to_end/*.json")]
     )
 
