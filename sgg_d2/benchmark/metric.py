@@ -110,7 +110,7 @@ def _read(path: Path, task: Task) -> _Sample:
 
 def _generate(task: Task) -> _Sample:
     random = np.random.default_rng(0)
-    images = [_random_image(random, task, random.integers(2, 20)) for _ in range(_NUM_IMAGES)]
+    images = [_random_image(random, task, int(random.integers(2, 20))) for _ in range(_NUM_IMAGES)]
     triplets = random.integers(
         [_NUM_CLASSES, _NUM_PREDICATES, _NUM_CLASSES], size=(_NUM_ZERO_SHOT, 3)
     )

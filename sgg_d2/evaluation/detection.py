@@ -15,6 +15,7 @@ from sgg_d2.evaluation.matching import places_among_equals
 from sgg_d2.utils.checks import as_integer
 
 _MAX_DETECTIONS = 100  # For each image and class.
+_NUM_SHARES = 16  # Of the classes. Sorting all at once would take several times what is held.
 _THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
 
@@ -67,15 +68,16 @@ class DetectionAP:
         if not self._num_annotated.any():
             return {"AP50": math.nan, "AP": math.nan}
         rows = np.frombuffer(self._detections, self._row)
-        order = np.lexsort((-rows["score"], rows["label"]))
-        ends = np.bincount(rows["label"], minlength=self.num_classes).cumsum()
-        hits_by_class = np.split(rows["hits"][order], ends[:-1])
-        by_class = [
-            [_average_precision(hits >> bit & 1, count) for bit in range(len(_THRESHOLDS))]
-            for hits, count in zip(hits_by_class, self._num_annotated.tolist(), strict=True)
-            if count
-        ]
-        by_threshold = 100 * np.mean(by_class, axis=0)
+        precisions = np.zeros((self.num_classes, len(_THRESHOLDS)))
+        for share in range(_NUM_SHARES):
+            own = rows[rows["label"] % _NUM_SHARES == share]
+            own = own[np.lexsort((-own["score"], own["label"]))]
+            labels, starts = np.unique(own["label"], return_index=True)
+            for label, hits in zip(labels, np.split(own["hits"], starts)[1:], strict=True):
+                if count := self._num_annotated[label]:
+                    bits = range(len(_THRESHOLDS))
+                    precisions[label] = [_average_precision(hits >> bit & 1, count) for bit in bits]
+        by_threshold = 100 * precisions[self._num_annotated > 0].mean(axis=0)
         return {"AP50": float(by_threshold[0]), "AP": float(by_threshold.mean())}
 
 

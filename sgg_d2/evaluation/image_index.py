@@ -1,5 +1,6 @@
 """Finds the annotated image that a prediction is for, though the two may lie in other folders."""
 
+from array import array
 from collections.abc import Iterable
 
 from sgg_d2.data.path_endings import Fit, PathEndings
@@ -19,7 +20,7 @@ class ImageIndex(PathEndings):
             raise InputError(f"has two records of {self.repeated[0]}")
         self.was_misled = False
         # For each image, the number of the record that fits it best, and the length of the fit.
-        self._owners, self._lengths = [0] * len(self.paths), [0] * len(self.paths)
+        self._owners, self._lengths = (array("i", [0]) * len(self.paths) for _ in range(2))
         self._rivals: dict[int, int] = {}  # The first record that fits as well as the owner.
 
     def claim(self, record: int, fit: Fit) -> bool:
