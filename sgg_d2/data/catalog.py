@@ -62,20 +62,20 @@ def register_datasets(
         images: the images' folder, if they are not where the format usually has them.
         classes: those of a detector that you already have, in its order.
     """
-    sources = dict(sources)
+    paths = {name: str(source) for name, source in sources.items()}
     read_as_stored = cache(partial(read_annotations, images=images))
 
     @cache
     def vocabulary() -> Vocabulary:
-        of_data = joint_vocabulary(map(read_as_stored, sources.values()))
+        of_data = joint_vocabulary(map(read_as_stored, paths.values()))
         return Vocabulary(tuple(classes), of_data.predicates) if classes else of_data
 
-    def read(source: PathLike) -> Annotations:
+    def read(source: str) -> Annotations:
         annotations, names = read_as_stored(source), vocabulary()
         with located(source):
             return annotations.translate(names)
 
-    for name, source in sources.items():
+    for name, source in paths.items():
         _register(name, partial(read, source))
 
 

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 import numpy as np
 from detectron2.config import CfgNode
@@ -18,7 +19,6 @@ from sgg_d2.structures import Vocabulary
 logger = logging.getLogger(__name__)
 
 Datasets = dict[str, Annotations]
-_check_image_sizes = check_image_sizes
 
 
 def load_datasets(names: Iterable[str]) -> Datasets:
@@ -54,7 +54,12 @@ def shared_images(first: Annotations, second: Annotations) -> list[str]:
 
 
 def _real_paths(dataset: Annotations) -> set[str]:
-    return {os.path.realpath(record["file_name"]) for record in headers_of(dataset.records)}
+    real_folder, paths = cache(os.path.realpath), set()  # Images share a few folders.
+    for record in headers_of(dataset.records):
+        folder, name = os.path.split(record["file_name"])
+        path = os.path.join(real_folder(folder), name)
+        paths.add(os.path.realpath(path) if os.path.islink(path) else path)
+    return paths
 
 
 def records_with(key: str, training: Annotations) -> Sequence[Record]:

@@ -1,15 +1,14 @@
 """The record that training data, given boxes and predictions share."""
 
 import sys
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from sgg_d2.errors import InputError
 from sgg_d2.limits import MAX_OBJECTS_PER_RECORD, check_limit
+from sgg_d2.structures.near_duplicates import without_near_duplicates
 from sgg_d2.utils import checks
 
 if TYPE_CHECKING:
@@ -153,7 +152,7 @@ class SceneGraph:
             threshold = checks.as_number(merge_iou, "merge_iou")
             if not 0 <= threshold <= 1:
                 raise InputError(f"merge_iou must be between 0 and 1, not {merge_iou}")
-            relations = _without_near_duplicates(relations, self.objects, threshold)
+            relations = without_near_duplicates(relations, self.objects, threshold)
         if top_k is not None:
             relations = islice(relations, checks.as_integer(top_k, "top_k", minimum=0))
         return replace(self, objects=list(self.objects), relations=list(relations))
@@ -201,33 +200,6 @@ class SceneGraph:
         from sgg_d2.visualization.notebook import preview_png
 
         return preview_png(self)
-
-
-def _without_near_duplicates(
-    relations: Iterable[GraphRelation], objects: Sequence[GraphObject], min_iou: float
-) -> Iterator[GraphRelation]:
-    @cache
-    def look_alikes(position: int) -> set[int]:
-        one = objects[position]
-        return {
-            number
-            for number, other in enumerate(objects)
-            if other.label == one.label and _iou(one.box, other.box) >= min_iou
-        }
-
-    # For a subject and a predicate, the objects with which they would repeat a kept triplet.
-    taken: dict[tuple[int, str], set[int]] = defaultdict(set)
-    for each in relations:
-        if each.object not in taken[each.subject, each.predicate]:
-            yield each
-            for subject in look_alikes(each.subject):
-                taken[subject, each.predicate] |= look_alikes(each.object)
-
-
-def _iou(a: Sequence[float], b: Sequence[float]) -> float:
-    width, height = (max(min(a[i + 2], b[i + 2]) - max(a[i], b[i]), 0) for i in (0, 1))
-    union = sum((x2 - x1) * (y2 - y1) for x1, y1, x2, y2 in (a, b)) - width * height
-    return width * height / union if union else float(a == b)
 
 
 def _read_each(kind: str, items: list[Any], read: Callable[..., Any], *args: int) -> list[Any]:

@@ -1,6 +1,6 @@
 """Checks on values parsed from users' files. Each returns the value in its proper type.
 
-A data set has millions of values, so the checks on numbers first let the usual case through.
+A data set has millions of values, so some checks first let the usual case through.
 """
 
 import math
@@ -54,6 +54,8 @@ def as_text(value: Any, name: str) -> str:
 def as_file_name(value: Any, name: str) -> str:
     """Text that the system can take for a path."""
     text = as_text(value, name)
+    if text.isascii() and "\0" not in text:
+        return text
     with suppress(UnicodeError):
         if b"\0" not in os.fsencode(text):
             return text

@@ -4,7 +4,9 @@ import cProfile
 import gc
 import pickle
 import pstats
+import threading
 import tracemalloc
+from itertools import count
 from multiprocessing.reduction import ForkingPickler
 
 import pytest
@@ -22,10 +24,10 @@ from sgg_d2.structures import Vocabulary
 from tests.support import tiny_config, write_image, write_lines
 
 
-def write_data(folder, count):
+def write_data(folder, size):
     """Every image has the same name, in a folder of its own, and a class of its own."""
     image, records = write_image(folder / "first.jpg"), []
-    for number in range(count):
+    for number in range(size):
         path = folder / "images" / str(number) / "frame.jpg"
         path.parent.mkdir(parents=True)
         path.hardlink_to(image)
@@ -42,7 +44,7 @@ def write_data(folder, count):
 
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
-    return [write_data(tmp_path_factory.mktemp("data"), count) for count in (30, 300)]
+    return [write_data(tmp_path_factory.mktemp("data"), size) for size in (30, 300)]
 
 
 def check(folder):
@@ -117,7 +119,7 @@ def test_registered_data_is_read_once_and_handed_out_as_dicts(folders, monkeypat
         }
         records[0]["relations"].clear()
         assert [len(load_dataset(name).records[0]["relations"]) for name in names] == [6, 6]
-        assert sources == list(names.values())
+        assert sources == list(map(str, names.values()))
     finally:
         for name in names:
             DatasetCatalog.remove(name)
@@ -126,9 +128,9 @@ def test_registered_data_is_read_once_and_handed_out_as_dicts(folders, monkeypat
 
 def test_evaluators_share_one_counting_table(folders, monkeypatch):
     calls = []
-    count = evaluator.count_label_pairs
+    real = evaluator.count_label_pairs
     monkeypatch.setattr(
-        evaluator, "count_label_pairs", lambda *a, **k: calls.append(a) or count(*a, **k)
+        evaluator, "count_label_pairs", lambda *a, **k: calls.append(a) or real(*a, **k)
     )
     data = load_dataset(folders[0] / "data.jsonl")
     for _ in range(2):
@@ -149,3 +151,17 @@ def test_the_quick_check_of_a_jpeg_knows_its_size(tmp_path, options, orientation
     image_sizes.check_image_sizes([record | {"width": width, "height": height}])
     with pytest.raises(InputError, match=f"is {width} x {height} pixels"):
         image_sizes.check_image_sizes([record | {"width": height, "height": width}])
+
+
+def test_on_a_slow_disk_threads_check_and_the_first_wrong_image_is_named(folders, monkeypatch):
+    threads, real = set(), image_sizes._check
+    monkeypatch.setattr(
+        image_sizes, "_check", lambda x: threads.add(threading.get_ident()) or real(x)
+    )
+    monkeypatch.setattr(image_sizes, "_FILES_AT_ONCE", 10)
+    monkeypatch.setattr(image_sizes, "perf_counter", count(step=60).__next__)
+    records = list(read_annotations(folders[0] / "data.jsonl").records)
+    records[13]["width"] = records[14]["width"] = 41
+    with pytest.raises(InputError, match=r"/13/frame\.jpg: is 40 x 30 pixels"):
+        image_sizes.check_image_sizes(records)
+    assert len(threads) > 1
