@@ -32,7 +32,8 @@ class Objects(NamedTuple):
 
 def check_indices(indices: np.ndarray, name: str, count: int, of: str) -> None:
     """Requires non-negative `indices` to lie among `count` things, named in the plural by `of`."""
-    if indices.size and (largest := indices.max()) >= count:
+    if np.count_nonzero(indices >= count):  # On small arrays, a fraction of the time of `max`.
+        largest = indices.max()
         raise InputError(f"{name} refers to {largest}, but there are {count} {of}, numbered from 0")
 
 
@@ -56,16 +57,19 @@ def as_predicate_scores(value: object, num_pairs: int, num_predicates: int) -> n
 
 def _as_floats(value: object, name: str, shape: tuple[int | None, ...]) -> np.ndarray:
     numbers = _shaped(_as_numbers(value, name), name, shape)
-    with np.errstate(over="ignore"):
-        floats = numbers.astype(np.float32)
-    if not np.isfinite(floats).all():
+    if numbers.dtype == np.float32:
+        floats = numbers.copy()
+    else:
+        with np.errstate(over="ignore"):
+            floats = numbers.astype(np.float32)
+    if np.count_nonzero(np.isfinite(floats)) < floats.size:
         raise InputError(f"{name} must be finite, but holds {floats[~np.isfinite(floats)][0]}")
     return floats
 
 
 def as_integers(value: object, name: str, shape: tuple[int | None, ...]) -> np.ndarray:
     numbers = _shaped(_as_numbers(value, name), name, shape)
-    if numbers.dtype.kind == "i" and numbers.min(initial=0) >= 0:
+    if numbers.dtype.kind == "i" and not np.count_nonzero(numbers < 0):
         return numbers.astype(np.int64)
     with np.errstate(invalid="ignore"):
         integers = numbers.astype(np.int64)

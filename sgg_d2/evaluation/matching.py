@@ -6,6 +6,8 @@ computed this way, and other rounding decides borderline cases differently. The 
 the number of calls decides the time, and `take` is used as it costs a fraction of indexing.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 IOU_THRESHOLD = 0.5
@@ -15,12 +17,12 @@ _MANY_PAIRS = 4 * MAX_RANK  # Among fewer, narrowing the field first takes longe
 
 def inclusive_iou(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
     """The (N, G) overlaps of (N, 4) and (G, 4) boxes whose far corner is part of the box."""
-    near = np.maximum(boxes[:, None, :2], others[:, :2])
-    far = np.minimum(boxes[:, None, 2:], others[:, 2:])
-    sides = np.maximum(far - near + 1, 0)
-    intersection = sides[..., 0] * sides[..., 1]
-    union = (_area(boxes)[:, None] + _area(others)) - intersection
-    return np.divide(intersection, union, out=np.zeros_like(union), where=union > 0)
+    # With the coordinates first, each operation runs along whole rows.
+    mine, theirs = boxes.T.copy()[:, :, None], others.T.copy()[:, None]
+    sides = np.maximum(np.minimum(mine[2:], theirs[2:]) - np.maximum(mine[:2], theirs[:2]) + 1, 0)
+    intersection = sides[0] * sides[1]
+    union = (_area(mine) + _area(theirs)) - intersection
+    return np.divide(intersection, union, out=np.zeros(union.shape, union.dtype), where=union > 0)
 
 
 def match_objects(
@@ -65,24 +67,28 @@ def rank_unconstrained(
 
 
 def first_hit_ranks(
-    ranked: np.ndarray, gt_relations: np.ndarray, object_matches: np.ndarray
+    rankings: Sequence[np.ndarray], gt_relations: np.ndarray, object_matches: np.ndarray
 ) -> np.ndarray:
-    """Where each annotated relation first appears in a ranking.
+    """Where each annotated relation first appears in each of K rankings.
 
     Args:
-        ranked: (R, 3) predicted relations, best first.
+        rankings: each (R, 3) predicted relations, best first.
         gt_relations: (M, 3).
         object_matches: (N, G), from `match_objects`.
 
     Returns:
-        (M,) ranks counted from 1, and infinity for the relations that were missed.
+        (K, M) ranks counted from 1. That of a relation which is missed is MAX_RANK + 1.
     """
-    if len(ranked) == 0:
-        return np.full(len(gt_relations), np.inf)
-    hits = ranked[:, 2, None] == gt_relations[:, 2]
-    for end in (0, 1):
-        hits &= object_matches.take(gt_relations[:, end], 1).take(ranked[:, end], 0)
-    return np.where(hits.any(axis=0), hits.argmax(axis=0) + 1, np.inf)
+    # What is left of a row finds nothing, since no predicate is negative.
+    columns = np.full((3, len(rankings), MAX_RANK + 1), -1)
+    for number, ranked in enumerate(rankings):
+        columns[:, number, : min(len(ranked), MAX_RANK)] = ranked[:MAX_RANK].T
+    hits = gt_relations[:, 2, None, None] == columns[2]
+    if object_matches.size:
+        for end in (0, 1):
+            hits &= object_matches.T.take(gt_relations[:, end], 0).take(columns[end], 1)
+    hits[..., MAX_RANK] = True
+    return hits.argmax(axis=2).T + 1
 
 
 def is_annotated(pairs: np.ndarray, gt_relations: np.ndarray) -> np.ndarray:
@@ -109,13 +115,13 @@ def places_among_equals(keys: np.ndarray) -> np.ndarray:
     return places
 
 
-def _area(boxes: np.ndarray) -> np.ndarray:
-    sides = boxes[:, 2:] - boxes[:, :2] + 1
-    return sides[:, 0] * sides[:, 1]
+def _area(corners: np.ndarray) -> np.ndarray:
+    sides = corners[2:] - corners[:2] + 1
+    return sides[0] * sides[1]
 
 
 def _pair_keys(rows: np.ndarray) -> np.ndarray:
-    return rows[:, 0].astype(np.int64) << 32 | rows[:, 1]
+    return rows[:, 0].astype(np.int64, copy=False) << 32 | rows[:, 1]
 
 
 def _contenders(scores: np.ndarray) -> np.ndarray:

@@ -42,7 +42,7 @@ class OpenImagesScore:
             candidates[kind] = _true_positives(overlaps)
         pred, gt = image.objects, image.gt
         matches = matching.match_objects(pred.boxes, pred.labels, gt.boxes, gt.labels)
-        ranks = matching.first_hit_ranks(ranked, image.relations, matches)
+        ranks = matching.first_hit_ranks([ranked], image.relations, matches)
         self._num_recalled += int((ranks <= _RECALL_CUTOFF).sum())
         np.add.at(self._num_annotated, image.relations[:, 2], 1)
 

@@ -109,8 +109,9 @@ class SceneGraphRecall:
         self._warn_of_repeats(pairs)
         rankings = [rank(pairs, scores, pred.scores) for rank in _RANKINGS.values()]
         if self.task.boxes_given:
-            kept = matching.is_annotated(pairs, relations)
-            rankings.append(matching.rank_constrained(pairs[kept], scores[kept], pred.scores))
+            kept = matching.is_annotated(pairs, relations).nonzero()[0]
+            annotated = pairs.take(kept, 0), scores.take(kept, 0)
+            rankings.append(matching.rank_constrained(*annotated, pred.scores))
         self._score(gt, relations, pred, rankings)
 
     def update_ranked(
@@ -163,11 +164,7 @@ class SceneGraphRecall:
     ) -> None:
         """`rankings` are those of `_RANKINGS` and, if boxes are given, that of annotated pairs."""
         matches = matching.match_objects(pred.boxes, pred.labels, gt.boxes, gt.labels)
-        ranks = [
-            matching.first_hit_ranks(ranked[: matching.MAX_RANK], relations, matches)
-            for ranked in rankings
-        ]
-        hits = np.array(ranks)[:, None] <= _CUTOFF_COLUMN
+        hits = matching.first_hit_ranks(rankings, relations, matches)[:, None] <= _CUTOFF_COLUMN
         is_zero_shot = self._is_zero_shot(gt.labels, relations)
         shares, is_present = recall_by_subset(
             hits[: len(_RANKINGS)], relations[:, 2], is_zero_shot, self.num_predicates

@@ -85,10 +85,11 @@ def recall_by_subset(
     Returns:
         (..., cutoffs, P + 2) recalls, and (P + 2,) whether the image has any such relation.
     """
-    members = (predicates[:, None] == np.arange(num_predicates + 2)).astype(float)
-    members[:, _ALL], members[:, _ZERO_SHOT] = 1, is_zero_shot
+    members = np.zeros((len(predicates), num_predicates + 2))
+    members[np.arange(len(predicates)), predicates] = members[:, _ALL] = 1
+    members[:, _ZERO_SHOT] = is_zero_shot
     sizes = members.sum(axis=0)
-    return (hits @ members) / np.maximum(sizes, 1), sizes > 0
+    return (hits.astype(float) @ members) / np.maximum(sizes, 1), sizes > 0
 
 
 def by_cutoff(figures: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
