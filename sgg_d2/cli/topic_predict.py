@@ -4,6 +4,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 from sgg_d2.cli import predict
+from sgg_d2.cli.options import speed_opts
 from sgg_d2.errors import InputError
 
 if TYPE_CHECKING:
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    predict.add_arguments(parser)
+    predict.add_folder_arguments(parser)
     add = parser.add_argument_group("ranking").add_argument
     add("--ranking", metavar="NAME", help="importance, likelihood, product or random")
     add("--triplets", metavar="W", help="rank this scene graph model's triplets; see --scoring")
@@ -25,40 +26,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from sgg_d2.api.bulk import RunSettings
-    from sgg_d2.api.inputs import list_requests
-    from sgg_d2.api.labels import read_label_map
-    from sgg_d2.api.predictor import Selection
     from sgg_d2.topic.api import TopicFolderRun
 
     _check_options(args)
-    predict._check_boxes_options(args)
-    selection = Selection(args.top_k, args.graph_constraint, args.min_score, args.merge_iou)
-    settings = RunSettings(
-        selection, args.every_nth_frame, args.pictures, args.gallery_size, args.export
-    )
-    boxes = {"coco_annotations": args.coco_annotations, "min_box_score": args.min_box_score}
-    requests = list_requests(args.inputs, args.boxes, output=args.output, **boxes)
-    predictor = _load(args, read_label_map(args.label_map) if args.label_map else None)
-    job = TopicFolderRun(predictor, requests, args.output, settings)
-    job.run(args.resume)
-    print(f"Wrote {job.num_graphs} graph{'s' * (job.num_graphs != 1)} to {job.graphs_file}")
-    return int(job.num_failed > 0)
+    return predict.run_folder(args, _load, TopicFolderRun)
 
 
 def _load(args: argparse.Namespace, label_map: "LabelMap | None") -> "TopicPredictor":
     from sgg_d2.api import SceneGraphPredictor
     from sgg_d2.topic.api import TopicPredictor, TripletRanker
 
+    speed = speed_opts(args)
+    opts = [*args.opts, *speed]
     if args.triplets is None:
         return TopicPredictor.from_checkpoint(
-            args.weights, args.opts, ranking=args.ranking, label_map=label_map
+            args.weights, opts, ranking=args.ranking, label_map=label_map
         )
     triplets = SceneGraphPredictor.from_checkpoint(
-        args.triplets, scoring=args.scoring, strength=args.strength, label_map=label_map
+        args.triplets, speed, scoring=args.scoring, strength=args.strength, label_map=label_map
     )
     weight = 1.0 if args.importance_weight is None else args.importance_weight
-    return TripletRanker(args.weights, args.opts, triplets=triplets, weight=weight)
+    return TripletRanker(args.weights, opts, triplets=triplets, weight=weight)
 
 
 def _check_options(args: argparse.Namespace) -> None:

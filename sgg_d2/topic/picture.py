@@ -105,7 +105,8 @@ def _draw_ranking(relations: Sequence[GraphRelation], total: int, nodes: Nodes) 
     if not relations:
         return _sheet("No relations", 0, 0).finish()
     texts = [display_name(x.sentence or x.predicate, MAX_SENTENCE_LENGTH) for x in relations]
-    subjects_left = BAR_WIDTH + text_width(" 0.000") + GAP
+    scores = [" " if x.score is None else f" {x.score:.2g}" for x in relations]
+    subjects_left = BAR_WIDTH + max(map(text_width, scores)) + GAP
     objects_left = subjects_left + max(_tag_width(nodes[x.subject]) for x in relations) + 4
     texts_left = objects_left + max(_tag_width(nodes[x.object]) for x in relations) + GAP
     heading = "Relations, best first" + f" ({len(relations)} of {total})" * (len(relations) < total)
@@ -115,7 +116,7 @@ def _draw_ranking(relations: Sequence[GraphRelation], total: int, nodes: Nodes) 
         if relation.score is not None and best > 0:
             length = BAR_WIDTH * max(relation.score, 0) / best
             canvas.fill(_cell(0, length, row, inset=6), _heat(0.6))
-            canvas.text((subjects_left - GAP, _middle(row)), f"{relation.score:.3f}", GRAY, "rm")
+            canvas.text((subjects_left - GAP, _middle(row)), scores[row - 1], GRAY, "rm")
         _tag(canvas, nodes[relation.subject], subjects_left, row)
         _tag(canvas, nodes[relation.object], objects_left, row)
         canvas.text((texts_left, _middle(row)), text, INK)

@@ -3,4 +3,4 @@ _BASE_: Base-Topic.yaml
 TOPIC:
   HEAD: TopRelationsCaptioner
 SOLVER:
-  MAX_ITER: 1000
+  MAX_ITER: 600

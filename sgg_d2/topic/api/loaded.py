@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from sgg_d2.api.given import GivenChecker, GivenObjects
 from sgg_d2.api.labels import LabelMap
@@ -47,5 +46,4 @@ class LoadedModel:
         inputs, boxes, _ = transform_image(rgb, corners, self._augmentations, self.cfg.INPUT.FORMAT)
         if given is not None:
             inputs["given_objects"] = given_objects(inputs["image"], boxes, given.classes)
-        with torch.no_grad():
-            return self.model([inputs | other_inputs])[0]
+        return self.model([inputs | other_inputs])[0]

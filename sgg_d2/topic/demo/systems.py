@@ -26,7 +26,7 @@ CAPTIONERS = {
     "TriLSTM": Variant("TriLSTM", 0, 1),
     "UD": Variant("UpDown", 1, 0),
     "UD-RC": Variant("UpDown", 0, 1),
-    **{f"UD-ICRC {weight}": Variant("UpDown", 1, weight) for weight in (0.1, 0.7, 3, 10)},
+    **{f"UD-ICRC {weight}": Variant("UpDown", 1, weight) for weight in (0.1, 0.7, 3)},
     "Transformer": Variant("Transformer", 1, 0),
     "Transformer-RC": Variant("Transformer", 0, 1),
     "Transformer-ICRC 0.7": Variant("Transformer", 1, 0.7),

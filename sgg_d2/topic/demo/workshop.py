@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from detectron2.config import CfgNode
 
 from sgg_d2.checkpoint import Checkpoint
@@ -76,9 +75,8 @@ class Workshop:
         (dataset,) = with_classes({split: self.dataset(split)}, names.classes).values()
         graphs = top_relations_for(cfg, [dataset])
         mapper = self.shared.make_mapper(cfg, is_train=False, graphs=graphs)
-        with torch.no_grad():
-            records = progress(dataset.records, "Predicting", unit="image", leave=False)
-            return model, [(record, model([mapper(record)])[0]) for record in records]
+        records = progress(dataset.records, "Predicting", unit="image", leave=False)
+        return model, [(record, model([mapper(record)])[0]) for record in records]
 
     def _train(self, make_trainer: Callable[[CfgNode], SceneGraphTrainer], cfg: CfgNode) -> Path:
         weights = Path(cfg.OUTPUT_DIR, FINAL)

@@ -7,7 +7,8 @@ from detectron2.config import CfgNode
 
 from sgg_d2.data.annotations import Annotations, Record
 from sgg_d2.data.catalog import joint_vocabulary
-from sgg_d2.engine.datasets import Datasets, _check_image_sizes, translate_all
+from sgg_d2.data.image_sizes import check_image_sizes
+from sgg_d2.engine.datasets import Datasets, translate_all
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.structures import Vocabulary
 from sgg_d2.topic.data import load_topic_dataset
@@ -31,7 +32,7 @@ def load_groups(cfg: CfgNode, groups: Sequence[str] = GROUPS) -> Datasets:
                 if not whole.records:
                     raise InputError(f"{name}: has no images")
                 with located(name):
-                    _check_image_sizes(datasets[name].records)
+                    check_image_sizes(datasets[name].records)
     return datasets
 
 

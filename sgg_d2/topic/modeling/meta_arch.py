@@ -1,6 +1,7 @@
 """`TopicRCNN`: the frozen detector of a scene graph model, under a topic head."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,6 +18,7 @@ from sgg_d2.modeling import RelationHeads, SceneGraphRCNN
 from sgg_d2.modeling.features.pooling import RegionPooler
 from sgg_d2.modeling.meta_arch import Inputs
 from sgg_d2.modeling.nms import build_detection_filter
+from sgg_d2.precision import computing_in, without_tensor_float
 from sgg_d2.structures import GraphObject, Task
 from sgg_d2.structures.detections import Detections
 from sgg_d2.topic.config import validate_topic_config
@@ -87,6 +89,8 @@ class TopicRCNN(SceneGraphRCNN):
         images = [image for image in images if len(image)]
         return self.head.losses(images) if images else {"loss_none": self.head.zero_loss()}
 
+    @torch.no_grad()
+    @without_tensor_float()
     def inference(
         self,
         batched_inputs: list[Inputs],
@@ -94,7 +98,9 @@ class TopicRCNN(SceneGraphRCNN):
         do_postprocess: bool = True,
     ) -> list[Any]:
         outputs = []
-        for image, inputs in zip(self.see(batched_inputs), batched_inputs, strict=True):
+        with computing_in(self.precision, self.device):
+            images = self.see(batched_inputs)
+        for image, inputs in zip(images, batched_inputs, strict=True):
             instances = _objects_of(image.detections, inputs)
             output = {"instances": instances} | self.head.predict(image)
             if description := output.get("description"):
@@ -115,6 +121,9 @@ class TopicRCNN(SceneGraphRCNN):
         for found, inputs in zip(
             self._detections(batched_inputs, given=given), batched_inputs, strict=True
         ):
+            if not self.training:  # Only the detector runs in a lower precision.
+                maps = {name: each.float() for name, each in found.feature_maps.items()}
+                found = replace(found, feature_maps=maps)
             image = TopicImage(
                 found, partial(heads.box_features, found), partial(heads.class_probabilities, found)
             )

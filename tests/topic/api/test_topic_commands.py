@@ -47,6 +47,15 @@ def test_predict_writes_what_score_reads(topic_world, topic_weights, tmp_path, c
     assert json.loads(capsys.readouterr().out)["important_relations"]["important-R-ns@200"] == 100
 
 
+def test_a_lower_precision_gives_nearly_the_same_importance(topic_weights, scene):
+    exact, rough = (
+        TopicPredictor(topic_weights("importance"), ["TEST.PRECISION", name]).explain(*scene, 0)[1]
+        for name in ("float32", "bfloat16")
+    )
+    assert not torch.equal(rough.importance, exact.importance)
+    torch.testing.assert_close(rough.importance, exact.importance, rtol=0.1, atol=0)
+
+
 def test_without_boxes_the_detector_finds_them(topic_weights, scene):
     graph, description = TopicPredictor(topic_weights("importance")).explain(scene[0], top_k=2)
     assert (len(graph.objects), len(graph.relations), len(description.sentences)) == (4, 2, 2)

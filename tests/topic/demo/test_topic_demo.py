@@ -67,7 +67,7 @@ def test_the_demo_writes_its_files_and_its_config_serves_again(tmp_path):
 def test_one_command_fills_every_table(tmp_path):
     shop = Workshop(tmp_path, 0, ["SOLVER.MAX_ITER", 1, "SOLVER.IMS_PER_BATCH", 2])
     tables = make_tables(shop, {"train": 6, "val": 1, "test": 1}, meteor=False)
-    assert [len(rows) for rows in tables.values()] == [7, 8, 4, 24, 16, 9, 6]
+    assert [len(rows) for rows in tables.values()] == [6, 7, 4, 24, 16, 9, 6]
     assert json.loads((tmp_path / "tables.json").read_text()) == tables
     text = (tmp_path / "tables.md").read_text()
     assert text.count("## ") == 7
