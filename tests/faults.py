@@ -3,6 +3,8 @@
 import os
 import resource
 import signal
+import subprocess
+import time
 
 
 def limit_file_size(num_bytes):
@@ -18,7 +20,11 @@ def signal_in_step(number, step):
 
     def send(*_):
         if get_event_storage().iter == step:
-            os.killpg(0, number)
+            # From another process, as a scheduler's would be: workers obey their parent's.
+            subprocess.run(
+                ["bash", "-c", f"trap '' {int(number)}; kill -{int(number)} 0"], check=True
+            )
+            time.sleep(0.2)
 
     register_optimizer_step_pre_hook(send)
 

@@ -4,11 +4,11 @@ import logging
 from collections.abc import Iterable
 from typing import Any
 
-import yaml
 from detectron2.config import CfgNode
 
 from sgg_d2.checkpoint.reading import Checkpoint
-from sgg_d2.errors import InputError
+from sgg_d2.config.text import parse_yaml
+from sgg_d2.errors import InputError, located
 
 logger = logging.getLogger(__name__)
 
@@ -30,13 +30,13 @@ _DETECTOR_KEYS = (
 
 def stored_value(checkpoint: Checkpoint, key: str) -> Any:
     """None if the checkpoint has no config, or its config no such key."""
-    return checkpoint.metadata and _look_up(yaml.safe_load(checkpoint.metadata.config), key)
+    return checkpoint.metadata and _look_up(_stored_settings(checkpoint), key)
 
 
 def refuse_changes(cfg: CfgNode, checkpoint: Checkpoint, keys: Iterable[str]) -> None:
     if checkpoint.metadata is None:
         return
-    then, now = yaml.safe_load(checkpoint.metadata.config), yaml.safe_load(cfg.dump())
+    then, now = _stored_settings(checkpoint), parse_yaml(cfg.dump())
     for key in keys:
         stored, configured = _look_up(then, key), _look_up(now, key)
         if stored is not None and stored != configured:
@@ -59,6 +59,12 @@ def check_task(cfg: CfgNode, checkpoint: Checkpoint) -> None:
             f"{checkpoint.source}: was trained for predcls, so it cannot label objects for {task}"
         )
     logger.warning("%s was trained for %s, not %s.", checkpoint.source, trained_for, task)
+
+
+def _stored_settings(checkpoint: Checkpoint) -> dict[str, Any]:
+    assert checkpoint.metadata is not None
+    with located(checkpoint.source):
+        return parse_yaml(checkpoint.metadata.config)
 
 
 def _look_up(settings: Any, key: str) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from sgg_d2.config.loading import flatten, parse_yaml
+from sgg_d2.config.text import flatten, parse_yaml
 
 
 def stored_keys(config: str) -> dict[str, Any]:

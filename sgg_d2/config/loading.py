@@ -2,19 +2,21 @@
 
 import ast
 import logging
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Callable, Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
 import torch
-import yaml
 from detectron2.config import CfgNode, get_cfg
 from detectron2.modeling import ROI_HEADS_REGISTRY
 
 from sgg_d2.config.defaults import add_sgg_config
+from sgg_d2.config.text import flatten, parse_yaml
 from sgg_d2.config.validation import validate_config, validate_training_choices
 from sgg_d2.errors import InputError, located, unknown_name
+from sgg_d2.utils import checks
 from sgg_d2.utils.files import PathLike, open_text
 
 logger = logging.getLogger(__name__)
@@ -105,31 +107,11 @@ def _settings_of(path: Path, visited: tuple[Path, ...] = ()) -> list[tuple[str, 
         settings = parse_yaml(text)
         inherited = []
         if base := settings.pop("_BASE_", None):
-            base_path = path.parent / Path(str(base)).expanduser()
+            base_path = path.parent / os.path.expanduser(checks.as_file_name(base, "_BASE_"))
             inherited = _settings_of(base_path, (*visited, path.resolve()))
     return [(f"{path}: {files}", key, value) for files, key, value in inherited] + [
         (str(path), key, value) for key, value in flatten(settings)
     ]
-
-
-def parse_yaml(text: str) -> dict[str, Any]:
-    try:
-        settings = yaml.safe_load(text)
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        line = f" at line {mark.line + 1}" if mark else ""
-        raise InputError(f"invalid YAML{line}: {getattr(error, 'problem', error)}") from None
-    if not isinstance(settings, dict):
-        raise InputError("a config must be a YAML mapping of keys to values")
-    return settings
-
-
-def flatten(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in settings.items():
-        if isinstance(value, dict):
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
 
 
 def _set(cfg: CfgNode, key: str, value: Any) -> None:
@@ -152,7 +134,7 @@ def _as_type_of(default: Any, value: Any, key: str) -> Any:
     if isinstance(default, tuple | list):
         return type(default)(value if isinstance(value, tuple | list) else [value])
     if isinstance(default, float) and type(value) is int:
-        return float(value)
+        return checks.as_number(value, key)
     if default is None or type(value) is type(default):
         return value
     expected = "a group of keys" if isinstance(default, CfgNode) else type(default).__name__
@@ -164,5 +146,5 @@ def _literal(text: str) -> Any:
         return text.lower() == "true"
     try:
         return ast.literal_eval(text)
-    except (ValueError, SyntaxError):
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         return text

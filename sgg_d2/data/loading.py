@@ -17,6 +17,7 @@ from sgg_d2.data.annotations import Record
 from sgg_d2.data.packed import PackedRecords, headers_of
 from sgg_d2.errors import InputError
 from sgg_d2.utils.seeding import derive_seed, seeded_globals
+from sgg_d2.utils.signals import leave_stops_to_parent
 
 Mapper = Callable[[Record], dict[str, Any]]
 Batch = list[dict[str, Any]]
@@ -139,8 +140,9 @@ class _MappedRecords(Dataset):
             return error  # Raised in a worker, it would come back wrapped in a traceback.
 
 
-def _keep_memory_shared(worker: int) -> None:
-    """The collector would write to, and so copy, every object that a forked worker inherits."""
+def _start_worker(worker: int) -> None:
+    leave_stops_to_parent()
+    # The collector would write to, and so copy, every object that a forked worker inherits.
     gc.freeze()
 
 
@@ -152,7 +154,7 @@ def _load(
         batch_sampler=batches,
         num_workers=num_workers,
         collate_fn=list,
-        worker_init_fn=_keep_memory_shared,
+        worker_init_fn=_start_worker,
         generator=torch.Generator(),  # Or starting to load would draw from the global one.
     )
     for batch in loader:

@@ -6,7 +6,7 @@ from detectron2.config import CfgNode
 
 from sgg_d2.checkpoint import Checkpoint
 from sgg_d2.checkpoint.agreement import TASK_KEY, check_detector_settings, refuse_changes
-from sgg_d2.config.loading import flatten, parse_yaml
+from sgg_d2.config.text import flatten, parse_yaml
 from sgg_d2.errors import InputError, abridged
 from sgg_d2.structures import Vocabulary
 

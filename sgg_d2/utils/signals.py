@@ -5,7 +5,6 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
 
 _STOPS = (signal.SIGINT, signal.SIGTERM)
 
@@ -68,7 +67,7 @@ class StopRequest:
             raise interruption(self.number)
 
 
-def leave_stops_to_parent(*_: Any) -> None:
+def leave_stops_to_parent() -> None:
     """For a loader's worker. Schedulers signal every process, and a step needs its workers."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if not hasattr(signal, "sigwaitinfo"):

@@ -81,3 +81,29 @@ sys.meta_path.insert(0, Absent())
 from sgg_d2 import add_sgg_config
 """
     assert "conda install -c conda-forge detectron2" in run_python(code).stderr
+
+
+ALIAS_BOMB = "a0: &a0 [x]\n" + "".join(
+    f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 12)
+)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "MODEL: &a {B: *a}",
+        ALIAS_BOMB,
+        "SEED: " + "[" * 3000 + "]" * 3000,
+        "SEED: 2020-13-45",
+        "SEED: !!bool x",
+        "SEED: '{[]:1}'",
+        "SOLVER: {BASE_LR: " + "9" * 400 + "}",
+        '_BASE_: "a\\0b"',
+        "_BASE_: ~nobody9/x",
+    ],
+    ids=lambda text: text[:20],
+)
+def test_odd_yaml_is_refused_by_name(tmp_path, text):
+    (tmp_path / "odd.yaml").write_text(text)
+    with pytest.raises(InputError, match=r"odd.yaml: "):
+        load_config(tmp_path / "odd.yaml")

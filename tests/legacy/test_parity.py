@@ -186,7 +186,6 @@ def check_command(reference, task):
 
 
 def check_fast(reference, task):
-    """Random weights have no hopeless pairs, so this shows only that the listed scores hold."""
     head, expected = reference.head, np.load(PARITY / "expected" / f"motifs_{task}_a.npz")
     head.scoring, head.screen = "biased", PairScreen(640)
     try:
@@ -196,7 +195,7 @@ def check_fast(reference, task):
     row_of = {tuple(pair): row for row, pair in enumerate(expected["pairs"].tolist())}
     rows = [row_of[tuple(pair)] for pair in result.relations.pairs.tolist()]
     assert len(set(rows)) == 640
-    print("TOP", [len(set(rows) & set(range(k))) for k in (20, 50, 100)])
+    assert set(range(50)) <= set(rows)  # The reference lists its best first.
     scores = background_first(result.relations.predicate_scores["biased"])
     assert_close(scores, expected["predicate_probs"][rows], **PROBABILITIES)
 

@@ -24,7 +24,7 @@ def topic_weights(topic_world, tmp_path_factory):
         folder = tmp_path_factory.mktemp(name)
         opts = run_opts(topic_world, folder, train("captioner") if name == "importance" else "")
         if name == "captioner":  # Enough for whole sentences.
-            opts += ["SOLVER.MAX_ITER", 40, "SOLVER.BASE_LR", 0.02]
+            opts += ["SOLVER.MAX_ITER", 40, "SOLVER.BASE_LR", 0.02, "TOPIC.PAIRS_PER_IMAGE", 64]
         if name == "top_relations":
             opts += ["TOPIC.GRAPHS", [str(topic_world / f"{x}.jsonl") for x in ("train", "test")]]
         TopicTrainer(tiny_config(name, *opts)).train()

@@ -9,12 +9,13 @@ from PIL import Image
 from sgg_d2 import InputError, SceneGraph, SceneGraphPredictor
 from sgg_d2.cli import main
 from sgg_d2.structures import GraphObject, GraphRelation
-from sgg_d2.topic import ImageSearch, TopicPredictor, TripletRanker, draw_topic_graph
+from sgg_d2.topic import ImageSearch, TopicPredictor, TopicTrainer, TripletRanker, draw_topic_graph
 from sgg_d2.topic.api.predicates import PredicateFinder
 from sgg_d2.topic.api.triplets import rerank
 from sgg_d2.topic.structures import Description
 from sgg_d2.visualization import write_gallery
 from tests.support import read_lines, write_lines
+from tests.topic.support import IMPORTANCE, run_opts, tiny_config
 
 
 def topic(*arguments):
@@ -136,6 +137,17 @@ def test_triplets_keep_their_predicates_and_at_weight_0_their_order(topic_weight
     )
     assert before != after
     assert sorted(before) == sorted(after)
+
+
+def test_captions_alone_train_a_head_for_triplets(topic_world, trained, scene, tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    opts = [*run_opts(topic_world, first), "TOPIC.RELATION_WEIGHT", 0]
+    TopicTrainer(tiny_config("captioner", *opts)).train()
+    opts = [*run_opts(topic_world, second, first / "model_final.pth"), IMPORTANCE + "INPUT", "SO"]
+    TopicTrainer(tiny_config("importance", *opts)).train()
+    motifs = SceneGraphPredictor.from_checkpoint(trained("predcls") / "model_final.pth")
+    ranker = TripletRanker(second / "model_final.pth", triplets=motifs, weight=math.inf)
+    assert sum(x.score for x in ranker(*scene, None).relations) == pytest.approx(1)
 
 
 def test_predict_ranks_the_triplets_of_a_detecting_model(topic_weights, trained, scene, tmp_path):

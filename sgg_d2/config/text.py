@@ -1,0 +1,49 @@
+"""A config as YAML text, which may be a stranger's."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import yaml
+
+from sgg_d2.errors import InputError
+
+# A few lines of aliases can stand for billions of values, or for endless ones.
+_MAX_VALUES = 1_000_000
+_MAX_DEPTH = 50
+
+
+def parse_yaml(text: str) -> dict[str, Any]:
+    try:
+        loader = yaml.SafeLoader(text)
+        document = loader.get_single_node()
+        settings = document and loader.construct_document(_of_sane_size(document))
+    except Exception as error:  # Not only YAMLError: each type of value fails in its own way.
+        mark = getattr(error, "problem_mark", None)
+        line = f" at line {mark.line + 1}" if mark else ""
+        raise InputError(f"invalid YAML{line}: {getattr(error, 'problem', error)}") from None
+    if not isinstance(settings, dict):
+        raise InputError("a config must be a YAML mapping of keys to values")
+    return settings
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _of_sane_size(document: yaml.Node) -> yaml.Node:
+    waiting = [(document, 0)]
+    for _ in range(_MAX_VALUES):
+        if not waiting:
+            return document
+        node, depth = waiting.pop()
+        if depth > _MAX_DEPTH:
+            break
+        if isinstance(node, yaml.MappingNode):
+            waiting += [(part, depth + 1) for pair in node.value for part in pair]
+        elif isinstance(node, yaml.SequenceNode):
+            waiting += [(item, depth + 1) for item in node.value]
+    raise ValueError("it is too large or too deeply nested")
