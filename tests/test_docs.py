@@ -50,7 +50,8 @@ def anchors(page):
 
 @by_page
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text()):
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+    for target in re.findall(r"\]\((?!https?:)([^)]+)\)", prose):
         file, _, anchor = target.partition("#")
         path = page.parent / file if file else page
         assert path.exists(), target
@@ -68,7 +69,7 @@ def files(tmp_path_factory, topic_world, topic_weights):  # noqa: F811
     import cv2
 
     folder = tmp_path_factory.mktemp("reader")
-    scene = Image.open(PINNED / "scene.png")
+    scene = Image.open(PINNED / "scene.png").convert("RGB")
     copies = {
         PINNED / "model.pth": [
             *("model_final.pth", "motifs.pth", "output/demo/model_final.pth"),
@@ -147,7 +148,7 @@ def write_as_vrd(folder, records):
 def names_in_scope():
     """Those that the manual's code uses without making them."""
     graph = SceneGraph.from_dict(read_lines(PINNED / "dlfe.jsonl")[0])
-    rgb = np.asarray(Image.open(PINNED / "scene.png"))
+    rgb = np.asarray(Image.open(PINNED / "scene.png").convert("RGB"))
     instances = Instances(
         rgb.shape[:2], pred_boxes=Boxes(torch.tensor([x.box for x in graph.objects]))
     )

@@ -2,10 +2,8 @@
 
 import hashlib
 import logging
-import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
 from pathlib import Path
@@ -17,6 +15,7 @@ from detectron2.utils import comm
 from PIL import Image
 
 from sgg_d2.api.custom_prediction import custom_record, write_custom_prediction
+from sgg_d2.api.finished import finished_graphs, with_pixels
 from sgg_d2.api.given import GivenChecker, GivenObjects
 from sgg_d2.api.inputs import Request
 from sgg_d2.api.journal import EarlierLines, Journal, Position
@@ -26,7 +25,6 @@ from sgg_d2.data.images import read_orientation
 from sgg_d2.errors import InputError, located, unknown_name
 from sgg_d2.export import EXPORTS
 from sgg_d2.structures import SceneGraph, Vocabulary
-from sgg_d2.utils.files import parse_json
 from sgg_d2.utils.progress import progress
 from sgg_d2.utils.ranks import gathered
 from sgg_d2.visualization import draw_scene_graph, write_gallery
@@ -249,35 +247,18 @@ class FolderRun:
                 self.num_failed += 1
 
     def _export(self, journal: Journal) -> None:
-        folder = self._folder.path
-        for name in self.settings.exports:
+        folder, settings = self._folder.path, self.settings
+        for name in settings.exports:
             if name in EXPORTS:
-                EXPORTS[name](self._graphs(), folder)
+                EXPORTS[name](finished_graphs(self.graphs_file), folder)
         if self._writes_custom:
             write_custom_prediction(folder, self._custom_lines, self.predictor.vocabulary)
-        if self.settings.pictures and self.settings.gallery_size:
-            size = min(self.settings.gallery_size, len(journal))
-            shown = islice(self._illustrated(journal), size)
-            shown_with_bar = progress(shown, "Writing the gallery", total=size)
-            write_gallery(folder / "gallery.html", shown_with_bar, total=self.num_graphs)
-
-    def _graphs(self) -> Iterator[SceneGraph]:
-        with open(self.graphs_file, encoding="utf-8") as file:
-            yield from (SceneGraph.from_dict(parse_json(line)) for line in file)
-
-    def _illustrated(self, journal: Journal) -> Iterator[tuple[np.ndarray, SceneGraph]]:
-        """The graphs with their pixels. They are in input order, less those that failed."""
-        graphs = self._graphs()
-        graph = next(graphs, None)
-        for request in self.requests:
-            path = os.path.realpath(request.path)
-            if graph is None or journal.earlier.key(graph.file_name, None) != (path, None):
-                continue
-            with suppress(InputError):  # Reported when it was first read.
-                for frame, rgb in request.read(self.settings.frame_step):
-                    if graph and journal.earlier.key(graph.file_name, graph.frame) == (path, frame):
-                        yield rgb, graph
-                        graph = next(graphs, None)
+        if settings.pictures and settings.gallery_size:
+            size = min(settings.gallery_size, len(journal))
+            graphs = finished_graphs(self.graphs_file)
+            pictures = with_pixels(graphs, self.requests, settings.frame_step, journal.earlier)
+            shown = progress(islice(pictures, size), "Writing the gallery", total=size)
+            write_gallery(folder / "gallery.html", shown, total=self.num_graphs)
 
     def _describe(self) -> dict[str, object]:
         """What must stay the same for a resumed run's graphs to be of one kind."""

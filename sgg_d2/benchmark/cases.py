@@ -21,7 +21,6 @@ from sgg_d2.cli import main
 from sgg_d2.engine import SceneGraphTrainer
 from sgg_d2.engine.caching import detector_cache
 from sgg_d2.errors import InputError
-from sgg_d2.modeling import SceneGraphRCNN
 from sgg_d2.modeling.features.union import distinct_enclosures
 
 _PREDCLS = ("MODEL.RELATION_HEAD.TASK", "predcls")
@@ -120,9 +119,8 @@ class TrainingStep(Case):
         return Measurement(stages, peak_gib())
 
 
-def _parts(model: SceneGraphRCNN) -> dict[str, nn.Module]:
+def _parts(model: Any) -> dict[str, nn.Module]:
     heads = model.roi_heads
-    assert heads.relation.union_features is not None
     return {
         "backbone": model.backbone,
         "rpn": model.proposal_generator,

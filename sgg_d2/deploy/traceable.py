@@ -1,5 +1,7 @@
 """MOTIFS on one image with given boxes, in operations that a trace keeps general."""
 
+from typing import Any
+
 import torch
 from detectron2.structures import Boxes
 from torch import Tensor, nn
@@ -28,9 +30,8 @@ class TraceableMotifs(nn.Module):
         """(3, H, W) pixels, (N, 4) boxes and (N,) labels to `OUTPUTS`: see docs/onnx.md."""
         head, described = self.head, self._describe(image, boxes, labels)
         context = self._encode(head.object_batch([described]))
-        object_scores = context.object_logits.softmax(dim=1).gather(1, context.labels[:, None])[
-            :, 0
-        ]
+        probabilities = context.object_logits.softmax(dim=1)
+        object_scores = probabilities.gather(1, context.labels[:, None])[:, 0]
 
         everyone = torch.arange(boxes.shape[0])
         pairs = (everyone[:, None] != everyone[None]).nonzero()
@@ -59,7 +60,7 @@ class TraceableMotifs(nn.Module):
         return described
 
     def _encode(self, objects: ObjectBatch) -> Context:
-        predictor = self.head.predictor
+        predictor: Any = self.head.predictor
         model = predictor.context_model
         # ONNX sorts stably, as MOTIFS needs.
         order = (objects.boxes[:, 0] + objects.boxes[:, 2]).sort(descending=True).indices

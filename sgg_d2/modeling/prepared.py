@@ -3,8 +3,9 @@
 They keep their parameters and keys, and in training they are the stock layers.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import chain
+from typing import Any
 
 import torch
 from detectron2.layers import Conv2d, FrozenBatchNorm2d
@@ -75,6 +76,11 @@ class PreparedLinear(Prepared, nn.Linear):
 class FoldedConv2d(Prepared, Conv2d):
     """Has its frozen batch norm in its weights, and works in channels-last memory."""
 
+    weight: Tensor
+    bias: Tensor | None
+    norm: FrozenBatchNorm2d | None
+    activation: Callable[[Tensor], Tensor] | None
+
     def prepare(self, dtype: torch.dtype) -> Sequence[Tensor]:
         weight, norm = self.weight, self.norm
         bias = weight.new_zeros(len(weight)) if self.bias is None else self.bias
@@ -88,7 +94,7 @@ class FoldedConv2d(Prepared, Conv2d):
         if not is_inferring(self):
             return super().forward(maps)
         weight, bias = self.prepared_for(maps)
-        settings = self.stride, self.padding, self.dilation, self.groups
+        settings: Any = self.stride, self.padding, self.dilation, self.groups
         maps = F.conv2d(maps.to(weight.dtype), weight, bias, *settings)
         return maps if self.activation is None else self.activation(maps)
 

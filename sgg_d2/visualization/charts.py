@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from itertools import cycle
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
@@ -83,7 +83,7 @@ def plot_dots(title: str, names: Sequence[str], series: Series, label: str) -> I
     edge = min(positive, default=1) / 2
     for (name, values), color, marker in zip(series.items(), cycle(_COLORS[1:]), cycle(_MARKERS)):
         column = np.array(_column(values, names))
-        style = {"marker": marker, "color": color, "linestyle": "", "alpha": 0.75, "markersize": 5}
+        style: Any = {"marker": marker, "color": color, "ls": "", "alpha": 0.75, "markersize": 5}
         axes.plot(np.where(column > 0, column, np.nan), rows, label=name, **style)
         axes.plot(np.where(column == 0, edge, np.nan), rows, fillstyle="none", **style)
     axes.set_xscale("log")

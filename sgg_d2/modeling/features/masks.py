@@ -1,5 +1,7 @@
 """The feature map of where a pair's two boxes are."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -32,7 +34,8 @@ class MaskEncoder(nn.Sequential):
         The first convolution is a sum of one term for each object. The ReLU and the norm after it
         keep or reverse each channel's order, so they can follow the pooling, on fewer pixels.
         """
-        first, _, first_norm, pool, second, _, second_norm = self
+        layers: list[Any] = list(self)
+        first, _, first_norm, pool, second, _, second_norm = layers
         signs = torch.where(first_norm.weight < 0, -1, 1).to(masks.dtype)
         weights = (first.weight * signs[:, None, None, None]).to(masks.dtype).chunk(2, dim=1)
         biases = (first.bias * signs).to(masks.dtype), None

@@ -42,6 +42,8 @@ def transforms(resolution: int) -> tuple[Tensor, Tensor, Tensor]:
 class SpectralConv2d(Prepared, nn.Conv2d):
     """`nn.Conv2d(in_channels, out_channels, 3, padding=1)` for maps of one resolution."""
 
+    bias: Tensor
+
     def __init__(self, in_channels: int, out_channels: int, resolution: int) -> None:
         super().__init__(in_channels, out_channels, 3, padding=1)
         self.resolution = resolution
