@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from sgg_d2.data.formats.jsonl import read_graphs, read_jsonl
+from sgg_d2.data import read_annotations
+from sgg_d2.data.formats.jsonl import read_graphs
 from sgg_d2.data.synthetic import CLASSES, LABEL_FREQUENCIES, write_world
 from sgg_d2.data.synthetic.dataset import thin_labels
 from sgg_d2.data.synthetic.render import render
@@ -84,7 +85,7 @@ def test_splits_are_readable_data_sets(folder, complete):
     assert len(list((folder / "images").iterdir())) == 505
     assert {item.label for graph in complete for item in graph.objects} == set(CLASSES)
     assert set(count_predicates(complete)) == set(LABEL_FREQUENCIES)
-    assert len(read_jsonl(folder / "val.jsonl").records) == 5
+    assert len(read_annotations(folder / "val.jsonl").records) == 5
     with Image.open(complete[0].file_name) as image:
         assert image.size == (complete[0].width, complete[0].height) == (320, 256)
 

@@ -5,9 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.formats.base import Candidate, Format, Reading
-from sgg_d2.data.formats.dataset_files import DatasetFiles, Part
 from sgg_d2.data.formats.scene import Scene
 from sgg_d2.errors import InputError, located
 from sgg_d2.structures import SceneGraph
@@ -35,11 +33,6 @@ def write_graphs(path: PathLike, graphs: Iterable[SceneGraph]) -> None:
     ):
         for graph in graphs:
             file.write(json.dumps(graph.to_dict(), ensure_ascii=False) + "\n")
-
-
-def read_jsonl(path: PathLike) -> Annotations:
-    """Reads a data set, whatever the file's suffix."""
-    return DatasetFiles(FORMAT, [Part(Path(path), "all")]).annotations()
 
 
 def _read_scenes(path: PathLike) -> Iterator[Scene]:

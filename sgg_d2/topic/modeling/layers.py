@@ -29,9 +29,6 @@ class Memory(NamedTuple):
         vectors = torch.stack(members, dim=1)
         return cls(vectors, vectors.new_ones(vectors.shape[:2], dtype=torch.bool))
 
-    def select(self, sets: Tensor) -> "Memory":
-        return Memory(self.vectors[sets], self.mask[sets])
-
     def mean(self) -> Tensor:
         """(S, D), which is zero for an empty set."""
         weights = self.mask / self.mask.sum(dim=1, keepdim=True).clamp(min=1)
