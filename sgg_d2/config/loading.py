@@ -132,13 +132,20 @@ def _as_type_of(default: Any, value: Any, key: str) -> Any:
     if isinstance(value, str):
         value = _literal(value)
     if isinstance(default, tuple | list):
-        return type(default)(value if isinstance(value, tuple | list) else [value])
+        return type(default)(_as_items(value))
     if isinstance(default, float) and type(value) is int:
         return checks.as_number(value, key)
     if default is None or type(value) is type(default):
         return value
     expected = "a group of keys" if isinstance(default, CfgNode) else type(default).__name__
     raise InputError(f"{key} must be {expected}, not {value!r}")
+
+
+def _as_items(value: Any) -> Sequence[Any]:
+    # A shell takes the quotes out of ["a","b"], after which it is no Python literal.
+    if isinstance(value, str) and value[:1] + value[-1:] in ("[]", "()"):
+        return [_literal(item.strip()) for item in value[1:-1].split(",") if item.strip()]
+    return value if isinstance(value, tuple | list) else [value]
 
 
 def _literal(text: str) -> Any:

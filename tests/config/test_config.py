@@ -23,6 +23,21 @@ def test_values_are_taken_as_people_type_them():
     assert (cfg.DATASETS.TRAIN, cfg.DATASETS.TEST) == (("my data/a.jsonl",), ("a", "b"))
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("[a.jsonl,my data/b.jsonl]", ("a.jsonl", "my data/b.jsonl")),
+        ("(a.jsonl, b.jsonl)", ("a.jsonl", "b.jsonl")),
+        ("(a.jsonl,)", ("a.jsonl",)),
+        ("[old] a.jsonl", ("[old] a.jsonl",)),
+        ("['a,b.jsonl']", ("a,b.jsonl",)),
+    ],
+)
+def test_a_list_needs_no_quotes(text, expected):
+    cfg = load_config(DEMO_CONFIG, ["DATASETS.TRAIN", text])
+    assert list(cfg.DATASETS.TRAIN) == list(expected)
+
+
 def test_a_dumped_config_reads_back():
     cfg = load_config(DEMO_CONFIG, ["SOLVER.WEIGHT_DECAY_BIAS", "0.0"])
     assert yaml.safe_load(config_from_text(cfg.dump()).dump()) == yaml.safe_load(cfg.dump())

@@ -170,3 +170,7 @@ class TestTimm:
     def test_an_unknown_name_suggests_the_nearest(self):
         with pytest.raises(InputError, match=r"MODEL.TIMM.NAME.*'resnet18'"):
             tiny_model("predcls", *self.raw, "MODEL.TIMM.NAME", "resnett18")
+
+    def test_an_unknown_stage_is_blamed_on_its_own_key(self):
+        with pytest.raises(InputError, match=r"^MODEL.TIMM.OUT_FEATURES: .*'res9'"):
+            tiny_model("predcls", *self.raw, "MODEL.TIMM.OUT_FEATURES", "[res3,res9]")

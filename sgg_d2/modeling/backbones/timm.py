@@ -66,18 +66,23 @@ def _create_model(name: str, pretrained: bool, out_features: Sequence[str]) -> A
         import timm
 
     name = name.removeprefix("timm/")  # Its name on the Hugging Face Hub.
+
+    def create(**options: Any) -> Any:
+        try:
+            return timm.create_model(name, features_only=True, **options)
+        except (OSError, RuntimeError) as error:
+            raise InputError(f"{name} cannot be loaded: {error}") from None
+
     with located("MODEL.TIMM.NAME"):
         if not timm.is_model(name):
             raise unknown_name("timm model", name, timm.list_models())
-        try:
-            stages = _stage_names(timm.create_model(name, features_only=True))
-            for feature in out_features:
-                if feature not in stages:
-                    raise unknown_name(f"stage of {name}", feature, stages)
-            wanted = sorted(map(stages.index, out_features))
-            return timm.create_model(name, pretrained, features_only=True, out_indices=wanted)
-        except (OSError, RuntimeError) as error:
-            raise InputError(f"{name} cannot be loaded: {error}") from None
+        stages = _stage_names(create())
+    with located("MODEL.TIMM.OUT_FEATURES"):
+        for feature in out_features:
+            if feature not in stages:
+                raise unknown_name(f"stage of {name}", feature, stages)
+    with located("MODEL.TIMM.NAME"):
+        return create(pretrained=pretrained, out_indices=sorted(map(stages.index, out_features)))
 
 
 def _stage_names(model: Any) -> list[str]:
