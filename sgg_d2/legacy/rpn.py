@@ -66,27 +66,54 @@ class LegacyRPN(RPN):
         results = []
         for image, size in enumerate(image_sizes):
             by_level = [
-                self._propose_at_level(boxes.tensor, logits[image].float(), deltas[image], size)
+                self._candidates(boxes.tensor, logits[image].float(), deltas[image], size)
                 for boxes, logits, deltas in zip(
                     anchors, objectness_logits, anchor_deltas, strict=True
                 )
             ]
             boxes, logits = map(torch.cat, zip(*by_level, strict=True))
-            best = _best(logits, self.post_nms_topk[self.training])
+            levels = torch.cat(
+                [torch.full_like(own, level) for level, (_, own) in enumerate(by_level)]
+            )
+            best = best_survivors(
+                INCLUSIVE.to_continuous(boxes),
+                logits,
+                levels,
+                self.nms_thresh,
+                self.post_nms_topk[self.training],
+            )
             results.append(
                 Instances(size, proposal_boxes=Boxes(boxes[best]), objectness_logits=logits[best])
             )
         return results
 
-    def _propose_at_level(
+    def _candidates(
         self, anchors: Tensor, logits: Tensor, deltas: Tensor, size: tuple[int, int]
     ) -> tuple[Tensor, Tensor]:
         best = _best(logits, self.pre_nms_topk[self.training])
-        boxes = INCLUSIVE.clip(
-            self.box2box_transform.apply_deltas(deltas[best], anchors[best]), size
-        )
-        kept = nms(INCLUSIVE.to_continuous(boxes), logits[best], self.nms_thresh)
-        return boxes[kept], logits[best][kept]
+        boxes = self.box2box_transform.apply_deltas(deltas[best], anchors[best])
+        return INCLUSIVE.clip(boxes, size), logits[best]
+
+
+def best_survivors(
+    boxes: Tensor, logits: Tensor, levels: Tensor, threshold: float, count: int
+) -> Tensor:
+    """The rows of the `count` best of (R, 4) continuous boxes that survive NMS in their levels.
+
+    Only a better box can suppress a box. So the best few are tried first, and if enough of them
+    survive, the rest need not be compared at all.
+    """
+    order, num_tried = _best(logits, len(logits)), max(2 * count, 1)
+    while True:
+        tried = order[:num_tried]
+        survives = torch.zeros_like(logits, dtype=torch.bool)
+        for level in levels[tried].unique():
+            own = tried[levels[tried] == level]
+            survives[own[nms(boxes[own], logits[own], threshold)]] = True
+        survivors = tried[survives[tried]]
+        if len(survivors) >= count or num_tried >= len(order):
+            return survivors[:count]
+        num_tried *= 3
 
 
 def _best(logits: Tensor, count: int) -> Tensor:

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from sgg_d2 import compat
 
 # With fewer rows, a product takes as long as reading its weights, whichever library does it.
-_MANY_ROWS = 128
+_MANY_ROWS = 64
 _MANY_WEIGHTS = 2**20
 
 

@@ -5,12 +5,13 @@ from detectron2.data import transforms as T
 from detectron2.modeling import build_model
 from detectron2.structures import Boxes, Instances
 from detectron2.utils.events import EventStorage
+from torchvision.ops import nms
 
 from sgg_d2 import model_zoo
 from sgg_d2.legacy.augmentations import LegacyAugmentations, resized_shape
 from sgg_d2.legacy.boxes import INCLUSIVE
 from sgg_d2.legacy.roi_heads import LegacyFilter
-from sgg_d2.legacy.rpn import rounded_anchors
+from sgg_d2.legacy.rpn import best_survivors, rounded_anchors
 from tests.support import SHRUNK
 
 
@@ -40,6 +41,23 @@ def test_anchors():
     ratios = [0.23232838, 0.63365731, 1.28478321, 3.15089189]
     expected = [[-64, -12, 71, 19], [-36, -20, 43, 27], [-24, -32, 31, 39], [-16, -60, 23, 67]]
     assert rounded_anchors(8, [64], ratios).tolist() == expected
+
+
+@pytest.mark.parametrize("count", [0, 5, 40, 600])
+@pytest.mark.parametrize("spread", [5, 200])
+def test_stopping_early_keeps_the_proposals_of_a_full_nms(count, spread):
+    generator = torch.Generator().manual_seed(0)
+    corners = spread * torch.rand(600, 2, generator=generator)
+    boxes = torch.cat([corners, corners + 20], dim=1)
+    logits = torch.randint(50, (600,), generator=generator).float()  # With many ties.
+    levels = torch.arange(600) // 200
+    kept = [
+        first + row
+        for first in (0, 200, 400)
+        for row in nms(boxes[first:][:200], logits[first:][:200], 0.7).tolist()
+    ]
+    expected = sorted(kept, key=lambda row: (-logits[row], row))[:count]
+    assert best_survivors(boxes, logits, levels, 0.7, count).tolist() == expected
 
 
 def test_regression_counts_both_ends():

@@ -43,7 +43,7 @@ class PairProjection(nn.Module):
 def pair_context(context: Context, pairs: PairBatch) -> Tensor:
     """(P, feature_dim)."""
     subjects = context.as_subject.index_select(0, pairs.subjects)
-    return subjects + context.as_object.index_select(0, pairs.objects)
+    return subjects.add_(context.as_object.index_select(0, pairs.objects))
 
 
 class FusionPredictor(RelationPredictor):

@@ -8,6 +8,7 @@ from sgg_d2.errors import InputError
 from sgg_d2.modeling.predictors.base import ObjectBatch
 from sgg_d2.modeling.predictors.context import ContextSizes, LabelDecoder
 from sgg_d2.modeling.predictors.trees import Forest
+from sgg_d2.modeling.prepared import use_prepared_layers
 
 
 class _TreeCell(nn.Module):
@@ -24,11 +25,13 @@ class _TreeCell(nn.Module):
             layer = _orthogonal_blocks(hidden_dim, hidden_dim, num_gates)
             nn.init.constant_(layer.bias[2 * hidden_dim : -2 * hidden_dim], 1 / num_neighbours)
             self.from_neighbours.append(layer)
+        use_prepared_layers(self.from_input)
+        use_prepared_layers(self.carry)
 
     def project(self, inputs: Tensor) -> Tensor:
         """All that depends on the inputs alone, which may be just their first columns."""
-        layers, width = (self.from_input, self.carry), inputs.shape[1]
-        return torch.cat([F.linear(inputs, x.weight[:, :width], x.bias) for x in layers], dim=1)
+        inputs = F.pad(inputs, (0, self.carry.in_features - inputs.shape[1]))
+        return torch.cat([self.from_input(inputs), self.carry(inputs)], dim=1)
 
     def project_rest(self, inputs: Tensor) -> Tensor:
         """What the last columns of the inputs add to that."""
