@@ -12,9 +12,9 @@ from detectron2.modeling.anchor_generator import BufferList, DefaultAnchorGenera
 from detectron2.modeling.proposal_generator import RPN
 from detectron2.structures import Boxes, Instances
 from torch import Tensor
-from torchvision.ops import nms
 
 from sgg_d2.legacy.boxes import INCLUSIVE, widened
+from sgg_d2.modeling.nms import exact_batched_nms
 
 
 def rounded_anchors(stride: int, sizes: Sequence[float], ratios: Sequence[float]) -> Tensor:
@@ -106,11 +106,8 @@ def best_survivors(
     order, num_tried = _best(logits, len(logits)), max(2 * count, 1)
     while True:
         tried = order[:num_tried]
-        survives = torch.zeros_like(logits, dtype=torch.bool)
-        for level in levels[tried].unique():
-            own = tried[levels[tried] == level]
-            survives[own[nms(boxes[own], logits[own], threshold)]] = True
-        survivors = tried[survives[tried]]
+        kept = exact_batched_nms(boxes[tried], logits[tried], levels[tried], threshold)
+        survivors = tried[kept.sort().values]  # torchvision may reorder equal logits.
         if len(survivors) >= count or num_tried >= len(order):
             return survivors[:count]
         num_tried *= 3
