@@ -18,16 +18,12 @@ running=0
 train() {
     local folder=$output/$1_$2
     trained+=("$1=$folder/model_final.pth")
-    [[ ! -f $folder/finished ]] || return 0
     wait_until_running 1
     echo "Training $folder"
-    mkdir -p "$folder"
-    {
-        sgg-d2 train --resume --config-file "${common[@]}" TEST.EVAL_PERIOD 0 SEED "$2" \
-            DETECTOR_CACHE.DIR "$output/cache" OUTPUT_DIR "$folder" "${@:3}" >"$folder.log" 2>&1 ||
-            { tail -n 3 "$folder.log" >&2 && exit 1; }
-        touch "$folder/finished"
-    } &
+    mkdir -p "$output"
+    sgg-d2 train --resume --config-file "${common[@]}" TEST.EVAL_PERIOD 0 SEED "$2" \
+        DETECTOR_CACHE.DIR "$output/cache" OUTPUT_DIR "$folder" "${@:3}" >"$folder.log" 2>&1 ||
+        { tail -n 3 "$folder.log" >&2 && exit 1; } &
     running=$((running + 1))
 }
 
