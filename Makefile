@@ -2,7 +2,8 @@ ENV := $(CURDIR)/.conda
 BIN := .conda/bin
 READY := .conda/.ready
 # The tests' models are too small to gain from threads, so two processes share the files instead.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
+PYTEST := PATH="$(ENV)/bin:$$PATH" OMP_NUM_THREADS=1 \
+	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: env demo test test-all lint vrd
 
