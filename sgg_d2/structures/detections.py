@@ -1,8 +1,10 @@
-"""What the frozen detector hands to the relation head."""
+"""The objects that a detector, or the caller, hands to the relation head."""
 
 from dataclasses import dataclass
 
 from torch import Tensor
+
+from sgg_d2.structures.vocabulary import Vocabulary
 
 
 @dataclass(eq=False)
@@ -18,6 +20,10 @@ class Detections:
         class_boxes: (N, C, 4) the box that each class would have, if the boxes were found.
         proposal_boxes: (N, 4) the boxes before regression, if the boxes were found.
         classes: (N,) the classes that the detector found them as, if it did.
+        scores: (N,) how sure another detector is of each box and its label, from 0 to 1. Triplet
+            scores are multiplied by them.
+        vocabulary: the names that the labels index and the predicates to score, where they are
+            not the ones that the model was built with.
     """
 
     image_size: tuple[int, int]
@@ -28,6 +34,8 @@ class Detections:
     class_boxes: Tensor | None = None
     proposal_boxes: Tensor | None = None
     classes: Tensor | None = None
+    scores: Tensor | None = None
+    vocabulary: Vocabulary | None = None
 
     def __len__(self) -> int:
         return len(self.boxes)

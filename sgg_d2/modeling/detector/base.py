@@ -1,0 +1,84 @@
+"""The interface of an object detector that stands apart from the relation model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from detectron2.layers import batched_nms, nms
+from detectron2.structures import Boxes
+from detectron2.utils.registry import Registry
+from torch import Tensor
+
+from sgg_d2.structures import Vocabulary
+from sgg_d2.structures.detections import Detections
+
+DETECTOR_REGISTRY = Registry("DETECTOR")
+DETECTOR_REGISTRY.__doc__ = "Subclasses of `Detector`. `build_detector` asks each if it fits."
+
+
+class Detector:
+    """Finds, names and scores the objects of a photograph, for any relation model to relate.
+
+    A subclass implements `load` and `candidates`. Calls change nothing in a detector, so threads
+    may share one.
+
+    Attributes:
+        name: what the user called it, for messages.
+        classes: all that it can find, or None if it looks for whatever names it is given.
+    """
+
+    # Boxes of one name that overlap this much are one object, and so are boxes of any two names
+    # that overlap as much as the second figure.
+    same_name_iou = 0.5
+    any_name_iou = 0.7
+    min_score = 0.02
+
+    def __init__(self, name: str, classes: Sequence[str] | None) -> None:
+        self.name = name
+        self.classes = None if classes is None else tuple(classes)
+
+    @classmethod
+    def load(cls, name: str, device: torch.device, precision: torch.dtype) -> "Detector | None":
+        """Loads the detector that `name` stands for, or returns None if it is of another kind.
+
+        Args:
+            name: the value of `--detector`.
+            device: where it runs.
+            precision: the number format of its heavy layers.
+        """
+        raise NotImplementedError
+
+    def candidates(self, rgb: np.ndarray, classes: tuple[str, ...]) -> tuple[Tensor, ...]:
+        """Runs the network, with no need to filter what it finds.
+
+        Args:
+            rgb: an (H, W, 3) 8-bit image.
+            classes: the names to look for. If `self.classes` is set, they are among those.
+
+        Returns:
+            (M, 4) corners in pixels of `rgb`, (M,) labels that index `classes`, and (M,) scores
+            that estimate the chance of box and label both being right.
+        """
+        raise NotImplementedError
+
+    @torch.no_grad()
+    def __call__(self, rgb: np.ndarray, classes: Sequence[str], max_boxes: int = 40) -> Detections:
+        """The best `max_boxes` distinct objects of these classes, best first and on the CPU.
+
+        Their boxes are in pixels of `rgb`, and their `given_labels` index `vocabulary.classes`.
+        """
+        classes, size = tuple(classes), (rgb.shape[0], rgb.shape[1])
+        corners, labels, scores = (each.cpu() for each in self.candidates(rgb, classes))
+        boxes, scores = Boxes(corners.float()), scores.float()
+        boxes.clip(size)
+        kept = (boxes.nonempty() & (scores >= self.min_score)).nonzero()[:, 0]
+        kept = kept[batched_nms(boxes.tensor[kept], scores[kept], labels[kept], self.same_name_iou)]
+        kept = kept[nms(boxes.tensor[kept], scores[kept], self.any_name_iou)][:max_boxes]
+        return Detections(
+            size,
+            feature_maps={},
+            boxes=boxes.tensor[kept],
+            given_labels=labels[kept],
+            scores=scores[kept],
+            vocabulary=Vocabulary(classes, ()),
+        )

@@ -1,0 +1,181 @@
+"""What all detectors of the transformers library share: strict loading, and their input."""
+
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torchvision.ops import box_convert
+
+from sgg_d2.errors import InputError, abridged
+from sgg_d2.modeling.detector.base import Detector
+from sgg_d2.modeling.detector.model_files import ModelFiles
+from sgg_d2.precision import computing_in, without_tensor_float
+from sgg_d2.utils.imports import explain_missing_dependency
+
+# Image processors and backbones fail on slivers, and one that pads to a square fills the memory.
+_MIN_SIDE, _MAX_SIDE, _MAX_ASPECT = 32, 4096, 8
+
+
+class TransformersDetector(Detector):
+    """A detector from a hub name or a folder. A subclass implements `fits` and `candidates`.
+
+    Code that comes with a model is never run.
+
+    Args:
+        files: the model's files, of which those that are missing are downloaded.
+        device: where the model runs.
+        precision: the number format of its heavy layers.
+
+    Attributes:
+        model: the network, in evaluation mode and with float32 weights.
+        processor: prepares its input. It is an image processor alone if `reads_text` is false.
+    """
+
+    reads_text = True
+
+    def __init__(self, files: ModelFiles, device: torch.device, precision: torch.dtype) -> None:
+        super().__init__(files.name, None)
+        self.device, self.precision = device, precision
+        self.weight_files = files.complete(with_tokenizer=self.reads_text)
+        with explain_missing_dependency(), _quietly():
+            self.model, self.processor = _load(files, self.weight_files, self.reads_text)
+        self.model.to(device).eval().requires_grad_(False)
+        # Tokenizers keep settings between calls, so threads must take turns with them.
+        self.text_lock = threading.RLock()
+
+    @classmethod
+    def fits(cls, model_type: str) -> bool:
+        """Says whether this class runs models whose `config.json` has this "model_type"."""
+        raise NotImplementedError
+
+    @classmethod
+    def load(cls, name: str, device: torch.device, precision: torch.dtype) -> Detector | None:
+        files = ModelFiles(name)
+        return cls(files, device, precision) if cls.fits(files.settings["model_type"]) else None
+
+    @contextmanager
+    def computing(self) -> Iterator[None]:
+        """Runs the layers that the block calls in this detector's precision."""
+        with torch.no_grad(), without_tensor_float(), computing_in(self.precision, self.device):
+            yield
+
+    def image_inputs(self, image: Image.Image) -> dict[str, Tensor]:
+        """Returns (1, 3, H, W) "pixel_values" on the device, and a mask if the model takes one."""
+        processor = self.processor.image_processor if self.reads_text else self.processor
+        return dict(processor(images=image, return_tensors="pt").to(self.device))
+
+
+def as_picture(rgb: np.ndarray) -> Image.Image:
+    """Turns an (H, W, 3) array into a picture, which is stretched if its shape is extreme.
+
+    The models give boxes as fractions of the picture, so a stretch need not be undone.
+    """
+    picture = Image.fromarray(rgb)
+    shrink = min(1, _MAX_SIDE / max(picture.size))
+    shortest = max(_MIN_SIDE, max(picture.size) * shrink / _MAX_ASPECT)
+    width, height = (round(max(side * shrink, shortest)) for side in picture.size)
+    return picture.resize((width, height))
+
+
+def to_corners(boxes: Tensor, width: float, height: float) -> Tensor:
+    """Turns (M, 4) centres and sizes, as fractions of an image, into (M, 4) corners in pixels."""
+    corners = box_convert(boxes.float(), "cxcywh", "xyxy")
+    return corners * corners.new_tensor([width, height, width, height])
+
+
+def alphabetical(classes: Sequence[str]) -> list[int]:
+    """Returns the indices that sort the names. Working in that order makes theirs irrelevant."""
+    if not classes:
+        raise InputError("the detector needs at least one class to look for")
+    if not all(name.strip() for name in classes):
+        raise InputError("a class name is empty")
+    return sorted(range(len(classes)), key=classes.__getitem__)
+
+
+def _load(files: ModelFiles, weight_files: list[Path], reads_text: bool) -> tuple[Any, Any]:
+    import transformers
+
+    for path in weight_files:
+        _check_weights(files, path)
+    if reads_text:
+        model_class: Any = transformers.AutoModelForZeroShotObjectDetection
+        processor_class: Any = transformers.AutoProcessor
+    else:
+        model_class = transformers.AutoModelForObjectDetection
+        processor_class = transformers.AutoImageProcessor
+    local = {"local_files_only": True, "trust_remote_code": False}
+    try:
+        processor = processor_class.from_pretrained(files.folder, **local)
+        model, report = model_class.from_pretrained(
+            files.folder,
+            config=_config(files.settings),
+            dtype=torch.float32,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # They are refused below, by name.
+            **local,
+        )
+    except MemoryError:
+        raise
+    except ImportError as error:
+        raise InputError(f"{files.name}: {' '.join(str(error).split())}") from None
+    except Exception as error:  # Each file's reader fails in its own way.
+        reason = str(error).strip().partition("\n")[0]
+        raise files.damaged(f"cannot be loaded ({type(error).__name__}: {reason})") from error
+    # transformers would leave these weights random, and the detector would find nonsense.
+    unfilled = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
+    if unfilled:
+        raise InputError(
+            f"{files.name}: is no whole detector; these weights are missing or have another "
+            f"shape: {abridged(sorted(unfilled), 3)}"
+        )
+    return model, processor
+
+
+def _config(settings: dict[str, Any]) -> Any:
+    from transformers import CONFIG_MAPPING
+
+    settings = dict(settings)
+    names_timm_model = settings.get("backbone") and settings.get("use_timm_backbone", True)
+    if names_timm_model and settings.get("backbone_kwargs") and not settings.get("backbone_config"):
+        # transformers comes to the same, but only after asking the hub about the backbone's name.
+        settings["backbone_config"] = CONFIG_MAPPING["timm_backbone"](
+            backbone=settings["backbone"], **settings["backbone_kwargs"]
+        )
+    return CONFIG_MAPPING[settings["model_type"]].from_dict(settings)
+
+
+def _check_weights(files: ModelFiles, path: Path) -> None:
+    from safetensors import SafetensorError, safe_open
+
+    if path.suffix == ".safetensors":
+        try:
+            with safe_open(path, "pt"):
+                pass
+        except SafetensorError:
+            raise files.damaged(f"{path.name} is cut short or damaged") from None
+        except OSError as error:
+            raise InputError(f"{files.name}: {path.name} cannot be read: {error}") from None
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Holds back the bars, reports and warnings that transformers prints as it loads."""
+    from transformers.utils import logging
+
+    verbosity = logging.get_verbosity()
+    logging.set_verbosity_error()
+    hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.set_tqdm_hook(hook)
+        logging.set_verbosity(verbosity)
