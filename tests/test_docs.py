@@ -119,7 +119,16 @@ def files(tmp_path_factory, topic_world, topic_weights):  # noqa: F811
         {"id": n, "file_name": Path(x["file_name"]).name} for n, x in enumerate(splits["test"])
     ]
     write_json(folder / "captions.json", {"images": images, "annotations": captions})
+    write_wordnet(folder / "wordnet")
     return folder
+
+
+def write_wordnet(folder):
+    """Two nouns in WordNet's format, so that the commands run where it is not installed."""
+    folder.mkdir()
+    (folder / "index.noun").write_text("animal n 1 0 1 0 01\nhorse n 1 0 1 0 02\n")
+    (folder / "data.noun").write_text("02 05 n 01 horse 0 001 @ 01 n 0000 | it neighs\n")
+    (folder / "noun.exc").write_text("")
 
 
 def write_as_vrd(folder, records):
@@ -175,6 +184,7 @@ def _registries_as_they_were():
 @pytest.mark.parametrize("page", [x for x in PAGES if blocks(x)], ids=lambda page: page.name)
 def test_commands_and_code_work(page, files, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "reader"))
+    monkeypatch.setenv("WNSEARCHDIR", str(files / "wordnet"))
     scope = names_in_scope()
     for language, block in blocks(page):
         if language == "python":
