@@ -5,7 +5,7 @@ import os
 import torch
 
 from sgg_d2.errors import InputError
-from sgg_d2.modeling.detector import owl  # noqa: F401
+from sgg_d2.modeling.detector import closed, owl, prompted  # noqa: F401
 from sgg_d2.modeling.detector.base import DETECTOR_REGISTRY, Detector
 from sgg_d2.modeling.detector.model_files import ModelFiles
 from sgg_d2.utils.files import PathLike

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -117,6 +118,7 @@ class ModelFiles:
     def _fetch_config(self) -> Path:
         with explain_missing_dependency():
             import huggingface_hub as hub
+            from huggingface_hub.errors import HFValidationError
 
         if self.folder.exists():
             raise InputError(
@@ -124,7 +126,7 @@ class ModelFiles:
             )
         try:
             cached = hub.try_to_load_from_cache(self.name, _CONFIG)
-        except hub.errors.HFValidationError:
+        except HFValidationError:
             raise InputError(
                 f"{self.name}: there is no such folder, and it is no hub name"
             ) from None
@@ -135,21 +137,30 @@ class ModelFiles:
 
     def _download(self, with_tokenizer: bool) -> None:
         import huggingface_hub as hub
+        from huggingface_hub.utils import tqdm
+
+        class WeightsBar(tqdm):
+            """The hub's bar, which is also drawn, though rarely, where there is no terminal."""
+
+            def __init__(self, *args: Any, **options: Any) -> None:
+                interval = 0.2 if sys.stderr.isatty() else 15
+                changes = {"disable": False, "mininterval": interval, "maxinterval": interval}
+                super().__init__(*args, **options | changes)
 
         # The cache names a folder for its commit. All files must be of the same one.
         revision = self.folder.name
         with self._explaining_failure():
             offered = hub.list_repo_files(self.name, revision=revision)
 
-            def fetch(files: Collection[str]) -> None:
+            def fetch(files: Collection[str], **options: Any) -> None:
                 for file in files:
                     if file in offered:
-                        hub.hf_hub_download(self.name, file, revision=revision)
+                        hub.hf_hub_download(self.name, file, revision=revision, **options)
 
             # Weights come last, so that having them means having everything.
             fetch(_IMAGE_FILES + _TEXT_FILES if with_tokenizer else _IMAGE_FILES)
             fetch([file for file in self._weight_files(offered) if file.endswith(".json")])
-            fetch(self._weight_files(offered))
+            fetch(self._weight_files(offered), tqdm_class=WeightsBar)
 
     @contextmanager
     def _explaining_failure(self) -> Iterator[None]:

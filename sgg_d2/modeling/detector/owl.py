@@ -51,7 +51,10 @@ class OwlDetector(TransformersDetector):
     def candidates(self, rgb: np.ndarray, classes: tuple[str, ...]) -> tuple[Tensor, ...]:
         order = alphabetical(classes)
         queries = self.embed([classes[index] for index in order])
-        picture = as_picture(rgb)
+        config = self.model.config
+        is_v2 = config.model_type == "owlv2"
+        # OWLv2's processor pads and blurs at full size, which is very slow for a large picture.
+        picture = as_picture(rgb, 2 * config.vision_config.image_size) if is_v2 else as_picture(rgb)
         with self.computing():
             grid, _ = self.model.image_embedder(self.image_inputs(picture)["pixel_values"])
         # The heads are light, and 16 bits would move corners by whole pixels.
@@ -60,7 +63,7 @@ class OwlDetector(TransformersDetector):
         logits, best = self._best_names(patches, queries)
 
         height, width = map(float, rgb.shape[:2])
-        if self.model.config.model_type == "owlv2" and self.processor.image_processor.do_pad:
+        if is_v2 and self.image_processor.do_pad:
             # Its boxes are fractions of a square, of which the picture fills the top left.
             width *= max(picture.size) / picture.width
             height *= max(picture.size) / picture.height
@@ -95,7 +98,7 @@ class OwlDetector(TransformersDetector):
     def _tokenize(self, name: str) -> list[Tokens]:
         """Gives the tokens of those prompts that have room for the name."""
         prompts = [prompt.format(name=name.strip()) for prompt in PROMPTS]
-        texts = self.processor.tokenizer(prompts, verbose=False)["input_ids"]
+        texts = self.tokenizer(prompts, verbose=False)["input_ids"]
         limit = self.model.config.text_config.max_position_embeddings
         if fitting := [tuple(tokens) for tokens in texts if len(tokens) <= limit]:
             return fitting

@@ -19,8 +19,10 @@ from sgg_d2.modeling.detector.model_files import ModelFiles
 from sgg_d2.precision import computing_in, without_tensor_float
 from sgg_d2.utils.imports import explain_missing_dependency
 
-# Image processors and backbones fail on slivers, and one that pads to a square fills the memory.
-_MIN_SIDE, _MAX_SIDE, _MAX_ASPECT = 32, 4096, 8
+# Image processors and backbones fail on slivers.
+_MIN_SIDE, _MAX_ASPECT = 32, 8
+# transformers patches its classes while it loads, and two loads at once leave them patched.
+_LOADING = threading.Lock()
 
 
 class TransformersDetector(Detector):
@@ -35,7 +37,8 @@ class TransformersDetector(Detector):
 
     Attributes:
         model: the network, in evaluation mode and with float32 weights.
-        processor: prepares its input. It is an image processor alone if `reads_text` is false.
+        image_processor: prepares its images.
+        tokenizer: prepares its texts, or is None if `reads_text` is false.
     """
 
     reads_text = True
@@ -44,8 +47,9 @@ class TransformersDetector(Detector):
         super().__init__(files.name, None)
         self.device, self.precision = device, precision
         self.weight_files = files.complete(with_tokenizer=self.reads_text)
-        with explain_missing_dependency(), _quietly():
-            self.model, self.processor = _load(files, self.weight_files, self.reads_text)
+        with _LOADING, explain_missing_dependency(), _quietly():
+            parts = _load(files, self.weight_files, self.reads_text)
+        self.model, self.image_processor, self.tokenizer = parts
         self.model.to(device).eval().requires_grad_(False)
         # Tokenizers keep settings between calls, so threads must take turns with them.
         self.text_lock = threading.RLock()
@@ -68,17 +72,17 @@ class TransformersDetector(Detector):
 
     def image_inputs(self, image: Image.Image) -> dict[str, Tensor]:
         """Returns (1, 3, H, W) "pixel_values" on the device, and a mask if the model takes one."""
-        processor = self.processor.image_processor if self.reads_text else self.processor
-        return dict(processor(images=image, return_tensors="pt").to(self.device))
+        return dict(self.image_processor(images=image, return_tensors="pt").to(self.device))
 
 
-def as_picture(rgb: np.ndarray) -> Image.Image:
+def as_picture(rgb: np.ndarray, max_side: int = 4096) -> Image.Image:
     """Turns an (H, W, 3) array into a picture, which is stretched if its shape is extreme.
 
-    The models give boxes as fractions of the picture, so a stretch need not be undone.
+    The models give boxes as fractions of the picture, so a stretch need not be undone, and
+    neither need the shrinking of a picture that is longer than `max_side` pixels.
     """
     picture = Image.fromarray(rgb)
-    shrink = min(1, _MAX_SIDE / max(picture.size))
+    shrink = min(1, max_side / max(picture.size))
     shortest = max(_MIN_SIDE, max(picture.size) * shrink / _MAX_ASPECT)
     width, height = (round(max(side * shrink, shortest)) for side in picture.size)
     return picture.resize((width, height))
@@ -99,23 +103,28 @@ def alphabetical(classes: Sequence[str]) -> list[int]:
     return sorted(range(len(classes)), key=classes.__getitem__)
 
 
-def _load(files: ModelFiles, weight_files: list[Path], reads_text: bool) -> tuple[Any, Any]:
+def _load(files: ModelFiles, weight_files: list[Path], reads_text: bool) -> tuple[Any, Any, Any]:
+    """Gives the network, its image processor and its tokenizer."""
     import transformers
 
     for path in weight_files:
         _check_weights(files, path)
     if reads_text:
         model_class: Any = transformers.AutoModelForZeroShotObjectDetection
-        processor_class: Any = transformers.AutoProcessor
     else:
         model_class = transformers.AutoModelForObjectDetection
-        processor_class = transformers.AutoImageProcessor
-    local = {"local_files_only": True, "trust_remote_code": False}
+    local: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
     try:
-        processor = processor_class.from_pretrained(files.folder, **local)
+        config = _config(files.settings)
+        image_processor = transformers.AutoImageProcessor.from_pretrained(files.folder, **local)
+        tokenizer = None
+        if reads_text:
+            tokenizer = transformers.AutoTokenizer.from_pretrained(
+                files.folder, config=config, **local
+            )
         model, report = model_class.from_pretrained(
             files.folder,
-            config=_config(files.settings),
+            config=config,
             dtype=torch.float32,
             output_loading_info=True,
             ignore_mismatched_sizes=True,  # They are refused below, by name.
@@ -135,17 +144,17 @@ def _load(files: ModelFiles, weight_files: list[Path], reads_text: bool) -> tupl
             f"{files.name}: is no whole detector; these weights are missing or have another "
             f"shape: {abridged(sorted(unfilled), 3)}"
         )
-    return model, processor
+    return model, image_processor, tokenizer
 
 
 def _config(settings: dict[str, Any]) -> Any:
-    from transformers import CONFIG_MAPPING
+    from transformers import CONFIG_MAPPING, TimmBackboneConfig
 
     settings = dict(settings)
     names_timm_model = settings.get("backbone") and settings.get("use_timm_backbone", True)
     if names_timm_model and settings.get("backbone_kwargs") and not settings.get("backbone_config"):
         # transformers comes to the same, but only after asking the hub about the backbone's name.
-        settings["backbone_config"] = CONFIG_MAPPING["timm_backbone"](
+        settings["backbone_config"] = TimmBackboneConfig(
             backbone=settings["backbone"], **settings["backbone_kwargs"]
         )
     return CONFIG_MAPPING[settings["model_type"]].from_dict(settings)
