@@ -5,7 +5,7 @@ READY := .conda/.ready
 PYTEST := PATH="$(ENV)/bin:$$PATH" OMP_NUM_THREADS=1 \
 	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: env demo test test-all lint vrd
+.PHONY: env graphs demo test test-all lint vrd
 
 env: $(READY)
 
@@ -16,6 +16,13 @@ $(READY): environment.yml pyproject.toml setup.py
 	$(BIN)/python -m pip install --quiet --no-deps pycocoevalcap
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
+
+# Without IMAGES, it takes photographs that scikit-image carries.
+SAMPLES := astronaut.png camera.png chelsea.png coffee.png motorcycle_left.png rocket.jpg
+SAMPLE_FOLDER = $(shell $(BIN)/python -c "import skimage.data; print(skimage.data.data_dir)")
+graphs: env
+	$(BIN)/sgg-d2 predict --output "$${OUT:-output/graphs}" \
+		$(if $(IMAGES),-- "$$IMAGES",$(patsubst %,"$(SAMPLE_FOLDER)/%",$(SAMPLES)))
 
 demo: env
 	$(BIN)/sgg-d2 demo
@@ -31,7 +38,7 @@ lint: env
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy sgg_d2
 
-OUT ?= output/vrd
+vrd: OUT ?= output/vrd
 vrd: env
 	@test -n "$(DATA)" || { echo "usage: make vrd DATA=FOLDER [OUT=FOLDER]" >&2; exit 2; }
 	$(BIN)/python tools/train_net.py --config-file configs/vrd/motifs_predcls_R_18.yaml \

@@ -18,12 +18,14 @@ dependencies:
   - tabulate
   - tqdm
   - huggingface_hub
+  - transformers 5.*
   - timm 1.*
   - spacy 3.8.*
   - spacy-model-en_core_web_sm
   - nltk
   - onnx
   - onnxruntime * *cpu*
+  - scikit-image  # For the sample photographs of `make graphs`.
   - pip
   - setuptools >=77
   # Checks

@@ -1,4 +1,4 @@
-"""The shipped configs by name, as in `detectron2.model_zoo`. This project hosts no weights."""
+"""The shipped configs by name, as in `detectron2.model_zoo`."""
 
 from collections.abc import Sequence
 from typing import Any

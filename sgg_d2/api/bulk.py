@@ -5,6 +5,7 @@ import logging
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
@@ -20,7 +21,8 @@ from sgg_d2.api.given import GivenChecker, GivenObjects
 from sgg_d2.api.inputs import Request
 from sgg_d2.api.journal import EarlierLines, Journal, Position
 from sgg_d2.api.output_folder import OutputFolder, encode_drawing
-from sgg_d2.api.predictor import Selection
+from sgg_d2.api.predictor import SceneGraphPredictor
+from sgg_d2.api.selection import Selection, names_of
 from sgg_d2.data.images import read_orientation
 from sgg_d2.errors import InputError, located, unknown_name
 from sgg_d2.export import EXPORTS
@@ -112,7 +114,11 @@ class FolderRun:
         self._writes_custom = CUSTOM_PREDICTION in self.settings.exports
         self._has_begun = False
         self._doubts: set[str] = set()
+        # Only our own predictor may use another detector, or do without the images.
+        self._own = predictor if isinstance(predictor, SceneGraphPredictor) else None
+        predictor.given.labels.report_unknown(self._given_labels())
         self._given = [self._check(request) for request in requests]
+        self._finder = self._own.load_detector() if self._own and None in self._given else None
 
     def run(self, resume: bool = False) -> None:
         """With `resume`, the pictures that graphs.jsonl already has are not done again."""
@@ -152,22 +158,28 @@ class FolderRun:
                 )
             if request.given is None:
                 return self.predictor.check_given(None, None)
-            objects = request.given.objects
+            record = request.given
+            labels, scores = [x.label for x in record.objects], [x.score for x in record.objects]
             try:
-                return self.predictor.check_given(
-                    [x.box for x in objects], [x.label for x in objects]
-                )
+                given = self.predictor.check_given([x.box for x in record.objects], labels)
             except InputError as error:
                 raise InputError(f"{error}{self._all_unknown_labels()}") from None
+            if given and record.height and record.width:
+                given = replace(given, image_size=(record.height, record.width))
+            return given and self.predictor.given.with_scores(given, labels, scores)
+
+    def _given_labels(self) -> list[str]:
+        records = (request.given for request in self.requests if request.given is not None)
+        return sorted({item.label for record in records for item in record.objects if item.label})
 
     def _all_unknown_labels(self) -> str:
         """So that they can be dealt with in one go."""
-        records = (request.given for request in self.requests if request.given is not None)
-        labels = {item.label for record in records for item in record.objects if item.label}
-        unknown = self.predictor.given.labels.unknown(sorted(labels))
-        return (
-            f". --label-map can rename or drop: {', '.join(map(repr, unknown))}" if unknown else ""
-        )
+        labels = self.predictor.given.labels
+        unknown = [x for x in labels.unknown(self._given_labels()) if not labels.drops(x)]
+        if not unknown or labels.takes_any_label:
+            return ""
+        advice = ". --drop-unknown-labels leaves them out" if self._own else ""
+        return f". --label-map can rename or drop: {', '.join(map(repr, unknown))}{advice}"
 
     def _open_journal(self, resume: bool) -> Journal:
         files = [self.graphs_file] + [self._custom_lines] * self._writes_custom
@@ -190,7 +202,7 @@ class FolderRun:
                 if (line := earlier.take(name, None)) is not None:
                     yield _Result((number, 0), None, earlier_line=line)
                     continue
-            for step, (frame, rgb) in enumerate(self._read(request, _is_our_turn(turn))):
+            for step, (frame, rgb) in enumerate(self._read(number, _is_our_turn(turn))):
                 if not _is_our_turn(turn + step):
                     continue
                 position = number, frame or 0
@@ -199,17 +211,24 @@ class FolderRun:
                 else:
                     yield self._predict(position, frame, rgb)
 
-    def _predict(self, position: Position, frame: int | None, rgb: np.ndarray) -> _Result:
+    def _predict(self, position: Position, frame: int | None, rgb: Any) -> _Result:
         request, given = self.requests[position[0]], self._given[position[0]]
-        if given and (doubt := given.doubt(rgb)) and doubt not in self._doubts:
+        doubt = given.doubt(rgb) if given and rgb is not None else None
+        if doubt and doubt not in self._doubts:
             self._doubts.add(doubt)
             logger.warning("%s: %s", request.place, doubt)
         output = self.infer(rgb, given)
         graph = self.predictor.to_graph(output, given, self.settings.selection)
         graph = replace(graph, file_name=str(request.path), exif=request.exif, frame=frame)
+        if rgb is None and request.given:
+            graph = replace(graph, width=request.given.width, height=request.given.height)
         records: list[object] = [graph.to_dict()]
         if self._writes_custom:
             turn = read_orientation(request.path) if request.exif else 1
+            names = names_of(output, self.predictor.vocabulary).classes
+            output.pred_classes = output.pred_classes.new_tensor(
+                self._all_names.class_indices(names[x] for x in output.pred_classes.tolist())
+            )
             records.append([graph.file_name, custom_record(output, self.predictor.scoring, turn)])
         drawing = encode_drawing(self.draw(rgb, graph, output)) if self.settings.pictures else None
         return _Result(position, frame, records, drawing)
@@ -238,7 +257,13 @@ class FolderRun:
             journal.start()
             self._folder.begin(self._describe())
 
-    def _read(self, request: Request, reports: bool) -> Iterator[tuple[int | None, np.ndarray]]:
+    def _read(self, number: int, reports: bool) -> Iterator[tuple[int | None, np.ndarray | None]]:
+        """The frames of a request. An absent image that nothing would look at is None."""
+        request, given = self.requests[number], self._given[number]
+        is_shown = self.settings.pictures or self._writes_custom
+        if self._own and not (is_shown or self._own.needs_image(given) or request.path.exists()):
+            yield None, None
+            return
         try:
             yield from request.read(self.settings.frame_step)
         except InputError as error:
@@ -252,7 +277,7 @@ class FolderRun:
             if name in EXPORTS:
                 EXPORTS[name](finished_graphs(self.graphs_file), folder)
         if self._writes_custom:
-            write_custom_prediction(folder, self._custom_lines, self.predictor.vocabulary)
+            write_custom_prediction(folder, self._custom_lines, self._all_names)
         if settings.pictures and settings.gallery_size:
             size = min(settings.gallery_size, len(journal))
             graphs = finished_graphs(self.graphs_file)
@@ -260,16 +285,37 @@ class FolderRun:
             shown = progress(islice(pictures, size), "Writing the gallery", total=size)
             write_gallery(folder / "gallery.html", shown, total=self.num_graphs)
 
+    @cached_property
+    def _all_names(self) -> Vocabulary:
+        """The model's names, and then any others that the run's objects may have."""
+        labels = self.predictor.given.labels
+        others = [*self._given_labels(), *(self._finder.classes if self._finder else ())]
+        names = dict.fromkeys(map(labels.renamed, others) if labels.takes_any_label else ())
+        return self.predictor.vocabulary.union(Vocabulary(tuple(names), ()))
+
     def _describe(self) -> dict[str, object]:
         """What must stay the same for a resumed run's graphs to be of one kind."""
         weights = self.predictor.model.roi_heads.relation.state_dict().values()
         cfg = self.predictor.cfg.clone()
         del cfg.MODEL["WEIGHTS"], cfg.MODEL["DEVICE"]
+        # What a run does not use stays out, so that runs begun by earlier releases can go on.
+        del cfg.MODEL["OPEN_PRIOR"]
+        max_boxes, finder = cfg.pop("PREDICT").MAX_BOXES, self._finder
+        given = [each for each in self._given if each is not None]
+        extras = {
+            "detector": finder and [finder.detector.name, finder.classes, max_boxes],
+            "detector's scores": self._own and finder and self._own.box_scores,
+            "predicates": self._own and self._own.chosen_predicates,
+            "labels": [each.names for each in given if each.names],
+            "box scores": [each.scores for each in given if each.scores_rank],
+        }
         return asdict(self.settings.selection) | {
+            **{key: _fingerprint(value) if value else None for key, value in extras.items()},
+            "short": self.settings.selection.short or None,
             "weights": _fingerprint([value.flatten()[:256].tolist() for value in weights]),
             "scoring": self.predictor.scoring,
             "config": _fingerprint(cfg.dump()),
-            "boxes": _fingerprint([given for given in self._given if given is not None]),
+            "boxes": _fingerprint(given),
             "frame_step": self.settings.frame_step,
             CUSTOM_PREDICTION: self._writes_custom,
         }

@@ -1,16 +1,17 @@
-"""Boxes and labels that a caller brings, checked against what a model can use."""
+"""Boxes, labels and scores that a caller brings, checked against what a model can use."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from detectron2.structures import Boxes, Instances
+from detectron2.structures import Instances
 from detectron2.utils.logger import log_first_n
 
+from sgg_d2.api.detector_results import ClassNames, read_detector_result
 from sgg_d2.api.labels import LabelMap, LabelMatcher
-from sgg_d2.errors import InputError, located
+from sgg_d2.errors import InputError, located, unknown_name
 from sgg_d2.limits import MAX_BOXES_FOR_A_MODEL, check_limit
 from sgg_d2.structures import Task
 from sgg_d2.utils import checks
@@ -18,10 +19,22 @@ from sgg_d2.utils import checks
 
 @dataclass(frozen=True)
 class GivenObjects:
-    """Checked boxes, and their classes if the model is told them."""
+    """Checked boxes, and their classes if the model is told them.
+
+    Attributes:
+        names: what `classes` index, for a model that takes any label. Otherwise they are its own.
+        scores: one for each box, where the boxes came with any.
+        scores_rank: whether those enter the triplets' scores.
+        image_size: height and width, for a model that is given no image.
+    """
 
     boxes: list[tuple[float, float, float, float]]
     classes: list[int] | None
+    # The repr is stored, as a fingerprint, with a run that may be resumed.
+    names: tuple[str, ...] | None = field(default=None, repr=False)
+    scores: list[float | None] | None = field(default=None, repr=False)
+    scores_rank: bool = field(default=False, repr=False)
+    image_size: tuple[int, int] | None = field(default=None, repr=False)
 
     def doubt(self, image: np.ndarray) -> str | None:
         """Why these may not be pixels of the (H, W, 3) image."""
@@ -33,11 +46,37 @@ class GivenObjects:
         return None
 
 
+def scores_rank(box_scores: str) -> bool:
+    """Reads a value of `--box-scores`."""
+    if box_scores not in ("rank", "ignore"):
+        raise unknown_name("use of the boxes' scores", str(box_scores), ["rank", "ignore"])
+    return box_scores == "rank"
+
+
 class GivenChecker:
-    def __init__(self, task: Task, classes: Sequence[str], label_map: LabelMap | None) -> None:
+    """Turns what a caller brings into `GivenObjects`, or says why the model cannot use it.
+
+    Args:
+        task: what the model needs to be given.
+        classes: the names that it was built with.
+        label_map, options: see `LabelMatcher`.
+        box_scores: "rank" if the boxes' scores enter the triplets' scores, and "ignore" if not.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        classes: Sequence[str],
+        label_map: LabelMap | None,
+        *,
+        box_scores: str = "ignore",
+        **options: Any,
+    ) -> None:
         self._task = task
         self._classes = classes
-        self.labels = LabelMatcher(classes, label_map)
+        self._box_scores = box_scores
+        scores_rank(box_scores)  # Checks it.
+        self.labels = LabelMatcher(classes, label_map, **options)
 
     def __call__(self, boxes: Any, labels: Sequence[str | None] | None) -> GivenObjects | None:
         if boxes is None:
@@ -46,21 +85,79 @@ class GivenChecker:
             if labels is not None:
                 raise InputError("labels need boxes")
             return None
-        rows = _as_rows(boxes)
+        rows = read_detector_result(boxes).boxes
         labels = [None] * len(rows) if labels is None else list(labels)
         if len(labels) != len(rows):
             raise InputError(f"there are {len(rows)} boxes and {len(labels)} labels")
-        kept = [i for i, label in enumerate(labels) if not self.labels.drops(label)]
+        kept = self._kept(labels)
         with located("the image"):
             check_limit(len(kept), MAX_BOXES_FOR_A_MODEL, "boxes")
-        corners = [checks.as_box(checks.unwrapped(rows[i]), f"box {i}") for i in kept]
-        names = [label for i in kept if (label := labels[i]) is not None]
+        corners = [checks.as_box(rows[i], f"box {i}") for i in kept]
+        names = [checks.as_text(labels[i], f"label {i}") for i in kept if labels[i] is not None]
         if self._task is Task.SGCLS or not (names or self._task.labels_given):
             return GivenObjects(corners, None)
         if len(names) != len(kept):
             reason = "give one for each" if names else "a predcls model needs one for each"
             raise InputError(f"there are {len(kept)} boxes and {len(names)} labels; {reason}")
-        return GivenObjects(corners, [each for each in self.labels(names) if each is not None])
+        self.labels.report_unknown(label for label in labels if label is not None)
+        if not self.labels.takes_any_label:
+            return GivenObjects(corners, [each for each in self.labels(names) if each is not None])
+        names = [self.labels.renamed(name) for name in names]
+        index_of = {name: index for index, name in enumerate(sorted(set(names)))}
+        return GivenObjects(corners, [index_of[name] for name in names], tuple(index_of))
+
+    def with_scores(
+        self,
+        given: GivenObjects,
+        labels: Sequence[str | None],
+        scores: Sequence[float | None],
+        box_scores: str | None = None,
+    ) -> GivenObjects:
+        """Adds the boxes' scores to what was made of those boxes and `labels`.
+
+        `box_scores` is "rank" or "ignore", for this call alone.
+        """
+        ranks = scores_rank(self._box_scores if box_scores is None else box_scores)
+        kept = {position: scores[position] for position in self._kept(labels)}
+        for position, score in kept.items():
+            if ranks and score is not None and not 0 <= score <= 1:
+                raise InputError(
+                    f"box {position} has the score {score:g}, and those that rank must be from 0 "
+                    'to 1; scale them, or pass --box-scores ignore (scores="ignore" in Python)'
+                )
+        if all(score is None for score in kept.values()):
+            return given
+        return replace(given, scores=list(kept.values()), scores_rank=ranks)
+
+    def from_result(
+        self,
+        result: Any,
+        image_size: Sequence[int] | None,
+        labels: Any = None,
+        class_names: ClassNames | None = None,
+        scores: Any = None,
+        box_scores: str | None = None,
+    ) -> GivenObjects:
+        """Reads rows of corners, or any detector's result, for an image of this height and width.
+
+        The other arguments are those of `SceneGraphPredictor.__call__`.
+        """
+        # An SGCls model finds its own labels, so names that do not fit must not stop it.
+        found = read_detector_result(
+            result, labels, None if self._task is Task.SGCLS else class_names
+        )
+        boxes, count = found.boxes, len(found.boxes)
+        if image_size and found.image_size and found.image_size != tuple(image_size):
+            scale = np.tile(np.divide(image_size, found.image_size)[::-1], 2)
+            boxes = [checks.as_box(box, f"box {i}") * scale for i, box in enumerate(boxes)]
+        names = self._named(found.labels or [None] * count)
+        if scores is not None:
+            scores = checks.as_list(checks.unwrapped(scores), "scores")
+            scores = read_detector_result({"boxes": boxes, "scores": scores}).scores
+        given = self(boxes, names)
+        assert given is not None
+        given = replace(given, image_size=found.image_size)
+        return self.with_scores(given, names, scores or found.scores or [None] * count, box_scores)
 
     def from_instances(
         self,
@@ -69,27 +166,22 @@ class GivenChecker:
         labels: Sequence[str] | None,
         class_names: Sequence[str] | None,
     ) -> GivenObjects | None:
-        if not found.has("pred_boxes"):
-            raise InputError("the Instances have no pred_boxes")
-        boxes = found.pred_boxes.clone()
-        boxes.scale(image.shape[1] / found.image_size[1], image.shape[0] / found.image_size[0])
-        if labels is None and found.has("pred_classes") and self._task is not Task.SGCLS:
-            labels = self._name(found.pred_classes.tolist(), class_names)
-        return self(boxes, labels)
+        """As `from_result`, for detectron2's `Instances` and an (H, W, 3) image."""
+        return self.from_result(found, image.shape[:2], labels, class_names)
 
-    def _name(self, classes: list[int], names: Sequence[str] | None) -> list[str]:
-        if names is None:
-            names = self._classes
-            message = "pred_classes are read as this model's classes; if not, pass class_names."
-            log_first_n(logging.WARNING, message, name=__name__)
-        return [names[checks.as_index(each, "a class", len(names), "names")] for each in classes]
+    def _kept(self, labels: Sequence[str | None]) -> list[int]:
+        return [position for position, label in enumerate(labels) if not self.labels.drops(label)]
 
-
-def _as_rows(boxes: Any) -> list[Any]:
-    if isinstance(boxes, Mapping | str):
-        raise InputError(
-            f"boxes must be rows of corners or Instances, not a {type(boxes).__name__}"
-        )
-    return checks.as_list(
-        checks.unwrapped(boxes.tensor if isinstance(boxes, Boxes) else boxes), "boxes"
-    )
+    def _named(self, labels: Sequence[str | int | None]) -> list[str | None]:
+        """Class numbers that came without names can only be the model's own."""
+        if self._task is Task.SGCLS or not any(isinstance(label, int) for label in labels):
+            return [None if isinstance(label, int) else label for label in labels]
+        if self.labels.takes_any_label:
+            raise InputError("the labels are class numbers; pass their names as class_names")
+        message = "Class numbers are read as this model's classes; if not, pass class_names."
+        log_first_n(logging.WARNING, message, name=__name__)
+        names = self._classes
+        return [
+            names[checks.as_index(x, "a class", len(names), "names")] if isinstance(x, int) else x
+            for x in labels
+        ]

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import filterfalse
 from pathlib import Path
@@ -65,6 +65,7 @@ def list_requests(
     coco_annotations: Path | None = None,
     min_box_score: float | None = None,
     output: Path | None = None,
+    class_names: Mapping[int, str] | None = None,
 ) -> list[Request]:
     """The images and videos of `inputs`, or if there are none, the images of the boxes file.
 
@@ -72,6 +73,7 @@ def list_requests(
         boxes_file: JSONL, or COCO results or annotations in a .json file.
         coco_annotations: has the file and class names that COCO results lack.
         output: the run's own folder, whose drawings are no input.
+        class_names: what the boxes' class numbers stand for.
     """
     files = [file for path in inputs for file in _find_files(path, output)]
     if boxes_file is None:
@@ -80,9 +82,9 @@ def list_requests(
         return [Request(file, str(file)) for file in files]
     graphs: Iterable[tuple[str, SceneGraph]]
     if boxes_file.suffix.lower() == ".json" and not JSONL.recognizes(Candidate(boxes_file)):
-        graphs = read_coco_boxes(boxes_file, coco_annotations, files)
+        graphs = read_coco_boxes(boxes_file, coco_annotations, files, class_names)
     else:
-        graphs = read_graphs(boxes_file)
+        graphs = read_graphs(boxes_file, class_names)
     records = [
         Request(Path(str(graph.file_name)), place, _boxes_only(graph, min_box_score))
         for place, graph in graphs

@@ -1,10 +1,12 @@
 """`SceneGraphPredictor`: from an image, and optionally its boxes, to a `SceneGraph`."""
 
 import logging
+import math
 import os
+import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -13,43 +15,41 @@ from detectron2.structures import Instances
 from detectron2.utils.logger import log_first_n
 from PIL import Image
 
+from sgg_d2.api.detector_results import ClassNames
+from sgg_d2.api.finding import ObjectFinder
 from sgg_d2.api.given import GivenChecker, GivenObjects
 from sgg_d2.api.labels import LabelMap
-from sgg_d2.checkpoint import Checkpoint
+from sgg_d2.api.names import Names, PredicateChoice, read_names
+from sgg_d2.api.selection import Selection, to_scene_graph, with_predicates
+from sgg_d2.checkpoint import BUILT_IN_WEIGHTS, Checkpoint
 from sgg_d2.checkpoint.models import required_metadata, restore_model, stored_config
 from sgg_d2.data.images import read_image, to_rgb
-from sgg_d2.data.preprocessing import build_augmentations, given_objects, transform_image
-from sgg_d2.errors import InputError, located
+from sgg_d2.data.preprocessing import build_augmentations, transform_boxes, transform_image
+from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.limits import MAX_PIXELS, check_limit
 from sgg_d2.modeling import SceneGraphRCNN
-from sgg_d2.modeling.ranking import rank_with_graph_constraint, rank_without_graph_constraint
-from sgg_d2.structures import GraphObject, GraphRelation, SceneGraph, Vocabulary
-from sgg_d2.utils import checks
+from sgg_d2.modeling.detector import Detector
+from sgg_d2.structures import SceneGraph, Task, Vocabulary
+from sgg_d2.structures.vocabulary import fold
 from sgg_d2.utils.files import PathLike
+
+__all__ = ["ImageLike", "SceneGraphPredictor", "Selection"]
 
 ImageLike = PathLike | Image.Image | np.ndarray
 
 
-@dataclass(frozen=True)
-class Selection:
-    """Which relations a graph lists: see `SceneGraphPredictor.__call__`."""
-
-    top_k: int | None = 20
-    graph_constraint: bool = True
-    min_score: float | None = None
-    merge_iou: float | None = None
-
-    def __post_init__(self) -> None:
-        if self.top_k is not None:
-            checks.as_integer(self.top_k, "top_k", minimum=0)
-        SceneGraph().shortened(min_score=self.min_score, merge_iou=self.merge_iou)  # Checks both.
-
-
 class SceneGraphPredictor:
-    """
+    """Gives the scene graph of one image at a time. `pretrained` and `from_checkpoint` make one.
+
     Example:
-        predictor = SceneGraphPredictor.from_checkpoint("model_final.pth")
-        predictor("street.jpg", top_k=5).triplets()
+        predictor = SceneGraphPredictor.pretrained()
+        predictor("street.jpg").triplets()
+
+    Attributes:
+        vocabulary: the model's own classes, and the predicates that its graphs use.
+        chosen_predicates: those that the caller asked for, if any.
+        box_scores: what the caller said of boxes' scores, if anything. Otherwise a separate
+            detector's scores rank, and the checkpoint decides for given ones.
     """
 
     def __init__(
@@ -58,14 +58,66 @@ class SceneGraphPredictor:
         model: SceneGraphRCNN,
         vocabulary: Vocabulary,
         label_map: LabelMap | None = None,
+        *,
+        detector: Detector | PathLike | None = None,
+        classes: Names | None = None,
+        predicates: Names | None = None,
+        predicate_map: Mapping[str, str | None] | None = None,
+        box_scores: str | None = None,
+        drop_unknown_labels: bool = False,
     ) -> None:
+        """Wraps a model with its config and names. `from_checkpoint` explains the options."""
         self.cfg = cfg
         self.model = model.eval()
         self.model.roi_heads.relation.other_scorings = ()
-        self.vocabulary = vocabulary
+        self.vocabulary = self._own_names = vocabulary
         self.task = model.roi_heads.task
+        self.box_scores = box_scores
         self._augmentations = build_augmentations(cfg, is_train=False)
-        self.given = GivenChecker(self.task, vocabulary.classes, label_map)
+        relater = model.roi_heads.relation.predictor
+        self.given = GivenChecker(
+            self.task,
+            vocabulary.classes,
+            label_map,
+            box_scores=box_scores or cfg.PREDICT.BOX_SCORES,
+            drop_unknown=drop_unknown_labels and self.task is not Task.SGCLS,
+            understands=relater.knows_label if relater.takes_vocabulary else None,
+        )
+        # Debiasing rests on figures for each of the model's own predicates.
+        self._takes_any_predicate = relater.takes_vocabulary and self.scoring == "biased"
+        if not isinstance(predicate_map, Mapping | None):
+            raise InputError(
+                "predicate_map must be a mapping; read_label_map reads one from a file"
+            )
+        self._predicate_map = predicate_map or {}
+        self._choices: dict[tuple[str, ...], PredicateChoice] = {}
+        self.chosen_predicates = None if predicates is None else self._choose(predicates)
+        if self.chosen_predicates:
+            self.vocabulary = replace(vocabulary, predicates=self.chosen_predicates.names)
+
+        self._class_names = None if classes is None else read_names(classes, "classes")
+        self._detector = cfg.PREDICT.DETECTOR or None if detector is None else detector
+        self._finder: ObjectFinder | None = None
+        self._loading = threading.Lock()
+        if detector is not None:
+            self.load_detector()
+
+    @classmethod
+    def pretrained(
+        cls,
+        detector: Detector | PathLike | None = None,
+        classes: Names | None = None,
+        predicates: Names | None = None,
+        **options: Any,
+    ) -> "SceneGraphPredictor":
+        """The built-in model, which relates things under any English names.
+
+        It judges by names and layout. Its default detector is downloaded when the first image
+        comes without boxes. The arguments are those of `from_checkpoint`.
+        """
+        return cls.from_checkpoint(
+            BUILT_IN_WEIGHTS, detector=detector, classes=classes, predicates=predicates, **options
+        )
 
     @classmethod
     def from_checkpoint(
@@ -78,8 +130,14 @@ class SceneGraphPredictor:
         precision: str | None = None,
         fast: bool = False,
         label_map: LabelMap | None = None,
+        detector: Detector | PathLike | None = None,
+        classes: Names | None = None,
+        predicates: Names | None = None,
+        predicate_map: Mapping[str, str | None] | None = None,
+        box_scores: str | None = None,
+        drop_unknown_labels: bool = False,
     ) -> "SceneGraphPredictor":
-        """Needs no other file and, for a local one, no network.
+        """Loads a model. It needs no other file and, unless it uses another detector, no network.
 
         Args:
             path: a file, a URL, or hf://OWNER/REPOSITORY[/FILE].
@@ -90,7 +148,16 @@ class SceneGraphPredictor:
             precision: "float32", "bfloat16" or "float16". The default is float32 or, with `fast`,
                 the fastest that the hardware has.
             fast: score only the promising pairs of a crowded image, and list no others.
-            label_map: renames given labels. Those that it maps to None lose their boxes.
+            label_map: renames given or detected labels. One that it maps to None loses its boxes.
+            detector: finds the objects where no boxes are given. It is the hub name or the folder
+                of a transformers detector, a config of detectron2's zoo, or a `Detector`.
+            classes: what the detector looks for, and what given class numbers stand for. They are
+                a list, a text with commas, or a file.
+            predicates: the ones to use, in the same forms. Unsupported ones get a warning.
+            predicate_map: for any of those, a supported predicate that means the same.
+            box_scores: "rank" to multiply triplet scores by those of given boxes, or "ignore". The
+                default is the checkpoint's own.
+            drop_unknown_labels: leave out the boxes whose labels the model does not know.
         """
         checkpoint = Checkpoint.read(path)
         choices = {
@@ -106,7 +173,17 @@ class SceneGraphPredictor:
         model = restore_model(cfg, checkpoint)
         with located(path):
             model.roi_heads.relation.check_scoring()
-        return cls(cfg, model, required_metadata(checkpoint).vocabulary, label_map)
+        options: dict[str, Any] = {
+            "detector": detector,
+            "classes": classes,
+            "predicates": predicates,
+            "predicate_map": predicate_map,
+            "box_scores": box_scores,
+            "drop_unknown_labels": drop_unknown_labels or None,
+        }
+        # Only those that are set, since a subclass may take none of them.
+        options = {name: value for name, value in options.items() if value is not None}
+        return cls(cfg, model, required_metadata(checkpoint).vocabulary, label_map, **options)
 
     @property
     def scoring(self) -> str:
@@ -114,91 +191,183 @@ class SceneGraphPredictor:
 
     def __call__(
         self,
-        image: ImageLike,
+        image: ImageLike | None,
         boxes: Any = None,
-        labels: Sequence[str] | None = None,
-        top_k: int | None = 20,
+        labels: Sequence[str] | Sequence[int] | None = None,
+        top_k: int | Literal["default"] | None = "default",
         *,
         graph_constraint: bool = True,
         min_score: float | None = None,
         merge_iou: float | None = None,
-        class_names: Sequence[str] | None = None,
+        class_names: ClassNames | None = None,
         exif: bool = True,
+        scores: Any = None,
+        box_scores: str | None = None,
+        short: bool | None = None,
+        predicates: Names | None = None,
     ) -> SceneGraph:
-        """
+        """Finds the objects of an image, unless they are given, and relates them.
+
         Args:
-            image: a path, a PIL image, or an (H, W, 3) 8-bit BGR array as OpenCV gives.
-            boxes: (N, 4) x1, y1, x2, y2, or another detector's `Instances`. They come back in
-                their order. Only SGDet does without.
-            labels: the N class names. PredCls needs them, SGDet takes them, SGCls finds its own.
-            top_k: how many relations to keep; None keeps all.
+            image: a path, a PIL image, or an (H, W, 3) 8-bit BGR array as OpenCV gives. A model
+                that reads no pixels takes None, with boxes and labels.
+            boxes: (N, 4) x1, y1, x2, y2, or the result of a detector of detectron2, torchvision,
+                transformers, ultralytics or supervision. They come back in their order.
+            labels: the N class names or numbers. PredCls needs them, SGDet takes them, and SGCls
+                finds its own.
+            top_k: lists the best so many relations, and None lists all. The default is 20 or,
+                for the built-in model, a short graph.
             graph_constraint: list each ordered pair with its best predicate only.
             min_score, merge_iou: see `SceneGraph.shortened`.
-            class_names: what the `pred_classes` of `Instances` index, if not this model's classes.
+            class_names: what class numbers stand for, if the result does not say.
             exif: turn the image upright first, as its EXIF data says.
+            scores: the N scores of the boxes, or a value for `box_scores`.
+            box_scores: "rank" or "ignore", for this call. The scores come back either way.
+            short: whether to list a short graph without repeats; see `SceneGraph.condensed`.
+            predicates: the ones to use in this call.
         """
-        selection = Selection(top_k, graph_constraint, min_score, merge_iou)
-        rgb = _as_rgb(image, exif)
-        if isinstance(boxes, Mapping):  # As DefaultPredictor returns them.
-            boxes = boxes.get("instances", boxes)
-        if isinstance(boxes, Instances):
-            given = self.given.from_instances(boxes, rgb, labels, class_names)
+        selection = self.selection(top_k, graph_constraint, min_score, merge_iou, short)
+        if isinstance(scores, str):
+            scores, box_scores = None, scores
+        rgb = None if image is None else _as_rgb(image, exif)
+        size = None if rgb is None else rgb.shape[:2]
+        given: GivenObjects | None
+        if boxes is not None:
+            names = class_names if class_names is not None else self._names_for_numbers(boxes)
+            given = self.given.from_result(boxes, size, labels, names, scores, box_scores)
+            if rgb is not None and (doubt := given.doubt(rgb)):
+                log_first_n(logging.WARNING, doubt, name=__name__, key="message")
+        elif scores is not None:
+            raise InputError("scores need boxes")
         else:
-            given = self.given(boxes, labels)
-        if given and (doubt := given.doubt(rgb)):
-            log_first_n(logging.WARNING, doubt, name=__name__, key="message")
-        graph = self.to_graph(self.run(rgb, given), given, selection)
+            given = self.check_given(None, labels)
+        # Only those that are set, since a subclass's `run` may take neither.
+        options: dict[str, Any] = {"predicates": predicates, "box_scores": box_scores}
+        output = self.run(rgb, given, **{k: v for k, v in options.items() if v is not None})
+        graph = self.to_graph(output, given, selection)
+        if rgb is None and not (given and given.image_size):
+            graph = replace(graph, width=None, height=None)
         file_name = os.fspath(image) if isinstance(image, str | os.PathLike) else None
         return replace(graph, file_name=file_name, exif=exif)
 
-    def check_given(self, boxes: Any, labels: Sequence[str | None] | None) -> GivenObjects | None:
+    def selection(
+        self,
+        top_k: int | Literal["default"] | None = "default",
+        graph_constraint: bool = True,
+        min_score: float | None = None,
+        merge_iou: float | None = None,
+        short: bool | None = None,
+    ) -> Selection:
+        """Completes these arguments of a call with the model's defaults."""
+        if short is None:
+            short = self.cfg.PREDICT.SHORT and top_k == "default" and graph_constraint
+        count = 20 if top_k == "default" else top_k
+        return Selection(count, graph_constraint, min_score, merge_iou, short)
+
+    def load_detector(self) -> ObjectFinder | None:
+        """Loads the separate detector now, if there is one, and not at the first image."""
+        with self._loading:
+            if self._finder is None and self._detector is not None:
+                asked = self._class_names and list(self._class_names.values())
+                own = self._own_names.classes
+                self._finder = ObjectFinder(
+                    self._detector, self.cfg, self.given, asked or None, own
+                )
+        return self._finder
+
+    def check_given(self, boxes: Any, labels: Sequence[Any] | None) -> GivenObjects | None:
         """Refuses what this model cannot work from."""
+        if boxes is None and labels is None and self.load_detector():
+            return None
+        if boxes is None and self._class_names:
+            raise InputError("classes are for a separate detector or for given boxes; name either")
         return self.given(boxes, labels)
 
-    def run(self, rgb: np.ndarray, given: GivenObjects | None = None) -> Instances:
-        """The model's whole output for an (H, W, 3) RGB image, with any masks and all pairs."""
-        if not isinstance(rgb, np.ndarray):
+    def needs_image(self, given: GivenObjects | None) -> bool:
+        """Whether the graph of these objects depends on the image's pixels."""
+        return given is None or given.classes is None or self.model.roi_heads.reads_pixels
+
+    def run(
+        self,
+        rgb: np.ndarray | None,
+        given: GivenObjects | None = None,
+        *,
+        predicates: Names | None = None,
+        box_scores: str | None = None,
+    ) -> Instances:
+        """The model's whole output for an (H, W, 3) RGB image, with any masks and all pairs.
+
+        Where names came with the call, `relations.vocabulary` has them. Where another detector
+        found the objects, `box_scores` has its scores.
+        """
+        if rgb is None and self.needs_image(given):
+            raise InputError("the image is needed, unless the model reads only labels and boxes")
+        if rgb is not None and not isinstance(rgb, np.ndarray):
             rgb = _as_rgb(rgb, exif=True)
-        source_boxes = np.array(given.boxes if given else [], dtype=np.float32).reshape(-1, 4)
-        inputs, boxes, _ = transform_image(
-            rgb, source_boxes, self._augmentations, self.cfg.INPUT.FORMAT
-        )
-        if given is not None:
-            inputs["given_objects"] = given_objects(inputs["image"], boxes, given.classes)
+        found = None
+        if given is None and rgb is not None and (finder := self.load_detector()):
+            given = found = finder(rgb, box_scores or self.box_scores)
+        choice = self.chosen_predicates if predicates is None else self._choose(predicates)
+        inputs = self._model_inputs(rgb, given)
+        if given and given.names is not None:
+            meanings = choice.meanings if choice and self._takes_any_predicate else ()
+            inputs["vocabulary"] = Vocabulary(given.names, meanings)
         with torch.no_grad():
-            return self.model([inputs])[0]["instances"].to("cpu")
+            instances = self.model([inputs])[0]["instances"].to("cpu")
+        if found and found.classes is not None:
+            instances.box_scores = torch.tensor(found.scores)
+        if choice:
+            instances.relations = with_predicates(instances, choice, self._own_names, self.scoring)
+        return instances
 
     def to_graph(
         self, instances: Instances, given: GivenObjects | None, selection: Selection
     ) -> SceneGraph:
-        # Given boxes come back exactly, not scaled there and back.
-        boxes = given.boxes if given else map(tuple, instances.pred_boxes.tensor.tolist())
-        columns = boxes, instances.pred_classes.tolist(), instances.scores.tolist()
-        objects = [
-            GraphObject(box, self.vocabulary.classes[label], score)
-            for box, label, score in zip(*columns, strict=True)
-        ]
-        height, width = instances.image_size
-        graph = SceneGraph(objects, self._relations(instances, selection), None, width, height)
-        return graph.shortened(selection.top_k, selection.min_score, selection.merge_iou)
+        """The graph that `selection` picks from what `run` gave for these objects."""
+        return to_scene_graph(instances, given, selection, self._own_names, self.scoring)
 
-    def _relations(self, instances: Instances, selection: Selection) -> list[GraphRelation]:
-        pairs, scores = (
-            instances.relations.pairs,
-            instances.relations.predicate_scores[self.scoring],
+    def _model_inputs(self, rgb: np.ndarray | None, given: GivenObjects | None) -> dict[str, Any]:
+        corners = np.array(given.boxes if given else [], dtype=np.float32).reshape(-1, 4)
+        if rgb is not None and self.needs_image(given):
+            steps, image_format = self._augmentations, self.cfg.INPUT.FORMAT
+            inputs, boxes, _ = transform_image(rgb, corners, steps, image_format)
+            size = tuple(inputs["image"].shape[1:])
+        else:
+            assert given is not None
+            extent = [math.ceil(corners[:, axis].max(initial=1)) for axis in (3, 2)]
+            height, width = (given.image_size or extent) if rgb is None else rgb.shape[:2]
+            inputs = {"height": height, "width": width}
+            size, boxes = transform_boxes((height, width), corners, self._augmentations)
+        if given is not None:
+            objects = inputs["given_objects"] = Instances(size, pred_boxes=boxes)
+            if given.classes is not None:
+                objects.pred_classes = torch.tensor(given.classes, dtype=torch.int64)
+            if given.scores and given.scores_rank:
+                objects.box_scores = torch.tensor([1.0 if x is None else x for x in given.scores])
+        return inputs
+
+    def _names_for_numbers(self, boxes: Any) -> ClassNames | None:
+        """`classes` give way to the names that a result of ultralytics carries."""
+        first = boxes[0] if isinstance(boxes, list | tuple) and boxes else boxes
+        return None if hasattr(first, "orig_shape") else self._class_names
+
+    def _choose(self, predicates: Names) -> PredicateChoice:
+        """Keeps each choice, so that a list that comes with every call is reported once."""
+        asked, own = (
+            tuple(read_names(predicates, "predicates").values()),
+            self._own_names.predicates,
         )
-        rank = (
-            rank_with_graph_constraint
-            if selection.graph_constraint
-            else rank_without_graph_constraint
-        )
-        needed = selection.top_k if selection.merge_iou is None else None
-        rows, predicates, scores = (x[:needed] for x in rank(pairs, scores, instances.scores))
-        columns = pairs[rows].tolist(), predicates.tolist(), scores.tolist()
-        return [
-            GraphRelation(subject, self.vocabulary.predicates[predicate], object_, score)
-            for (subject, object_), predicate, score in zip(*columns, strict=True)
-        ]
+        if asked not in self._choices:
+            if self._takes_any_predicate:
+                supports = self.model.roi_heads.relation.predictor.knows_predicate
+                advice = "`sgg-d2 names` lists those"
+            else:
+                folded = set(map(fold, own))
+                supports, advice = lambda x: fold(x) in folded, f"those are {abridged(own, 100)}"
+            self._choices[asked] = PredicateChoice.read(
+                asked, self._predicate_map, supports, advice
+            )
+        return self._choices[asked]
 
 
 def _as_rgb(image: ImageLike, exif: bool) -> np.ndarray:

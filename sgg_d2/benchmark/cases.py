@@ -13,11 +13,12 @@ from torch import nn
 
 from sgg_d2.api import SceneGraphPredictor
 from sgg_d2.benchmark import baseline
-from sgg_d2.benchmark.timing import Measurement, median_stages, peak_gib, seconds_of
+from sgg_d2.benchmark.timing import Measurement, median_seconds, median_stages, peak_gib, seconds_of
 from sgg_d2.benchmark.workload import write_scenes
 from sgg_d2.checkpoint import Checkpoint
 from sgg_d2.checkpoint.models import stored_config
 from sgg_d2.cli import main
+from sgg_d2.data.images import read_image
 from sgg_d2.engine import SceneGraphTrainer
 from sgg_d2.engine.caching import detector_cache
 from sgg_d2.errors import InputError
@@ -28,11 +29,12 @@ _PREDCLS = ("MODEL.RELATION_HEAD.TASK", "predcls")
 
 @dataclass(frozen=True)
 class Setting:
-    """`folder` has each predictor's checkpoint, and room for more."""
+    """`folder` has each predictor's checkpoint, and room for more. `opts` are the user's."""
 
     folder: Path
     device: str
     repeats: int
+    opts: Sequence[Any] = ()
 
     def weights(self, predictor: str) -> Path:
         return self.folder / f"{predictor}.pth"
@@ -119,6 +121,37 @@ class TrainingStep(Case):
         return Measurement(stages, peak_gib())
 
 
+class BuiltInDetector(Case):
+    """The built-in model's detector with its default classes, whose names are encoded already."""
+
+    def measure(self, setting: Setting) -> Measurement:
+        finder = _built_in(setting).load_detector()
+        assert finder is not None
+        rgb = read_image(str(write_scenes(setting.folder, 1, 0)[0].file_name))
+        seconds = median_seconds(lambda: finder(rgb), setting.repeats)
+        return Measurement({"boxes": seconds}, peak_gib(), {"classes": len(finder.classes)})
+
+
+class BuiltInRelations(Case):
+    """From boxes to the short graph. Every label is another one, which costs most."""
+
+    def measure(self, setting: Setting) -> Measurement:
+        predictor = _built_in(setting)
+        (scene,) = write_scenes(setting.folder, 1, self.num_boxes or 0)
+        boxes = [item.box for item in scene.objects]
+        labels = predictor.vocabulary.classes[: len(boxes)]
+        seconds = median_seconds(lambda: predictor(None, boxes, labels), setting.repeats)
+        facts = {"objects": len(boxes), "pairs": len(boxes) * (len(boxes) - 1)}
+        return Measurement({"pairs": seconds}, peak_gib(), facts)
+
+
+def _built_in(setting: Setting) -> SceneGraphPredictor:
+    """Its sizes are fixed, so of the user's changes only those to PREDICT apply."""
+    changes = zip(setting.opts[::2], setting.opts[1::2], strict=True)
+    opts = [part for pair in changes if pair[0].startswith("PREDICT.") for part in pair]
+    return SceneGraphPredictor.pretrained(opts=[*opts, "MODEL.DEVICE", setting.device])
+
+
 def _parts(model: Any) -> dict[str, nn.Module]:
     heads = model.roi_heads
     return {
@@ -148,6 +181,10 @@ GROUPS: dict[str, list[Case]] = {
         Baseline("baseline, 30 boxes", 30, predictor=None),
         Inference("MOTIFS", 30),
         Inference("MOTIFS, bfloat16", 30, opts=_BFLOAT16),
+    ],
+    "built-in": [
+        BuiltInDetector("detector", predictor=None),
+        BuiltInRelations("relating 40 boxes", 40, predictor=None),
     ],
     "memory": [Command("predict, 150 boxes", 150)],
     "training": [

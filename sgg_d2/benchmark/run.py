@@ -30,7 +30,7 @@ def run_benchmark(
     """A row for each case of these `GROUPS`. `opts` change our models, not the baseline."""
     cases = [(group, case) for group in groups for case in GROUPS[group] if _suits(case, device)]
     with tempfile.TemporaryDirectory(prefix="sgg_d2_benchmark_") as folder:
-        setting = Setting(Path(folder), device, repeats)
+        setting = Setting(Path(folder), device, repeats, opts)
         predictors = sorted({case.predictor for _, case in cases if case.predictor})
         for name in progress(predictors, "Making models", unit="model", leave=False):
             _in_own_process(write_model, setting.weights(name), name, opts)

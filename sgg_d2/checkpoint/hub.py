@@ -1,4 +1,4 @@
-"""Lets detectron2's `PathManager` fetch hf://OWNER/REPOSITORY[@REVISION][/FILE]."""
+"""Lets detectron2's `PathManager` read hf://OWNER/REPO[@REVISION][/FILE] and sgg_d2://FILE."""
 
 import re
 from pathlib import Path
@@ -34,6 +34,21 @@ class HuggingFaceHandler(PathHandler):
         return open(self._get_local_path(path), mode, buffering)
 
 
+class PackageHandler(PathHandler):
+    """Finds the weights that ship in the package."""
+
+    _PREFIX = "sgg_d2://"
+
+    def _get_supported_prefixes(self) -> list[str]:
+        return [self._PREFIX]
+
+    def _get_local_path(self, path: str, **_: Any) -> str:
+        return str(Path(__file__).parents[1] / "weights" / path.removeprefix(self._PREFIX))
+
+    def _open(self, path: str, mode: str = "r", buffering: int = -1, **_: Any) -> IO[Any]:
+        return open(self._get_local_path(path), mode, buffering)
+
+
 def _only_checkpoint(hub: Any, repository: str, revision: str | None) -> str:
     try:
         names = hub.list_repo_files(repository, revision=revision)
@@ -55,3 +70,4 @@ def _only_checkpoint(hub: Any, repository: str, revision: str | None) -> str:
 
 
 PathManager.register_handler(HuggingFaceHandler(), allow_override=True)
+PathManager.register_handler(PackageHandler(), allow_override=True)

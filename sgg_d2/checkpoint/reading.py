@@ -17,6 +17,8 @@ from sgg_d2.utils.files import PathLike
 logger = logging.getLogger(__name__)
 
 RELATION_PREFIX = "roi_heads.relation."
+# The checkpoint that ships in the package. It is a name, so that a config works on any machine.
+BUILT_IN_WEIGHTS = "sgg_d2://open_prior.pth"
 
 
 def first_non_finite(weights: Mapping[str, Any]) -> str | None:

@@ -2,11 +2,13 @@
 
 import argparse
 import json
+import logging
 from pathlib import Path
 
 from sgg_d2.cli.options import positive
+from sgg_d2.errors import InputError
 
-_GROUPS = ("sgdet", "predcls", "memory", "training", "metric")
+_GROUPS = ("sgdet", "predcls", "built-in", "memory", "training", "metric")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +33,14 @@ def run(args: argparse.Namespace) -> None:
     device = config_from_text("{}", opts).MODEL.DEVICE
     metric = measure_metric(args.metric_data) if "metric" in args.only else None
     groups = [group for group in dict.fromkeys(args.only) if group != "metric"]
-    rows = run_benchmark(groups, device, args.repeats, args.opts)
+    rows = run_benchmark([x for x in groups if x != "built-in"], device, args.repeats, args.opts)
+    if "built-in" in groups:
+        try:
+            rows += run_benchmark(["built-in"], device, args.repeats, args.opts)
+        except InputError as error:  # It alone needs a download, and must not cost the others.
+            if args.only is not _GROUPS:
+                raise
+            logging.getLogger(__name__).warning("The built-in model is not timed: %s", error)
     machine = describe_device(device)
     if args.json:
         print(json.dumps({"machine": machine, "cases": rows, "metric": metric and asdict(metric)}))

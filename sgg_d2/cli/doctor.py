@@ -21,7 +21,10 @@ def run(args: argparse.Namespace) -> int:
     print(f"sgg_d2 {__version__}, Python {platform.python_version()}, {platform.platform()}")
     print(sys.executable)
     needed = {name: _importing(name) for name in ("torch", "torchvision", "detectron2", "numpy")}
-    works = _report("Needed", needed | {"operators": _run_operators, "configs": _find_configs})
+    needed |= {"operators": _run_operators, "configs": _find_configs, "built-in": _relate_boxes}
+    works = _report("Needed", needed)
+    detectors = {"hub": _importing("huggingface_hub"), "transformers": _importing("transformers")}
+    _report("Needed for pretrained detectors", detectors)
     _report("Devices", {"CPU": _describe_cpu, "GPUs": _describe_gpus})
     _report(
         "Extras",
@@ -29,7 +32,6 @@ def run(args: argparse.Namespace) -> int:
             "videos": _importing("cv2"),
             "timm": _importing("timm"),
             "detr": _importing("timm", "transformers"),
-            "hub": _importing("huggingface_hub"),
             "onnx": _importing("onnx", "onnxruntime"),
             "spacy": _importing("spacy", "en_core_web_sm"),
             "nltk": _importing("nltk"),
@@ -78,6 +80,13 @@ def _find_configs() -> str:
 
     model_zoo.get_config("demo/motifs")
     return f"{len(model_zoo.list_configs())} are shipped"
+
+
+def _relate_boxes() -> str:
+    from sgg_d2 import SceneGraphPredictor
+
+    boxes = [(40, 10, 60, 32), (0, 30, 100, 80)]
+    return SceneGraphPredictor.pretrained()(None, boxes, ["cup", "table"]).sentences()[0]
 
 
 def _describe_cpu() -> str:

@@ -2,9 +2,10 @@
 
 import argparse
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sgg_d2.cli.options import add_opts, add_scoring_arguments, add_speed_arguments, positive
 from sgg_d2.cli.processes import add_process_arguments, run_in_processes
@@ -18,19 +19,42 @@ Loader = Callable[[argparse.Namespace, "LabelMap | None"], "Predictor"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_folder_arguments(parser)
+    add_folder_arguments(parser, has_built_in_model=True)
+    add = parser.add_argument_group(
+        "detector and names",
+        "NAMES is a list with commas, or a file with a JSON list or a name on each line.",
+    ).add_argument
+    add("--detector", metavar="NAME", help="a transformers model or folder, or a detectron2 config")
+    add(
+        "--classes", metavar="NAMES", help="to look for; with --boxes, what class numbers stand for"
+    )
+    add("--predicates", metavar="NAMES", help="to use; `sgg-d2 names` lists what is supported")
+    add("--predicate-map", type=Path, metavar="FILE", help='JSON such as {"astride": "riding"}')
+    add(
+        "--box-scores", choices=["rank", "ignore"], help="whether they count (the checkpoint's own)"
+    )
+    add("--drop-unknown-labels", action="store_true", help="leave out boxes that the model lacks")
 
 
 def run(args: argparse.Namespace) -> int:
     from sgg_d2.api.bulk import FolderRun
 
+    if args.detector is not None and args.boxes is not None:
+        raise InputError("--detector finds boxes and --boxes gives them; use one of the two")
+    if args.predicate_map is not None and args.predicates is None:
+        raise InputError("--predicate-map needs --predicates")
     return run_folder(args, _load, FolderRun)
 
 
-def add_folder_arguments(parser: argparse.ArgumentParser) -> None:
+def add_folder_arguments(parser: argparse.ArgumentParser, has_built_in_model: bool = False) -> None:
     add = parser.add_argument
     add("inputs", nargs="*", type=Path, metavar="INPUT", help="images, videos or folders of them")
-    add("--weights", required=True, metavar="W", help="a path, a URL or hf://OWNER/REPO")
+    add(
+        "--weights",
+        required=not has_built_in_model,
+        metavar="W",
+        help="a path, a URL or hf://OWNER/REPO" + " (the built-in model)" * has_built_in_model,
+    )
     add("--output", required=True, type=Path, metavar="DIR")
     add_scoring_arguments(parser)
     add("--every-nth-frame", type=positive, default=30, metavar="N", help="of videos (30)")
@@ -44,7 +68,16 @@ def add_folder_arguments(parser: argparse.ArgumentParser) -> None:
     add("--label-map", type=Path, metavar="FILE", help='JSON such as {"tv": "screen", "cup": null}')
 
     add = parser.add_argument_group("a short graph").add_argument
-    add("--top-k", type=_count, default=20, metavar="N", help="relations to keep, or 'all' (20)")
+    add(
+        "--top-k",
+        type=_count,
+        default=20,
+        action=_NotingUse,
+        metavar="N",
+        help="relations to keep, or 'all' (20" + "; --short if built in" * has_built_in_model + ")",
+    )
+    if has_built_in_model:
+        add("--short", action="store_true", help="a few telling relations, without repeats")
     add("--min-score", type=float, metavar="S", help="leave out triplets that score less")
     add("--merge-iou", type=float, metavar="T", help="merge equal triplets whose boxes overlap so")
     add(
@@ -82,39 +115,60 @@ def run_folder(args: argparse.Namespace, load: Loader, run_class: "type[FolderRu
 
 def _load(args: argparse.Namespace, label_map: "LabelMap | None") -> "Predictor":
     from sgg_d2.api import SceneGraphPredictor
+    from sgg_d2.api.labels import read_label_map
+    from sgg_d2.checkpoint import BUILT_IN_WEIGHTS
 
     return SceneGraphPredictor.from_checkpoint(
-        args.weights,
+        BUILT_IN_WEIGHTS if args.weights is None else args.weights,
         args.opts,
         scoring=args.scoring,
         strength=args.strength,
         precision=args.precision,
         fast=args.fast,
         label_map=label_map,
+        detector=args.detector,
+        classes=args.classes,
+        predicates=args.predicates,
+        predicate_map=read_label_map(args.predicate_map) if args.predicate_map else None,
+        box_scores=args.box_scores,
+        drop_unknown_labels=args.drop_unknown_labels,
     )
 
 
 def _predict(args: argparse.Namespace, load: Loader, run_class: "type[FolderRun]") -> int:
     from detectron2.utils import comm
 
+    from sgg_d2.api import SceneGraphPredictor
     from sgg_d2.api.bulk import RunSettings
     from sgg_d2.api.inputs import list_requests
     from sgg_d2.api.labels import read_label_map
-    from sgg_d2.api.predictor import Selection
+    from sgg_d2.api.names import read_names
+    from sgg_d2.api.selection import Selection
 
     selection = Selection(args.top_k, args.graph_constraint, args.min_score, args.merge_iou)
     settings = RunSettings(
         selection, args.every_nth_frame, args.pictures, args.gallery_size, args.export
     )
+    classes = getattr(args, "classes", None)
     requests = list_requests(
         args.inputs,
         args.boxes,
         coco_annotations=args.coco_annotations,
         min_box_score=args.min_box_score,
         output=args.output,
+        class_names=None if classes is None else read_names(classes, "classes"),
     )
     label_map = read_label_map(args.label_map) if args.label_map else None
-    job = run_class(load(args, label_map), requests, args.output, settings)
+    predictor = load(args, label_map)
+    if isinstance(predictor, SceneGraphPredictor):
+        if args.boxes is None and predictor.load_detector() is None:
+            for option in ("label_map", "classes", "box_scores", "drop_unknown_labels"):
+                if getattr(args, option):
+                    raise InputError(f"--{option.replace('_', '-')} needs --boxes or --detector")
+        top_k: Any = args.top_k if hasattr(args, "has_top_k") else "default"
+        options = args.graph_constraint, args.min_score, args.merge_iou, args.short or None
+        settings = replace(settings, selection=predictor.selection(top_k, *options))
+    job = run_class(predictor, requests, args.output, settings)
     job.run(args.resume)
     if not comm.is_main_process():
         return 0
@@ -129,11 +183,20 @@ def _predict(args: argparse.Namespace, load: Loader, run_class: "type[FolderRun]
 
 def _check_boxes_options(args: argparse.Namespace) -> None:
     if args.boxes is None:
-        for option in ("coco_annotations", "min_box_score", "label_map"):
+        may_detect = hasattr(args, "detector")  # Then the map serves the detector's labels.
+        for option in ("coco_annotations", "min_box_score", *["label_map"] * (not may_detect)):
             if getattr(args, option) is not None:
                 raise InputError(f"--{option.replace('_', '-')} needs --boxes")
     elif args.boxes.resolve() == (args.output / "graphs.jsonl").resolve():
         raise InputError(f"{args.boxes}: would be overwritten; choose another --output")
+
+
+class _NotingUse(argparse.Action):
+    """Stores an option's value, and tells it from an equal default by setting has_OPTION."""
+
+    def __call__(self, parser: Any, args: Any, values: Any, option_string: Any = None) -> None:
+        setattr(args, self.dest, values)
+        setattr(args, f"has_{self.dest}", True)
 
 
 def _count(text: str) -> int | None:

@@ -13,10 +13,12 @@ def add_sgg_config(cfg: CfgNode) -> None:
 
     _add_detector_keys(cfg.MODEL)
     _add_relation_keys(cfg.MODEL)
+    _add_open_prior_keys(cfg.MODEL)
     _add_debiasing_keys(cfg.MODEL)
     _add_data_keys(cfg)
     _add_solver_keys(cfg.SOLVER)
     _add_test_keys(cfg.TEST)
+    _add_prediction_keys(cfg)
     if not torch.cuda.is_available():
         cfg.MODEL.DEVICE = "cpu"
 
@@ -49,7 +51,7 @@ def _add_relation_keys(model: CfgNode) -> None:
     head = model.RELATION_HEAD = CfgNode()
     # predcls, sgcls or sgdet.
     head.TASK = "sgdet"
-    # MOTIFS, VCTree, Causal, FREQ, or another name in RELATION_PREDICTOR_REGISTRY.
+    # MOTIFS, VCTree, Causal, FREQ, OpenPrior, or another name in RELATION_PREDICTOR_REGISTRY.
     head.PREDICTOR = "MOTIFS"
     # The predictor whose context model Causal uses: MOTIFS or VCTree.
     head.CAUSAL_CONTEXT = "MOTIFS"
@@ -112,6 +114,17 @@ def _add_relation_keys(model: CfgNode) -> None:
     head.LAYOUT_PRIOR.WEIGHT_DECAY = 0.5
     # The standard deviation of what is added to label embeddings while they are fitted.
     head.LAYOUT_PRIOR.LABEL_NOISE = 0.7
+
+
+def _add_open_prior_keys(model: CfgNode) -> None:
+    prior = model.OPEN_PRIOR = CfgNode()
+    # The network that learns from your data, on top of the built-in tables.
+    prior.HIDDEN_DIM = 64
+    prior.DROPOUT = 0.2
+    # Of those tables. Our trainer takes them, and HIDDEN_DIM, from MODEL.WEIGHTS.
+    prior.SIZES = CfgNode(
+        dict.fromkeys(("TEXT_BYTES", "ANCHORS", "WORDS", "KINDS", "CONCEPTS", "RATES"), 0)
+    )
 
 
 def _add_debiasing_keys(model: CfgNode) -> None:
@@ -206,3 +219,16 @@ def _add_test_keys(test: CfgNode) -> None:
     # Also score the model's objects by how often each pair of labels had each predicate in
     # DATASETS.TRAIN: the baseline that a model has to beat.
     test.COUNTING_BASELINE = False
+
+
+def _add_prediction_keys(cfg: CfgNode) -> None:
+    # What `sgg-d2 predict` and `SceneGraphPredictor` do unless they are told otherwise.
+    predict = cfg.PREDICT = CfgNode()
+    # Another detector, as for --detector, that finds the objects where no boxes are given.
+    predict.DETECTOR = ""
+    # The most objects that such a detector reports for an image.
+    predict.MAX_BOXES = 40
+    # Whether the scores of given boxes enter the triplets' scores: "rank" or "ignore".
+    predict.BOX_SCORES = "ignore"
+    # List a short graph without repeats, and not simply the best 20 triplets.
+    predict.SHORT = False

@@ -67,6 +67,21 @@ def transform_image(
     return {"image": image, "height": rgb.shape[0], "width": rgb.shape[1]}, moved, transforms
 
 
+def transform_boxes(
+    size: tuple[int, int], boxes: np.ndarray, augmentations: Sequence[T.Augmentation]
+) -> tuple[tuple[int, int], Boxes]:
+    """Moves (N, 4) boxes as `transform_image` would in testing, without touching any pixels.
+
+    Returns:
+        The height and width that an image of `size` would have, and the boxes in it.
+    """
+    for step in augmentations:
+        resize = step.get_transform(np.broadcast_to(np.uint8(0), (*size, 3)))
+        boxes = resize.apply_box(boxes.astype(np.float32))
+        size = getattr(resize, "new_h", size[0]), getattr(resize, "new_w", size[1])
+    return size, Boxes(torch.from_numpy(boxes))
+
+
 def given_objects(image: torch.Tensor, boxes: Boxes, labels: Sequence[int] | None) -> Instances:
     """The value of "given_objects" in a model's input: boxes, and labels if it may see them."""
     objects = Instances(tuple(image.shape[1:]), pred_boxes=boxes)

@@ -42,7 +42,7 @@ def _detector_settings(cfg: CfgNode) -> str:
     """All model settings but those known not to reach the detector, so a new key counts."""
     settings = cfg.MODEL.clone()
     head = settings.pop("RELATION_HEAD")
-    del settings["DLFE"], settings["DEBIAS"], settings["WEIGHTS"]
+    del settings["DLFE"], settings["DEBIAS"], settings["OPEN_PRIOR"], settings["WEIGHTS"]
     others = (
         head.IN_FEATURES,
         cfg.INPUT.FORMAT,

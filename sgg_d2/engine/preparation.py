@@ -11,7 +11,7 @@ from detectron2.modeling import GeneralizedRCNN
 from torch import Tensor
 
 from sgg_d2.checkpoint import RELATION_PREFIX, Checkpoint, Metadata
-from sgg_d2.checkpoint.agreement import check_detector_settings
+from sgg_d2.checkpoint.agreement import check_detector_settings, stored_value
 from sgg_d2.config import predicts_relations
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.counting import count_label_pairs, count_related_images, count_triplets
@@ -19,7 +19,7 @@ from sgg_d2.data.word_vectors import read_word_vectors
 from sgg_d2.debias import training_methods_of
 from sgg_d2.engine.layout_fitting import fit_layout_prior
 from sgg_d2.errors import InputError, abridged
-from sgg_d2.modeling.predictors import DataPrior
+from sgg_d2.modeling.predictors import RELATION_PREDICTOR_REGISTRY, DataPrior
 from sgg_d2.modeling.predictors.priors import START_WORD
 from sgg_d2.structures import Vocabulary
 
@@ -31,12 +31,43 @@ def choose_vocabulary(cfg: CfgNode, of_data: Vocabulary, start: Checkpoint | Non
     if start is None or not predicts_relations(cfg):
         return of_data
     stored = start.metadata.vocabulary if start.metadata else None
+    if takes_vocabulary(cfg):  # Its weights are found by name.
+        return of_data
     if stored and start.has_relation_head and stored.union(of_data) == stored:
         return stored
     if not cfg.MODEL.DETECTOR_ON:
         return of_data
     classes = stored.classes if stored else _foreign_classes(cfg, of_data.classes, start)
     return Vocabulary(classes, of_data.predicates)
+
+
+def takes_vocabulary(cfg: CfgNode) -> bool:
+    """Whether the config's model can keep its weights under other names, like the built-in one."""
+    predictor = RELATION_PREDICTOR_REGISTRY.get(cfg.MODEL.RELATION_HEAD.PREDICTOR)
+    return predicts_relations(cfg) and getattr(predictor, "takes_vocabulary", False)
+
+
+def adopt_table_sizes(cfg: CfgNode, start: Checkpoint | None) -> None:
+    """Sets the sizes in MODEL.OPEN_PRIOR to those of the weights that the model starts from."""
+    if start is not None and (stored := stored_value(start, "MODEL.OPEN_PRIOR")):
+        cfg.MODEL.OPEN_PRIOR.HIDDEN_DIM = stored["HIDDEN_DIM"]
+        cfg.MODEL.OPEN_PRIOR.SIZES.update(stored["SIZES"])
+
+
+def load_renamed(model: GeneralizedRCNN, start: Checkpoint, vocabulary: Vocabulary) -> None:
+    """Loads a predictor that `takes_vocabulary` into a model with other names.
+
+    Names that stay keep their weights. Debiasing starts anew, since it is about the old data.
+    """
+    prefix, predictor = f"{RELATION_PREFIX}predictor.", model.roi_heads.relation.predictor
+    stored = {
+        key.removeprefix(prefix): value
+        for key, value in start.contents["model"].items()
+        if key.startswith(prefix)
+    }
+    if stored.keys() != predictor.state_dict().keys():
+        raise InputError(f"{start.source}: holds no weights of {type(predictor).__name__}")
+    predictor.load_renamed(stored, vocabulary)
 
 
 def _foreign_classes(cfg: CfgNode, of_data: tuple[str, ...], start: Checkpoint) -> tuple[str, ...]:
@@ -69,6 +100,10 @@ def load_start(
     if not predicts_relations(cfg):
         if start is not None:
             start.initialize(model, _is_above_the_backbone, may_be_unused=lambda key: True)
+        return
+    if takes_vocabulary(cfg):
+        if start is not None:
+            load_renamed(model, start, vocabulary)
         return
     if start is None:
         has_pretrained_backbone = "timm" in cfg.MODEL.BACKBONE.NAME and cfg.MODEL.TIMM.PRETRAINED
@@ -127,7 +162,9 @@ def start_relation_head(model: GeneralizedRCNN, training: Annotations, cfg: CfgN
         fit_layout_prior(layout_prior, training, settings.LAYOUT_PRIOR, mirrored)
     overlap_only = settings.FREQUENCY_BIAS.OVERLAP_ONLY
     count = cache(partial(count_label_pairs, training, overlap_only=overlap_only))
-    prior = DataPrior(vocabulary, count, is_residual=layout_prior is not None)
+    prior = DataPrior(
+        vocabulary, count, is_residual=layout_prior is not None, predicate_counts=counts
+    )
     if settings.WORD_VECTORS:
         names = (*vocabulary.classes, START_WORD)
         prior.word_vectors = read_word_vectors(settings.WORD_VECTORS, names, settings.EMBEDDING_DIM)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from detectron2.config import CfgNode
 from detectron2.evaluation import DatasetEvaluator, inference_on_dataset
+from detectron2.modeling import build_model
 from detectron2.utils import comm
 from torch import nn
 
@@ -17,6 +18,7 @@ from sgg_d2.data.loading import EvaluationLoader, Mapper
 from sgg_d2.data.mapper import SceneGraphMapper
 from sgg_d2.engine.datasets import Datasets, load_datasets, sized_for, translate_all
 from sgg_d2.engine.distributed import share_first_ranks_buffers
+from sgg_d2.engine.preparation import adopt_table_sizes, load_renamed, takes_vocabulary
 from sgg_d2.errors import InputError, located
 from sgg_d2.evaluation.evaluator import DetectionEvaluator, Results, SceneGraphEvaluator
 from sgg_d2.structures.statistics import TripletCounts
@@ -78,10 +80,21 @@ def evaluate_checkpoint(cfg: CfgNode) -> dict[str, Results]:
     check_detector_settings(cfg, checkpoint)
     datasets = load_datasets(cfg.DATASETS.TEST)
     metadata = checkpoint.metadata
-    vocabulary = metadata.vocabulary if metadata else joint_vocabulary(datasets.values())
+    of_data = joint_vocabulary(datasets.values())
+    vocabulary = metadata.vocabulary if metadata else of_data
+    # A model that was trained on no data of its own is tested under the data's names.
+    is_renamed = takes_vocabulary(cfg) and not (metadata and metadata.triplet_counts)
+    if is_renamed:
+        vocabulary = of_data
     datasets = translate_all(datasets, vocabulary)
     cfg = sized_for(cfg, vocabulary)
-    model = restore_model(cfg, checkpoint)
+    adopt_table_sizes(cfg, checkpoint)
+    if is_renamed:
+        cfg.MODEL.RELATION_HEAD.SCORING = "biased"
+        model = build_model(cfg)
+        load_renamed(model, checkpoint, vocabulary)
+    else:
+        model = restore_model(cfg, checkpoint)
     if predicts_relations(cfg):
         with located(checkpoint.source):
             model.roi_heads.relation.check_scoring()

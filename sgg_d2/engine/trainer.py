@@ -195,6 +195,7 @@ class SceneGraphTrainer(TrainerBase):
     ) -> CfgNode:
         """A copy, open to changes, with the settings that follow from the data."""
         cfg = sized_for(cfg, training.vocabulary)
+        preparation.adopt_table_sizes(cfg, start)
         head = cfg.MODEL.RELATION_HEAD
         if head.PREDICTOR == "FREQ":  # It only counts, and takes no step that DLFE could measure.
             head.LAYOUT_PRIOR.ENABLED = False

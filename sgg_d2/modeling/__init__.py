@@ -1,6 +1,6 @@
 """The networks. Importing this registers them with detectron2."""
 
-from sgg_d2.modeling.backbones import timm, tiny
+from sgg_d2.modeling.backbones import none, timm, tiny
 from sgg_d2.modeling.boxes import BOX_CONVENTION_REGISTRY
 from sgg_d2.modeling.meta_arch import SceneGraphRCNN
 from sgg_d2.modeling.nms import DETECTION_FILTER_REGISTRY
@@ -16,6 +16,7 @@ __all__ = [
     "RelationHeads",
     "RelationPredictor",
     "SceneGraphRCNN",
+    "none",
     "timm",
     "tiny",
 ]

@@ -25,7 +25,11 @@ class SceneGraphRCNN(GeneralizedRCNN):
 
     An input may also have "given_objects": `Instances` with `pred_boxes` in the resized image and
     optionally `pred_classes`. The RPN is then skipped, and the boxes come back in their order,
-    none clipped or dropped.
+    none clipped or dropped. If they have `box_scores`, triplet scores are multiplied by those.
+    With labels given, a model that reads no pixels needs no "image".
+
+    A predictor that `takes_vocabulary` may be given a "vocabulary" too: the `Vocabulary` whose
+    classes `pred_classes` index, and whose predicates, if it has any, are to be scored.
     """
 
     roi_heads: RelationHeads
@@ -76,6 +80,8 @@ class SceneGraphRCNN(GeneralizedRCNN):
         with without_tensor_float():
             with computing_in(self.precision, self.device):
                 detections = self._detections(batched_inputs, given=given)
+            for image, inputs in zip(detections, batched_inputs, strict=True):
+                image.vocabulary = inputs.get("vocabulary")
             # Visual features follow the type of the maps. Context and scores stay float32.
             results = self.roi_heads.predict(detections)
         if not do_postprocess:
@@ -91,6 +97,9 @@ class SceneGraphRCNN(GeneralizedRCNN):
         given: Sequence[Instances] | None = None,
         targets: Sequence[Instances] | None = None,
     ) -> list[Detections]:
+        is_labelled = given is not None and all(each.has("pred_classes") for each in given)
+        if is_labelled and not self.roi_heads.reads_pixels:
+            return self.roi_heads.describe({}, given or ())
         if self.cache is None:
             return self._run_detector(inputs, given, targets)
         # One image at a time: padding to a batch would make an entry depend on its batch mates.
@@ -140,6 +149,7 @@ def _tensors_read(
         inputs["proposals"].proposal_boxes.tensor if "proposals" in inputs else None,
         fields["pred_boxes"].tensor if given else None,
         fields.get("pred_classes"),
+        *([fields["box_scores"]] if "box_scores" in fields else []),
         targets[0].gt_boxes.tensor if targets else None,
     ]
 

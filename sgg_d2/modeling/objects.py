@@ -25,6 +25,8 @@ def batch_objects(
     given = [image.given_labels for image in images if image.given_labels is not None]
     if 0 < len(given) < len(images):
         raise InputError("labels must be given for all images of a batch, or for none")
+    if names := images[0].vocabulary:
+        num_classes = len(names.classes)
     boxes = torch.cat([image.boxes for image in images])
     return ObjectBatch(
         images=images,
@@ -62,6 +64,8 @@ def label_objects(
         if not context.labels_are_final:
             labels = assign_labels(logits, image.class_boxes, convention, late_nms_threshold)
         scores = logits.float().softmax(dim=1)[everyone, labels]
+    if image.scores is not None:
+        scores = scores * image.scores
     if image.class_boxes is not None:
         boxes = image.class_boxes[everyone, labels]
     return Instances(

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from sgg_d2.debias import FittedScoring, PairPredictions, Scorings, TrainingMethods, TrainingPairs
 from sgg_d2.debias.losses import mean_cross_entropy
+from sgg_d2.errors import InputError
 from sgg_d2.modeling.boxes import ContinuousBoxes, build_box_convention
 from sgg_d2.modeling.dry_start import DryStart
 from sgg_d2.modeling.features.geometry import encode_pairs
@@ -184,8 +185,8 @@ class RelationHead(nn.Module):
 
         Those are of all pairs, or of the ones that pass the screen.
         """
+        scorings = self._scorings_for(images) or self._scorings_to_compute()
         context = self.predictor.encode(self.object_batch(images))
-        scorings = self._scorings_to_compute()
         results = []
         for image, first_row in zip(images, _first_rows(images), strict=True):
             rows = slice(first_row, first_row + len(image))
@@ -202,6 +203,7 @@ class RelationHead(nn.Module):
                 pairs = scorer.in_sharing_order(pairs)
                 predictions = scorer.predictions(pairs)
             instances.relations = self._rank(pairs, predictions, scorings, instances.scores)
+            instances.relations.vocabulary = image.vocabulary
             results.append(instances)
         return results
 
@@ -252,6 +254,17 @@ class RelationHead(nn.Module):
     @property
     def _ranking_scoring(self) -> str:
         return self.scoring if self.scorings[self.scoring].is_ready else "biased"
+
+    def _scorings_for(self, images: Sequence[Detections]) -> list[str] | None:
+        """Checks the names that came with a call. Its predicates have only biased scores."""
+        names, *others = {image.vocabulary for image in images}
+        if others:
+            raise InputError("all images of a batch must have the same vocabulary")
+        if names and not self.predictor.takes_vocabulary:
+            raise InputError(f"{type(self.predictor).__name__} knows only its own vocabulary")
+        if names and names.predicates and self._ranking_scoring != "biased":
+            raise InputError(f"{self.scoring!r} scoring knows only the model's own predicates")
+        return ["biased"] if names and names.predicates else None
 
     def _scorings_to_compute(self) -> list[str]:
         own = self.scorings[self.scoring]

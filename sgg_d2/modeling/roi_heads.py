@@ -110,6 +110,11 @@ class RelationHeads(StandardROIHeads):
         """Relates objects that have `pred_boxes` and, if their labels are known, `pred_classes`."""
         return self.predict(self.describe(features, instances))
 
+    @property
+    def reads_pixels(self) -> bool:
+        """Whether the image matters once the boxes and their labels are given."""
+        return bool(self.relation.in_features or self.mask_on or self.keypoint_on)
+
     def reveal(self, target: Instances) -> Instances:
         """What PredCls or SGCls may see of the ground truth."""
         given = Instances(target.image_size, pred_boxes=target.gt_boxes)
@@ -124,6 +129,7 @@ class RelationHeads(StandardROIHeads):
         for index, objects in enumerate(given):
             maps = _maps_of_image(features, index)
             image = Detections(objects.image_size, self._needed(maps), objects.pred_boxes.tensor)
+            image.scores = objects.get_fields().get("box_scores")
             if objects.has("pred_classes"):
                 image.given_labels = objects.pred_classes
             elif self.task.labels_given:

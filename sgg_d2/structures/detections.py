@@ -23,7 +23,7 @@ class Detections:
         scores: (N,) how sure another detector is of each box and its label, from 0 to 1. Triplet
             scores are multiplied by them.
         vocabulary: the names that the labels index and the predicates to score, where they are
-            not the ones that the model was built with.
+            not the ones that the model was built with. Without predicates, its own are scored.
     """
 
     image_size: tuple[int, int]

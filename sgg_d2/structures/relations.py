@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sgg_d2.structures.vocabulary import Vocabulary
+
 
 @dataclass(eq=False)
 class Relations:
@@ -23,6 +25,8 @@ class Relations:
         scores: (R,) triplet scores, in predictions, which are sorted by them.
         predicate_scores: in predictions, (R, K + 1) scores with background last, under the name of
             each scoring that the model offers.
+        vocabulary: the names of the instances' classes and of these predicates, where they came
+            with the call. A part of it that is empty stands for the model's own.
     """
 
     num_instances: int
@@ -30,6 +34,7 @@ class Relations:
     predicates: Tensor
     scores: Tensor | None = None
     predicate_scores: dict[str, Tensor] = field(default_factory=dict)
+    vocabulary: Vocabulary | None = None
 
     def __post_init__(self) -> None:
         if self.pairs.shape != (len(self.predicates), 2):
@@ -67,6 +72,8 @@ class Relations:
     @staticmethod
     def cat(parts: Sequence["Relations"]) -> "Relations":
         *offsets, total = accumulate(map(len, parts), initial=0)
+        if len({part.vocabulary for part in parts}) > 1:
+            raise ValueError("relations under different names cannot be joined")
         scores = [part.scores for part in parts if part.scores is not None]
         return Relations(
             total,
@@ -77,6 +84,7 @@ class Relations:
                 name: torch.cat([part.predicate_scores[name] for part in parts])
                 for name in parts[0].predicate_scores
             },
+            parts[0].vocabulary,
         )
 
     def _map(self, function: Callable[[Tensor], Tensor]) -> "Relations":
@@ -86,6 +94,7 @@ class Relations:
             function(self.predicates),
             None if self.scores is None else function(self.scores),
             {name: function(values) for name, values in self.predicate_scores.items()},
+            self.vocabulary,
         )
 
     def __repr__(self) -> str:

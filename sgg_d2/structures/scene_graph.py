@@ -157,6 +157,22 @@ class SceneGraph:
             relations = islice(relations, checks.as_integer(top_k, "top_k", minimum=0))
         return replace(self, objects=list(self.objects), relations=list(relations))
 
+    def condensed(self, top_k: int | None = 20) -> "SceneGraph":
+        """A copy with the same objects and a short list of relations, none repeating another.
+
+        The relations are taken to be best first. Nested boxes with one label, and one box under
+        several labels, count as one object. Two objects get one relation. Large, central and
+        different things are preferred, and triplets far below the best one are left out.
+
+        Args:
+            top_k: the most relations to keep.
+        """
+        from sgg_d2.structures.short_graph import short_relations  # It needs NumPy.
+
+        limit = None if top_k is None else checks.as_integer(top_k, "top_k", minimum=0)
+        relations = short_relations(self.relations, self.objects, limit)
+        return replace(self, objects=list(self.objects), relations=relations)
+
     def without_unrelated_objects(self) -> "SceneGraph":
         """A copy with only the objects that are in a relation, numbered anew in their order."""
         related = sorted({end for each in self.relations for end in (each.subject, each.object)})

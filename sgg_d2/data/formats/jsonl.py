@@ -2,23 +2,28 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from sgg_d2.data.formats.base import Candidate, Format, Reading
 from sgg_d2.data.formats.scene import Scene
-from sgg_d2.errors import InputError, located
+from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.structures import SceneGraph
+from sgg_d2.utils import checks
 from sgg_d2.utils.files import PathLike, atomic_path, parse_json, read_lines
 
 
-def read_graphs(path: PathLike) -> Iterator[tuple[str, SceneGraph]]:
+def read_graphs(
+    path: PathLike, class_names: Mapping[int, str] | None = None
+) -> Iterator[tuple[str, SceneGraph]]:
     """Yields each record's place in the file, for messages, and its graph.
 
     A relative `file_name` is joined to the folder of the file. If only the working folder has
-    that image, as with what `predict` wrote, it stays as it is.
+    that image, as with what `predict` wrote, it stays as it is. With `class_names`, a label may be
+    a class number.
     """
-    for scene in _read_scenes(path):
+    for scene in _read_scenes(path, class_names):
         beside = Path(path).parent / scene.file_name
         if os.path.exists(beside) or not os.path.exists(scene.file_name):
             scene.graph.file_name = str(beside)
@@ -35,7 +40,7 @@ def write_graphs(path: PathLike, graphs: Iterable[SceneGraph]) -> None:
             file.write(json.dumps(graph.to_dict(), ensure_ascii=False) + "\n")
 
 
-def _read_scenes(path: PathLike) -> Iterator[Scene]:
+def _read_scenes(path: PathLike, class_names: Mapping[int, str] | None = None) -> Iterator[Scene]:
     # Files that were joined end to end have a BOM in the middle.
     lines = enumerate((line.lstrip("\ufeff") for line in read_lines(path)), start=1)
     records = ((number, line) for number, line in lines if line.strip())
@@ -44,10 +49,31 @@ def _read_scenes(path: PathLike) -> Iterator[Scene]:
         with located(place):
             if line.strip() in ("{", "[") or line.startswith("[{"):
                 raise InputError("each record must be a JSON object on one line of its own")
-            graph = SceneGraph.from_dict(parse_json(line))
+            record = parse_json(line)
+            if class_names is not None:
+                _name_labels(record, class_names)
+            graph = SceneGraph.from_dict(record)
             if graph.file_name is None:
                 raise InputError("the record has no 'file_name'")
         yield Scene(place, image_id, graph)
+
+
+def _name_labels(record: Any, class_names: Mapping[int, str]) -> None:
+    """Replaces the labels that are numbers, or digits, in a parsed record."""
+    objects = checks.as_list(
+        checks.as_mapping(record, "the record", "objects")["objects"], "'objects'"
+    )
+    for position, item in enumerate(objects):
+        label = item.get("label") if isinstance(item, dict) else None
+        is_digits = isinstance(label, str) and label.isdecimal()
+        if isinstance(label, int | float) or (is_digits and label not in class_names.values()):
+            with located(f"object {position}"):
+                number = checks.as_integer(label, "'label'")
+                if number not in class_names:
+                    raise InputError(
+                        f"class {number} has no name; they are {abridged(class_names)}"
+                    )
+            item["label"] = class_names[number]
 
 
 def _recognizes(file: Candidate) -> bool:

@@ -1,6 +1,7 @@
 """The interface of an object detector that stands apart from the relation model."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -16,6 +17,24 @@ DETECTOR_REGISTRY = Registry("DETECTOR")
 DETECTOR_REGISTRY.__doc__ = "Subclasses of `Detector`. `build_detector` asks each if it fits."
 
 
+@dataclass(frozen=True)
+class Calibration:
+    """Turns a network's scores into the chance that box and label are right, by Platt scaling.
+
+    The logit is multiplied by `slope`. To it are added `offset`, and `size_slope` times the
+    logarithm of the share of the image that the box covers.
+    """
+
+    slope: float
+    offset: float
+    size_slope: float = 0.0
+
+    def __call__(self, scores: Tensor, shares: Tensor) -> Tensor:
+        """Gives the (M,) calibrated scores of boxes that cover these (M,) shares of the image."""
+        sizes = self.size_slope * shares.clamp(min=1e-9).log()
+        return (self.slope * scores.logit() + self.offset + sizes).sigmoid()
+
+
 class Detector:
     """Finds, names and scores the objects of a photograph, for any relation model to relate.
 
@@ -25,13 +44,15 @@ class Detector:
     Attributes:
         name: what the user called it, for messages.
         classes: all that it can find, or None if it looks for whatever names it is given.
+        calibration: corrects the scores of `candidates`, if it is set.
     """
 
     # Boxes of one name that overlap this much are one object, and so are boxes of any two names
     # that overlap as much as the second figure.
     same_name_iou = 0.5
-    any_name_iou = 0.7
+    any_name_iou = 0.85
     min_score = 0.02
+    calibration: Calibration | None = None
 
     def __init__(self, name: str, classes: Sequence[str] | None) -> None:
         self.name = name
@@ -57,7 +78,7 @@ class Detector:
 
         Returns:
             (M, 4) corners in pixels of `rgb`, (M,) labels that index `classes`, and (M,) scores
-            that estimate the chance of box and label both being right.
+            from 0 to 1.
         """
         raise NotImplementedError
 
@@ -71,6 +92,8 @@ class Detector:
         corners, labels, scores = (each.cpu() for each in self.candidates(rgb, classes))
         boxes, scores = Boxes(corners.float()), scores.float()
         boxes.clip(size)
+        if self.calibration is not None:
+            scores = self.calibration(scores, boxes.area() / (size[0] * size[1]))
         kept = (boxes.nonempty() & (scores >= self.min_score)).nonzero()[:, 0]
         kept = kept[batched_nms(boxes.tensor[kept], scores[kept], labels[kept], self.same_name_iou)]
         kept = kept[nms(boxes.tensor[kept], scores[kept], self.any_name_iou)][:max_boxes]

@@ -18,14 +18,14 @@ from sgg_d2.modeling.detector.pretrained import (
     as_picture,
     to_corners,
 )
+from sgg_d2.structures.vocabulary import fold
 from sgg_d2.utils.progress import progress
 
-# A name's embedding is the mean of the normalised embeddings of these texts.
-PROMPTS = ("a photo of a {name}",)
-# A box's score is sigmoid(SCORE_SLOPE * logit + SCORE_OFFSET).
-SCORE_SLOPE = 1.0
-SCORE_OFFSET = 0.0
-
+# An image with nothing in it has a very low level, which must not make objects of its noise.
+_USUAL_LEVEL, _SHARED_LEVEL, _LOWEST_LEVEL = -3.0, 0.7, -2.0
+# OWL-ViT is far less sure of people than of other things that it finds as reliably.
+_PEOPLE = {"person", "people", "human", "man", "woman", "boy", "girl", "child"}
+_PEOPLE_OFFSET = 0.7
 _TEXTS_PER_BATCH = 64
 _NAMES_PER_COMPARISON = 2048
 
@@ -50,7 +50,8 @@ class OwlDetector(TransformersDetector):
     @torch.no_grad()
     def candidates(self, rgb: np.ndarray, classes: tuple[str, ...]) -> tuple[Tensor, ...]:
         order = alphabetical(classes)
-        queries = self.embed([classes[index] for index in order])
+        names = [classes[index] for index in order]
+        queries = self.embed(names)
         config = self.model.config
         is_v2 = config.model_type == "owlv2"
         # OWLv2's processor pads and blurs at full size, which is very slow for a large picture.
@@ -60,7 +61,10 @@ class OwlDetector(TransformersDetector):
         # The heads are light, and 16 bits would move corners by whole pixels.
         grid = grid.float()
         patches = grid.flatten(1, 2)
-        logits, best = self._best_names(patches, queries)
+        raised = [_PEOPLE_OFFSET * (fold(name) in _PEOPLE and not is_v2) for name in names]
+        logits, best = self._best_names(patches, queries, queries.new_tensor(raised))
+        if not is_v2:
+            logits = logits - self._level_of_image(patches)
 
         height, width = map(float, rgb.shape[:2])
         if is_v2 and self.image_processor.do_pad:
@@ -68,44 +72,56 @@ class OwlDetector(TransformersDetector):
             width *= max(picture.size) / picture.width
             height *= max(picture.size) / picture.height
         corners = to_corners(self.model.box_predictor(patches, grid)[0], width, height)
-        return (
-            corners,
-            best.new_tensor(order)[best],
-            (SCORE_SLOPE * logits + SCORE_OFFSET).sigmoid(),
-        )
+        return corners, best.new_tensor(order)[best], logits.sigmoid()
 
     def embed(self, names: Sequence[str]) -> Tensor:
         """Returns the (C, D) unit embeddings of C names, in float32 and on the device."""
         with self.text_lock:
             if new := sorted(set(names) - self._embedding_of.keys()):
-                prompts_of = {name: self._tokenize(name) for name in new}
-                encoded = self._encode([text for texts in prompts_of.values() for text in texts])
-                for name, texts in prompts_of.items():
-                    mean = torch.stack([encoded[text] for text in texts]).mean(dim=0)
-                    self._embedding_of[name] = normalize(mean, dim=0)
+                texts = {name: self._tokenize(name) for name in new}
+                encoded = self._encode(list(texts.values()))
+                self._embedding_of |= {name: encoded[tokens] for name, tokens in texts.items()}
             return torch.stack([self._embedding_of[name] for name in names]).to(self.device)
 
-    def _best_names(self, patches: Tensor, queries: Tensor) -> tuple[Tensor, Tensor]:
-        """Compares (1, M, channels) with (C, D), and gives the (M,) best logits and their rows."""
+    def _level_of_image(self, patches: Tensor) -> Tensor:
+        """Estimates how far all of an image's logits lie above the usual, whatever is looked for.
+
+        OWL-ViT's rise and fall together from one photograph to the next, and so do those of its
+        ten best boxes for the word "object". (1, M, channels) gives a scalar.
+        """
+        logits, _ = self._best_names(patches, self.embed(["object"]), patches.new_zeros(1))
+        level = logits.topk(min(10, len(logits))).values.mean() - _USUAL_LEVEL
+        return _SHARED_LEVEL * level.clamp(min=_LOWEST_LEVEL)
+
+    def _best_names(
+        self, patches: Tensor, queries: Tensor, offsets: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Compares (1, M, channels) with (C, D), and gives the (M,) best logits and their rows.
+
+        The (C,) offsets are added to the logits of each name.
+        """
         parts = [
-            self.model.class_predictor(patches, part[None])[0][0].max(dim=1)
-            for part in queries.split(_NAMES_PER_COMPARISON)
+            (self.model.class_predictor(patches, part[None])[0][0] + own).max(dim=1)
+            for part, own in zip(
+                queries.split(_NAMES_PER_COMPARISON),
+                offsets.split(_NAMES_PER_COMPARISON),
+                strict=True,
+            )
         ]
         logits, part = torch.stack([best.values for best in parts]).max(dim=0)
         within = torch.stack([best.indices for best in parts]).gather(0, part[None])[0]
         return logits, part * _NAMES_PER_COMPARISON + within
 
-    def _tokenize(self, name: str) -> list[Tokens]:
-        """Gives the tokens of those prompts that have room for the name."""
-        prompts = [prompt.format(name=name.strip()) for prompt in PROMPTS]
-        texts = self.tokenizer(prompts, verbose=False)["input_ids"]
+    def _tokenize(self, name: str) -> Tokens:
+        """Gives the tokens of the bare name, which finds far more than "a photo of a ..." does."""
+        tokens = self.tokenizer(name.replace("_", " ").strip(), verbose=False)["input_ids"]
         limit = self.model.config.text_config.max_position_embeddings
-        if fitting := [tuple(tokens) for tokens in texts if len(tokens) <= limit]:
-            return fitting
-        raise InputError(
-            f"the class name {name!r} is too long for {self.name}: with its prompt it has "
-            f"{min(map(len, texts))} tokens, and the model reads {limit}; use fewer words"
-        )
+        if len(tokens) > limit:
+            raise InputError(
+                f"the class name {name!r} is too long for {self.name}: it has {len(tokens)} "
+                f"tokens, and the model reads {limit}; use fewer words"
+            )
+        return tuple(tokens)
 
     @torch.no_grad()
     def _encode(self, texts: Sequence[Tokens]) -> dict[Tokens, Tensor]:

@@ -14,11 +14,13 @@ from torch import Tensor
 from torchvision.ops import box_convert
 
 from sgg_d2.errors import InputError, abridged
-from sgg_d2.modeling.detector.base import Detector
+from sgg_d2.modeling.detector.base import Calibration, Detector
 from sgg_d2.modeling.detector.model_files import ModelFiles
 from sgg_d2.precision import computing_in, without_tensor_float
 from sgg_d2.utils.imports import explain_missing_dependency
 
+# By model type. Chosen on photographs of COCO, with owlvit-base-patch32 and detr-resnet-50.
+CALIBRATIONS = {"owlvit": Calibration(2.2, 2.8, 0.2), "detr": Calibration(1.0, -2.8)}
 # Image processors and backbones fail on slivers.
 _MIN_SIDE, _MAX_ASPECT = 32, 8
 # transformers patches its classes while it loads, and two loads at once leave them patched.
@@ -46,6 +48,7 @@ class TransformersDetector(Detector):
     def __init__(self, files: ModelFiles, device: torch.device, precision: torch.dtype) -> None:
         super().__init__(files.name, None)
         self.device, self.precision = device, precision
+        self.calibration = CALIBRATIONS.get(files.settings["model_type"])
         self.weight_files = files.complete(with_tokenizer=self.reads_text)
         with _LOADING, explain_missing_dependency(), _quietly():
             parts = _load(files, self.weight_files, self.reads_text)

@@ -12,6 +12,7 @@ from sgg_d2.modeling.predictors.base import (
 from sgg_d2.modeling.predictors.causal import Causal
 from sgg_d2.modeling.predictors.freq import FREQ
 from sgg_d2.modeling.predictors.motifs import MOTIFS
+from sgg_d2.modeling.predictors.open_prior import OpenPrior
 from sgg_d2.modeling.predictors.vctree import VCTree
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "Context",
     "DataPrior",
     "ObjectBatch",
+    "OpenPrior",
     "PairBatch",
     "PairScores",
     "RelationPredictor",

@@ -42,6 +42,11 @@ class ObjectBatch:
     def counts(self) -> list[int]:
         return [len(image) for image in self.images]
 
+    @property
+    def vocabulary(self) -> Vocabulary | None:
+        """The names that came with the call, if any did. All images of a batch share them."""
+        return self.images[0].vocabulary
+
 
 @dataclass(eq=False)
 class Context:
@@ -103,12 +108,14 @@ class DataPrior:
         count_label_pairs: computes (C + 1, C + 1, K + 1) counts; see `data.counting`.
         word_vectors: for the class names, and "start", that have one.
         is_residual: whether its logits will be added to a layout prior's, so should start at zero.
+        predicate_counts: (K,) the number of training relations with each predicate.
     """
 
     vocabulary: Vocabulary
     count_label_pairs: Callable[[], np.ndarray]
     word_vectors: Mapping[str, np.ndarray] = field(default_factory=dict)
     is_residual: bool = False
+    predicate_counts: Tensor | None = None
 
 
 class RelationPredictor(nn.Module):
@@ -119,6 +126,8 @@ class RelationPredictor(nn.Module):
 
     has_branches = False
     reads_pixels = True  # Otherwise no object or union features are built.
+    # Whether a call may bring its own names. Such a predictor has the three methods at the end.
+    takes_vocabulary = False
 
     def start_from(self, prior: DataPrior) -> None:
         """Called once, before the first training step."""
@@ -137,4 +146,19 @@ class RelationPredictor(nn.Module):
         self, context: Context, pairs: PairBatch, branch: str, averaged: bool
     ) -> Tensor:
         """For predictors that set `has_branches`: see `PairPredictions.branch_logits`."""
+        raise NotImplementedError
+
+    def knows_label(self, label: str) -> bool:
+        """Whether it can tell anything from this name. It has to accept the others too."""
+        raise NotImplementedError
+
+    def knows_predicate(self, predicate: str) -> bool:
+        """Whether it can score this predicate."""
+        raise NotImplementedError
+
+    def load_renamed(self, state: Mapping[str, Tensor], names: Vocabulary) -> None:
+        """Loads the state dictionary of a predictor that may have other names than these `names`.
+
+        Names that both have keep their weights.
+        """
         raise NotImplementedError

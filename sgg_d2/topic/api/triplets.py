@@ -9,7 +9,7 @@ import numpy as np
 
 from sgg_d2.api import SceneGraphPredictor
 from sgg_d2.api.given import GivenObjects
-from sgg_d2.api.predictor import Selection
+from sgg_d2.api.selection import Selection, names_of
 from sgg_d2.errors import InputError
 from sgg_d2.structures import SceneGraph
 from sgg_d2.topic.api.predictor import TopicPredictor
@@ -55,9 +55,10 @@ class TripletRanker(TopicPredictor):
         super().__init__(path, [*opts, "TOPIC.RANKING", "importance", "TOPIC.TEST.MAX_PAIRS", 0])
         self.triplets, self.weight, self.given = triplets, weight, triplets.given
         own, theirs = self.vocabulary.classes, triplets.vocabulary.classes
-        knows_classes = self.needs_labels or set(theirs) <= set(own)
+        is_within = set(theirs) <= set(own) and not self.given.labels.takes_any_label
+        self._knows_classes = self.needs_labels or is_within
         try:
-            self._classes = self.vocabulary.class_indices(theirs) if knows_classes else None
+            self.vocabulary.class_indices(theirs if self._knows_classes else ())
         except InputError as error:
             raise InputError(
                 f"{path}: lacks a class of the scene graph model ({error}); "
@@ -76,7 +77,9 @@ class TripletRanker(TopicPredictor):
         self, rgb: np.ndarray, given: GivenObjects | None = None, top_k: int | None = None
     ) -> dict[str, Any]:
         found = self.triplets.run(rgb, given)
-        labels = self._classes and [self._classes[each] for each in found.pred_classes.tolist()]
+        names, labels = names_of(found, self.triplets.vocabulary).classes, None
+        if self._knows_classes:
+            labels = self.vocabulary.class_indices(names[x] for x in found.pred_classes.tolist())
         objects = GivenObjects(list(map(tuple, found.pred_boxes.tensor.tolist())), labels)
         return super().run(rgb, objects, top_k=0) | {"triplets": found}
 

@@ -12,7 +12,8 @@ from torch.testing import assert_close
 from torchvision.ops import box_iou
 
 from sgg_d2.errors import InputError
-from sgg_d2.modeling.detector import DEFAULT_DETECTOR, build_detector, owl
+from sgg_d2.modeling.detector import DEFAULT_DETECTOR, build_detector
+from sgg_d2.modeling.detector.base import Calibration
 from tests.modeling.detector.tiny_detectors import LABELS, MODEL_TYPES
 
 NAMES = ("cat", "dog", "traffic light")
@@ -49,24 +50,25 @@ def from_hub(name):
 
 @pytest.mark.parametrize("model_type", ["owlvit", "owlv2"])
 @pytest.mark.parametrize("upright", [False, True])
-def test_owl_agrees_with_transformers(saved, photo, monkeypatch, model_type, upright):
-    monkeypatch.setattr(owl, "PROMPTS", ("a {name}",))
-    monkeypatch.setattr(owl, "SCORE_SLOPE", 2.0)
-    monkeypatch.setattr(owl, "SCORE_OFFSET", -1.0)
+def test_owl_agrees_with_transformers(saved, photo, model_type, upright):
     photo, names = photo.transpose(1, 0, 2).copy() if upright else photo, NAMES[::-1]
-    processor, _, output = run_reference(saved(model_type), photo, [f"a {x}" for x in names])
+    processor, _, output = run_reference(saved(model_type), photo, list(names))
     (expected,) = processor.post_process_grounded_object_detection(output, -1, [photo.shape[:2]])
     corners, labels, scores = build_detector(saved(model_type)).candidates(photo, names)
     assert_close(corners, expected["boxes"])
     assert_close(labels, expected["labels"])
-    assert_close(scores, (2 * expected["scores"].logit() - 1).sigmoid())
+    logits = expected["scores"].logit()
+    if model_type == "owlvit":
+        of_any_object = run_reference(saved(model_type), photo, ["object"])[2].logits.flatten()
+        logits -= 0.7 * max(of_any_object.sort().values[-10:].mean() + 3, -2)
+    assert_close(scores, logits.sigmoid())
 
 
-def test_owl_averages_its_prompts(saved, photo, monkeypatch):
-    monkeypatch.setattr(owl, "PROMPTS", ("a {name}", "the small {name}"))
-    _, _, output = run_reference(saved("owlvit"), photo, ["a cat", "the small cat"])
-    total = output.text_embeds[0].sum(dim=0)
-    assert_close(build_detector(saved("owlvit")).embed(["cat"])[0], total / total.norm())
+def test_calibration_by_a_worked_example():
+    # Odds of 1/4 are squared, doubled, and multiplied by the root of a quarter of the image.
+    calibration = Calibration(slope=2, offset=np.log(2), size_slope=0.5)
+    scores = calibration(torch.tensor([0.2, 0.0, 1.0]), torch.tensor([0.25, 0.5, 0.0]))
+    assert scores.tolist() == pytest.approx([1 / 17, 0, 1])
 
 
 def test_owl_encodes_a_name_once_whatever_stands_beside_it(saved, photo, tmp_path):

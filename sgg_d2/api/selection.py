@@ -1,0 +1,132 @@
+"""From a model's output for all pairs to the graph that a caller asked for."""
+
+from dataclasses import dataclass, replace
+
+from detectron2.structures import Instances
+
+from sgg_d2.api.given import GivenObjects
+from sgg_d2.api.names import PredicateChoice
+from sgg_d2.errors import InputError
+from sgg_d2.modeling.ranking import rank_with_graph_constraint, rank_without_graph_constraint
+from sgg_d2.structures import GraphObject, GraphRelation, Relations, SceneGraph, Vocabulary
+from sgg_d2.structures.short_graph import NUM_CANDIDATES
+from sgg_d2.structures.vocabulary import fold
+from sgg_d2.utils import checks
+
+# The scores that a short graph asks of detected objects, and of the triplets between likely ones.
+_LIKELY, _POSSIBLE, _LEAST_SCORE = 0.4, 0.2, 0.05
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which relations a graph lists: see `SceneGraphPredictor.__call__`."""
+
+    top_k: int | None = 20
+    graph_constraint: bool = True
+    min_score: float | None = None
+    merge_iou: float | None = None
+    short: bool = False
+
+    def __post_init__(self) -> None:
+        if self.top_k is not None:
+            checks.as_integer(self.top_k, "top_k", minimum=0)
+        if self.short and not self.graph_constraint:
+            raise InputError("a short graph has one predicate a pair, so it needs the constraint")
+        SceneGraph().shortened(min_score=self.min_score, merge_iou=self.merge_iou)  # Checks both.
+
+    @property
+    def num_candidates(self) -> int | None:
+        """How many of the best triplets can matter. Merging may reach down to any of them."""
+        if self.short:
+            return NUM_CANDIDATES
+        return self.top_k if self.merge_iou is None else None
+
+    def apply(self, graph: SceneGraph, are_objects_given: bool) -> SceneGraph:
+        """Shortens a graph whose relations are best first. Given objects all stay.
+
+        Of detected objects, a short graph keeps those that are likely and that it relates. Failing
+        those it has one relation between less likely ones or, failing that, the best object alone.
+        """
+        if not self.short:
+            return graph.shortened(self.top_k, self.min_score, self.merge_iou)
+        graph = graph.shortened(None, self.min_score, self.merge_iou)
+        if are_objects_given:
+            return graph.condensed(self.top_k)
+        likely = _between_objects_above(_LIKELY, graph).shortened(min_score=_LEAST_SCORE)
+        short = likely.condensed(self.top_k)
+        if not short.relations and self.top_k != 0:
+            short = _between_objects_above(_POSSIBLE, graph).condensed(1)
+        if short.relations:
+            return short.without_unrelated_objects()
+        found = [item for item in graph.objects if (item.score or 0) >= _LIKELY]
+        return replace(short, objects=sorted(found, key=lambda item: -(item.score or 0))[:1])
+
+
+def _between_objects_above(least: float, graph: SceneGraph) -> SceneGraph:
+    passes = [(item.score or 0) >= least for item in graph.objects]
+    relations = [each for each in graph.relations if passes[each.subject] and passes[each.object]]
+    return replace(graph, relations=relations)
+
+
+def names_of(instances: Instances, own: Vocabulary) -> Vocabulary:
+    """What the labels and predicates of a model's output index, given the model's `own` names."""
+    of_call = instances.relations.vocabulary or own
+    return Vocabulary(of_call.classes or own.classes, of_call.predicates or own.predicates)
+
+
+def with_predicates(
+    instances: Instances, choice: PredicateChoice, own: Vocabulary, scoring: str
+) -> Relations:
+    """The output's relations with only the chosen predicates, under the user's names for them."""
+    relations, names = instances.relations, names_of(instances, own)
+    column_of = {fold(name): column for column, name in enumerate(names.predicates)}
+    column_of |= {name: column for column, name in enumerate(names.predicates)}
+    columns = [*(column_of.get(x, column_of[fold(x)]) for x in choice.meanings), -1]
+    by_scoring = {name: scores[:, columns] for name, scores in relations.predicate_scores.items()}
+    rows, predicates, scores = rank_with_graph_constraint(
+        relations.pairs, by_scoring[scoring], instances.scores
+    )
+    by_scoring = {name: values[rows] for name, values in by_scoring.items()}
+    names = replace(names, predicates=choice.names)
+    return Relations(len(instances), relations.pairs[rows], predicates, scores, by_scoring, names)
+
+
+def to_scene_graph(
+    instances: Instances,
+    given: GivenObjects | None,
+    selection: Selection,
+    own: Vocabulary,
+    scoring: str,
+) -> SceneGraph:
+    """Names and ranks a model's output.
+
+    Args:
+        instances: the output, with `relations`.
+        given: the objects that the caller brought. Their boxes and scores come back exactly.
+        selection: which relations to list.
+        own: the model's names.
+        scoring: the one of the output's scorings that ranks.
+    """
+    names = names_of(instances, own)
+    boxes = given.boxes if given else map(tuple, instances.pred_boxes.tensor.tolist())
+    scores = instances.get_fields().get("box_scores", instances.scores).tolist()
+    if given and given.scores:
+        scores = [x if y is None else y for x, y in zip(scores, given.scores, strict=True)]
+    labels = [names.classes[label] for label in instances.pred_classes.tolist()]
+    objects = list(map(GraphObject, boxes, labels, scores))
+
+    pairs, by_predicate = instances.relations.pairs, instances.relations.predicate_scores[scoring]
+    rank = (
+        rank_with_graph_constraint if selection.graph_constraint else rank_without_graph_constraint
+    )
+    ranked = rank(pairs, by_predicate, instances.scores)
+    rows, predicates, best = (column[: selection.num_candidates] for column in ranked)
+    relations = [
+        GraphRelation(subject, names.predicates[predicate], object_, score)
+        for (subject, object_), predicate, score in zip(
+            pairs[rows].tolist(), predicates.tolist(), best.tolist(), strict=True
+        )
+    ]
+    height, width = instances.image_size
+    graph = SceneGraph(objects, relations, None, width, height)
+    return selection.apply(graph, are_objects_given=given is not None)

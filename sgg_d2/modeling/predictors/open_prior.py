@@ -1,0 +1,297 @@
+"""The built-in model: what is usual for two English names in a given layout.
+
+It reads no pixels. For a pair of objects, each concept of its lexicon scores
+
+    (the concept's rate between the two labels + a floor) * (the layout's likelihood ratio),
+
+and the concepts are then shared out among the predicates that were asked for. `RelationKnowledge`
+holds these fixed tables, and `OpenPrior` adds to them what it learns from a user's own data.
+"""
+
+import hashlib
+import json
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from sgg_d2.errors import InputError
+from sgg_d2.modeling.features.layout import CUES, NUM_LAYOUT_FEATURES, LayoutCues, layout_features
+from sgg_d2.modeling.lexicon import Concept, Lexicon
+from sgg_d2.modeling.predictors.base import (
+    RELATION_PREDICTOR_REGISTRY,
+    Context,
+    DataPrior,
+    ObjectBatch,
+    PairBatch,
+    PairScores,
+    RelationPredictor,
+)
+from sgg_d2.structures import Vocabulary
+from sgg_d2.structures.vocabulary import fold
+
+ANCHORS_PER_WORD = 4
+# Every predicate has this share of a pair's score, for training to raise if it is a new one.
+_LEAST_SHARE = 1e-6
+
+
+class RelationKnowledge(nn.Module):
+    """The tables that tools/open_prior fits. Training leaves them as they are.
+
+    A label is a mix of B *kinds*, such as "chair" or "furniture", and rates are stored between
+    kinds. There are A anchors, W words, T rates and Q concepts.
+
+    Attributes:
+        text: the `Lexicon` as compressed JSON, since detectron2 loads nothing but tensors.
+        anchor_kinds: (A, B).
+        word_anchors, word_shares: (W, 4) each word's nearest anchors, and their weights.
+        triplets, rates: (T, 3) subject kind, concept and object kind, and (T,) their rates.
+        floors: (Q,) the rates between any two things.
+        cue_powers, log_weights: (2 * len(CUES), Q) and (Q,) each concept's likelihood ratio.
+        damping: rates are divided by their sum to this power, so that no pair of labels is
+            so usual that its layout stops mattering.
+    """
+
+    text: Tensor
+    anchor_kinds: Tensor
+    word_anchors: Tensor
+    word_shares: Tensor
+    triplets: Tensor
+    rates: Tensor
+    floors: Tensor
+    cue_powers: Tensor
+    log_weights: Tensor
+    damping: Tensor
+
+    def __init__(self, sizes: CfgNode) -> None:
+        super().__init__()
+        words, concepts = (sizes.WORDS, ANCHORS_PER_WORD), sizes.CONCEPTS
+        for name, shape, dtype in (
+            ("text", (sizes.TEXT_BYTES,), torch.uint8),
+            ("anchor_kinds", (sizes.ANCHORS, sizes.KINDS), torch.float32),
+            ("word_anchors", words, torch.int32),
+            ("word_shares", words, torch.uint8),
+            ("triplets", (sizes.RATES, 3), torch.int32),
+            ("rates", (sizes.RATES,), torch.float32),
+            ("floors", (concepts,), torch.float32),
+            ("cue_powers", (2 * len(CUES), concepts), torch.float32),
+            ("log_weights", (concepts,), torch.float32),
+            ("damping", (), torch.float32),
+        ):
+            self.register_buffer(name, torch.zeros(shape, dtype=dtype))
+        self.cues = LayoutCues().requires_grad_(False)
+
+    @cached_property
+    def lexicon(self) -> Lexicon:
+        if not self.text.any():  # No weights were loaded.
+            return Lexicon()
+        tables = json.loads(zlib.decompress(self.text.cpu().numpy().tobytes()))
+        concepts = [Concept(**each) for each in tables.pop("concepts")]
+        return Lexicon(**tables, concepts=concepts)
+
+    def kinds_of(self, labels: Sequence[str]) -> Tensor:
+        """(N, B) each label as a mix of kinds. An unknown one is zero, which leaves the floors."""
+        kinds = self.anchor_kinds.new_zeros(len(labels), self.anchor_kinds.shape[1])
+        for position, label in enumerate(labels):
+            for row, share in self._mix_of(label):
+                kinds[position].add_(self.anchor_kinds[row], alpha=share)
+        return kinds
+
+    def anchors_of(self, label: str) -> dict[str, float]:
+        """The anchors that a label is taken for, with their shares. An unknown one has none."""
+        return {self.lexicon.anchors[row]: share for row, share in self._mix_of(label) if share}
+
+    def rates_between(self, kinds: Tensor) -> Tensor:
+        """(U, U, Q) each concept's rate from each of (U, B) labels to each, floors included."""
+        (num_labels, num_kinds), num_concepts = kinds.shape, len(self.floors)
+        subjects, concepts, objects = self.triplets.long().unbind(dim=1)
+        by_object = kinds.new_zeros(num_kinds * num_concepts, num_labels).index_add_(
+            0, subjects * num_concepts + concepts, kinds.T[objects].mul_(self.rates[:, None])
+        )
+        rates = kinds @ by_object.view(num_kinds, num_concepts * num_labels)
+        rates = rates.view(num_labels, num_concepts, num_labels).transpose(1, 2)
+        totals = rates.sum(dim=2, keepdim=True).clamp(min=1e-6)
+        return rates.mul_((totals / 0.02) ** -self.damping).add_(self.floors)
+
+    def likelihood_ratios(self, cues: Tensor) -> Tensor:
+        """(P, 2, len(CUES)) cues to (P, 2, Q), for both directions of each pair."""
+        from_either_end = torch.cat([cues, cues.flip(1)], dim=2)
+        return (from_either_end @ self.cue_powers + self.log_weights).clamp(max=20).exp()
+
+    def _mix_of(self, label: str) -> list[tuple[int, float]]:
+        row = self.lexicon.find_label(label)
+        if row is None or (word := row - len(self.anchor_kinds)) < 0:
+            return [] if row is None else [(row, 1.0)]
+        shares = self.word_shares[word] / 255
+        return list(zip(self.word_anchors[word].tolist(), shares.tolist(), strict=True))
+
+    def _load_from_state_dict(self, *args: Any) -> None:
+        super()._load_from_state_dict(*args)
+        vars(self).pop("lexicon", None)
+
+
+@dataclass(eq=False, kw_only=True)
+class _NamedContext(Context):
+    """
+    Attributes:
+        boxes: (N, 4).
+        rates, rows: (U, U, Q) between the distinct labels, and (N,) each object's row in them.
+        routes: (2 * Q, K) see `Lexicon.route`.
+        weight, bias: (K + 1, H) and (K + 1,) what was learnt about these predicates.
+    """
+
+    boxes: Tensor
+    rates: Tensor
+    rows: Tensor
+    routes: Tensor
+    weight: Tensor
+    bias: Tensor
+
+
+@RELATION_PREDICTOR_REGISTRY.register()
+class OpenPrior(RelationPredictor):
+    """Relates labelled boxes under any English names, which may come with each call.
+
+    Training fits a small network whose output is added to the logits, and is zero at first. It has
+    weights for each class and predicate, which are found by name and not by position.
+    """
+
+    reads_pixels = False
+    takes_vocabulary = True
+    class_keys: Tensor
+    class_kinds: Tensor
+    predicate_keys: Tensor
+    routes: Tensor
+
+    def __init__(self, cfg: CfgNode) -> None:
+        super().__init__()
+        settings = cfg.MODEL.OPEN_PRIOR
+        num_classes, width = cfg.MODEL.ROI_HEADS.NUM_CLASSES, settings.HIDDEN_DIM
+        num_predicates = cfg.MODEL.RELATION_HEAD.NUM_PREDICATES
+        self.knowledge = RelationKnowledge(settings.SIZES)
+        # Its own names, for calls that bring none.
+        self.register_buffer("class_keys", torch.zeros(num_classes, dtype=torch.int64))
+        self.register_buffer("class_kinds", torch.zeros(num_classes, settings.SIZES.KINDS))
+        self.register_buffer("predicate_keys", torch.zeros(num_predicates, dtype=torch.int64))
+        self.register_buffer("routes", torch.zeros(2 * settings.SIZES.CONCEPTS, num_predicates))
+
+        num_inputs = NUM_LAYOUT_FEATURES + 2 * len(CUES) + settings.SIZES.CONCEPTS
+        self.class_embedding = nn.Parameter(torch.zeros(num_classes, 2 * width))
+        self.hidden = nn.Linear(num_inputs, width)
+        self.dropout = nn.Dropout(settings.DROPOUT)
+        self.predicate_weight = nn.Parameter(torch.zeros(num_predicates + 1, width))
+        self.predicate_bias = nn.Parameter(torch.zeros(num_predicates + 1))
+
+    def knows_label(self, label: str) -> bool:
+        is_own = _keys_of([label]).item() in self.class_keys
+        return is_own or self.knowledge.lexicon.find_label(label) is not None
+
+    def knows_predicate(self, predicate: str) -> bool:
+        is_own = _keys_of([predicate]).item() in self.predicate_keys
+        return is_own or self.knowledge.lexicon.supports(predicate)
+
+    @torch.no_grad()
+    def load_renamed(self, state: Mapping[str, Tensor], names: Vocabulary) -> None:
+        classes, predicates = _keys_of(names.classes), _keys_of(names.predicates)
+        renamed = {
+            key: _predicate_rows(predicates, state["predicate_keys"], state[key])
+            for key in ("predicate_weight", "predicate_bias")
+        }
+        renamed["class_embedding"] = _rows_for(
+            classes, state["class_keys"], state["class_embedding"]
+        )
+        derived = dict(self.named_buffers(recurse=False))
+        self.load_state_dict({**state, **renamed, **derived})
+        self._take_names(names)
+
+    @torch.no_grad()
+    def start_from(self, prior: DataPrior) -> None:
+        self._take_names(prior.vocabulary)
+        if prior.predicate_counts is not None:
+            # A predicate that is new to the lexicon starts as likely as it is in the data.
+            shares = (prior.predicate_counts + 0.1) / (prior.predicate_counts.sum() + 1)
+            bias = self.predicate_bias[:-1]
+            is_new = ~self.routes.any(dim=0) & (bias == 0)
+            bias.copy_(torch.where(is_new, (shares / _LEAST_SHARE).log().to(bias), bias))
+
+    def encode(self, objects: ObjectBatch) -> Context:
+        if objects.given_labels is None:
+            raise InputError("the OpenPrior predictor needs the label of every box")
+        labels, rows = objects.given_labels.unique(return_inverse=True)
+        names, routes = objects.vocabulary, self.routes
+        learnt: list[Tensor] = [self.predicate_weight, self.predicate_bias]
+        with torch.autocast(labels.device.type, enabled=False):
+            if names is None:
+                kinds, embedded = self.class_kinds[labels], self.class_embedding[labels]
+            else:
+                present = [names.classes[label] for label in labels.tolist()]
+                kinds = self.knowledge.kinds_of(present)
+                embedded = _rows_for(_keys_of(present), self.class_keys, self.class_embedding)
+            if names is not None and names.predicates:
+                routes, keys = self._route(names.predicates), _keys_of(names.predicates)
+                learnt = [_predicate_rows(keys, self.predicate_keys, own) for own in learnt]
+            rates = self.knowledge.rates_between(kinds)
+        as_subject, as_object = embedded[rows].chunk(2, dim=1)
+        return _NamedContext(
+            objects.evidence,
+            objects.given_labels,
+            as_subject,
+            as_object,
+            boxes=objects.boxes.float(),
+            rates=rates,
+            rows=rows,
+            routes=routes,
+            weight=learnt[0],
+            bias=learnt[1],
+        )
+
+    def score(self, context: Context, pairs: PairBatch) -> PairScores:
+        assert isinstance(context, _NamedContext)
+        ends = torch.stack([pairs.subjects, pairs.objects], dim=1)
+        boxes, rows = context.boxes[ends].unbind(dim=1), context.rows[ends]
+        with torch.autocast(ends.device.type, enabled=False):  # Rates span many powers of ten.
+            cues, rates = self.knowledge.cues(*boxes), context.rates[rows, rows.flip(1)]
+            concepts = rates * self.knowledge.likelihood_ratios(cues)
+            least = _LEAST_SHARE * (concepts[:, 0].sum(dim=1, keepdim=True) + 1e-6)
+            odds = concepts.flatten(1) @ context.routes + least
+
+            inputs = [layout_features(*boxes), cues.flatten(1) / 3, (rates[:, 0] * 1e3).log1p()]
+            labels = context.as_subject[pairs.subjects] + context.as_object[pairs.objects]
+            hidden = self.dropout(F.silu(self.hidden(torch.cat(inputs, dim=1)) + labels))
+            logits = F.pad(odds.log(), (0, 1)) + F.linear(hidden, context.weight, context.bias)
+        return PairScores(logits, hidden)
+
+    def _take_names(self, names: Vocabulary) -> None:
+        self.class_keys.copy_(_keys_of(names.classes))
+        self.class_kinds.copy_(self.knowledge.kinds_of(names.classes))
+        self.predicate_keys.copy_(_keys_of(names.predicates))
+        self.routes.copy_(self._route(names.predicates))
+
+    def _route(self, predicates: Sequence[str]) -> Tensor:
+        routes = torch.from_numpy(self.knowledge.lexicon.route(predicates))
+        # Without weights there is no lexicon, although the tables have their sizes.
+        return F.pad(routes, (0, 0, 0, len(self.routes) - len(routes))).to(self.routes.device)
+
+
+def _keys_of(names: Sequence[str]) -> Tensor:
+    """(N,) a number for each name, by which its weights are found again."""
+    digests = (hashlib.sha256(name.encode(errors="replace")).digest() for name in map(fold, names))
+    return torch.tensor([int.from_bytes(each[:7], "big") for each in digests], dtype=torch.int64)
+
+
+def _rows_for(wanted: Tensor, keys: Tensor, table: Tensor) -> Tensor:
+    """The rows of `table` that belong to the `wanted` ones of its `keys`, and zeros for others."""
+    row_of = {key: row for row, key in enumerate(keys.tolist())}
+    rows = [row_of.get(key, len(table)) for key in wanted.tolist()]
+    return torch.cat([table, table.new_zeros(1, *table.shape[1:])])[rows]
+
+
+def _predicate_rows(wanted: Tensor, keys: Tensor, table: Tensor) -> Tensor:
+    """As `_rows_for`, for a table whose last row is the background's."""
+    return torch.cat([_rows_for(wanted, keys, table[:-1]), table[-1:]])

@@ -1,0 +1,112 @@
+"""Picks from ranked triplets a few that a person would mention, none of which repeats another."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from sgg_d2.structures.scene_graph import GraphObject, GraphRelation
+
+# Only so many of the best triplets are looked at.
+NUM_CANDIDATES = 2000
+
+# Two boxes are one object at this IoU, whatever their labels.
+_SAME_OBJECT_IOU = 0.8
+# A box is *nested* in another that covers this share of it, unless it is so much smaller that it
+# is likelier to be another object farther away.
+_NESTED_SHARE, _NESTED_SIZE = 0.8, 0.2
+# A triplet must score this share of the best one's score. It is not a fixed threshold, which
+# would leave nothing where the objects are unusual.
+_LEAST_SHARE = 0.3
+# A triplet's interest is multiplied by these for each one already listed that has the same two
+# labels, and for each that has already said where its smaller object is.
+_SAME_WORDS, _SAME_OBJECT = 0.35, 0.5
+
+
+def short_relations(
+    relations: Sequence["GraphRelation"], objects: Sequence["GraphObject"], limit: int | None
+) -> list["GraphRelation"]:
+    """Chooses at most `limit` of the relations, which are best first, and keeps their order.
+
+    Of several boxes for one object only the best is related. Two objects get one relation, in one
+    direction. A triplet is worth listing for its score, and for how large and central its objects
+    are. It is worth less the more like it have been listed.
+    """
+    boxes = np.array([item.box for item in objects]).reshape(-1, 4)
+    nested, iou = _overlaps(boxes)
+    is_repeat = _repeated_objects(objects, nested, iou)
+    candidates = [
+        each
+        for each in relations[:NUM_CANDIDATES]
+        if each.subject != each.object and not (is_repeat[each.subject] or is_repeat[each.object])
+    ]
+    if not candidates:
+        return []
+    ends = np.array([(each.subject, each.object) for each in candidates])
+    scores = np.array([1 if each.score is None else max(each.score, 0) for each in candidates])
+    # A triplet's score holds its objects' scores once. A doubtful object counts against it again.
+    sureness = np.array([1 if item.score is None else max(item.score, 0) for item in objects])
+    interest = scores * np.sqrt((_prominence(boxes) * sureness)[ends].prod(axis=1))
+    least = _LEAST_SHARE * interest.max()
+    is_open = scores >= _LEAST_SHARE * scores[interest.argmax()]
+
+    smaller = np.take_along_axis(ends, _areas(boxes)[ends].argmin(axis=1)[:, None], axis=1)[:, 0]
+    predicates = _numbered([each.predicate for each in candidates])
+    labels = np.sort(_numbered([item.label for item in objects])[ends], axis=1)
+    alike = nested | (iou > 0.5)
+    chosen: list[int] = []
+    while len(chosen) != limit and (is_open := is_open & (interest >= least)).any():
+        best = int(np.where(is_open, interest, -1).argmax())
+        chosen.append(best)
+        same_predicate, same_smaller = predicates == predicates[best], smaller == smaller[best]
+        same_ends = (ends == ends[best]).all(axis=1) | (ends == ends[best, ::-1]).all(axis=1)
+        alike_ends = alike[ends[best], ends].all(axis=1)
+        same_labels = (labels == labels[best]).all(axis=1)
+        # One shirt has one wearer, and one cup stands on one table.
+        is_open &= ~(same_ends | (same_predicate & alike_ends))
+        is_open &= ~(same_smaller & (same_predicate | same_labels))
+        interest[same_labels] *= _SAME_WORDS
+        interest[same_smaller] *= _SAME_OBJECT
+    return [candidates[position] for position in sorted(chosen)]
+
+
+def _areas(boxes: np.ndarray) -> np.ndarray:
+    return (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
+
+
+def _overlaps(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(N, N) whether either of two (N, 4) boxes is nested in the other, and (N, N) their IoU."""
+    sides = np.minimum(boxes[:, None, 2:], boxes[:, 2:]) - np.maximum(
+        boxes[:, None, :2], boxes[:, :2]
+    )
+    shared, areas = sides.clip(min=0).prod(axis=2), _areas(boxes) + 1e-12
+    small, large = np.minimum.outer(areas, areas), np.maximum.outer(areas, areas)
+    nested = (shared >= _NESTED_SHARE * small) & (small >= _NESTED_SIZE * large)
+    return nested, shared / (small + large - shared)
+
+
+def _repeated_objects(
+    objects: Sequence["GraphObject"], nested: np.ndarray, iou: np.ndarray
+) -> np.ndarray:
+    """(N,) whether a box is another one for an object that has a better, or an earlier, box."""
+    labels = _numbered([item.label and item.label.casefold() for item in objects])
+    is_same = (iou >= _SAME_OBJECT_IOU) | (nested & (labels[:, None] == labels))
+    is_kept = np.zeros(len(objects), bool)
+    for position in np.argsort([-(item.score or 0) for item in objects], kind="stable"):
+        is_kept[position] = not (is_same[position] & is_kept).any()
+    return ~is_kept
+
+
+def _prominence(boxes: np.ndarray) -> np.ndarray:
+    """(N,) from 1 for a large box in the middle of all boxes, to 0.1 for a speck at the edge."""
+    start, end = boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)
+    corners = (boxes.reshape(-1, 2, 2) - start) / np.maximum(end - start, 1e-9)
+    size = np.clip(_areas(corners.reshape(-1, 4)) / 0.03, 1e-3, 1) ** 0.25
+    return size * (1 - np.square(corners.mean(axis=1) - 0.5).sum(axis=1))
+
+
+def _numbered(names: Sequence[str | None]) -> np.ndarray:
+    """A number for each name, the same for equal ones."""
+    number_of = {name: number for number, name in enumerate(names)}
+    return np.array([number_of[name] for name in names])

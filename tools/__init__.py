@@ -1,0 +1,1 @@
+"""Scripts for developers. It is a package because detectron2 installs one of the same name."""
