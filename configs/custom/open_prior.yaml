@@ -26,15 +26,14 @@ DATALOADER:
   NUM_WORKERS: 0
 SOLVER:
   OPTIMIZER: AdamW
-  IMS_PER_BATCH: 8
-  BASE_LR: 0.005
-  # It pulls the model back towards the built-in one.
-  WEIGHT_DECAY: 0.5
+  IMS_PER_BATCH: 16
+  BASE_LR: 0.05
+  # MODEL.OPEN_PRIOR.REGULARIZATION takes its place.
+  WEIGHT_DECAY: 0.0
   WEIGHT_DECAY_BIAS: 0.0
   LR_SCHEDULER_NAME: WarmupCosineLR
   WARMUP_ITERS: 20
   MAX_ITER: 200
-  MAX_GRADIENT_NORM: 5.0
 PREDICT:
   DETECTOR: google/owlvit-base-patch32
   BOX_SCORES: rank

@@ -178,8 +178,8 @@ class FolderRun:
         unknown = [x for x in labels.unknown(self._given_labels()) if not labels.drops(x)]
         if not unknown or labels.takes_any_label:
             return ""
-        advice = ". --drop-unknown-labels leaves them out" if self._own else ""
-        return f". --label-map can rename or drop: {', '.join(map(repr, unknown))}{advice}"
+        advice = "--drop-unknown-labels leaves such boxes out, and " if self._own else ""
+        return f". {advice}--label-map can rename or drop: {', '.join(map(repr, unknown))}"
 
     def _open_journal(self, resume: bool) -> Journal:
         files = [self.graphs_file] + [self._custom_lines] * self._writes_custom

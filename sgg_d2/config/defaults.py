@@ -118,10 +118,9 @@ def _add_relation_keys(model: CfgNode) -> None:
 
 def _add_open_prior_keys(model: CfgNode) -> None:
     prior = model.OPEN_PRIOR = CfgNode()
-    # The network that learns from your data, on top of the built-in tables.
-    prior.HIDDEN_DIM = 64
-    prior.DROPOUT = 0.2
-    # Of those tables. Our trainer takes them, and HIDDEN_DIM, from MODEL.WEIGHTS.
+    # How firmly training is held to the weights that it starts from. Less trusts your data more.
+    prior.REGULARIZATION = 2.0
+    # Of the built-in tables. Our trainer takes them from MODEL.WEIGHTS.
     prior.SIZES = CfgNode(
         dict.fromkeys(("TEXT_BYTES", "ANCHORS", "WORDS", "KINDS", "CONCEPTS", "RATES"), 0)
     )

@@ -26,6 +26,13 @@ def count_related_images(records: Iterable[Record]) -> int:
     return int(np.count_nonzero(pack(records).table.num_relations))
 
 
+def count_object_pairs(records: Iterable[Record], limit: int) -> int:
+    """The ordered pairs in the images that have a relation, of which each counts up to `limit`."""
+    table = pack(records).table
+    sizes = table.num_objects[table.num_relations > 0].astype(np.int64)
+    return int(np.minimum(sizes * (sizes - 1), limit).sum())
+
+
 def count_label_pairs(
     annotations: Annotations, *, overlap_only: bool, annotated_are_background: bool = True
 ) -> np.ndarray:

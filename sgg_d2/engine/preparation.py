@@ -14,12 +14,17 @@ from sgg_d2.checkpoint import RELATION_PREFIX, Checkpoint, Metadata
 from sgg_d2.checkpoint.agreement import check_detector_settings, stored_value
 from sgg_d2.config import predicts_relations
 from sgg_d2.data.annotations import Annotations
-from sgg_d2.data.counting import count_label_pairs, count_related_images, count_triplets
+from sgg_d2.data.counting import (
+    count_label_pairs,
+    count_object_pairs,
+    count_related_images,
+    count_triplets,
+)
 from sgg_d2.data.word_vectors import read_word_vectors
 from sgg_d2.debias import training_methods_of
 from sgg_d2.engine.layout_fitting import fit_layout_prior
 from sgg_d2.errors import InputError, abridged
-from sgg_d2.modeling.predictors import RELATION_PREDICTOR_REGISTRY, DataPrior
+from sgg_d2.modeling.predictors import RELATION_PREDICTOR_REGISTRY, DataPrior, OpenPrior
 from sgg_d2.modeling.predictors.priors import START_WORD
 from sgg_d2.structures import Vocabulary
 
@@ -50,8 +55,9 @@ def takes_vocabulary(cfg: CfgNode) -> bool:
 def adopt_table_sizes(cfg: CfgNode, start: Checkpoint | None) -> None:
     """Sets the sizes in MODEL.OPEN_PRIOR to those of the weights that the model starts from."""
     if start is not None and (stored := stored_value(start, "MODEL.OPEN_PRIOR")):
-        cfg.MODEL.OPEN_PRIOR.HIDDEN_DIM = stored["HIDDEN_DIM"]
         cfg.MODEL.OPEN_PRIOR.SIZES.update(stored["SIZES"])
+    if OpenPrior.__name__ == cfg.MODEL.RELATION_HEAD.PREDICTOR:  # Some training methods need it.
+        cfg.MODEL.RELATION_HEAD.FEATURE_DIM = OpenPrior.feature_dim(cfg)
 
 
 def load_renamed(model: GeneralizedRCNN, start: Checkpoint, vocabulary: Vocabulary) -> None:
@@ -163,7 +169,11 @@ def start_relation_head(model: GeneralizedRCNN, training: Annotations, cfg: CfgN
     overlap_only = settings.FREQUENCY_BIAS.OVERLAP_ONLY
     count = cache(partial(count_label_pairs, training, overlap_only=overlap_only))
     prior = DataPrior(
-        vocabulary, count, is_residual=layout_prior is not None, predicate_counts=counts
+        vocabulary,
+        count,
+        is_residual=layout_prior is not None,
+        predicate_counts=counts,
+        num_pairs=count_object_pairs(training.records, settings.PAIRS_PER_IMAGE),
     )
     if settings.WORD_VECTORS:
         names = (*vocabulary.classes, START_WORD)

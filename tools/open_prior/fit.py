@@ -70,7 +70,6 @@ def fit(
         CONCEPTS=len(tables.concepts),
         RATES=len(triplets),
     )
-    torch.manual_seed(0)
     model = build_model(cfg)
     predictor = model.roi_heads.relation.predictor
     # Rounded first, so that what is derived from the tables fits them as they are stored.
@@ -78,7 +77,7 @@ def fit(
     predictor.load_renamed(predictor.state_dict(), tables.defaults)
     weights = model.state_dict()
     for key, value in weights.items():
-        if ".knowledge." in key or key.endswith("class_embedding"):
+        if ".knowledge." in key:
             weights[key] = _packed(value)
     metadata = Metadata(cfg.dump(), tables.defaults)
     save_checkpoint(output, {"model": weights, METADATA_KEY: metadata.state_dict()})

@@ -109,6 +109,7 @@ class DataPrior:
         word_vectors: for the class names, and "start", that have one.
         is_residual: whether its logits will be added to a layout prior's, so should start at zero.
         predicate_counts: (K,) the number of training relations with each predicate.
+        num_pairs: how many pairs of objects an epoch trains on.
     """
 
     vocabulary: Vocabulary
@@ -116,6 +117,7 @@ class DataPrior:
     word_vectors: Mapping[str, np.ndarray] = field(default_factory=dict)
     is_residual: bool = False
     predicate_counts: Tensor | None = None
+    num_pairs: int = 0
 
 
 class RelationPredictor(nn.Module):

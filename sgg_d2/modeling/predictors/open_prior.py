@@ -37,8 +37,11 @@ from sgg_d2.structures import Vocabulary
 from sgg_d2.structures.vocabulary import fold
 
 ANCHORS_PER_WORD = 4
-# Every predicate has this share of a pair's score, for training to raise if it is a new one.
-_LEAST_SHARE = 1e-6
+# Once trained, the model expects this share of a pair's relations to be ones that its tables do not
+# foresee. That lets new predicates start, and keeps a few odd annotations from bending the rest.
+_SURPRISE_SHARE = 0.1
+_LEAST_SHARE = 1e-6  # Keeps logits finite.
+_CLASS_SCALE = 0.4
 
 
 class RelationKnowledge(nn.Module):
@@ -138,12 +141,13 @@ class RelationKnowledge(nn.Module):
 
 @dataclass(eq=False, kw_only=True)
 class _NamedContext(Context):
-    """
+    """Its `as_subject` and `as_object` are (N, K + 1) logits.
+
     Attributes:
         boxes: (N, 4).
         rates, rows: (U, U, Q) between the distinct labels, and (N,) each object's row in them.
         routes: (2 * Q, K) see `Lexicon.route`.
-        weight, bias: (K + 1, H) and (K + 1,) what was learnt about these predicates.
+        weight, shares: (K + 1, F) and (K + 1,) what was learnt about these predicates.
     """
 
     boxes: Tensor
@@ -151,15 +155,23 @@ class _NamedContext(Context):
     rows: Tensor
     routes: Tensor
     weight: Tensor
-    bias: Tensor
+    shares: Tensor
 
 
 @RELATION_PREDICTOR_REGISTRY.register()
 class OpenPrior(RelationPredictor):
     """Relates labelled boxes under any English names, which may come with each call.
 
-    Training fits a small network whose output is added to the logits, and is zero at first. It has
-    weights for each class and predicate, which are found by name and not by position.
+    Training fits a linear correction of the logits, which is zero in the built-in model. A
+    Gaussian prior holds it near its start, so that few images move it little and many move it far.
+    Its weights for a class or a predicate are found by name, and not by position.
+
+    Attributes:
+        feature_weight: (K + 1, F) for each pair's F features.
+        class_weight: (C, K + 1, 2) for each class as the subject and as the object.
+        feature_start, class_start: those two as they were when training began.
+        shares: (K + 1,) how often each predicate is in the training data.
+        pull: the prior's weight beside the mean loss of a pair.
     """
 
     reads_pixels = False
@@ -168,25 +180,34 @@ class OpenPrior(RelationPredictor):
     class_kinds: Tensor
     predicate_keys: Tensor
     routes: Tensor
+    feature_start: Tensor
+    class_start: Tensor
+    shares: Tensor
+    pull: Tensor
 
     def __init__(self, cfg: CfgNode) -> None:
         super().__init__()
-        settings = cfg.MODEL.OPEN_PRIOR
-        num_classes, width = cfg.MODEL.ROI_HEADS.NUM_CLASSES, settings.HIDDEN_DIM
+        sizes, num_classes = cfg.MODEL.OPEN_PRIOR.SIZES, cfg.MODEL.ROI_HEADS.NUM_CLASSES
         num_predicates = cfg.MODEL.RELATION_HEAD.NUM_PREDICATES
-        self.knowledge = RelationKnowledge(settings.SIZES)
+        self._regularization = cfg.MODEL.OPEN_PRIOR.REGULARIZATION
+        self.knowledge = RelationKnowledge(sizes)
         # Its own names, for calls that bring none.
         self.register_buffer("class_keys", torch.zeros(num_classes, dtype=torch.int64))
-        self.register_buffer("class_kinds", torch.zeros(num_classes, settings.SIZES.KINDS))
+        self.register_buffer("class_kinds", torch.zeros(num_classes, sizes.KINDS))
         self.register_buffer("predicate_keys", torch.zeros(num_predicates, dtype=torch.int64))
-        self.register_buffer("routes", torch.zeros(2 * settings.SIZES.CONCEPTS, num_predicates))
+        self.register_buffer("routes", torch.zeros(2 * sizes.CONCEPTS, num_predicates))
 
-        num_inputs = NUM_LAYOUT_FEATURES + 2 * len(CUES) + settings.SIZES.CONCEPTS
-        self.class_embedding = nn.Parameter(torch.zeros(num_classes, 2 * width))
-        self.hidden = nn.Linear(num_inputs, width)
-        self.dropout = nn.Dropout(settings.DROPOUT)
-        self.predicate_weight = nn.Parameter(torch.zeros(num_predicates + 1, width))
-        self.predicate_bias = nn.Parameter(torch.zeros(num_predicates + 1))
+        self.feature_weight = nn.Parameter(torch.zeros(num_predicates + 1, self.feature_dim(cfg)))
+        self.class_weight = nn.Parameter(torch.zeros(num_classes, num_predicates + 1, 2))
+        self.register_buffer("feature_start", torch.zeros(self.feature_weight.shape))
+        self.register_buffer("class_start", torch.zeros(self.class_weight.shape))
+        self.register_buffer("shares", torch.zeros(num_predicates + 1))
+        self.register_buffer("pull", torch.zeros(()))
+
+    @staticmethod
+    def feature_dim(cfg: CfgNode) -> int:
+        """How many features a pair has, which is F."""
+        return 1 + NUM_LAYOUT_FEATURES + 2 * len(CUES) + 2 * cfg.MODEL.OPEN_PRIOR.SIZES.CONCEPTS
 
     def knows_label(self, label: str) -> bool:
         is_own = _keys_of([label]).item() in self.class_keys
@@ -199,56 +220,58 @@ class OpenPrior(RelationPredictor):
     @torch.no_grad()
     def load_renamed(self, state: Mapping[str, Tensor], names: Vocabulary) -> None:
         classes, predicates = _keys_of(names.classes), _keys_of(names.predicates)
+        by_class = _rows_for(classes, state["class_keys"], state["class_weight"])
         renamed = {
-            key: _predicate_rows(predicates, state["predicate_keys"], state[key])
-            for key in ("predicate_weight", "predicate_bias")
+            key: _predicate_rows(predicates, state["predicate_keys"], table, dim)
+            for key, table, dim in (
+                ("feature_weight", state["feature_weight"], 0),
+                ("class_weight", by_class, 1),
+                ("shares", state["shares"], 0),
+            )
         }
-        renamed["class_embedding"] = _rows_for(
-            classes, state["class_keys"], state["class_embedding"]
-        )
-        derived = dict(self.named_buffers(recurse=False))
-        self.load_state_dict({**state, **renamed, **derived})
+        self.load_state_dict({**state, **dict(self.named_buffers(recurse=False)), **renamed})
         self._take_names(names)
 
     @torch.no_grad()
     def start_from(self, prior: DataPrior) -> None:
         self._take_names(prior.vocabulary)
-        if prior.predicate_counts is not None:
-            # A predicate that is new to the lexicon starts as likely as it is in the data.
-            shares = (prior.predicate_counts + 0.1) / (prior.predicate_counts.sum() + 1)
-            bias = self.predicate_bias[:-1]
-            is_new = ~self.routes.any(dim=0) & (bias == 0)
-            bias.copy_(torch.where(is_new, (shares / _LEAST_SHARE).log().to(bias), bias))
+        self.feature_start.copy_(self.feature_weight)
+        self.class_start.copy_(self.class_weight)
+        if (counts := prior.predicate_counts) is not None:
+            self.shares[:-1] = (counts + 0.1) / (counts.sum() + 1)
+        self.pull.fill_(self._regularization / max(prior.num_pairs, 1))
 
     def encode(self, objects: ObjectBatch) -> Context:
         if objects.given_labels is None:
             raise InputError("the OpenPrior predictor needs the label of every box")
         labels, rows = objects.given_labels.unique(return_inverse=True)
-        names, routes = objects.vocabulary, self.routes
-        learnt: list[Tensor] = [self.predicate_weight, self.predicate_bias]
+        names, routes, shares = objects.vocabulary, self.routes, self.shares
+        weight: Tensor = self.feature_weight
+        if names is None:
+            kinds, by_class = self.class_kinds[labels], self.class_weight[labels]
+        else:
+            present = [names.classes[label] for label in labels.tolist()]
+            kinds = self.knowledge.kinds_of(present)
+            by_class = _rows_for(_keys_of(present), self.class_keys, self.class_weight)
+        if names is not None and names.predicates:
+            keys = _keys_of(names.predicates), self.predicate_keys
+            weight, shares = _predicate_rows(*keys, weight), _predicate_rows(*keys, shares)
+            routes, by_class = self._route(names.predicates), _predicate_rows(*keys, by_class, 1)
         with torch.autocast(labels.device.type, enabled=False):
-            if names is None:
-                kinds, embedded = self.class_kinds[labels], self.class_embedding[labels]
-            else:
-                present = [names.classes[label] for label in labels.tolist()]
-                kinds = self.knowledge.kinds_of(present)
-                embedded = _rows_for(_keys_of(present), self.class_keys, self.class_embedding)
-            if names is not None and names.predicates:
-                routes, keys = self._route(names.predicates), _keys_of(names.predicates)
-                learnt = [_predicate_rows(keys, self.predicate_keys, own) for own in learnt]
             rates = self.knowledge.rates_between(kinds)
-        as_subject, as_object = embedded[rows].chunk(2, dim=1)
+        as_subject, as_object = (_CLASS_SCALE * by_class[rows]).unbind(dim=2)
         return _NamedContext(
             objects.evidence,
             objects.given_labels,
             as_subject,
             as_object,
+            {"loss_prior": self._prior_loss()} if self.training else {},
             boxes=objects.boxes.float(),
             rates=rates,
             rows=rows,
             routes=routes,
-            weight=learnt[0],
-            bias=learnt[1],
+            weight=weight,
+            shares=shares,
         )
 
     def score(self, context: Context, pairs: PairBatch) -> PairScores:
@@ -258,14 +281,28 @@ class OpenPrior(RelationPredictor):
         with torch.autocast(ends.device.type, enabled=False):  # Rates span many powers of ten.
             cues, rates = self.knowledge.cues(*boxes), context.rates[rows, rows.flip(1)]
             concepts = rates * self.knowledge.likelihood_ratios(cues)
-            least = _LEAST_SHARE * (concepts[:, 0].sum(dim=1, keepdim=True) + 1e-6)
-            odds = concepts.flatten(1) @ context.routes + least
+            total = concepts[:, 0].sum(dim=1, keepdim=True) + 1e-6
+            odds = concepts.flatten(1) @ context.routes
+            odds = odds + total * (_SURPRISE_SHARE * context.shares[:-1] + _LEAST_SHARE)
 
-            inputs = [layout_features(*boxes), cues.flatten(1) / 3, (rates[:, 0] * 1e3).log1p()]
-            labels = context.as_subject[pairs.subjects] + context.as_object[pairs.objects]
-            hidden = self.dropout(F.silu(self.hidden(torch.cat(inputs, dim=1)) + labels))
-            logits = F.pad(odds.log(), (0, 1)) + F.linear(hidden, context.weight, context.bias)
-        return PairScores(logits, hidden)
+            # Each factor is the spread that the prior allows to these features' weights.
+            features = torch.cat(
+                [
+                    torch.full_like(total, 0.3),
+                    0.1 * layout_features(*boxes),
+                    0.03 * cues.flatten(1),
+                    0.15 * (rates[:, 0] * 1e3).log1p(),
+                    concepts[:, 0] / total,
+                ],
+                dim=1,
+            )
+            logits = F.pad(odds.log(), (0, 1)) + F.linear(features, context.weight)
+        by_labels = context.as_subject[pairs.subjects] + context.as_object[pairs.objects]
+        return PairScores(logits + by_labels, features)
+
+    def _prior_loss(self) -> Tensor:
+        changes = self.feature_weight - self.feature_start, self.class_weight - self.class_start
+        return self.pull / 2 * (changes[0].square().sum() + changes[1].square().sum())
 
     def _take_names(self, names: Vocabulary) -> None:
         self.class_keys.copy_(_keys_of(names.classes))
@@ -292,6 +329,7 @@ def _rows_for(wanted: Tensor, keys: Tensor, table: Tensor) -> Tensor:
     return torch.cat([table, table.new_zeros(1, *table.shape[1:])])[rows]
 
 
-def _predicate_rows(wanted: Tensor, keys: Tensor, table: Tensor) -> Tensor:
-    """As `_rows_for`, for a table whose last row is the background's."""
-    return torch.cat([_rows_for(wanted, keys, table[:-1]), table[-1:]])
+def _predicate_rows(wanted: Tensor, keys: Tensor, table: Tensor, dim: int = 0) -> Tensor:
+    """As `_rows_for`, along a dimension whose last entry is the background's."""
+    table = table.transpose(0, dim)
+    return torch.cat([_rows_for(wanted, keys, table[:-1]), table[-1:]]).transpose(0, dim)
