@@ -18,7 +18,7 @@ $(READY): environment.yml pyproject.toml setup.py
 	touch $@
 
 # Without IMAGES, it takes photographs that scikit-image carries.
-SAMPLES := astronaut.png camera.png chelsea.png coffee.png motorcycle_left.png rocket.jpg
+SAMPLES := astronaut.png camera.png coffee.png motorcycle_left.png
 SAMPLE_FOLDER = $(shell $(BIN)/python -c "import skimage.data; print(skimage.data.data_dir)")
 graphs: env
 	$(BIN)/sgg-d2 predict --output "$${OUT:-output/graphs}" \

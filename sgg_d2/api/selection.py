@@ -58,7 +58,7 @@ class Selection:
             short = _between_objects_above(_POSSIBLE, graph).condensed(1)
         if short.relations:
             return short.without_unrelated_objects()
-        found = [item for item in graph.objects if (item.score or 0) >= _LIKELY]
+        found = [item for item in graph.objects if (item.score or 0) >= _POSSIBLE]
         return replace(short, objects=sorted(found, key=lambda item: -(item.score or 0))[:1])
 
 
