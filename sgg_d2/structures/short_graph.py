@@ -13,6 +13,8 @@ NUM_CANDIDATES = 2000
 
 # Two boxes are one object at this IoU, whatever their labels.
 _SAME_OBJECT_IOU = 0.8
+# At this one they may be, so the same thing is not said of both.
+_ALIKE_IOU = 0.5
 # A box is *nested* in another that covers this share of it, unless it is so much smaller that it
 # is likelier to be another object farther away.
 _NESTED_SHARE, _NESTED_SIZE = 0.8, 0.2
@@ -36,35 +38,35 @@ def short_relations(
     boxes = np.array([item.box for item in objects]).reshape(-1, 4)
     nested, iou = _overlaps(boxes)
     is_repeat = _repeated_objects(objects, nested, iou)
-    candidates = [
-        each
-        for each in relations[:NUM_CANDIDATES]
-        if each.subject != each.object and not (is_repeat[each.subject] or is_repeat[each.object])
-    ]
-    if not candidates:
+    best_of_pair: dict[frozenset[int], GraphRelation] = {}
+    for each in relations[:NUM_CANDIDATES]:
+        if each.subject != each.object and not (is_repeat[each.subject] or is_repeat[each.object]):
+            best_of_pair.setdefault(frozenset((each.subject, each.object)), each)
+    if not (candidates := list(best_of_pair.values())):
         return []
     ends = np.array([(each.subject, each.object) for each in candidates])
     scores = np.array([1 if each.score is None else max(each.score, 0) for each in candidates])
     # A triplet's score holds its objects' scores once. A doubtful object counts against it again.
     sureness = np.array([1 if item.score is None else max(item.score, 0) for item in objects])
     interest = scores * np.sqrt((_prominence(boxes) * sureness)[ends].prod(axis=1))
+    by_size = np.take_along_axis(ends, _areas(boxes)[ends].argsort(axis=1, kind="stable"), axis=1)
+    smaller = by_size[:, 0]
+    interest *= _tightness(boxes, by_size, scores)
     least = _LEAST_SHARE * interest.max()
     is_open = scores >= _LEAST_SHARE * scores[interest.argmax()]
 
-    smaller = np.take_along_axis(ends, _areas(boxes)[ends].argmin(axis=1)[:, None], axis=1)[:, 0]
     predicates = _numbered([each.predicate for each in candidates])
     labels = np.sort(_numbered([item.label for item in objects])[ends], axis=1)
-    alike = nested | (iou > 0.5)
+    alike = iou > _ALIKE_IOU
     chosen: list[int] = []
     while len(chosen) != limit and (is_open := is_open & (interest >= least)).any():
         best = int(np.where(is_open, interest, -1).argmax())
         chosen.append(best)
         same_predicate, same_smaller = predicates == predicates[best], smaller == smaller[best]
-        same_ends = (ends == ends[best]).all(axis=1) | (ends == ends[best, ::-1]).all(axis=1)
         alike_ends = alike[ends[best], ends].all(axis=1)
         same_labels = (labels == labels[best]).all(axis=1)
+        is_open &= ~(same_predicate & alike_ends)
         # One shirt has one wearer, and one cup stands on one table.
-        is_open &= ~(same_ends | (same_predicate & alike_ends))
         is_open &= ~(same_smaller & (same_predicate | same_labels))
         interest[same_labels] *= _SAME_WORDS
         interest[same_smaller] *= _SAME_OBJECT
@@ -75,12 +77,15 @@ def _areas(boxes: np.ndarray) -> np.ndarray:
     return (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
 
 
+def _shared_areas(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """(..., 4) and (..., 4) boxes to the (...) areas that both cover."""
+    ends = np.minimum(first[..., 2:], second[..., 2:])
+    return (ends - np.maximum(first[..., :2], second[..., :2])).clip(min=0).prod(axis=-1)
+
+
 def _overlaps(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """(N, N) whether either of two (N, 4) boxes is nested in the other, and (N, N) their IoU."""
-    sides = np.minimum(boxes[:, None, 2:], boxes[:, 2:]) - np.maximum(
-        boxes[:, None, :2], boxes[:, :2]
-    )
-    shared, areas = sides.clip(min=0).prod(axis=2), _areas(boxes) + 1e-12
+    shared, areas = _shared_areas(boxes[:, None], boxes), _areas(boxes) + 1e-12
     small, large = np.minimum.outer(areas, areas), np.maximum.outer(areas, areas)
     nested = (shared >= _NESTED_SHARE * small) & (small >= _NESTED_SIZE * large)
     return nested, shared / (small + large - shared)
@@ -96,6 +101,21 @@ def _repeated_objects(
     for position in np.argsort([-(item.score or 0) for item in objects], kind="stable"):
         is_kept[position] = not (is_same[position] & is_kept).any()
     return ~is_kept
+
+
+def _tightness(boxes: np.ndarray, pairs: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """(R,) 1, or less for a triplet whose smaller object fits as well in a tighter box.
+
+    A window within a truck belongs to the truck, and not to the building behind it. The (R, 2)
+    `pairs` of the (N, 4) boxes have the smaller one first.
+    """
+    (smaller, larger), areas = pairs.T, _areas(boxes) + 1e-12
+    is_within = _shared_areas(boxes[smaller], boxes[larger]) >= _NESTED_SHARE * areas[smaller]
+    best, tightest = np.zeros(len(boxes)), np.full(len(boxes), np.inf)
+    np.maximum.at(best, smaller, scores)
+    is_rival = is_within & (scores >= _LEAST_SHARE * best[smaller])
+    np.minimum.at(tightest, smaller[is_rival], areas[larger[is_rival]])
+    return np.where(is_within, np.minimum(tightest[smaller] / areas[larger], 1) ** 0.5, 1)
 
 
 def _prominence(boxes: np.ndarray) -> np.ndarray:

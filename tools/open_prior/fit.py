@@ -45,7 +45,7 @@ def fit(
     tables = Tables.read()
     rates = Rates(data, tables)
     words = list_words(rates.anchors) if words is None else words
-    word_anchors, word_shares = nearest_anchors(words, rates.anchors, cache)
+    words, word_anchors, word_shares = nearest_anchors(words, rates.anchors, cache)
     triplets = np.argwhere(rates.table)
     knowledge = {
         "text": _lexicon_text(tables, rates.anchors, words),

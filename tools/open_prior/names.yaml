@@ -50,8 +50,9 @@ alike:
   - fork | knife, spoon, spatula, chopsticks, utensil, cutlery, silverware
   - fork, phone | scissors, pen, pencil, toothbrush, brush, comb, hair drier, hair dryer, tool, hammer,
     screwdriver, wrench, key, cigarette, flashlight
-  - racket, kite, orange | ball, sports ball, football, soccer ball, tennis ball, baseball, basketball,
-    volleyball, frisbee
+  - racket, orange | ball, sports ball, football, soccer ball, tennis ball, baseball, basketball,
+    volleyball
+  - racket, kite, orange | frisbee
   - kite | balloon, parachute, drone
   - skateboard, surfboard, ski | snowboard, sled
   - ski | skis
@@ -246,7 +247,7 @@ rules:
   - cars | pulling | carts | 0.01
 
 # What is looked for and said in everyday photographs, unless the user names others.
-default classes: person, hat, helmet, glasses, shirt, jacket, dress, tie, pants, shorts, shoe, glove,
+default classes: person, hat, helmet, glasses, shirt, jacket, tie, pants, shorts, shoe, glove,
   bag, backpack, suitcase, umbrella, phone, camera, book, laptop, keyboard, mouse, monitor, television,
   remote control, dog, cat, horse, cow, sheep, elephant, bear, zebra, giraffe, bird, teddy bear, car,
   truck, bus, train, bicycle, motorcycle, boat, airplane, cart, wheel, skateboard, surfboard, skis,
@@ -256,6 +257,6 @@ default classes: person, hat, helmet, glasses, shirt, jacket, dress, tie, pants,
   cup, wine glass, bowl, plate, pot, knife, fork, spoon, vase, flower, plant, pizza, sandwich, cake,
   donut, food, banana, apple, orange, broccoli, carrot, building, tower, bridge, fence, pole, sign,
   traffic light, street light, fire hydrant, flag, road, sidewalk, grass, tree, mountain, beach, snow,
-  water, sky, wall, floor, kitchen, bathroom, room, train track, toilet paper, apron, toothbrush
+  water, sky, wall, floor, kitchen, bathroom, room, train track, toilet paper, toothbrush
 default predicates: on, in, under, above, next to, behind, in front of, has, wearing, holding, carrying,
   riding, sitting on, standing on, lying on, eating, using, flying, pulling, hanging from

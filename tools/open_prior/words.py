@@ -24,7 +24,10 @@ from sgg_d2.utils.progress import progress
 ENCODER = "google/owlvit-base-patch32"
 OTHER_TOKENIZER = "google-bert/bert-base-uncased"
 LEMMATISER = "en_core_web_sm"
+PROMPTS = ("{}", "a photo of a {}")
 TEMPERATURE = 0.06
+# A word that is less like every anchor is left out: better reported as unknown than misread.
+LEAST_COSINE = 0.33
 # These say nothing of a thing, so a label such as "class 7" is reported as unknown.
 PLACEHOLDERS = {
     *("background", "category", "class", "entity", "instance", "item", "label", "misc", "none"),
@@ -60,21 +63,32 @@ def list_words(anchors: Sequence[str]) -> list[str]:
 
 def nearest_anchors(
     words: Sequence[str], anchors: Sequence[str], cache: Path | None = None
-) -> tuple[Tensor, Tensor]:
-    """(W, ANCHORS_PER_WORD) each word's nearest anchors, and their shares out of 255.
+) -> tuple[list[str], Tensor, Tensor]:
+    """Finds the anchors that each word is most like.
 
-    `cache` is a file that keeps the embeddings, which are most of the time of a fit.
+    Args:
+        cache: a file that keeps the embeddings, which are most of the time of a fit.
+
+    Returns:
+        The W words that are like any anchor, (W, ANCHORS_PER_WORD) the rows of their nearest
+        anchors, and the shares of those out of 255.
     """
+    texts = [[prompt.format(name) for name in [*anchors, *words]] for prompt in PROMPTS]
     embedded = torch.load(cache) if cache and cache.exists() else {}
-    if new := sorted({*words, *anchors} - embedded.keys()):
+    if new := sorted(set().union(*texts) - embedded.keys()):
         embedded |= _embed(new)
         if cache:
             torch.save(embedded, cache)
-    vectors = torch.stack([embedded[name] for name in [*anchors, *words]]).float()
-    # Without what all things have in common, vague anchors such as "machine" attract fewer words.
-    vectors = normalize(vectors - vectors[: len(anchors)].mean(dim=0))
-    cosines, nearest = (vectors[len(anchors) :] @ vectors[: len(anchors)].T).topk(ANCHORS_PER_WORD)
-    return nearest, ((cosines / TEMPERATURE).softmax(dim=1) * 255).round()
+    cosines = torch.zeros(len(words), len(anchors))
+    for of_prompt in texts:
+        vectors = torch.stack([embedded[text] for text in of_prompt]).float()
+        # Without what all things share, vague anchors such as "machine" attract fewer words.
+        vectors = normalize(vectors - vectors[: len(anchors)].mean(dim=0))
+        cosines += vectors[len(anchors) :] @ vectors[: len(anchors)].T / len(PROMPTS)
+    cosines, nearest = cosines.topk(ANCHORS_PER_WORD)
+    rows = (cosines[:, 0] >= LEAST_COSINE).nonzero()[:, 0]
+    shares = (cosines[rows] / TEMPERATURE).softmax(dim=1) * 255
+    return [words[row] for row in rows], nearest[rows], shares.round()
 
 
 @torch.no_grad()

@@ -21,13 +21,13 @@ from sgg_d2.modeling.detector.pretrained import (
 from sgg_d2.structures.vocabulary import fold
 from sgg_d2.utils.progress import progress
 
+_DOUBT_WEIGHT, _LEVEL_WEIGHT = 0.7, 0.7
 # An image with nothing in it has a very low level, which must not make objects of its noise.
-_USUAL_LEVEL, _SHARED_LEVEL, _LOWEST_LEVEL = -3.0, 0.7, -2.0
+_USUAL_LEVEL, _LOWEST_LEVEL = -3.0, -2.0
 # OWL-ViT is far less sure of people than of other things that it finds as reliably.
 _PEOPLE = {"person", "people", "human", "man", "woman", "boy", "girl", "child"}
 _PEOPLE_OFFSET = 0.7
 _TEXTS_PER_BATCH = 64
-_NAMES_PER_COMPARISON = 2048
 
 
 @DETECTOR_REGISTRY.register()
@@ -61,10 +61,8 @@ class OwlDetector(TransformersDetector):
         # The heads are light, and 16 bits would move corners by whole pixels.
         grid = grid.float()
         patches = grid.flatten(1, 2)
-        raised = [_PEOPLE_OFFSET * (fold(name) in _PEOPLE and not is_v2) for name in names]
-        logits, best = self._best_names(patches, queries, queries.new_tensor(raised))
-        if not is_v2:
-            logits = logits - self._level_of_image(patches)
+        by_name = self._logits(patches, queries)
+        logits, best = by_name.max(dim=1) if is_v2 else self._rescored(by_name, names, patches)
 
         height, width = map(float, rgb.shape[:2])
         if is_v2 and self.image_processor.do_pad:
@@ -83,34 +81,31 @@ class OwlDetector(TransformersDetector):
                 self._embedding_of |= {name: encoded[tokens] for name, tokens in texts.items()}
             return torch.stack([self._embedding_of[name] for name in names]).to(self.device)
 
-    def _level_of_image(self, patches: Tensor) -> Tensor:
-        """Estimates how far all of an image's logits lie above the usual, whatever is looked for.
+    def _logits(self, patches: Tensor, queries: Tensor) -> Tensor:
+        """Compares (1, M, channels) with the (C, D) names, and gives (M, C)."""
+        return self.model.class_predictor(patches, queries[None])[0][0]
 
-        OWL-ViT's rise and fall together from one photograph to the next, and so do those of its
-        ten best boxes for the word "object". (1, M, channels) gives a scalar.
-        """
-        logits, _ = self._best_names(patches, self.embed(["object"]), patches.new_zeros(1))
-        level = logits.topk(min(10, len(logits))).values.mean() - _USUAL_LEVEL
-        return _SHARED_LEVEL * level.clamp(min=_LOWEST_LEVEL)
-
-    def _best_names(
-        self, patches: Tensor, queries: Tensor, offsets: Tensor
+    def _rescored(
+        self, by_name: Tensor, names: Sequence[str], patches: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Compares (1, M, channels) with (C, D), and gives the (M,) best logits and their rows.
+        """Makes OWL-ViT's (M, C) logits comparable between names and between photographs.
 
-        The (C,) offsets are added to the logits of each name.
+        A box counts for less if another name fits it nearly as well, or if its name fits another
+        box better. All logits of a photograph also rise and fall together, which shows in those of
+        its ten best boxes for the word "object".
+
+        Returns:
+            The (M,) logit of each box's best name, and that name's (M,) column.
         """
-        parts = [
-            (self.model.class_predictor(patches, part[None])[0][0] + own).max(dim=1)
-            for part, own in zip(
-                queries.split(_NAMES_PER_COMPARISON),
-                offsets.split(_NAMES_PER_COMPARISON),
-                strict=True,
-            )
-        ]
-        logits, part = torch.stack([best.values for best in parts]).max(dim=0)
-        within = torch.stack([best.indices for best in parts]).gather(0, part[None])[0]
-        return logits, part * _NAMES_PER_COMPARISON + within
+        by_name = by_name + by_name.new_tensor(
+            [_PEOPLE_OFFSET * (fold(x) in _PEOPLE) for x in names]
+        )
+        logits, best = by_name.max(dim=1)
+        doubt, lag = by_name.logsumexp(dim=1) - logits, by_name.amax(dim=0)[best] - logits
+        of_any_object = self._logits(patches, self.embed(["object"]))[:, 0]
+        level = of_any_object.topk(min(10, len(logits))).values.mean() - _USUAL_LEVEL
+        level = level.clamp(min=_LOWEST_LEVEL)
+        return logits - _DOUBT_WEIGHT * doubt - lag - _LEVEL_WEIGHT * level, best
 
     def _tokenize(self, name: str) -> Tokens:
         """Gives the tokens of the bare name, which finds far more than "a photo of a ..." does."""

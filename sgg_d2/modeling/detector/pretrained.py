@@ -19,8 +19,8 @@ from sgg_d2.modeling.detector.model_files import ModelFiles
 from sgg_d2.precision import computing_in, without_tensor_float
 from sgg_d2.utils.imports import explain_missing_dependency
 
-# By model type. Chosen on photographs of COCO, with owlvit-base-patch32 and detr-resnet-50.
-CALIBRATIONS = {"owlvit": Calibration(2.2, 2.8, 0.2), "detr": Calibration(1.0, -2.8)}
+# By model type. Chosen on photographs of COCO and VRD, with owlvit-base-patch32 and detr-resnet-50.
+CALIBRATIONS = {"owlvit": Calibration(1.2, 3.65, 0.25), "detr": Calibration(1.0, -2.8)}
 # Image processors and backbones fail on slivers.
 _MIN_SIDE, _MAX_ASPECT = 32, 8
 # transformers patches its classes while it loads, and two loads at once leave them patched.

@@ -60,6 +60,9 @@ def test_owl_agrees_with_transformers(saved, photo, model_type, upright):
     logits = expected["scores"].logit()
     if model_type == "owlvit":
         of_any_object = run_reference(saved(model_type), photo, ["object"])[2].logits.flatten()
+        by_name = output.logits[0]
+        logits += 0.7 * by_name.softmax(dim=1).amax(dim=1).log()
+        logits -= torch.stack([by_name[:, x].max() - by_name[i, x] for i, x in enumerate(labels)])
         logits -= 0.7 * max(of_any_object.sort().values[-10:].mean() + 3, -2)
     assert_close(scores, logits.sigmoid())
 
@@ -89,7 +92,7 @@ def test_owl_encodes_a_name_once_whatever_stands_beside_it(saved, photo, tmp_pat
 
 
 def test_owl_takes_thousands_of_names(loaded, photo):
-    detector, names = loaded("owlvit"), tuple(f"{number:04}" for number in range(5000))
+    detector, names = loaded("owlv2"), tuple(f"{number:04}" for number in range(5000))
     _, labels, scores = detector.candidates(photo, names)
     parts = [detector.candidates(photo, names[start::5])[2] for start in range(5)]
     assert_close(scores, torch.stack(parts).amax(dim=0))
