@@ -18,7 +18,7 @@ from detectron2.modeling import build_model
 from detectron2.utils.file_io import PathManager
 from torch import Tensor
 
-from sgg_d2 import model_zoo
+from sgg_d2 import compat, model_zoo
 from sgg_d2.checkpoint import BUILT_IN_WEIGHTS, METADATA_KEY, Metadata, save_checkpoint
 from sgg_d2.engine.datasets import sized_for
 from sgg_d2.modeling.features.layout import CUES, LEARNT_CUES
@@ -117,6 +117,7 @@ def _packed(value: Tensor) -> Tensor:
 
 
 def main() -> None:
+    compat.silence_file_telemetry()
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("--output", type=Path, default=PathManager.get_local_path(BUILT_IN_WEIGHTS))

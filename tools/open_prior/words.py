@@ -24,10 +24,9 @@ from sgg_d2.utils.progress import progress
 ENCODER = "google/owlvit-base-patch32"
 OTHER_TOKENIZER = "google-bert/bert-base-uncased"
 LEMMATISER = "en_core_web_sm"
-PROMPTS = ("{}", "a photo of a {}")
 TEMPERATURE = 0.06
 # A word that is less like every anchor is left out: better reported as unknown than misread.
-LEAST_COSINE = 0.33
+LEAST_COSINE = 0.3
 # These say nothing of a thing, so a label such as "class 7" is reported as unknown.
 PLACEHOLDERS = {
     *("background", "category", "class", "entity", "instance", "item", "label", "misc", "none"),
@@ -73,19 +72,17 @@ def nearest_anchors(
         The W words that are like any anchor, (W, ANCHORS_PER_WORD) the rows of their nearest
         anchors, and the shares of those out of 255.
     """
-    texts = [[prompt.format(name) for name in [*anchors, *words]] for prompt in PROMPTS]
+    # Bare names did better on validation data than "a photo of a ..." or the mean of both.
+    names = [*anchors, *words]
     embedded = torch.load(cache) if cache and cache.exists() else {}
-    if new := sorted(set().union(*texts) - embedded.keys()):
+    if new := sorted(set(names) - embedded.keys()):
         embedded |= _embed(new)
         if cache:
             torch.save(embedded, cache)
-    cosines = torch.zeros(len(words), len(anchors))
-    for of_prompt in texts:
-        vectors = torch.stack([embedded[text] for text in of_prompt]).float()
-        # Without what all things share, vague anchors such as "machine" attract fewer words.
-        vectors = normalize(vectors - vectors[: len(anchors)].mean(dim=0))
-        cosines += vectors[len(anchors) :] @ vectors[: len(anchors)].T / len(PROMPTS)
-    cosines, nearest = cosines.topk(ANCHORS_PER_WORD)
+    vectors = torch.stack([embedded[name] for name in names]).float()
+    # Without what all things share, vague anchors such as "machine" attract fewer words.
+    vectors = normalize(vectors - vectors[: len(anchors)].mean(dim=0))
+    cosines, nearest = (vectors[len(anchors) :] @ vectors[: len(anchors)].T).topk(ANCHORS_PER_WORD)
     rows = (cosines[:, 0] >= LEAST_COSINE).nonzero()[:, 0]
     shares = (cosines[rows] / TEMPERATURE).softmax(dim=1) * 255
     return [words[row] for row in rows], nearest[rows], shares.round()
