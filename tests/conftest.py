@@ -21,6 +21,15 @@ def _library_path_as_it_was():
     os.environ["LD_LIBRARY_PATH"] = _LIBRARY_PATH
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _temporary_store_of_names(tmp_path_factory):
+    """Keeps the encoded names of test detectors out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        folder = str(tmp_path_factory.mktemp("assets"))
+        patch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", folder)
+        yield
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = os.getenv("SGG_D2_TEST_DATA")
@@ -54,3 +63,25 @@ def trained(world, tmp_path_factory):
         return folder
 
     return train
+
+
+@pytest.fixture(scope="session")
+def saved(tmp_path_factory):
+    """Gives the folder of a tiny random detector of a transformers type. Do not change it."""
+    from tests.modeling.detector import tiny_detectors
+
+    @cache
+    def save(model_type):
+        folder = tmp_path_factory.mktemp(model_type)
+        tiny_detectors.save(model_type, folder)
+        return folder
+
+    return save
+
+
+@pytest.fixture(scope="session")
+def photo():
+    """A cat, 75 pixels high and 113 wide."""
+    import skimage.data
+
+    return skimage.data.chelsea()[::4, ::4].copy()

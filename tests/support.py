@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pytest
 import torch
 from detectron2.modeling import build_model
 from detectron2.structures import Boxes, Instances
@@ -10,6 +11,8 @@ from PIL import Image
 
 from sgg_d2.config import load_config
 from sgg_d2.config.loading import SHIPPED_CONFIGS
+from sgg_d2.errors import InputError
+from sgg_d2.modeling.detector import build_detector
 from sgg_d2.structures import Relations
 
 TASKS = ["predcls", "sgcls", "sgdet"]
@@ -32,6 +35,14 @@ SHRUNK = (
     *("MODEL.ROI_HEADS.SCORE_THRESH_TEST", 0.0, "INPUT.MIN_SIZE_TRAIN", [64]),
     *("INPUT.MIN_SIZE_TEST", 64, "MODEL.DEVICE", "cpu", HEAD + "LAYOUT_PRIOR.STEPS", 5),
 )
+# A rider in a field, with the facts that anybody would read from these names and boxes.
+RIDER = {
+    "man": (130, 40, 200, 190),
+    "horse": (80, 110, 280, 290),
+    "hat": (145, 35, 185, 60),
+    "sky": (0, 0, 400, 100),
+}
+RIDER_BOXES, RIDER_LABELS = list(RIDER.values()), list(RIDER)
 
 
 def tiny_config(task="sgdet", *opts):
@@ -156,3 +167,13 @@ def write_vg150(folder, images, classes=("cat", "mat"), predicates=("on", "near"
     listed.insert(1, {"image_id": 1592, "width": 1, "height": 1})  # Corrupt, and so without a row.
     (folder / "image_data.json").write_text(json.dumps(listed))
     return folder
+
+
+def from_hub(name):
+    """A pretrained detector. The test is skipped on a machine that cannot download it."""
+    try:
+        return build_detector(name)
+    except InputError as error:
+        if "cannot be fetched" in str(error) or "offers no such model" in str(error):
+            pytest.skip(f"{name} cannot be fetched")
+        raise

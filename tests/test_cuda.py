@@ -6,6 +6,8 @@ import torch
 from sgg_d2 import SceneGraphPredictor, SceneGraphTrainer
 from tests.support import (
     PREDICTORS,
+    RIDER_BOXES,
+    RIDER_LABELS,
     TASKS,
     as_test_input,
     assert_same_graph,
@@ -52,3 +54,13 @@ def test_a_model_trained_on_the_gpu_predicts_on_the_cpu(world, tmp_path, predict
     )
     assert loaded.model.roi_heads.relation.scorings["dlfe"].num_updates == 4
     assert loaded(world / "images" / "test_00000.png").relations
+
+
+def test_the_built_in_model_gives_the_cpus_graph():
+    on_cpu, on_gpu = (
+        SceneGraphPredictor.pretrained(opts=["MODEL.DEVICE", device])(
+            None, RIDER_BOXES, RIDER_LABELS, predicates="riding,wearing,above"
+        )
+        for device in ("cpu", "cuda")
+    )
+    assert on_gpu.triplets() == on_cpu.triplets()

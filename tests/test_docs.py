@@ -18,8 +18,9 @@ from sgg_d2 import SceneGraph, model_zoo
 from sgg_d2.cli import build_parser, main
 from sgg_d2.data.synthetic import CLASSES
 from sgg_d2.debias import DEBIASING_REGISTRY
+from sgg_d2.modeling.detector import DEFAULT_DETECTOR
 from sgg_d2.utils.files import write_json
-from tests.support import read_lines, write_lines
+from tests.support import from_hub, read_lines, write_lines
 from tests.topic.conftest import topic_weights, topic_world  # noqa: F401
 
 ROOT = Path(__file__).parents[1]
@@ -27,7 +28,10 @@ PAGES = [ROOT / "README.md", ROOT / "datasets" / "README.md", *sorted(ROOT.glob(
 PINNED = ROOT / "tests" / "compatibility" / "version_1"
 # These take minutes, or read data and weights that are not ours. They are only parsed.
 SLOW = re.compile(r"sgg-d2 (train|demo|benchmark|topic demo|topic tables)\b")
-ELSEWHERE = re.compile(r"THEIRS|motifs_sgdet\.pth|gqa/|vg/|val2017/|output/(vrd|crowded)|runs/")
+ELSEWHERE = re.compile(
+    r"THEIRS|motifs_sgdet\.pth|gqa/|vg/|val2017/|output/(vrd|crowded)|runs/|--detector"
+)
+WITH_DEFAULT_DETECTOR = ("README.md", "prediction.md", "training.md")
 
 by_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
@@ -77,7 +81,8 @@ def files(tmp_path_factory, topic_world, topic_weights):  # noqa: F811
             "output/custom/motifs_sgdet_R_18_FPN/model_final.pth",
             "output/custom/motifs_predcls_R_18/model_final.pth",
         ],
-        PINNED / "scene.png": ["photos/a.png", "output/demo/data/images/test_00042.png"],
+        PINNED / "scene.png": ["photos/a.png"],
+        ROOT / "sgg_d2/weights/open_prior.pth": ["output/custom/open_prior/model_final.pth"],
         topic_weights("importance"): ["topic.pth", "output/topic_demo/model_final.pth"],
         topic_weights("scan"): ["output/topic/scan_R_18/model_final.pth"],
         topic_weights("top_relations"): ["output/topic/top_relations/model_final.pth"],
@@ -183,6 +188,8 @@ def _registries_as_they_were():
 @pytest.mark.usefixtures("_registries_as_they_were")
 @pytest.mark.parametrize("page", [x for x in PAGES if blocks(x)], ids=lambda page: page.name)
 def test_commands_and_code_work(page, files, tmp_path, monkeypatch):
+    if page.name in WITH_DEFAULT_DETECTOR and page.parent.name != "datasets":
+        from_hub(DEFAULT_DETECTOR)
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "reader"))
     monkeypatch.setenv("WNSEARCHDIR", str(files / "wordnet"))
     scope = names_in_scope()

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from sgg_d2 import model_zoo
+from tests.support import RIDER, write_lines
 
 CHECKOUT = Path(__file__).parents[1]
 SHORT_DEMO = """
@@ -60,7 +61,7 @@ def as_repository(source):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("package", [as_wheel, as_repository])
-def test_an_installed_copy_loads_its_configs_and_runs_the_demo(package, source, tmp_path):
+def test_an_installed_copy_has_its_configs_its_demo_and_its_model(package, source, tmp_path):
     site = tmp_path / "site"
     pip("install", package(source), "--target", site)
     shutil.rmtree(source)
@@ -71,6 +72,13 @@ def test_an_installed_copy_loads_its_configs_and_runs_the_demo(package, source, 
     assert (Path(location).parents[1], int(num_configs)) == (site, len(model_zoo.list_configs()))
     assert (tmp_path / "demo" / "gallery.html").is_file()
     assert run(site / "bin" / "sgg-d2", "--version", **options).stdout.startswith("sgg-d2 ")
+
+    objects = [{"label": label, "box": box} for label, box in RIDER.items()]
+    write_lines(tmp_path / "boxes.jsonl", [{"file_name": "rider.png", "objects": objects}])
+    command = ["predict", "--boxes", "boxes.jsonl", "--no-pictures", "--export", "sentences"]
+    assert run(site / "bin" / "sgg-d2", *command, "--output", "out", **options).returncode == 0
+    assert "man riding horse" in (tmp_path / "out" / "sentences.txt").read_text()
+    assert (site / "sgg_d2" / "weights" / "CREDITS.md").is_file()
 
 
 def run_without(packages, folder, *arguments):
@@ -100,6 +108,7 @@ def test_the_doctor_tells_what_works_from_what_does_not(tmp_path):
     verdicts = {name: rest for name, *rest in rows}
     assert done.returncode == 0, done.stdout
     assert verdicts["operators"][0] == verdicts["CPU"][0] == "ok"
+    assert verdicts["built-in"] == ["ok", "cup on table"]
     assert verdicts["timm"] == ["NO", "timm is not installed. Get it with: pip install timm"]
     assert verdicts["onnx"][1].endswith("pip install onnx onnxruntime")
 

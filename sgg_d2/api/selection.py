@@ -14,7 +14,7 @@ from sgg_d2.structures.vocabulary import fold
 from sgg_d2.utils import checks
 
 # The scores that a short graph asks of detected objects, and of the triplets between likely ones.
-_LIKELY, _POSSIBLE, _LEAST_SCORE = 0.5, 0.25, 0.05
+_LIKELY, _POSSIBLE, _LEAST_SCORE = 0.6, 0.25, 0.05
 
 
 @dataclass(frozen=True)

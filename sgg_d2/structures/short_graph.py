@@ -66,6 +66,9 @@ def short_relations(
         alike_ends = alike[ends[best], ends].all(axis=1)
         same_labels = (labels == labels[best]).all(axis=1)
         is_open &= ~(same_predicate & alike_ends)
+        # After "wheel on car", it is no news that another is on it, or that the car has another.
+        same_end, turned_end = ((ends == x).any(axis=1) for x in (ends[best], ends[best][::-1]))
+        is_open &= ~(same_labels & (same_predicate & same_end | turned_end))
         # One shirt has one wearer, and one cup stands on one table.
         is_open &= ~(same_smaller & (same_predicate | same_labels))
         interest[same_labels] *= _SAME_WORDS

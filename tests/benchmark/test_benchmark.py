@@ -2,6 +2,7 @@
 
 import json
 import time
+from dataclasses import replace
 
 import pytest
 import torch
@@ -49,6 +50,13 @@ def test_prediction_reports_its_stages_and_its_size(setting):
 def test_the_cached_step_runs_no_backbone(setting):
     plain, cached = (case.measure(setting).stages for case in GROUPS["training"][:2])
     assert set(plain) - set(cached) == {"backbone"}
+
+
+def test_the_built_in_model_is_timed_apart_from_its_detector(setting, saved):
+    setting = replace(setting, opts=["PREDICT.DETECTOR", str(saved("owlvit")), *SHRUNK])
+    detector, relations = (case.measure(setting) for case in GROUPS["built-in"])
+    assert (set(detector.stages), set(relations.stages)) == ({"boxes"}, {"pairs"})
+    assert relations.facts == {"objects": 40, "pairs": 1560}
 
 
 @pytest.mark.slow

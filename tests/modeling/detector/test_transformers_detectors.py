@@ -15,6 +15,7 @@ from sgg_d2.errors import InputError
 from sgg_d2.modeling.detector import DEFAULT_DETECTOR, build_detector
 from sgg_d2.modeling.detector.base import Calibration
 from tests.modeling.detector.tiny_detectors import LABELS, MODEL_TYPES
+from tests.support import from_hub
 
 NAMES = ("cat", "dog", "traffic light")
 OPEN = MODEL_TYPES[:5]
@@ -37,15 +38,6 @@ def calls_of(module):
     calls = []
     module.register_forward_hook(lambda *_: calls.append(None))
     return calls
-
-
-def from_hub(name):
-    try:
-        return build_detector(name)
-    except InputError as error:
-        if "cannot be fetched" in str(error) or "offers no such model" in str(error):
-            pytest.skip(f"{name} cannot be fetched")
-        raise
 
 
 @pytest.mark.parametrize("model_type", ["owlvit", "owlv2"])
