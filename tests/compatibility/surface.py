@@ -1,22 +1,30 @@
 """What programs may be written against.
 
-`python -m tests.compatibility.surface` records it in surface.json, for a release.
+At a release, `python -m tests.compatibility.surface` adds it to the JSON files beside this one.
 """
 
 import argparse
+import ast
 import inspect
 import json
+from collections import defaultdict
+from hashlib import sha256
 from importlib import import_module
+from operator import attrgetter
 from pathlib import Path
 
+import torch
 from detectron2.config import get_cfg
 
+import sgg_d2
+from sgg_d2 import model_zoo
 from sgg_d2.cli import build_parser
 from sgg_d2.config.text import flatten
 from sgg_d2.debias import DebiasingMethod, registered
 from sgg_d2.topic.config import add_topic_config
 
 RECORD = Path(__file__).with_name("surface.json")
+MODULE_RECORD, WEIGHT_RECORD = RECORD.with_name("modules.json"), RECORD.with_name("weights.json")
 PACKAGES = (
     *("", ".api", ".checkpoint", ".compare", ".config", ".data", ".debias", ".deploy", ".engine"),
     *(".evaluation", ".export", ".modeling", ".modeling.predictors", ".structures"),
@@ -44,6 +52,53 @@ def _names():
                 is_public = not member.startswith("_") or member == "__call__"
                 if is_public and owner.__module__.startswith("sgg_d2"):
                     yield f"{path}.{member}", _parameters(getattr(value, member))
+
+
+def modules():
+    """For every module, the public names that it defines or exports, with their parameters."""
+    root = Path(sgg_d2.__file__).parent
+    for file in sorted(root.rglob("*.py")):
+        name = ".".join(file.relative_to(root.parent).with_suffix("").parts)
+        module = import_module(name.removesuffix(".__init__"))
+        names = [*_defined(ast.parse(file.read_text())), *getattr(module, "__all__", ())]
+        paths = [path for x in names if x[0] != "_" for path in _with_members(module, x)]
+        yield module.__name__, {path: parameters_at(module, path) for path in paths}
+
+
+def parameters_at(module, path):
+    """Of "name" or "Class.member". Raises an AttributeError if it is not there."""
+    return _parameters(attrgetter(path)(module))
+
+
+def _defined(tree):
+    for node in tree.body:
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            yield node.name
+        elif isinstance(node, ast.Assign | ast.AnnAssign):
+            targets = getattr(node, "targets", None) or [node.target]
+            names = (x for target in targets for x in ast.walk(target) if isinstance(x, ast.Name))
+            yield from (x.id for x in names if x.id != "logger" and isinstance(x.ctx, ast.Store))
+
+
+def _with_members(module, name):
+    yield name
+    value = getattr(module, name)
+    if inspect.isclass(value) and value.__module__ == module.__name__:
+        for member in vars(value):
+            if (member[0] != "_" or member == "__call__") and hasattr(value, member):
+                yield f"{name}.{member}"
+
+
+def weight_keys(config):
+    """A digest of the state dictionary's keys and shapes, for each part of a shipped config."""
+    opts = ["MODEL.TIMM.PRETRAINED", False]
+    with torch.device("meta"):
+        weights = model_zoo.get(config, device="meta", opts=opts).state_dict()
+    parts = defaultdict(list)
+    for key, value in sorted(weights.items()):
+        depth = 3 if key.startswith("roi_heads.relation.") else 1
+        parts[".".join(key.split(".")[:depth])].append((key, list(value.shape)))
+    return {part: sha256(repr(keys).encode()).hexdigest()[:12] for part, keys in parts.items()}
 
 
 def _parameters(value):
@@ -93,3 +148,8 @@ def accepts_calls_to(now, released):
 
 if __name__ == "__main__":
     RECORD.write_text(json.dumps(current(), indent=1) + "\n")
+    weights = {config: weight_keys(config) for config in model_zoo.list_configs()}
+    for path, now in ((MODULE_RECORD, dict(modules())), (WEIGHT_RECORD, weights)):
+        released = json.loads(path.read_text()) if path.exists() else {}
+        merged = {key: released.get(key, {}) | now.get(key, {}) for key in released | now}
+        path.write_text(json.dumps(merged, indent=1) + "\n")

@@ -1,10 +1,12 @@
 """What a release has promised. Add to these files, and never change what they hold.
 
 version_1/model.pth is a narrow `demo/motifs`, trained for 300 steps on the drawn world.
+version_1/topic/model.pth is a narrow `topic/demo/importance`, after a few steps.
 """
 
 import json
 import shutil
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,7 @@ from detectron2.modeling import build_model
 from sgg_d2 import SceneGraph, SceneGraphPredictor, SceneGraphTrainer
 from sgg_d2.checkpoint import Checkpoint
 from sgg_d2.checkpoint.models import stored_config
+from sgg_d2.topic import TopicPredictor
 from tests.compatibility import surface
 from tests.support import read_lines
 
@@ -39,6 +42,18 @@ def test_a_version_1_checkpoint_gives_its_graph(scoring):
     assert [x.label for x in graph.objects] == [x.label for x in expected.objects]
     for found, stored in zip(graph.objects, expected.objects, strict=True):
         assert found.box == pytest.approx(stored.box, abs=0.01)
+    assert triplets(graph) == pytest.approx(triplets(expected), rel=1e-3)
+
+
+def test_a_version_1_topic_checkpoint_gives_its_graph():
+    (record,) = read_lines(VERSION_1 / "topic" / "graph.jsonl")
+    expected = SceneGraph.from_dict(record)
+    predictor = TopicPredictor.from_checkpoint(
+        VERSION_1 / "topic" / "model.pth", ["MODEL.DEVICE", "cpu"]
+    )
+    graph = predictor(VERSION_1 / "scene.png", [x.box for x in expected.objects], top_k=5)
+    assert graph.captions == expected.captions
+    assert [x.sentence for x in graph.relations] == [x.sentence for x in expected.relations]
     assert triplets(graph) == pytest.approx(triplets(expected), rel=1e-3)
 
 
@@ -71,6 +86,25 @@ def test_released_names_flags_and_keys_are_still_there():
         assert set(flags.split()) - set(now["commands"][command].split()) == set(), command
     for name, parameters in released["names"].items():
         assert surface.accepts_calls_to(now["names"][name], parameters), name
+
+
+def test_every_released_module_still_has_its_names():
+    broken = []
+    for name, members in json.loads(surface.MODULE_RECORD.read_text()).items():
+        module = import_module(name)
+        for path, released in members.items():
+            try:
+                now = surface.parameters_at(module, path)
+            except AttributeError:
+                now = None
+            if now is None or not surface.accepts_calls_to(now, released):
+                broken.append(f"{name}.{path}({released})")
+    assert broken == []
+
+
+def test_released_configs_keep_the_keys_and_shapes_of_their_weights():
+    for config, released in json.loads(surface.WEIGHT_RECORD.read_text()).items():
+        assert surface.weight_keys(config) == released, config
 
 
 @pytest.mark.parametrize(
