@@ -6,7 +6,7 @@ they may be absent, and since importing ultralytics replaces `PIL.Image.open`.
 
 import re
 import reprlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -54,7 +54,10 @@ class _Columns:
 
 
 def read_detector_result(
-    result: Any, labels: Any = None, class_names: ClassNames | None = None
+    result: Any,
+    labels: Any = None,
+    class_names: ClassNames | None = None,
+    meant: Container[str] = (),
 ) -> FoundObjects:
     """Turns one image's detections into plain lists, whichever library made them.
 
@@ -65,6 +68,7 @@ def read_detector_result(
         labels: A name or a class number for each box. They replace the result's own labels.
         class_names: The name of each class number, as a sequence or a dict. They replace the
             result's own names. Where there are neither, class numbers stay numbers.
+        meant: Names in lower case that are not refused as placeholders, as "n/a" would be.
 
     Returns:
         The boxes with their labels and scores, and the size of the image if the result has it.
@@ -79,7 +83,7 @@ def read_detector_result(
         None if score is None else checks.as_number(score, f"score {index}")
         for index, score in enumerate(_per_box(columns.scores, len(boxes), "scores"))
     ]
-    found_labels = _read_labels(columns, len(boxes), labels, class_names)
+    found_labels = _read_labels(columns, len(boxes), labels, class_names, meant)
     return FoundObjects(
         boxes, _unless_blank(found_labels), _unless_blank(scores), _read_size(columns.image_size)
     )
@@ -207,7 +211,11 @@ def _read_rows(boxes: Any) -> list[list[Any]]:
 
 
 def _read_labels(
-    columns: _Columns, count: int, labels: Any, class_names: ClassNames | None
+    columns: _Columns,
+    count: int,
+    labels: Any,
+    class_names: ClassNames | None,
+    meant: Container[str],
 ) -> list[str | int | None]:
     """Gives each of `count` boxes its label. What the caller passed outranks the result's own."""
     if labels is not None:
@@ -222,7 +230,7 @@ def _read_labels(
             for own, name in pairs
         ]
     if class_names is not None:
-        return _named(chosen, class_names, "class_names")
+        return _named(chosen, class_names, "class_names", meant)
     own_names = columns.class_names
     if own_names is None and labels is not None:
         own_names = {n: name for n, name in pairs if isinstance(n, int) and isinstance(name, str)}
@@ -243,7 +251,9 @@ def _as_labels(values: Any, count: int) -> list[str | int | None]:
     return labels
 
 
-def _named(labels: list[str | int | None], names: Any, source: str) -> list[str | int | None]:
+def _named(
+    labels: list[str | int | None], names: Any, source: str, meant: Container[str] = ()
+) -> list[str | int | None]:
     """Replaces the class numbers among the labels by names, whose `source` errors mention."""
     if not any(isinstance(label, int) for label in labels):
         return labels
@@ -255,7 +265,7 @@ def _named(labels: list[str | int | None], names: Any, source: str) -> list[str 
         if not isinstance(name, str):
             known = abridged(table, 3) or "no class"
             raise InputError(f"class {number} has no name in {source}, which names {known}")
-        if _PLACEHOLDER.fullmatch(name.strip()):
+        if _PLACEHOLDER.fullmatch(name.strip()) and name.strip().casefold() not in meant:
             raise InputError(
                 f"class {number} is the placeholder {name!r} in {source}. The list is probably "
                 "off by one, or another model's: pass the detector's own names as class_names"
@@ -280,7 +290,7 @@ def _per_box(values: Any, count: int, name: str) -> list[Any]:
     items = [None] * count if values is None else _listed(values, name)
     if len(items) != count:
         raise InputError(f"there are {count} boxes and {len(items)} {name}")
-    return items
+    return [item[0] if isinstance(item, list) and len(item) == 1 else item for item in items]
 
 
 def _listed(values: Any, name: str) -> list[Any]:

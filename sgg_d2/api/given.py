@@ -143,9 +143,8 @@ class GivenChecker:
         The other arguments are those of `SceneGraphPredictor.__call__`.
         """
         # An SGCls model finds its own labels, so names that do not fit must not stop it.
-        found = read_detector_result(
-            result, labels, None if self._task is Task.SGCLS else class_names
-        )
+        class_names = None if self._task is Task.SGCLS else class_names
+        found = read_detector_result(result, labels, class_names, self.labels.listed)
         boxes, count = found.boxes, len(found.boxes)
         if image_size and found.image_size and found.image_size != tuple(image_size):
             scale = np.tile(np.divide(image_size, found.image_size)[::-1], 2)

@@ -44,6 +44,8 @@ class LabelMatcher:
                 if target is not None and not self.takes_any_label:
                     self._find(target)
                 self._renamed[fold(label)] = target and checks.as_text(target, "its name")
+        # In lower case, all names that the model or the map has.
+        self.listed = self._loose.keys() | self._renamed.keys()
 
     @property
     def takes_any_label(self) -> bool:

@@ -3,11 +3,14 @@
 import csv
 import logging
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.limits import MAX_NAMES, check_limit
@@ -20,6 +23,7 @@ logger = logging.getLogger(__name__)
 Names = PathLike | Iterable[str] | Mapping[int, str]
 
 _FILE_SUFFIXES = (".txt", ".json", ".csv", ".tsv", ".names", ".yaml", ".yml")
+_NUMBERED_LINE = re.compile(r"(\d+)\s*[,;:\t]\s*(.+)")
 
 
 class ListedNames(dict[int, str]):
@@ -31,7 +35,8 @@ def read_names(source: Names, kind: str) -> dict[int, str]:
 
     Args:
         source: the names, or a dictionary from class numbers to them; or one text with commas
-            between them; or a file with either of the first two as JSON, or a name on each line.
+            between them; or a file with either of the first two as JSON or YAML, or a name on
+            each line, which may follow its number.
         kind: "classes" or "predicates", for messages.
 
     Returns:
@@ -48,7 +53,7 @@ def read_names(source: Names, kind: str) -> dict[int, str]:
             content = file.read()
     with located(Path(str(source)) if is_file else f"the list of {kind}"):
         if isinstance(content, str):
-            content = _parse(content)
+            content = _parse(content, Path(str(source)).suffix.lower() if is_file else "")
         if not isinstance(content, Iterable):
             raise InputError(f"must be a list of names, not {content!r}")
         numbered = list(content.items() if isinstance(content, Mapping) else enumerate(content))
@@ -105,8 +110,9 @@ class PredicateChoice:
         meanings = {name: x for name in asked if (x := mapped.get(fold(name), name)) is not None}
         usable = {name: meaning for name, meaning in meanings.items() if supports(meaning)}
         if len(usable) < len(meanings) or not usable:
+            lacking = [x for x in meanings.values() if not supports(x)] or asked
             problem = (
-                f"does not support {_quoted(x for x in asked if x not in usable)}. "
+                f"does not support {_quoted(lacking)}. "
                 "--predicate-map FILE (predicate_map= in Python) maps a predicate to a supported "
                 f'one, as in {{"parked near": "next to"}}; {advice}'
             )
@@ -123,15 +129,38 @@ class PredicateChoice:
         return cls(tuple(usable), tuple(usable.values()))
 
 
-def _parse(text: str) -> Any:
-    """Reads JSON, or one row of names, or one column of them as a spreadsheet may save it."""
-    if text.lstrip().startswith(("[", "{")):
+def _parse(text: str, suffix: str) -> Any:
+    """Reads JSON, YAML, or one row or column of names as a spreadsheet may save it."""
+    if suffix in (".yaml", ".yml"):
+        try:
+            content = yaml.load(text, yaml.BaseLoader)  # With which "on" stays a word.
+        except yaml.YAMLError as error:
+            raise InputError(f"invalid YAML: {error}") from None
+        # The data.yaml of ultralytics has them under this key.
+        content = content.get("names", content) if isinstance(content, dict) else content
+        return _parse(content, "") if isinstance(content, str) else content
+    if suffix == ".json" or text.lstrip().startswith(("[", "{")):
         return parse_json(text)
     lines = [line.strip() for line in text.splitlines() if line.strip(" \t,;")]
+    lines = [line for line in lines if not line.startswith(("# ", "sep="))]
     if len(lines) == 1:
         return _cells(lines[0].replace(";", ",").replace("\t", ","))
-    # A comma within a line belongs to the name, as in ImageNet's "tabby, tabby cat".
-    return [", ".join(filter(None, _cells(line.strip(";")))) for line in lines]
+    numbered = [_NUMBERED_LINE.fullmatch(line) for line in lines]
+    if len(lines) > 1 and all(numbered[1:]):  # The first may be a header.
+        rows = [match.groups() for match in numbered if match]
+        if len(dict(rows)) < len(rows):
+            raise InputError("gives one number to several names")
+        return {number: _only_cell(name, suffix) for number, name in rows}
+    return [_only_cell(line, suffix) for line in lines]
+
+
+def _only_cell(line: str, suffix: str) -> str:
+    cells = [cell for cell in _cells(line.strip(";")) if cell]
+    is_table = suffix in (".csv", ".tsv")
+    if "\t" in line or (is_table and (len(cells) > 1 or ";" in line.strip(";"))):
+        raise InputError(f"has several columns, as in {line!r}; keep only the one with the names")
+    # Elsewhere a comma belongs to the name, as in ImageNet's "tabby, tabby cat".
+    return ", ".join(cells)
 
 
 def _cells(line: str) -> Sequence[str]:

@@ -37,6 +37,8 @@ __all__ = ["ImageLike", "SceneGraphPredictor", "Selection"]
 
 ImageLike = PathLike | Image.Image | np.ndarray
 
+_LOADING = threading.Lock()  # Not an attribute, which would stop a predictor from being pickled.
+
 
 class SceneGraphPredictor:
     """Gives the scene graph of one image at a time. `pretrained` and `from_checkpoint` make one.
@@ -98,7 +100,6 @@ class SceneGraphPredictor:
         self._class_names = None if classes is None else read_names(classes, "classes")
         self._detector = cfg.PREDICT.DETECTOR or None if detector is None else detector
         self._finder: ObjectFinder | None = None
-        self._loading = threading.Lock()
         if detector is not None:
             self.load_detector()
 
@@ -266,7 +267,7 @@ class SceneGraphPredictor:
 
     def load_detector(self) -> ObjectFinder | None:
         """Loads the separate detector now, if there is one, and not at the first image."""
-        with self._loading:
+        with _LOADING:
             if self._finder is None and self._detector is not None:
                 asked = self._class_names and list(self._class_names.values())
                 own = self._own_names.classes

@@ -15,6 +15,8 @@ from sgg_d2.utils import checks
 
 # The scores that a short graph asks of detected objects, and of the triplets between likely ones.
 _LIKELY, _POSSIBLE, _LEAST_SCORE = 0.6, 0.25, 0.05
+# Below this a predicate does not fit its pair, even if no other fits better.
+_LEAST_PREDICATE_SCORE = 0.001
 
 
 @dataclass(frozen=True)
@@ -121,6 +123,9 @@ def to_scene_graph(
     )
     ranked = rank(pairs, by_predicate, instances.scores)
     rows, predicates, best = (column[: selection.num_candidates] for column in ranked)
+    if selection.short:
+        fits = by_predicate[rows, predicates] >= _LEAST_PREDICATE_SCORE
+        rows, predicates, best = rows[fits], predicates[fits], best[fits]
     relations = [
         GraphRelation(subject, names.predicates[predicate], object_, score)
         for (subject, object_), predicate, score in zip(

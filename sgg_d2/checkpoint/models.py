@@ -43,6 +43,16 @@ def stored_config(checkpoint: Checkpoint, opts: Sequence[Any] = ()) -> CfgNode:
     return cfg
 
 
+def refuse_untrained(cfg: CfgNode, checkpoint: Checkpoint) -> None:
+    """Refuses the built-in model, for work that rests on a model's own names and training data."""
+    is_built_in = cfg.MODEL.RELATION_HEAD.PREDICTOR == "OpenPrior"
+    if is_built_in and required_metadata(checkpoint).triplet_counts is None:
+        raise InputError(
+            f"{checkpoint.source}: has no training data to debias. Fine-tune it with `sgg-d2 train "
+            "--config-file custom/open_prior`, or evaluate it as it is by adding --eval-only"
+        )
+
+
 def restore_model(cfg: CfgNode, checkpoint: Checkpoint) -> Any:
     """In eval mode, with every weight from the checkpoint, whose memory it shares."""
     with located(checkpoint.source), SkippingRandomStart():

@@ -10,7 +10,7 @@ from typing import Any
 from detectron2.config import CfgNode
 
 from sgg_d2.checkpoint import Checkpoint, Metadata
-from sgg_d2.checkpoint.models import required_metadata, stored_config
+from sgg_d2.checkpoint.models import refuse_untrained, required_metadata, stored_config
 from sgg_d2.config.validation import check_strength
 from sgg_d2.debias import Scoring, registered
 from sgg_d2.errors import InputError, located, unknown_name
@@ -38,6 +38,7 @@ def read_entries(weights: Sequence[str], opts: Sequence[Any] = ()) -> list[Entry
         name, source = _split(text)
         checkpoint = Checkpoint.read(source)
         cfg = stored_config(checkpoint, opts)
+        refuse_untrained(cfg, checkpoint)
         entries.append(Entry(name or _describe(cfg), source, cfg, required_metadata(checkpoint)))
         is_named.append(bool(name))
     # Two checkpoints that merely look alike may differ in anything, so they keep their own rows.

@@ -8,7 +8,12 @@ from typing import Any
 import torch
 
 from sgg_d2.checkpoint import METADATA_KEY, Checkpoint, save_checkpoint
-from sgg_d2.checkpoint.models import required_metadata, restore_model, stored_config
+from sgg_d2.checkpoint.models import (
+    refuse_untrained,
+    required_metadata,
+    restore_model,
+    stored_config,
+)
 from sgg_d2.config.editing import with_changes
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.catalog import load_dataset
@@ -51,6 +56,7 @@ def fit_scorings(
     if default_scoring:
         lasting |= {_HEAD + "SCORING": default_scoring, _HEAD + "STRENGTH": None}
     cfg = stored_config(checkpoint, [*opts, *(part for pair in lasting.items() for part in pair)])
+    refuse_untrained(cfg, checkpoint)
     check_objective(cfg.MODEL.DEBIAS.AUTO.OBJECTIVE)
 
     to_run_on = [name for name in (validation, train_est and training) if name]

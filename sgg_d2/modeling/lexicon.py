@@ -24,6 +24,21 @@ _POSTURES = (
     *("walking", "running", "driving", "parked", "flying", "floating", "swimming", "hanging"),
     *("growing", "placed", "located", "positioned", "situated", "mounted", "stored", "waiting"),
 )
+_IRREGULAR_VERBS = {
+    **{"ate": "eat", "caught": "catch", "drank": "drink", "drove": "drive", "flew": "fly"},
+    **{
+        "grew": "grow",
+        "had": "has",
+        "have": "has",
+        "having": "has",
+        "held": "hold",
+        "hung": "hang",
+    },
+    **{"ran": "run", "rode": "ride", "sat": "sit", "slept": "sleep", "stood": "stand"},
+    **{"swam": "swim", "threw": "throw", "wore": "wear"},
+}
+# What may follow a thing's own word to say how it is, as in "car parked" and "door open".
+_STATE = re.compile(r"\w{2,}ing|\w{2,}ed|open|shut|empty|full|broken|left|right|large|small")
 _PREPOSITION = re.compile(r" (?:of|with|in|on|for|at) ")
 _AMOUNTS = re.compile(r"^.*\b(?:pair|piece|slice|group|bunch|pile|stack|herd|flock|row|set)s? of ")
 _PLURALS = (("", ""), ("ies", "y"), ("ves", "f"), ("ves", "fe"), ("s", ""), ("es", ""))
@@ -104,6 +119,8 @@ class Lexicon:
     def _find_name(self, name: str) -> int | None:
         """English puts a thing's own word last, or just before a preposition."""
         words = _PREPOSITION.split(_AMOUNTS.sub("", name))[0].split()[-4:]
+        if len(words) > 1 and _STATE.fullmatch(words[-1]) and not self._is_anchor(words[-1]):
+            words = words[:-1] if self._is_anchor(words[-2]) else words
         endings = [name, *(" ".join(words[start:]) for start in range(len(words)))]
         rows = [*self._rows_of(endings), *self._rows_of(["".join(words)])]
         if rows:
@@ -112,6 +129,9 @@ class Lexicon:
         last = words[-1][-40:] if words else ""
         tails = (last[cut:] for cut in range(3, len(last) - 2) if last[:cut] in self._row_of_name)
         return next((row for row in self._rows_of(list(tails)) if row < len(self.anchors)), None)
+
+    def _is_anchor(self, word: str) -> bool:
+        return any(row < len(self.anchors) for row in self._rows_of([word]))
 
     def _rows_of(self, names: Sequence[str]) -> Iterator[int]:
         for name in names:
@@ -169,6 +189,6 @@ def _stemmed(words: Sequence[str]) -> str:
     """Makes all forms of a leading verb alike: "riding on", "rides on" and "ride on"."""
     if not words:
         return ""
-    stem = re.sub(r"(?<=..)(ing|(?<!e)ed|es|s|e)$", "", words[0])
+    stem = re.sub(r"(?<=..)(ing|(?<!e)ed|es|s|e)$", "", _IRREGULAR_VERBS.get(words[0], words[0]))
     stem = re.sub(r"(.)\1$", r"\1", stem).replace("y", "i")
     return " ".join([stem, *words[1:]])

@@ -1,5 +1,6 @@
 """The built-in model through `SceneGraphPredictor`, and other detectors for any model."""
 
+import pickle
 import random
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -63,6 +64,23 @@ def test_a_count_lists_the_best_without_shortening(predictor):
     assert all(0 <= x.score <= 1 for x in every)
     assert predictor(None, BOXES, LABELS, top_k=7).relations == every[:7]
     assert len(predictor(None, BOXES, LABELS).relations) <= 6
+
+
+def test_a_short_graph_is_empty_if_no_predicate_fits(predictor):
+    arguments = None, BOXES[:2], ["chair", "orange"]
+    assert predictor(*arguments, predicates="wearing").relations == []
+    assert len(predictor(*arguments, predicates="wearing", top_k=5).relations) == 2
+
+
+def test_a_predictor_can_be_pickled(predictor):
+    assert everything(pickle.loads(pickle.dumps(predictor))) == everything(predictor)
+
+
+def test_a_placeholder_may_be_mapped_away_and_scores_may_be_a_column():
+    predictor = SceneGraphPredictor.pretrained(label_map={"N/A": None})
+    result = {"boxes": BOXES[:2], "labels": [0, 1], "scores": np.array([[0.5], [0.25]])}
+    graph = predictor(None, result, class_names=["N/A", "horse"])
+    assert [(x.label, x.score) for x in graph.objects] == [("horse", 0.25)]
 
 
 @pytest.mark.parametrize("count", [0, 1])

@@ -30,6 +30,36 @@ def test_names_as_people_type_and_save_them(text, encoding, tmp_path):
     assert read_names(source, "classes") == NAMES
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("data.yaml", "path: here\nnames:\n  0: cup\n  1: on\n"),
+        ("names.yml", "- cup\n- on\n"),
+        ("names.csv", "id,name\n0,cup\n1,on\n"),
+        ("names.csv", "sep=;\n0;cup\n1;on\n"),
+        ("names.txt", "# Two names\ncup\non\n"),
+    ],
+)
+def test_yaml_and_numbered_lines(name, text, tmp_path):
+    (tmp_path / name).write_text(text)
+    assert read_names(tmp_path / name, "classes") == {0: "cup", 1: "on"}
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("names.csv", "cup,a remark\nhat,\n", "several columns"),
+        ("names.txt", "0,cup\n0,hat\n", "one number to several names"),
+        ("names.json", '// Names\n["cup"]', "invalid JSON"),
+        ("names.yaml", "names: [cup", "invalid YAML"),
+    ],
+)
+def test_an_ambiguous_file_is_refused(name, text, message, tmp_path):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=f"{name}: .*{message}"):
+        read_names(tmp_path / name, "classes")
+
+
 def test_a_comma_within_a_line_belongs_to_the_name():
     assert read_names("tabby, tabby cat\ndog", "classes") == {0: "tabby, tabby cat", 1: "dog"}
 
@@ -68,7 +98,7 @@ def test_unsupported_and_repeated_predicates_are_named_and_the_rest_used(caplog)
     assert choice == PredicateChoice(("astride", "on"), ("riding", "on"))
     repeated, unsupported = caplog.messages
     assert repeated.endswith("listed twice, and used once: 'on'")
-    assert "'towing'" in unsupported
+    assert "support 'towing'. " in unsupported
     assert "--predicate-map" in unsupported
 
 

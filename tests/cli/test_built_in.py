@@ -116,6 +116,13 @@ def test_mistakes_stop_the_command_before_it_writes(predict, tmp_path, capsys, a
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize("command", [["compare", "--test"], ["fit-scorings", "--val"]])
+def test_debiasing_commands_point_to_fine_tuning(command, world, tmp_path, capsys):
+    options = ["--weights", "sgg_d2://open_prior.pth", "--output", tmp_path / "out"]
+    assert main([*command, *map(str, [world / "val.jsonl", *options])]) == 1
+    assert "Fine-tune it" in capsys.readouterr().err
+
+
 def test_names_lists_what_is_supported_and_reads_labels(trained, capsys):
     assert main(["names"]) == 0
     assert "\n  riding, riding on, riding in\n" in capsys.readouterr().out

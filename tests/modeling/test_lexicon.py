@@ -6,7 +6,7 @@ import pytest
 from sgg_d2.modeling.lexicon import Concept, Lexicon
 
 ANCHORS = ["car", "bus", "traffic light", "light", "cup", "shelf", "puppy", "knife", "shoe", "sofa"]
-WORDS = ["mini", "mug", "coffee", "pet"]
+WORDS = ["mini", "mug", "coffee", "pet", "parked"]
 CONCEPTS = [
     Concept("on", says=["on", "on top of", "atop"]),
     Concept("riding", says=["riding"], reversed=["ridden by"], parent="on"),
@@ -34,6 +34,7 @@ LEXICON = Lexicon(ANCHORS, WORDS, CONCEPTS)
         ("car (automobile)", "car"),
         ("settee/sofa", "sofa"),
         ("minibus", "bus"),
+        ("car parked", "car"),
         ("coffee mug", "mug"),
         ("carpet", None),  # "car" and "pet" are known, but "pet" is no anchor.
         ("zxqv", None),
@@ -58,6 +59,11 @@ def shares(*predicates):
 @pytest.mark.parametrize("form", ["carrying", "carries", "carry", "Carried", "is carrying a"])
 def test_every_form_of_a_verb_is_the_same_predicate(form):
     assert shares(form) == {form: {"carrying": 1}}
+
+
+def test_an_irregular_verb_is_read_as_its_own():
+    assert shares("rode") == {"rode": {"riding": 1, "surfing": 1}}
+    assert not Lexicon(concepts=[Concept("at", says=["at"])]).supports("ate")
 
 
 def test_a_concept_that_is_not_asked_for_counts_towards_its_nearest_listed_parent():
