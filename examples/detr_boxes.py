@@ -11,9 +11,9 @@ import torch
 from transformers import AutoImageProcessor, AutoModelForObjectDetection
 
 from sgg_d2 import InputError, SceneGraphPredictor
-from sgg_d2.api.bulk import FolderRun, RunSettings
-from sgg_d2.api.inputs import Request, list_requests
 from sgg_d2.api.predictor import Selection
+from sgg_d2.batch.inputs import Request, list_requests
+from sgg_d2.batch.run import FolderRun, RunSettings
 from sgg_d2.data.images import read_image
 from sgg_d2.structures import GraphObject, SceneGraph
 from sgg_d2.utils.progress import progress

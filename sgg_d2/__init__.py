@@ -1,10 +1,14 @@
 """Scene graph generation for detectron2."""
 
+import sys
 from typing import TYPE_CHECKING
 
+from sgg_d2.released import ReleasedPaths
 from sgg_d2.utils.imports import lazy_exports
 
 __version__ = "0.1.0"
+
+sys.meta_path.insert(0, ReleasedPaths)
 
 if TYPE_CHECKING:
     from sgg_d2.api import SceneGraphPredictor as SceneGraphPredictor

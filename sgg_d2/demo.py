@@ -10,9 +10,9 @@ from detectron2.config import CfgNode
 from tabulate import tabulate
 
 from sgg_d2.api import SceneGraphPredictor
-from sgg_d2.api.bulk import FolderRun, RunSettings
-from sgg_d2.api.inputs import Request, list_requests
 from sgg_d2.api.predictor import Selection
+from sgg_d2.batch.inputs import Request, list_requests
+from sgg_d2.batch.run import FolderRun, RunSettings
 from sgg_d2.config import load_config
 from sgg_d2.config.loading import SHIPPED_CONFIGS
 from sgg_d2.data.synthetic import LABEL_FREQUENCIES, write_world

@@ -1,8 +1,11 @@
-"""The errors that a user can act on, as opposed to faults of this package."""
+"""The errors and warnings that a user can act on, and the limits past which input is refused."""
 
 import difflib
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+
+logger = logging.getLogger(__name__)
 
 
 class InputError(ValueError):
@@ -42,3 +45,35 @@ def abridged(items: Iterable[object], limit: int = 5) -> str:
     texts = [str(item) for item in items]
     rest = f" and {len(texts) - limit} more" if len(texts) > limit else ""
     return ", ".join(texts[:limit]) + rest
+
+
+MAX_PIXELS = 160_000_000
+# A model scores every pair, so its time and memory grow with the square of this.
+MAX_BOXES_FOR_A_MODEL = 1_000
+MAX_NAMES = 25_000  # Of classes or predicates, named at run time.
+MAX_OBJECTS_PER_RECORD = 10_000
+MAX_RECORD_CHARACTERS = 100_000_000
+
+
+def check_limit(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise InputError(f"has {count:,} {what}, and the limit is {limit:,}")
+
+
+_PATIENCE = 16
+
+
+class EmptyStartWarning:
+    """Warns once if none of the first images has what is looked for."""
+
+    def __init__(self, problem: str) -> None:
+        self._problem = problem
+        self._num_images = 0
+        self._is_settled = False
+
+    def observe(self, num_images: int, has_found: bool) -> None:
+        self._num_images += num_images
+        self._is_settled |= has_found
+        if not self._is_settled and self._num_images >= _PATIENCE:
+            self._is_settled = True
+            logger.warning("In the first %d images %s.", self._num_images, self._problem)

@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["sgg_d2.engine", "sgg_d2.api.bulk", "torch._dynamo", __name__])
+_CONTEXT.set_forkserver_preload(["sgg_d2.engine", "sgg_d2.batch.run", "torch._dynamo", __name__])
 
 
 class Command:

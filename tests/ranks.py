@@ -4,7 +4,7 @@ import torch
 from detectron2.utils import comm
 
 from sgg_d2 import SceneGraphTrainer
-from sgg_d2.engine.distributed import unwrap
+from sgg_d2.utils.ranks import unwrap
 from tests.support import run_config
 
 

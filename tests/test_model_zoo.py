@@ -14,7 +14,7 @@ import torch
 from sgg_d2 import InputError, SceneGraphPredictor, SceneGraphTrainer, model_zoo
 from sgg_d2.cli import main
 from sgg_d2.config import predicts_relations
-from sgg_d2.data.formats.vg150_names import VG150
+from sgg_d2.data.formats.vg150 import VG150
 from tests.support import SHRUNK, read_lines, write_vg150
 
 # The tests of sgg_d2.topic train its own configs.

@@ -12,8 +12,7 @@ from random import Random
 from PIL import Image
 
 from sgg_d2.data.formats.jsonl import write_graphs
-from sgg_d2.data.synthetic.dataset import describe, thin_labels
-from sgg_d2.data.synthetic.render import render
+from sgg_d2.data.synthetic.dataset import describe, render, thin_labels
 from sgg_d2.data.synthetic.scene import Scene
 from sgg_d2.data.synthetic.world import GROUP_GAP, HEIGHT, WIDTH, sample_scene
 from sgg_d2.structures import GraphObject, SceneGraph

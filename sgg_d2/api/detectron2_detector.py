@@ -21,15 +21,15 @@ from torch import Tensor, nn
 
 from sgg_d2 import compat
 from sgg_d2.checkpoint import Checkpoint
-from sgg_d2.checkpoint.adoption import SkippingRandomStart
-from sgg_d2.checkpoint.agreement import check_detector_settings
+from sgg_d2.checkpoint.models import SkippingRandomStart, check_detector_settings
 from sgg_d2.config import add_sgg_config, config_from_text, load_config, predicts_relations
-from sgg_d2.config.editing import stored_keys
+from sgg_d2.config.text import stored_keys
 from sgg_d2.data.preprocessing import ResizeShortestEdge, build_augmentations, transform_image
 from sgg_d2.errors import DamagedFileError, InputError, located, unknown_name
-from sgg_d2.modeling.detector import DETECTOR_REGISTRY, Detector
+from sgg_d2.modeling.detector import Detector
 from sgg_d2.modeling.detector.closed import LabelNames
 from sgg_d2.precision import computing_in, without_tensor_float
+from sgg_d2.registry import DETECTOR_REGISTRY
 
 _ZOO_CONFIGS = Path(detectron2.__file__).parent / "model_zoo" / "configs"
 _YAML = (".yaml", ".yml")

@@ -1,7 +1,7 @@
 """Boxes, labels and scores that a caller brings, checked against what a model can use."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,11 +10,108 @@ from detectron2.structures import Instances
 from detectron2.utils.logger import log_first_n
 
 from sgg_d2.api.detector_results import ClassNames, read_detector_result
-from sgg_d2.api.labels import LabelMap, LabelMatcher
-from sgg_d2.errors import InputError, located, unknown_name
-from sgg_d2.limits import MAX_BOXES_FOR_A_MODEL, check_limit
+from sgg_d2.errors import (
+    MAX_BOXES_FOR_A_MODEL,
+    InputError,
+    abridged,
+    check_limit,
+    located,
+    unknown_name,
+)
 from sgg_d2.structures import Task
+from sgg_d2.structures.vocabulary import fold
 from sgg_d2.utils import checks
+from sgg_d2.utils.files import PathLike, read_json
+
+logger = logging.getLogger(__name__)
+
+LabelMap = Mapping[str, str | None]
+
+
+class LabelMatcher:
+    """Matches regardless of case and surrounding spaces, after renaming or dropping by a map.
+
+    Args:
+        classes: the names that the model was built with.
+        label_map: new names for labels. A label that it maps to None loses its boxes.
+        drop_unknown: drop the boxes of a label that the model does not know, and do not refuse it.
+        understands: for a model that takes any label, whether it can tell anything from one.
+    """
+
+    def __init__(
+        self,
+        classes: Sequence[str],
+        label_map: LabelMap | None = None,
+        *,
+        drop_unknown: bool = False,
+        understands: Callable[[str], bool] | None = None,
+    ) -> None:
+        if not isinstance(label_map, Mapping | None):
+            raise InputError("label_map must be a mapping; read_label_map reads one from a file")
+        self._classes = classes
+        self._exact = {name: index for index, name in enumerate(classes)}
+        self._loose = {fold(name): index for name, index in reversed(self._exact.items())}
+        self._drop_unknown, self._understands = drop_unknown, understands
+        self._reported: set[str] = set()
+        self._renamed: dict[str, str | None] = {}
+        for label, target in (label_map or {}).items():
+            with located(f"the label map's entry for {label!r}"):
+                if target is not None and not self.takes_any_label:
+                    self._find(target)
+                self._renamed[fold(label)] = target and checks.as_text(target, "its name")
+        # In lower case, all names that the model or the map has.
+        self.listed = self._loose.keys() | self._renamed.keys()
+
+    @property
+    def takes_any_label(self) -> bool:
+        return self._understands is not None
+
+    def __call__(self, labels: Iterable[str]) -> list[int | None]:
+        """Each label's class, or None if it is dropped."""
+        return [None if self.drops(x) else self._find(self.renamed(x)) for x in labels]
+
+    def renamed(self, label: str) -> str:
+        return self._renamed.get(fold(label)) or label
+
+    def unknown(self, labels: Iterable[str]) -> list[str]:
+        """Those that mean nothing to the model, and that the map does not drop."""
+        knows = self._understands or (lambda name: fold(name) in self._loose)
+        return [x for x in labels if self._renamed.get(fold(x), x) and not knows(self.renamed(x))]
+
+    def drops(self, label: str | None) -> bool:
+        if label is None:
+            return False
+        is_mapped_away = self._renamed.get(fold(label), label) is None
+        return is_mapped_away or (self._drop_unknown and bool(self.unknown([label])))
+
+    def report_unknown(self, labels: Iterable[str]) -> None:
+        """Warns of the unknown labels that are not refused, each of them only once."""
+        if not (self._drop_unknown or self.takes_any_label):
+            return
+        if new := self.unknown(sorted(set(labels) - self._reported)):
+            self._reported.update(new)
+            logger.warning(
+                "The model does not know %s, so such boxes are %s. --label-map FILE (label_map= "
+                "in Python) renames a label to one that it knows.",
+                abridged(map(repr, new), 50),
+                "dropped" if self._drop_unknown else "related by their layout alone",
+            )
+
+    def _find(self, label: str) -> int:
+        index = self._exact.get(label, self._loose.get(fold(label)))
+        if index is None:
+            raise unknown_name("class", label, self._classes)
+        return index
+
+
+def read_label_map(path: PathLike) -> LabelMap:
+    """A JSON object such as {"cell phone": "phone", "toaster": null}."""
+    content = read_json(path)
+    with located(path):
+        return {
+            label: None if target is None else checks.as_text(target, f"the entry for {label!r}")
+            for label, target in checks.as_mapping(content, "a label map").items()
+        }
 
 
 @dataclass(frozen=True)
@@ -36,7 +133,7 @@ class GivenObjects:
     scores_rank: bool = field(default=False, repr=False)
     image_size: tuple[int, int] | None = field(default=None, repr=False)
 
-    def doubt(self, image: np.ndarray) -> str | None:
+    def coordinate_warning(self, image: np.ndarray) -> str | None:
         """Why these may not be pixels of the (H, W, 3) image."""
         corners, size = np.reshape(self.boxes, (-1, 4)), image.shape[1::-1]
         if len(corners) and corners.max() <= 1.5 and min(size) > 4:
@@ -44,6 +141,8 @@ class GivenObjects:
         if (corners[:, :2] > size).any() or (corners[:, 2:] < 0).any():
             return "a box lies wholly outside the image; were the boxes made at another size?"
         return None
+
+    doubt = coordinate_warning  # Its released name.
 
 
 def scores_rank(box_scores: str) -> bool:

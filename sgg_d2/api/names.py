@@ -12,8 +12,7 @@ from typing import Any
 
 import yaml
 
-from sgg_d2.errors import InputError, abridged, located
-from sgg_d2.limits import MAX_NAMES, check_limit
+from sgg_d2.errors import MAX_NAMES, InputError, abridged, check_limit, located
 from sgg_d2.structures.vocabulary import fold
 from sgg_d2.utils import checks
 from sgg_d2.utils.files import PathLike, open_text, parse_json
@@ -147,7 +146,7 @@ def _parse(text: str, suffix: str) -> Any:
         return _cells(lines[0].replace(";", ",").replace("\t", ","))
     numbered = [_NUMBERED_LINE.fullmatch(line) for line in lines]
     if len(lines) > 1 and all(numbered[1:]):  # The first may be a header.
-        rows = [match.groups() for match in numbered if match]
+        rows = [(match[1], match[2]) for match in numbered if match]
         if len(dict(rows)) < len(rows):
             raise InputError("gives one number to several names")
         return {number: _only_cell(name, suffix) for number, name in rows}

@@ -17,16 +17,14 @@ from PIL import Image
 
 from sgg_d2.api.detector_results import ClassNames
 from sgg_d2.api.finding import ObjectFinder
-from sgg_d2.api.given import GivenChecker, GivenObjects
-from sgg_d2.api.labels import LabelMap
+from sgg_d2.api.given import GivenChecker, GivenObjects, LabelMap
 from sgg_d2.api.names import Names, PredicateChoice, read_names
 from sgg_d2.api.selection import Selection, to_scene_graph, with_predicates
 from sgg_d2.checkpoint import BUILT_IN_WEIGHTS, Checkpoint
 from sgg_d2.checkpoint.models import required_metadata, restore_model, stored_config
 from sgg_d2.data.images import read_image, to_rgb
 from sgg_d2.data.preprocessing import build_augmentations, transform_boxes, transform_image
-from sgg_d2.errors import InputError, abridged, located
-from sgg_d2.limits import MAX_PIXELS, check_limit
+from sgg_d2.errors import MAX_PIXELS, InputError, abridged, check_limit, located
 from sgg_d2.modeling import SceneGraphRCNN
 from sgg_d2.modeling.detector import Detector
 from sgg_d2.structures import SceneGraph, Task, Vocabulary
@@ -236,8 +234,8 @@ class SceneGraphPredictor:
         if boxes is not None:
             names = class_names if class_names is not None else self._names_for_numbers(boxes)
             given = self.given.from_result(boxes, size, labels, names, scores, box_scores)
-            if rgb is not None and (doubt := given.doubt(rgb)):
-                log_first_n(logging.WARNING, doubt, name=__name__, key="message")
+            if rgb is not None and (warning := given.coordinate_warning(rgb)):
+                log_first_n(logging.WARNING, warning, name=__name__, key="message")
         elif scores is not None:
             raise InputError("scores need boxes")
         else:

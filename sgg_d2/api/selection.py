@@ -7,7 +7,10 @@ from detectron2.structures import Instances
 from sgg_d2.api.given import GivenObjects
 from sgg_d2.api.names import PredicateChoice
 from sgg_d2.errors import InputError
-from sgg_d2.modeling.ranking import rank_with_graph_constraint, rank_without_graph_constraint
+from sgg_d2.modeling.relation.ranking import (
+    rank_with_graph_constraint,
+    rank_without_graph_constraint,
+)
 from sgg_d2.structures import GraphObject, GraphRelation, Relations, SceneGraph, Vocabulary
 from sgg_d2.structures.short_graph import NUM_CANDIDATES
 from sgg_d2.structures.vocabulary import fold

@@ -1,8 +1,6 @@
 """Each thing that is timed. A case is measured in a process of its own, for its peak memory."""
 
-import io
 from collections.abc import Sequence
-from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,17 +10,17 @@ from detectron2.utils.events import EventStorage
 from torch import nn
 
 from sgg_d2.api import SceneGraphPredictor
+from sgg_d2.batch.inputs import list_requests
+from sgg_d2.batch.run import FolderRun
 from sgg_d2.benchmark import baseline
 from sgg_d2.benchmark.timing import Measurement, median_seconds, median_stages, peak_gib, seconds_of
 from sgg_d2.benchmark.workload import write_scenes
 from sgg_d2.checkpoint import Checkpoint
 from sgg_d2.checkpoint.models import stored_config
-from sgg_d2.cli import main
 from sgg_d2.data.images import read_image
 from sgg_d2.engine import SceneGraphTrainer
 from sgg_d2.engine.caching import detector_cache
-from sgg_d2.errors import InputError
-from sgg_d2.modeling.features.union import distinct_enclosures
+from sgg_d2.modeling.features.visual import distinct_enclosures
 
 _PREDCLS = ("MODEL.RELATION_HEAD.TASK", "predcls")
 
@@ -89,16 +87,13 @@ class Command(Case):
     """`sgg-d2 predict`, once and with its loading."""
 
     def measure(self, setting: Setting) -> Measurement:
-        folder = setting.folder
+        folder, weights = setting.folder, setting.weights(str(self.predictor))
         write_scenes(folder, 1, self.num_boxes or 0)
-        command = ["predict", "--weights", setting.weights(str(self.predictor))]
-        command += ["--boxes", folder / "scenes.jsonl", "--output", folder / "graphs"]
-        command += ["--opts", *self.all_opts(setting)]
 
         def predict() -> None:
-            with redirect_stdout(io.StringIO()):
-                if main(list(map(str, command))):
-                    raise InputError("the predict command failed")
+            predictor = SceneGraphPredictor.from_checkpoint(weights, self.all_opts(setting))
+            requests = list_requests([], folder / "scenes.jsonl")
+            FolderRun(predictor, requests, folder / "graphs").run()
 
         return Measurement({"rest": seconds_of(predict)}, peak_gib())
 

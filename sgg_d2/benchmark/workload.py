@@ -14,7 +14,7 @@ from sgg_d2 import model_zoo
 from sgg_d2.benchmark.baseline import random_boxes
 from sgg_d2.checkpoint import METADATA_KEY, Metadata, save_checkpoint
 from sgg_d2.data.formats.jsonl import write_graphs
-from sgg_d2.data.formats.vg150_names import VG150
+from sgg_d2.data.formats.vg150 import VG150
 from sgg_d2.structures import GraphObject, GraphRelation, SceneGraph
 
 WIDTH, HEIGHT = 800, 600

@@ -1,19 +1,118 @@
-"""The model that a checkpoint describes."""
+"""Builds the model that a checkpoint describes, and refuses settings that do not fit it."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import torch
 from detectron2.config import CfgNode
 from detectron2.modeling import build_model
+from torch import nn
+from torch.overrides import TorchFunctionMode
 
-from sgg_d2.checkpoint.adoption import SkippingRandomStart, adopt
-from sgg_d2.checkpoint.agreement import check_task
-from sgg_d2.checkpoint.metadata import Metadata
-from sgg_d2.checkpoint.reading import Checkpoint
+from sgg_d2.checkpoint.format import Checkpoint, Metadata
 from sgg_d2.config import config_from_text, predicts_relations, use_own_architecture
-from sgg_d2.config.editing import stored_keys
+from sgg_d2.config.text import parse_yaml, stored_keys
 from sgg_d2.errors import InputError, located
 from sgg_d2.structures import Vocabulary
+
+logger = logging.getLogger(__name__)
+
+_RANDOM_FILLS = {"normal_", "uniform_", "kaiming_uniform_", "kaiming_normal_"}
+_LARGE = 2**20
+
+
+class SkippingRandomStart(TorchFunctionMode):
+    """Leaves large parameters unwritten, so they take neither time nor memory. Load all of them."""
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        if getattr(func, "__name__", "") in _RANDOM_FILLS:
+            target = args[0] if args else kwargs.get("tensor")
+            if isinstance(target, nn.Parameter) and target.numel() >= _LARGE:
+                return target
+        return func(*args, **kwargs)
+
+
+def adopt(model: nn.Module, weights: Mapping[str, Any]) -> None:
+    """Points each parameter at the stored tensor of its name, where that is of the same kind."""
+    for name, parameter in model.named_parameters():
+        stored = weights.get(name)
+        if isinstance(stored, torch.Tensor) and _kind(stored) == _kind(parameter):
+            parameter.data = stored
+
+
+def _kind(tensor: torch.Tensor) -> tuple[object, ...]:
+    strides = tensor.layout == torch.strided and tensor.stride()
+    return tensor.shape, strides, tensor.dtype, tensor.device
+
+
+TASK_KEY = "MODEL.RELATION_HEAD.TASK"
+_BACKBONE_KEYS = (
+    "INPUT.FORMAT",
+    "MODEL.PIXEL_MEAN",
+    "MODEL.PIXEL_STD",
+    "MODEL.RESNETS.STRIDE_IN_1X1",
+)
+_DETECTOR_KEYS = (
+    "MODEL.BOX_CONVENTION",
+    "MODEL.ANCHOR_GENERATOR",
+    "MODEL.RPN.BBOX_REG_WEIGHTS",
+    "MODEL.ROI_BOX_HEAD.BBOX_REG_WEIGHTS",
+    "MODEL.ROI_BOX_HEAD.POOLER_TYPE",
+)
+
+
+def stored_value(checkpoint: Checkpoint, key: str) -> Any:
+    """None if the checkpoint has no config, or its config no such key."""
+    return checkpoint.metadata and _look_up(_stored_settings(checkpoint), key)
+
+
+def refuse_changes(cfg: CfgNode, checkpoint: Checkpoint, keys: Iterable[str]) -> None:
+    if checkpoint.metadata is None:
+        return
+    then, now = _stored_settings(checkpoint), parse_yaml(cfg.dump())
+    for key in keys:
+        stored, configured = _look_up(then, key), _look_up(now, key)
+        if stored is not None and stored != configured:
+            raise InputError(
+                f"{checkpoint.source}: was trained with {key} {stored}, not {configured}"
+            )
+
+
+def check_detector_settings(cfg: CfgNode, checkpoint: Checkpoint) -> None:
+    refuse_changes(cfg, checkpoint, _BACKBONE_KEYS + _DETECTOR_KEYS * cfg.MODEL.DETECTOR_ON)
+
+
+def check_task(cfg: CfgNode, checkpoint: Checkpoint) -> None:
+    """For a head that is to be used as it is. All tasks have the same keys."""
+    trained_for, task = stored_value(checkpoint, TASK_KEY), cfg.MODEL.RELATION_HEAD.TASK
+    if not checkpoint.has_relation_head or trained_for in (None, task):
+        return
+    if trained_for == "predcls":
+        raise InputError(
+            f"{checkpoint.source}: was trained for predcls, so it cannot label objects for {task}"
+        )
+    logger.warning("%s was trained for %s, not %s.", checkpoint.source, trained_for, task)
+
+
+def _stored_settings(checkpoint: Checkpoint) -> dict[str, Any]:
+    assert checkpoint.metadata is not None
+    with located(checkpoint.source):
+        return parse_yaml(checkpoint.metadata.config)
+
+
+def _look_up(settings: Any, key: str) -> Any:
+    for part in key.split("."):
+        settings = settings.get(part) if isinstance(settings, dict) else None
+    return settings
+
 
 # Whatever the run that wrote it was tested with.
 _EXACT = ("TEST.PRECISION", "", "TEST.FAST", False)

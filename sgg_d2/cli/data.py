@@ -44,8 +44,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _check(dataset: "DatasetFiles", args: argparse.Namespace) -> None:
     """Count a data set, and report what is dropped or suspicious."""
-    from sgg_d2.data.inspection import inspect_dataset
-    from sgg_d2.data.inspection_report import as_dict, as_text
+    from sgg_d2.data.inspection import as_dict, as_text, inspect_dataset
 
     inspection = inspect_dataset(dataset)
     report = json.dumps(as_dict(inspection), indent=2) if args.json else as_text(inspection)
@@ -54,14 +53,14 @@ def _check(dataset: "DatasetFiles", args: argparse.Namespace) -> None:
 
 def _convert(dataset: "DatasetFiles", args: argparse.Namespace) -> None:
     """Write a data set as JSONL."""
-    from sgg_d2.data.exporting import convert_dataset
+    from sgg_d2.export.datasets import convert_dataset
 
     print(f"Wrote {convert_dataset(dataset, args.output):,} records to {args.output}")
 
 
 def _show(dataset: "DatasetFiles", args: argparse.Namespace) -> None:
     """Draw annotations on their images."""
-    from sgg_d2.data.exporting import draw_dataset
+    from sgg_d2.export.datasets import draw_dataset
 
     options = {"count": args.count, "only": args.only, "max_relations": args.max_relations}
     for path in draw_dataset(dataset, args.output, **options):

@@ -83,7 +83,7 @@ def _find_configs() -> str:
 
 
 def _relate_boxes() -> str:
-    from sgg_d2 import SceneGraphPredictor
+    from sgg_d2.api import SceneGraphPredictor
 
     boxes = [(40, 10, 60, 32), (0, 30, 100, 80)]
     return SceneGraphPredictor.pretrained()(None, boxes, ["cup", "table"]).sentences()[0]

@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from sgg_d2.engine.refitting import fit_scorings
+    from sgg_d2.calibration.refitting import fit_scorings
 
     choice = fit_scorings(
         args.weights,

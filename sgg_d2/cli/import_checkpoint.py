@@ -21,10 +21,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from sgg_d2.checkpoint.importer import import_checkpoint
     from sgg_d2.config import predicts_relations
     from sgg_d2.data.formats.names import read_names
-    from sgg_d2.data.formats.vg150_names import VG150
-    from sgg_d2.legacy.importer import import_checkpoint
+    from sgg_d2.data.formats.vg150 import VG150
 
     vocabulary = read_names(args.names) if args.names else VG150
     cfg = import_checkpoint(args.source, args.output, args.task, vocabulary, args.opts)

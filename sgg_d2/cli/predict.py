@@ -7,13 +7,19 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sgg_d2.cli.options import add_opts, add_scoring_arguments, add_speed_arguments, positive
-from sgg_d2.cli.processes import add_process_arguments, run_in_processes
+from sgg_d2.cli.options import (
+    add_opts,
+    add_process_arguments,
+    add_scoring_arguments,
+    add_speed_arguments,
+    positive,
+    run_in_processes,
+)
 from sgg_d2.errors import InputError
 
 if TYPE_CHECKING:
-    from sgg_d2.api.bulk import FolderRun, Predictor
-    from sgg_d2.api.labels import LabelMap
+    from sgg_d2.api.given import LabelMap
+    from sgg_d2.batch.run import FolderRun, Predictor
 
 Loader = Callable[[argparse.Namespace, "LabelMap | None"], "Predictor"]
 
@@ -37,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from sgg_d2.api.bulk import FolderRun
+    from sgg_d2.batch.run import FolderRun
 
     if args.detector is not None and args.boxes is not None:
         raise InputError("--detector finds boxes and --boxes gives them; use one of the two")
@@ -115,7 +121,7 @@ def run_folder(args: argparse.Namespace, load: Loader, run_class: "type[FolderRu
 
 def _load(args: argparse.Namespace, label_map: "LabelMap | None") -> "Predictor":
     from sgg_d2.api import SceneGraphPredictor
-    from sgg_d2.api.labels import read_label_map
+    from sgg_d2.api.given import read_label_map
     from sgg_d2.checkpoint import BUILT_IN_WEIGHTS
 
     return SceneGraphPredictor.from_checkpoint(
@@ -139,11 +145,11 @@ def _predict(args: argparse.Namespace, load: Loader, run_class: "type[FolderRun]
     from detectron2.utils import comm
 
     from sgg_d2.api import SceneGraphPredictor
-    from sgg_d2.api.bulk import RunSettings
-    from sgg_d2.api.inputs import list_requests
-    from sgg_d2.api.labels import read_label_map
+    from sgg_d2.api.given import read_label_map
     from sgg_d2.api.names import read_names
     from sgg_d2.api.selection import Selection
+    from sgg_d2.batch.inputs import list_requests
+    from sgg_d2.batch.run import RunSettings
 
     selection = Selection(args.top_k, args.graph_constraint, args.min_score, args.merge_iou)
     settings = RunSettings(

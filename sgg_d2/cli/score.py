@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from sgg_d2.evaluation.benchmark import Benchmark
+    from sgg_d2.evaluation.ground_truth import Benchmark
     from sgg_d2.evaluation.scoring import score_predictions
 
     benchmark = Benchmark(args.ground_truth, args.task, args.training, args.zero_shot, args.names)

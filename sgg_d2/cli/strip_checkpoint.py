@@ -12,6 +12,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from sgg_d2.checkpoint.sharing import strip_checkpoint
+    from sgg_d2.checkpoint.format import strip_checkpoint
 
     print(strip_checkpoint(args.source, args.output, args.name or Path(args.source).stem))

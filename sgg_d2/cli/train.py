@@ -7,13 +7,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sgg_d2.cli.console import log_file
-from sgg_d2.cli.options import add_speed_arguments, speed_opts
-from sgg_d2.cli.processes import add_process_arguments, run_in_processes
-from sgg_d2.cli.systems import System, system_for
+from sgg_d2.cli.options import (
+    add_process_arguments,
+    add_speed_arguments,
+    run_in_processes,
+    speed_opts,
+)
 from sgg_d2.errors import InputError, located
 
 if TYPE_CHECKING:
     from detectron2.config import CfgNode
+
+    from sgg_d2.model_zoo import System
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from sgg_d2.config import load_config
+    from sgg_d2.model_zoo import system_for
 
     if misplaced := [option for option in args.opts[::2] if option.startswith("--")]:
         raise InputError(f"{misplaced[0]} must come before the KEY VALUE pairs")
@@ -55,7 +61,7 @@ def _find_config(name: str) -> str:
         return get_config_file(name)
 
 
-def _train_or_evaluate(system: System, cfg: "CfgNode", resume: bool, eval_only: bool) -> None:
+def _train_or_evaluate(system: "System", cfg: "CfgNode", resume: bool, eval_only: bool) -> None:
     from detectron2.config import get_cfg
     from detectron2.utils import comm
 

@@ -4,15 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from PIL import Image, ImageDraw
 
-from sgg_d2.compare.examples import Example
-from sgg_d2.compare.rows import Row
-from sgg_d2.compare.runs import ByPredicate, Run
-from sgg_d2.compare.tables import GROUPS, by_task, task_name
+from sgg_d2.calibration.passes import STRENGTHS
+from sgg_d2.compare.runs import ByPredicate, Example, Run
+from sgg_d2.compare.tables import GROUPS, Row, by_task, task_name
 from sgg_d2.data.images import read_image
-from sgg_d2.engine.passes import STRENGTHS
 from sgg_d2.visualization import draw_scene_graph
+from sgg_d2.visualization.canvas import font_for
 from sgg_d2.visualization.charts import plot_bars, plot_curves, plot_dots
-from sgg_d2.visualization.text import font_for
 
 Figures = Iterator[tuple[str, Image.Image]]
 

@@ -1,4 +1,4 @@
-"""From checkpoints to a folder of tables and figures."""
+"""Turns checkpoints into a folder of tables and figures."""
 
 import logging
 from collections import defaultdict
@@ -7,18 +7,84 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from sgg_d2.compare import estimates, tables
-from sgg_d2.compare.entries import Entry, check_same_predicates, parse_scoring, read_entries
+import numpy as np
+
+from sgg_d2.compare import tables
 from sgg_d2.compare.figures import draw_figures
-from sgg_d2.compare.rows import make_rows
-from sgg_d2.compare.runs import Run, dlfe_frequencies, run_entry
+from sgg_d2.compare.runs import (
+    ByPredicate,
+    Entry,
+    Run,
+    check_same_predicates,
+    dlfe_frequencies,
+    parse_scoring,
+    read_entries,
+    run_entry,
+)
+from sgg_d2.compare.tables import Table, as_csv, make_rows, task_name
 from sgg_d2.data.annotations import Annotations
-from sgg_d2.engine.datasets import load_datasets, translate_all
-from sgg_d2.errors import InputError, unknown_name
-from sgg_d2.utils.files import PathLike, atomic_path, write_text
+from sgg_d2.data.datasets import load_datasets, translate_all
+from sgg_d2.errors import InputError, located, unknown_name
+from sgg_d2.utils import checks
+from sgg_d2.utils.files import PathLike, atomic_path, read_json, write_text
 from sgg_d2.utils.progress import progress
 
 logger = logging.getLogger(__name__)
+
+
+def read_true_frequencies(path: PathLike, predicates: Sequence[str]) -> ByPredicate:
+    """A JSON object of predicates and their frequencies, or the demo's results.json."""
+    content = read_json(path)
+    with located(path):
+        content = checks.as_mapping(content, "the file")
+        if isinstance(content.get("label_frequencies"), dict):
+            content = checks.as_mapping(content["label_frequencies"].get("true"), "'true'")
+        truth = {name: checks.as_number(value, repr(name)) for name, value in content.items()}
+        for name, value in truth.items():
+            if name not in predicates:
+                raise unknown_name("predicate", name, predicates)
+            if not 0 < value <= 1:
+                raise InputError(f"{name!r} must be above 0 and at most 1, not {value:g}")
+        if len(truth) < 2:
+            raise InputError("must have the frequencies of at least two predicates")
+    return truth
+
+
+def estimates_to_csv(runs: Sequence[Run]) -> str:
+    lines = [
+        [
+            *(run.entry.task, run.entry.name, run.entry.source, estimator, name, estimates[name]),
+            run.num_examples.get(estimator, {}).get(name, np.nan),
+        ]
+        for run in runs
+        for estimator, estimates in run.label_frequencies.items()
+        for name in run.predicates
+    ]
+    headers = ["task", "model", "checkpoint", "estimator", "predicate", "frequency", "examples"]
+    return as_csv(headers, lines)
+
+
+def judge_estimates(run: Run, truth: ByPredicate) -> Table:
+    true, cells = np.array(list(truth.values())), []
+    for estimator, by_name in run.label_frequencies.items():
+        estimates = np.array([by_name[name] for name in truth])
+        log_ratios = np.log(estimates / true)
+        # A factor that all predicates share changes no ranking, so it is reported apart.
+        scatter = np.abs(log_ratios - np.median(log_ratios)).mean()
+        counts = run.num_examples.get(estimator)
+        figures = _rank_correlation(estimates, true), np.exp(np.median(log_ratios)), np.exp(scatter)
+        unmeasured = "-" if counts is None else str(sum(counts[name] == 0 for name in truth))
+        cells.append([run.entry.name, estimator, *(f"{x:.2f}" for x in figures), unmeasured])
+    headers = ["Spearman", "Median ratio", "Mean factor off that", "Without examples"]
+    title = f"{task_name(run.entry.task)}: estimated against true label frequencies"
+    return Table(title, ["Model", "Estimator", *headers], cells)
+
+
+def _rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
+    """Spearman's, with tied values sharing their ranks."""
+    a, b = (np.sign(np.subtract.outer(values, values)).sum(axis=1) for values in (first, second))
+    return float(a @ b / np.sqrt((a @ a) * (b @ b))) if a.any() and b.any() else np.nan
+
 
 _SHARED_CACHE_GIB = 2.0
 
@@ -52,9 +118,7 @@ def compare(
     lender = read_entries([borrow])[0] if borrow else None
     check_same_predicates([*entries, *filter(None, [lender])])
     predicates = entries[0].metadata.vocabulary.predicates
-    truth = (
-        estimates.read_true_frequencies(true_frequencies, predicates) if true_frequencies else None
-    )
+    truth = read_true_frequencies(true_frequencies, predicates) if true_frequencies else None
     test = test or _own_test_data(entries[0])
     datasets = load_datasets([test])
     if not any(len(record.get("relations", ())) for record in datasets[test].records):
@@ -73,14 +137,14 @@ def compare(
     leads = {run.entry.task: run for run in reversed(runs)}
     made = tables.make_tables(rows, layout)
     if truth:
-        made += [estimates.judge_estimates(x, truth) for x in leads.values() if x.label_frequencies]
+        made += [judge_estimates(x, truth) for x in leads.values() if x.label_frequencies]
     notes = _notes(runs, test, num_resamples)
     text = tables.to_text(made, notes)
     write_text(folder / "table.txt", text)
     write_text(folder / "table.md", tables.to_markdown(made, notes))
     write_text(folder / "table.tex", tables.to_latex(made, notes))
     write_text(folder / "table.csv", tables.to_csv(rows, layout))
-    write_text(folder / "label_frequencies.csv", estimates.estimates_to_csv(runs))
+    write_text(folder / "label_frequencies.csv", estimates_to_csv(runs))
     if figures:
         cutoff = 50 if 50 in layout.cutoffs else layout.cutoffs[0]
         for name, image in progress(draw_figures(leads, rows, cutoff, truth), "Drawing figures"):

@@ -1,24 +1,167 @@
-"""Runs one checkpoint once over the test images, and scores that in every way that is asked."""
+"""Runs each checkpoint once over the test images, and scores the result in every way."""
 
+import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
+from detectron2.config import CfgNode
 
-from sgg_d2.checkpoint import Checkpoint
-from sgg_d2.checkpoint.models import restore_model
-from sgg_d2.compare.entries import Entry, parse_scoring
-from sgg_d2.compare.examples import Example, find_example
-from sgg_d2.data.annotations import Annotations
-from sgg_d2.debias import DLFE, Auto, Scoring, Scorings
+from sgg_d2.calibration.passes import STRENGTHS, full_scores, scored_images, tempered
+from sgg_d2.checkpoint import Checkpoint, Metadata
+from sgg_d2.checkpoint.models import (
+    refuse_untrained,
+    required_metadata,
+    restore_model,
+    stored_config,
+)
+from sgg_d2.config.validation import check_strength
+from sgg_d2.data.annotations import Annotations, Record
+from sgg_d2.debias import DLFE, Auto, Scoring, Scorings, registered
+from sgg_d2.debias.frequencies import pairs_standing_for
 from sgg_d2.engine.caching import detector_cache
-from sgg_d2.engine.passes import STRENGTHS, full_scores, scored_images, tempered
-from sgg_d2.errors import InputError
+from sgg_d2.errors import InputError, located, unknown_name
 from sgg_d2.evaluation.bootstrap import BootstrapRecall
+from sgg_d2.evaluation.matching import rank_constrained
 from sgg_d2.evaluation.protocol import order_by_frequency, zero_shot_triplets
 from sgg_d2.evaluation.recall import SceneGraphRecall
+from sgg_d2.structures import GraphObject, GraphRelation, SceneGraph, Vocabulary
+from sgg_d2.structures.scored_image import ScoredImage
+from sgg_d2.utils import checks
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Entries of one name and task are runs of one recipe, and are averaged."""
+
+    name: str
+    source: str
+    cfg: CfgNode
+    metadata: Metadata
+
+    @property
+    def task(self) -> str:
+        return self.cfg.MODEL.RELATION_HEAD.TASK
+
+
+def read_entries(weights: Sequence[str], opts: Sequence[Any] = ()) -> list[Entry]:
+    """Each of `weights` is a checkpoint, or NAME=checkpoint."""
+    entries, is_named = [], []
+    for text in weights:
+        name, source = _split(text)
+        checkpoint = Checkpoint.read(source)
+        cfg = stored_config(checkpoint, opts)
+        refuse_untrained(cfg, checkpoint)
+        entries.append(Entry(name or _describe(cfg), source, cfg, required_metadata(checkpoint)))
+        is_named.append(bool(name))
+    # Two checkpoints that merely look alike may differ in anything, so they keep their own rows.
+    alike = Counter((entry.name, entry.task) for entry in entries)
+    return [
+        entry
+        if named or alike[entry.name, entry.task] == 1
+        else replace(entry, name=f"{entry.name} ({_distinction(entry, entries)})")
+        for entry, named in zip(entries, is_named, strict=True)
+    ]
+
+
+def check_same_predicates(entries: Sequence[Entry]) -> None:
+    first, *others = entries
+    for entry in others:
+        if set(entry.metadata.vocabulary.predicates) != set(first.metadata.vocabulary.predicates):
+            raise InputError(
+                f"{entry.source}: has other predicates than {first.source}, "
+                "so their mean recalls cannot be compared"
+            )
+
+
+def parse_scoring(text: str) -> tuple[str, float | None]:
+    """NAME or NAME:STRENGTH."""
+    name, _, rest = text.partition(":")
+    if name not in registered(Scoring):
+        raise unknown_name("scoring", name, registered(Scoring))
+    with located(text):
+        strength = checks.as_number(rest, "the strength") if rest else None
+        check_strength(strength)
+    return name, strength
+
+
+def _split(text: str) -> tuple[str, str]:
+    name, equals, source = text.partition("=")
+    is_plain = not equals or Path(text).exists() or "://" in name
+    return ("", text) if is_plain else (name.strip(), source)
+
+
+def _describe(cfg: CfgNode) -> str:
+    head = cfg.MODEL.RELATION_HEAD
+    name = head.PREDICTOR
+    if name == "Causal":
+        name = f"Causal {head.CAUSAL_CONTEXT}"
+    elif name == "FREQ" and head.FREQUENCY_BIAS.OVERLAP_ONLY:
+        name = "FREQ+Overlap"
+    return " + ".join([name, *cfg.MODEL.DEBIAS.TRAINING])
+
+
+def _distinction(entry: Entry, entries: Sequence[Entry]) -> str:
+    """Its path, less the folders that all have."""
+    shared = os.path.commonprefix([each.source for each in entries]).rpartition("/")[0]
+    return entry.source.removeprefix(f"{shared}/").removesuffix("/model_final.pth")
+
+
+_NUM_RELATIONS = 8
+
+
+@dataclass(frozen=True)
+class Example:
+    """Two graphs of one image, and one of its pairs. Both lists hold biased, then debiased.
+
+    Attributes:
+        pair: the labels of subject and object.
+        annotated: that pair's predicates in the ground truth.
+        distributions: each predicate's share of that pair's scores, background left out.
+    """
+
+    graphs: list[SceneGraph]
+    pair: tuple[str, str]
+    annotated: list[str]
+    distributions: list[dict[str, float]]
+
+
+def find_example(
+    record: Record, image: ScoredImage, debiased: np.ndarray, vocabulary: Vocabulary
+) -> Example | None:
+    """None unless an annotated pair changes its best predicate, for better or for worse."""
+    both = [image.predicate_scores["biased"][:, :-1], debiased[:, :-1]]
+    stands_for = pairs_standing_for(image, image.gt_relations)
+    changes = stands_for.any(axis=1) & (both[0].argmax(axis=1) != both[1].argmax(axis=1))
+    if not changes.any():
+        return None
+    row, names = int(changes.argmax()), vocabulary.predicates
+    subject, object_ = (vocabulary.classes[label] for label in image.labels[image.pairs[row]])
+    return Example(
+        [_graph(record, image, scores, vocabulary) for scores in both],
+        (subject, object_),
+        [names[predicate] for predicate in np.unique(image.gt_relations[stands_for[row], 2])],
+        [dict(zip(names, (x[row] / x[row].sum()).tolist(), strict=True)) for x in both],
+    )
+
+
+def _graph(
+    record: Record, image: ScoredImage, scores: np.ndarray, vocabulary: Vocabulary
+) -> SceneGraph:
+    objects = [
+        GraphObject(tuple(box), vocabulary.classes[label])
+        for box, label in zip(image.boxes.tolist(), image.labels.tolist(), strict=True)
+    ]
+    best = rank_constrained(image.pairs, scores, image.scores)[:_NUM_RELATIONS].tolist()
+    relations = [GraphRelation(s, vocabulary.predicates[predicate], o) for s, o, predicate in best]
+    return SceneGraph(objects, relations, record["file_name"], exif=record.get("exif", True))
+
 
 BORROWED = "dlfe-borrowed"
 _NUM_EXAMPLES = 3

@@ -1,16 +1,14 @@
 """Every key that this package adds. The model's defaults are the published sizes."""
 
-import importlib
-
 import torch
 from detectron2.config import CfgNode
+
+from sgg_d2.registry import register_everything
 
 
 def add_sgg_config(cfg: CfgNode) -> None:
     """Adds the keys below to `cfg`, and registers the models and data set names. Reads no data."""
-    for registering_module in ("modeling", "legacy", "data.catalog", "checkpoint"):
-        importlib.import_module(f"sgg_d2.{registering_module}")
-
+    register_everything()
     _add_detector_keys(cfg.MODEL)
     _add_relation_keys(cfg.MODEL)
     _add_open_prior_keys(cfg.MODEL)

@@ -1,6 +1,7 @@
-"""A config as YAML text, which may be a stranger's."""
+"""Reads and changes a config as YAML text, which needs none of the models that it names."""
 
 from collections.abc import Iterator, Mapping
+from functools import reduce
 from typing import Any
 
 import yaml
@@ -47,3 +48,16 @@ def _of_sane_size(document: yaml.Node) -> yaml.Node:
         elif isinstance(node, yaml.SequenceNode):
             waiting += [(item, depth + 1) for item in node.value]
     raise ValueError("it is too large or too deeply nested")
+
+
+def stored_keys(config: str) -> dict[str, Any]:
+    """Each value under its dotted key."""
+    return dict(flatten(parse_yaml(config)))
+
+
+def with_changes(config: str, changes: Mapping[str, Any]) -> str:
+    settings = parse_yaml(config)
+    for key, value in changes.items():
+        *parents, leaf = key.split(".")
+        reduce(lambda node, name: node.setdefault(name, {}), parents, settings)[leaf] = value
+    return yaml.safe_dump(settings)

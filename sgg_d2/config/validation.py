@@ -8,6 +8,7 @@ import torch
 from detectron2 import modeling
 from detectron2.config import CfgNode
 
+from sgg_d2 import registry
 from sgg_d2.errors import InputError, located, unknown_name
 from sgg_d2.precision import PRECISIONS
 from sgg_d2.structures import Task
@@ -98,27 +99,19 @@ def _check_choices(cfg: CfgNode, choices_by_key: dict[str, list[str]]) -> None:
 
 
 def _choices() -> dict[str, list[str]]:
-    # Imported here because the models, like everything that reads a config, come after it.
-    from sgg_d2.data.preprocessing import AUGMENTATION_REGISTRY
-    from sgg_d2.debias import Scoring, registered
-    from sgg_d2.modeling import (
-        BOX_CONVENTION_REGISTRY,
-        DETECTION_FILTER_REGISTRY,
-        RELATION_PREDICTOR_REGISTRY,
-    )
-
     registries = {
         "MODEL.META_ARCHITECTURE": modeling.META_ARCH_REGISTRY,
         "MODEL.BACKBONE.NAME": modeling.BACKBONE_REGISTRY,
         "MODEL.ROI_HEADS.NAME": modeling.ROI_HEADS_REGISTRY,
-        "MODEL.ROI_HEADS.DETECTION_FILTER": DETECTION_FILTER_REGISTRY,
-        "MODEL.BOX_CONVENTION": BOX_CONVENTION_REGISTRY,
-        "INPUT.AUGMENTATIONS": AUGMENTATION_REGISTRY,
-        "MODEL.RELATION_HEAD.CAUSAL_CONTEXT": RELATION_PREDICTOR_REGISTRY,
-        "MODEL.RELATION_HEAD.PREDICTOR": RELATION_PREDICTOR_REGISTRY,
+        "MODEL.ROI_HEADS.DETECTION_FILTER": registry.DETECTION_FILTER_REGISTRY,
+        "MODEL.BOX_CONVENTION": registry.BOX_CONVENTION_REGISTRY,
+        "INPUT.AUGMENTATIONS": registry.AUGMENTATION_REGISTRY,
+        "MODEL.RELATION_HEAD.CAUSAL_CONTEXT": registry.RELATION_PREDICTOR_REGISTRY,
+        "MODEL.RELATION_HEAD.PREDICTOR": registry.RELATION_PREDICTOR_REGISTRY,
     }
-    return {key: [name for name, _ in registry] for key, registry in registries.items()} | {
-        "MODEL.RELATION_HEAD.SCORING": list(registered(Scoring)),
+    scorings = [x.name for _, x in registry.DEBIASING_REGISTRY if hasattr(x, "is_ready")]
+    return {key: [name for name, _ in entries] for key, entries in registries.items()} | {
+        "MODEL.RELATION_HEAD.SCORING": scorings,
         "PREDICT.BOX_SCORES": ["rank", "ignore"],
         "INPUT.FORMAT": ["BGR", "RGB"],
         "SOLVER.PRECISION": ["", *PRECISIONS],

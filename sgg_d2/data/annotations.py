@@ -1,13 +1,20 @@
-"""A data set in memory: its records, and the names that their labels stand for."""
+"""A data set in memory: a record for each image, and the names that their labels stand for."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sgg_d2.data.packed import PackedRecords, pack
-from sgg_d2.data.record import XYWH_ABS, XYXY_ABS, Record, make_record, record_arrays
-from sgg_d2.data.table import run_with
+from sgg_d2.data.records import (
+    XYWH_ABS,
+    XYXY_ABS,
+    PackedRecords,
+    Record,
+    make_record,
+    pack,
+    record_arrays,
+    run_with,
+)
 from sgg_d2.errors import InputError, located
 from sgg_d2.structures import Vocabulary
 from sgg_d2.utils import checks

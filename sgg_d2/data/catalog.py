@@ -11,7 +11,7 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from sgg_d2.data.annotations import Annotations, Record
 from sgg_d2.data.formats import SPLITS, read_annotations
 from sgg_d2.data.formats.vg150 import read_vg150
-from sgg_d2.data.packed import PackedRecords, pack
+from sgg_d2.data.records import PackedRecords, pack
 from sgg_d2.errors import InputError, located, unknown_name
 from sgg_d2.structures import Vocabulary
 from sgg_d2.utils.files import PathLike

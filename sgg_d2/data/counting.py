@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from sgg_d2.data.annotations import Annotations, Record
-from sgg_d2.data.packed import pack
-from sgg_d2.data.table import GraphTable
+from sgg_d2.data.records import GraphTable, pack
 from sgg_d2.structures.statistics import TripletCounts
 
 _PAIRS_AT_ONCE = 2**18

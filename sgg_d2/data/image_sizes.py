@@ -7,9 +7,9 @@ from contextlib import suppress
 from itertools import islice
 from time import perf_counter, thread_time
 
+from sgg_d2.data.annotations import Record
 from sgg_d2.data.images import check_size, read_image_size
-from sgg_d2.data.packed import headers_of
-from sgg_d2.data.record import Record
+from sgg_d2.data.records import headers_of
 from sgg_d2.utils.progress import progress
 
 _FILES_AT_ONCE, _THREADS = 512, 16

@@ -1,17 +1,21 @@
-"""Image files, with EXIF rotation applied or not as the annotations require."""
+"""Reads image files, with or without their EXIF rotation, and the frames of videos."""
 
+import logging
 import os
 import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from sgg_d2.errors import InputError
-from sgg_d2.limits import MAX_PIXELS, check_limit
+from sgg_d2.errors import MAX_PIXELS, InputError, check_limit, located
 from sgg_d2.utils.files import PathLike
+from sgg_d2.utils.imports import explain_missing_dependency
+
+logger = logging.getLogger(__name__)
 
 _SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
 _TURNS_UPRIGHT = {
@@ -114,3 +118,36 @@ def check_size(actual: tuple[int, int], path: str, width: int | None, height: in
             f"{path}: is {actual[0]} x {actual[1]} pixels, "
             f"but its record says {stated[0]} x {stated[1]}{hint}"
         )
+
+
+VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg"}
+
+
+def read_frames(path: PathLike, step: int) -> Iterator[tuple[int, np.ndarray]]:
+    """The number and the upright (H, W, 3) RGB pixels of frames 0, `step`, 2 * `step` and so on."""
+    with explain_missing_dependency():
+        import cv2
+
+    # As an absolute path, no file's name can be taken for a URL.
+    video = cv2.VideoCapture(os.path.abspath(path))
+    try:
+        with located(path):
+            size = video.get(cv2.CAP_PROP_FRAME_WIDTH) * video.get(cv2.CAP_PROP_FRAME_HEIGHT)
+            check_limit(int(size), MAX_PIXELS, "pixels")
+        for number in count():
+            if not video.grab():
+                break
+            if number % step == 0:
+                is_whole, bgr = video.retrieve()
+                if not is_whole:
+                    raise InputError(f"{path}: frame {number} cannot be decoded")
+                yield number, cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
+        if number == 0:
+            raise InputError(f"{path}: is not a video that can be read")
+        # Many containers only estimate their length.
+        if number < 0.9 * (stated := video.get(cv2.CAP_PROP_FRAME_COUNT)) - 1:
+            logger.warning(
+                "%s: ends after %d of its %d frames; is it cut short?", path, number, stated
+            )
+    finally:
+        video.release()

@@ -1,8 +1,10 @@
-"""Data loaders whose batches depend on the seed and the iteration, and on nothing else."""
+"""Data loaders whose batches depend only on the run's seed and the iteration."""
 
 import gc
 import pickle
+import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import count, islice
 from typing import Any
@@ -14,10 +16,28 @@ from detectron2.utils import comm
 from torch.utils.data import DataLoader, Dataset
 
 from sgg_d2.data.annotations import Record
-from sgg_d2.data.packed import PackedRecords, headers_of
+from sgg_d2.data.records import PackedRecords, headers_of
 from sgg_d2.errors import InputError
-from sgg_d2.utils.seeding import derive_seed, seeded_globals
 from sgg_d2.utils.signals import leave_stops_to_parent
+
+
+def derive_seed(*numbers: int) -> int:
+    """A 32-bit seed that differs for each sequence of non-negative numbers."""
+    return int(np.random.SeedSequence([len(numbers), *numbers]).generate_state(1)[0])
+
+
+@contextmanager
+def seeded_globals(seed: int) -> Iterator[None]:
+    """Seeds, for the block alone, the global generators that detectron2's augmentations use."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
 
 Mapper = Callable[[Record], dict[str, Any]]
 Batch = list[dict[str, Any]]

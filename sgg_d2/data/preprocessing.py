@@ -8,9 +8,8 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.data import transforms as T
 from detectron2.structures import Boxes, Instances
-from detectron2.utils.registry import Registry
 
-AUGMENTATION_REGISTRY = Registry("AUGMENTATION")
+from sgg_d2.registry import AUGMENTATION_REGISTRY
 
 
 class ResizeShortestEdge(T.ResizeShortestEdge):

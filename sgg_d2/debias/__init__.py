@@ -3,7 +3,6 @@
 # isort: off
 # Reports list the scorings in this order.
 from sgg_d2.debias.base import (
-    DEBIASING_REGISTRY,
     Biased,
     DebiasingMethod,
     FittedScoring,
@@ -13,21 +12,20 @@ from sgg_d2.debias.base import (
     TrainingPairs,
     registered,
 )
+from sgg_d2.registry import DEBIASING_REGISTRY
 from sgg_d2.debias.dlfe import DLFE
 from sgg_d2.debias.logit_adjustment import LogitAdjustment
 from sgg_d2.debias.first_sight import FirstSightDLFE
 from sgg_d2.debias.held_out import HeldOut
 from sgg_d2.debias.train_est import DefectiveTrainEst, TrainEst
 from sgg_d2.debias.effects import NIE, TDE, TE
-from sgg_d2.debias.auto import Auto
+from sgg_d2.debias.collections import Auto
 
 # isort: on
 from sgg_d2.debias.collections import Methods, Scorings, TrainingMethods, training_methods_of
 from sgg_d2.debias.distillation import CertaintyDistillation, UniformDistillation
-from sgg_d2.debias.focal import Focal
 from sgg_d2.debias.pcpl import PCPL
-from sgg_d2.debias.resample import Resample
-from sgg_d2.debias.reweight import Reweight
+from sgg_d2.debias.rebalancing import Focal, Resample, Reweight
 from sgg_d2.debias.stl import STL
 
 __all__ = [

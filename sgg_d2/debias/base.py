@@ -1,4 +1,4 @@
-"""The interface of a debiasing method. K predicates, with background last throughout."""
+"""The interface of a debiasing method. There are K predicates, and background is last."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,16 +7,29 @@ from typing import ClassVar, TypeVar
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.utils.registry import Registry
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from sgg_d2.structures.detections import Detections
+from sgg_d2.registry import DEBIASING_REGISTRY
+from sgg_d2.structures.instances import Detections
 from sgg_d2.structures.scored_image import ScoredImage
 
-_Method = TypeVar("_Method", bound="DebiasingMethod")
 
-DEBIASING_REGISTRY = Registry("DEBIASING")
-DEBIASING_REGISTRY.__doc__ = "Subclasses of `Scoring` and `TrainingMethod`. Users see their `name`."
+def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
+    """Of (P,) values. The weights may be a mask."""
+    return (values * weights).sum() / weights.sum().float().clamp(min=1e-30)
+
+
+def mean_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    return F.cross_entropy(logits.float(), labels, reduction="sum") / max(len(labels), 1)
+
+
+def weighted_cross_entropy(logits: Tensor, labels: Tensor, class_weights: Tensor) -> Tensor:
+    """The mean in which each row counts by the weight of its label."""
+    return weighted_mean(F.cross_entropy(logits, labels, reduction="none"), class_weights[labels])
+
+
+_Method = TypeVar("_Method", bound="DebiasingMethod")
 
 
 @dataclass(eq=False)

@@ -1,4 +1,4 @@
-"""The debiasing methods of one model."""
+"""The debiasing methods of one model, and `auto`, which stands for the best of its scorings."""
 
 import logging
 from collections.abc import Mapping
@@ -8,20 +8,50 @@ import torch
 from detectron2.config import CfgNode
 from torch import Tensor, nn
 
-from sgg_d2.debias.auto import Auto
 from sgg_d2.debias.base import (
     DebiasingMethod,
+    FittedScoring,
     PairPredictions,
     Scoring,
     TrainingMethod,
     TrainingPairs,
+    mean_cross_entropy,
     registered,
 )
-from sgg_d2.debias.losses import mean_cross_entropy
 from sgg_d2.errors import InputError, located, unknown_name
+from sgg_d2.registry import DEBIASING_REGISTRY
 from sgg_d2.utils.ranks import sum_over_ranks
 
 logger = logging.getLogger(__name__)
+
+_LONGEST_NAME = 64
+
+
+@DEBIASING_REGISTRY.register()
+class Auto(FittedScoring):
+    """Only keeps the choice: `Scorings.resolve` follows it, and `engine.choosing` makes it."""
+
+    name = "auto"
+    split = "none"
+    method: Tensor
+    strength: Tensor
+
+    def __init__(self, num_predicates: int) -> None:
+        super().__init__(num_predicates)
+        # As bytes, since detectron2 loads nothing but tensors.
+        self.register_buffer("method", torch.zeros(_LONGEST_NAME, dtype=torch.uint8))
+        self.register_buffer("strength", torch.tensor(0.0))
+
+    @property
+    def choice(self) -> tuple[str, float]:
+        name = bytes(self.method.tolist()).rstrip(b"\0").decode(errors="replace")
+        return name, round(float(self.strength), 6)
+
+    def choose(self, method: str, strength: float) -> None:
+        self.method.copy_(torch.tensor(list(method.encode().ljust(_LONGEST_NAME, b"\0"))))
+        self.strength.fill_(strength)
+        self.is_fitted.fill_(True)
+
 
 _Method = TypeVar("_Method", bound=DebiasingMethod)
 _Other = TypeVar("_Other", bound=DebiasingMethod)

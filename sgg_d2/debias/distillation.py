@@ -10,8 +10,8 @@ from detectron2.config import CfgNode
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sgg_d2.debias.base import DEBIASING_REGISTRY, TrainingMethod, TrainingPairs
-from sgg_d2.debias.losses import weighted_mean
+from sgg_d2.debias.base import TrainingMethod, TrainingPairs, weighted_mean
+from sgg_d2.registry import DEBIASING_REGISTRY
 
 
 @DEBIASING_REGISTRY.register()
@@ -34,7 +34,7 @@ class UniformDistillation(TrainingMethod):
 
     def losses(self, batch: TrainingPairs) -> dict[str, Tensor]:
         second = self.classifier(batch.features).float()
-        surprise = F.cross_entropy(
+        cross_entropy = F.cross_entropy(
             second, batch.labels, ignore_index=self.num_predicates, reduction="none"
         )
         taught = (second.detach() / self.temperature).softmax(dim=1)
@@ -42,7 +42,7 @@ class UniformDistillation(TrainingMethod):
         divergence = F.kl_div(learnt, taught, reduction="none").sum(dim=1)
         distilled = weighted_mean(divergence, self.weigh_pairs(taught) * ~batch.is_annotated)
         return {
-            "loss_second_learner": weighted_mean(surprise, batch.is_annotated),
+            "loss_second_learner": weighted_mean(cross_entropy, batch.is_annotated),
             "loss_distillation": self.weight * self.temperature**2 * distilled,
         }
 

@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-from sgg_d2.debias.base import DEBIASING_REGISTRY, PairPredictions, Scoring
+from sgg_d2.debias.base import PairPredictions, Scoring
+from sgg_d2.registry import DEBIASING_REGISTRY
 
 
 class _Effect(Scoring):

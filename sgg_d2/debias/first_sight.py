@@ -6,8 +6,9 @@ import torch
 from detectron2.config import CfgNode
 from torch import Tensor
 
-from sgg_d2.debias.base import DEBIASING_REGISTRY, PairPredictions, Scoring, TrainingPairs
+from sgg_d2.debias.base import PairPredictions, Scoring, TrainingPairs
 from sgg_d2.debias.frequencies import EPSILON, shrunk_means, sum_batch_examples, with_background
+from sgg_d2.registry import DEBIASING_REGISTRY
 
 
 @DEBIASING_REGISTRY.register()

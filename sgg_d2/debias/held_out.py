@@ -6,7 +6,8 @@ from detectron2.config import CfgNode
 from torch import Tensor
 
 from sgg_d2.debias import frequencies
-from sgg_d2.debias.base import DEBIASING_REGISTRY, FittedScoring, PairPredictions
+from sgg_d2.debias.base import FittedScoring, PairPredictions
+from sgg_d2.registry import DEBIASING_REGISTRY
 from sgg_d2.structures.scored_image import ScoredImage
 
 

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
-from sgg_d2.debias.base import DEBIASING_REGISTRY, PairPredictions, Scoring
+from sgg_d2.debias.base import PairPredictions, Scoring
 from sgg_d2.debias.frequencies import with_background
+from sgg_d2.registry import DEBIASING_REGISTRY
 
 
 @DEBIASING_REGISTRY.register()

@@ -6,8 +6,8 @@ import torch
 from detectron2.config import CfgNode
 from torch import Tensor
 
-from sgg_d2.debias.base import DEBIASING_REGISTRY, TrainingMethod, TrainingPairs
-from sgg_d2.debias.losses import weighted_cross_entropy
+from sgg_d2.debias.base import TrainingMethod, TrainingPairs, weighted_cross_entropy
+from sgg_d2.registry import DEBIASING_REGISTRY
 
 _SMALLEST_DISTANCE = 0.09
 _CENTER_RATE = 0.5

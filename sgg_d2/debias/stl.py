@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from sgg_d2.debias.base import DEBIASING_REGISTRY, TrainingMethod, TrainingPairs
-from sgg_d2.debias.losses import weighted_mean
-from sgg_d2.structures.detections import Detections
+from sgg_d2.debias.base import TrainingMethod, TrainingPairs, weighted_mean
+from sgg_d2.registry import DEBIASING_REGISTRY
+from sgg_d2.structures.instances import Detections
 
 Teacher = Callable[[Sequence[Detections], Sequence[Tensor]], Tensor]
 

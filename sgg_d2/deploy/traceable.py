@@ -11,7 +11,7 @@ from sgg_d2.debias import PairPredictions
 from sgg_d2.modeling import SceneGraphRCNN
 from sgg_d2.modeling.predictors import Context, ObjectBatch
 from sgg_d2.modeling.predictors.motifs import BiLSTM, HighwayDecoder, highway_step
-from sgg_d2.structures.detections import Detections
+from sgg_d2.structures.instances import Detections
 
 OUTPUTS = ("relations", "scores", "predicate_scores", "object_labels", "object_scores")
 

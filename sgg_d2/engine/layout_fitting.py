@@ -11,10 +11,9 @@ from torch.nn import functional as F
 
 from sgg_d2.data.annotations import Annotations, Record, record_arrays
 from sgg_d2.data.images import read_image_size
-from sgg_d2.data.mirroring import NO_MIRROR_IMAGE, mirrored_labels
-from sgg_d2.modeling.boxes import ContinuousBoxes
-from sgg_d2.modeling.features.geometry import encode_pairs
-from sgg_d2.modeling.layout_prior import LayoutPrior
+from sgg_d2.data.mapper import NO_MIRROR_IMAGE, mirrored_labels
+from sgg_d2.layers.boxes import ContinuousBoxes, encode_pairs
+from sgg_d2.modeling.relation.layout_prior import LayoutPrior
 from sgg_d2.utils.progress import progress
 
 _BACKGROUND_PER_IMAGE = 128  # More are stood in for by weights.
@@ -83,11 +82,11 @@ def _optimize(
         geometry = geometry + _GEOMETRY_NOISE * torch.randn(geometry.shape, generator=random)
         draws = torch.rand(rows.shape[1], prior.hidden_bias.shape[2], generator=random)
         logits = prior.classify(labels, geometry, (draws >= _DROPOUT) / (1 - _DROPOUT))
-        surprise = F.cross_entropy(
+        cross_entropy = F.cross_entropy(
             logits.flatten(0, 1), examples.predicates[rows].flatten(), reduction="none"
         )
         optimizer.zero_grad()
-        (surprise.view_as(rows) @ torch.cat(shares)).sum().backward()
+        (cross_entropy.view_as(rows) @ torch.cat(shares)).sum().backward()
         optimizer.step()
         schedule.step()
 

@@ -11,7 +11,7 @@ from detectron2.modeling import GeneralizedRCNN
 from torch import Tensor
 
 from sgg_d2.checkpoint import RELATION_PREFIX, Checkpoint, Metadata
-from sgg_d2.checkpoint.agreement import check_detector_settings, stored_value
+from sgg_d2.checkpoint.models import check_detector_settings, stored_value
 from sgg_d2.config import predicts_relations
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.counting import (
@@ -24,8 +24,9 @@ from sgg_d2.data.word_vectors import read_word_vectors
 from sgg_d2.debias import training_methods_of
 from sgg_d2.engine.layout_fitting import fit_layout_prior
 from sgg_d2.errors import InputError, abridged
-from sgg_d2.modeling.predictors import RELATION_PREDICTOR_REGISTRY, DataPrior, OpenPrior
-from sgg_d2.modeling.predictors.priors import START_WORD
+from sgg_d2.modeling.predictors import DataPrior, OpenPrior
+from sgg_d2.modeling.predictors.context import START_WORD
+from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 from sgg_d2.structures import Vocabulary
 
 logger = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""An output folder that may already hold a run."""
+"""An output folder that may already hold a run, and what may change when that run is resumed."""
 
 import errno
 import fcntl
@@ -8,8 +8,13 @@ from itertools import count
 from pathlib import Path
 from typing import IO
 
+from detectron2.config import CfgNode
+
 from sgg_d2.checkpoint import Checkpoint
-from sgg_d2.errors import DamagedFileError, InputError
+from sgg_d2.checkpoint.models import TASK_KEY, check_detector_settings, refuse_changes
+from sgg_d2.config.text import flatten, parse_yaml
+from sgg_d2.errors import DamagedFileError, InputError, abridged
+from sgg_d2.structures import Vocabulary
 from sgg_d2.utils.files import PARTIAL_PREFIX, PathLike
 
 logger = logging.getLogger(__name__)
@@ -88,3 +93,58 @@ def set_aside_earlier_run(folder: PathLike) -> None:
     for file in [file for pattern in _FILES_OF_A_RUN for file in folder.glob(pattern)]:
         file.rename(aside / file.name)
     logger.warning("%s held a run, which is now in %s. --resume continues a run.", folder, aside)
+
+
+# Saved state would silently overrule these, or no longer fit them.
+_FIXED_KEYS = (
+    TASK_KEY,
+    "MODEL.BACKBONE.FREEZE_AT",
+    "MODEL.DEBIAS.TRAINING",
+    "SOLVER.OPTIMIZER",
+    "SOLVER.MOMENTUM",
+    "SOLVER.NESTEROV",
+    "SOLVER.BIAS_LR_FACTOR",
+    "SOLVER.WEIGHT_DECAY",
+    "SOLVER.WEIGHT_DECAY_NORM",
+    "SOLVER.WEIGHT_DECAY_BIAS",
+    "SOLVER.PLATEAU.METRIC",
+    "TOPIC.ADAM_BETAS",
+    "TOPIC.ADAM_EPS",
+)
+_KEYS_OF_THE_START = (
+    "MODEL.WEIGHTS",
+    "MODEL.DETECTOR_CLASSES",
+    "MODEL.TIMM.PRETRAINED",
+    "MODEL.DLFE.INITIAL_FREQUENCY",
+    "MODEL.RELATION_HEAD.WORD_VECTORS",
+    "MODEL.RELATION_HEAD.FREQUENCY_BIAS.OVERLAP_ONLY",
+    "MODEL.RELATION_HEAD.LAYOUT_PRIOR.",
+)
+
+
+def check_resumable(cfg: CfgNode, checkpoint: Checkpoint) -> None:
+    trainer = checkpoint.contents.get("trainer")
+    if not isinstance(trainer, dict) or "_trainer" not in trainer:
+        raise InputError(f"{checkpoint.source}: has no optimiser state to resume from")
+    check_detector_settings(cfg, checkpoint)
+    refuse_changes(cfg, checkpoint, _FIXED_KEYS)
+
+
+def check_same_names(checkpoint: Checkpoint, of_data: Vocabulary) -> None:
+    """As many other names would fit the weights' shapes, and mean something else."""
+    if checkpoint.metadata is None or (stored := checkpoint.metadata.vocabulary) == of_data:
+        return
+    changed = {*stored.classes, *stored.predicates} ^ {*of_data.classes, *of_data.predicates}
+    detail = abridged(map(repr, sorted(changed))) or "their order"
+    raise InputError(f"{checkpoint.source}: was trained with other names than the data's: {detail}")
+
+
+def report_changes(cfg: CfgNode, checkpoint: Checkpoint) -> None:
+    if checkpoint.metadata is None:
+        return
+    then = dict(flatten(parse_yaml(checkpoint.metadata.config)))
+    for key, value in flatten(parse_yaml(cfg.dump())):
+        if key != "OUTPUT_DIR" and then.get(key, value) != value:
+            is_past = key.startswith(_KEYS_OF_THE_START)
+            effect = "only the start of a run reads it" if is_past else "that applies from here on"
+            logger.warning("%s was %r and is now %r; %s.", key, then[key], value, effect)

@@ -9,14 +9,19 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.utils import comm
 
+from sgg_d2.calibration.fitting import fit_on_training
 from sgg_d2.checkpoint import RELATION_PREFIX, Checkpoint
-from sgg_d2.checkpoint.agreement import TASK_KEY, refuse_changes
-from sgg_d2.checkpoint.models import required_metadata, restore_model, stored_config
+from sgg_d2.checkpoint.models import (
+    TASK_KEY,
+    refuse_changes,
+    required_metadata,
+    restore_model,
+    stored_config,
+)
 from sgg_d2.config import config_from_text
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.debias import STL, TrainEst
 from sgg_d2.engine.caching import cache_folder
-from sgg_d2.engine.fitting import fit_on_training
 from sgg_d2.engine.run_folder import last_checkpoint
 from sgg_d2.errors import InputError, located
 from sgg_d2.modeling import SceneGraphRCNN

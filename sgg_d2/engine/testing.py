@@ -9,21 +9,20 @@ from detectron2.utils import comm
 from torch import nn
 
 from sgg_d2.checkpoint import Checkpoint
-from sgg_d2.checkpoint.agreement import check_detector_settings
-from sgg_d2.checkpoint.models import restore_model
+from sgg_d2.checkpoint.models import check_detector_settings, restore_model
 from sgg_d2.config import predicts_relations
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.catalog import joint_vocabulary
+from sgg_d2.data.datasets import Datasets, load_datasets, sized_for, translate_all
 from sgg_d2.data.loading import EvaluationLoader, Mapper
 from sgg_d2.data.mapper import SceneGraphMapper
-from sgg_d2.engine.datasets import Datasets, load_datasets, sized_for, translate_all
-from sgg_d2.engine.distributed import share_first_ranks_buffers
 from sgg_d2.engine.preparation import adopt_table_sizes, load_renamed, takes_vocabulary
 from sgg_d2.errors import InputError, located
 from sgg_d2.evaluation.evaluator import DetectionEvaluator, Results, SceneGraphEvaluator
 from sgg_d2.structures.statistics import TripletCounts
 from sgg_d2.utils.files import write_json
 from sgg_d2.utils.progress import progress
+from sgg_d2.utils.ranks import share_first_ranks_buffers
 
 
 class Tester:

@@ -12,8 +12,8 @@ from detectron2.engine import (
     HookBase,
     TrainerBase,
     default_writers,
-    hooks,
 )
+from detectron2.engine import hooks as detectron2_hooks
 from detectron2.modeling import build_model
 from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
@@ -22,22 +22,26 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from sgg_d2 import compat
+from sgg_d2.calibration.fitting import FinalCalibration
 from sgg_d2.checkpoint import METADATA_KEY, AtomicCheckpointer, Checkpoint, Metadata
-from sgg_d2.checkpoint.agreement import stored_value
+from sgg_d2.checkpoint.models import stored_value
 from sgg_d2.config import predicts_relations
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.catalog import concatenate, joint_vocabulary
+from sgg_d2.data.datasets import Datasets, load_datasets, records_with, sized_for, translate_all
 from sgg_d2.data.loading import TrainLoader
 from sgg_d2.data.mapper import SceneGraphMapper
 from sgg_d2.debias import STL, Scorings
-from sgg_d2.engine import loop_hooks, preparation
+from sgg_d2.engine import hooks, preparation
 from sgg_d2.engine.caching import detector_cache
-from sgg_d2.engine.datasets import Datasets, load_datasets, records_with, sized_for, translate_all
-from sgg_d2.engine.distributed import unwrap, wrap_for_ranks
-from sgg_d2.engine.finishing import ScoringFitter
-from sgg_d2.engine.hooks import DLFEHook
-from sgg_d2.engine.resuming import check_resumable, check_same_names, report_changes
-from sgg_d2.engine.run_folder import claim, last_checkpoint, set_aside_earlier_run
+from sgg_d2.engine.run_folder import (
+    check_resumable,
+    check_same_names,
+    claim,
+    last_checkpoint,
+    report_changes,
+    set_aside_earlier_run,
+)
 from sgg_d2.engine.solver import build_optimizer, build_scheduler, scale_learning_rate
 from sgg_d2.engine.stepping import Stepper
 from sgg_d2.engine.teaching import attach_teacher, train_teacher
@@ -48,6 +52,7 @@ from sgg_d2.modeling import SceneGraphRCNN
 from sgg_d2.modeling.meta_arch import freeze_detector
 from sgg_d2.precision import training_precision
 from sgg_d2.utils.files import write_text
+from sgg_d2.utils.ranks import unwrap, wrap_for_ranks
 from sgg_d2.utils.signals import StopRequest, interruption
 
 logger = logging.getLogger(__name__)
@@ -93,7 +98,7 @@ class SceneGraphTrainer(TrainerBase):
 
         model = self.build_model(training, start, is_resumed=bool(last))
         has_scorings = any(isinstance(module, Scorings) for module in model.modules())
-        self._fitter = ScoringFitter(cfg, model, datasets, training) if has_scorings else None
+        self._fitter = FinalCalibration(cfg, model, datasets, training) if has_scorings else None
         if self._fitter and STL.name in cfg.MODEL.DEBIAS.TRAINING:
             teacher = train_teacher(cfg, type(self), resume)
             self._fitter.inherit(attach_teacher(cfg, model, teacher, training))
@@ -124,18 +129,24 @@ class SceneGraphTrainer(TrainerBase):
 
     def build_hooks(self) -> list[HookBase]:
         cfg = self.cfg
-        result = [loop_hooks.StepSeeder(cfg.SEED), hooks.IterationTimer(), hooks.LRScheduler()]
+        result = [
+            hooks.StepSeeder(cfg.SEED),
+            detectron2_hooks.IterationTimer(),
+            detectron2_hooks.LRScheduler(),
+        ]
         if predicts_relations(cfg):
-            result.append(DLFEHook())
+            result.append(hooks.DLFEHook())
         # Validation may change the learning rate and the end, so checkpoints come after it.
         if cfg.SOLVER.PLATEAU.ENABLED:
-            result.append(loop_hooks.PlateauValidation(cfg, self.validate))
+            result.append(hooks.PlateauValidation(cfg, self.validate))
         elif cfg.DATASETS.VAL or (cfg.DATASETS.TEST and cfg.TEST.EVAL_PERIOD > 0):
-            result.append(loop_hooks.Validation(cfg.TEST.EVAL_PERIOD, self.validate))
+            result.append(hooks.Validation(cfg.TEST.EVAL_PERIOD, self.validate))
         if comm.is_main_process():
-            result.append(loop_hooks.CheckpointWriter(cfg.SOLVER.CHECKPOINT_PERIOD))
-            result.append(loop_hooks.ProgressBar())
-            result.append(hooks.PeriodicWriter(default_writers(cfg.OUTPUT_DIR, self.max_iter)))
+            result.append(hooks.CheckpointWriter(cfg.SOLVER.CHECKPOINT_PERIOD))
+            result.append(hooks.ProgressBar())
+            result.append(
+                detectron2_hooks.PeriodicWriter(default_writers(cfg.OUTPUT_DIR, self.max_iter))
+            )
         return result
 
     def train(self) -> None:
@@ -247,7 +258,7 @@ class SceneGraphTrainer(TrainerBase):
         if self._is_validation_due:
             with self._at_last_step():
                 for hook in self._own_hooks:
-                    if isinstance(hook, loop_hooks.Validation):
+                    if isinstance(hook, hooks.Validation):
                         hook.after_step()
                 self.save_checkpoint()
         while self.iter < self.max_iter:

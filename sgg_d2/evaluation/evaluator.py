@@ -15,17 +15,47 @@ from detectron2.utils import comm
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.catalog import concatenate, load_dataset
 from sgg_d2.data.counting import count_label_pairs, count_triplets
-from sgg_d2.data.packed import headers_of, pack
-from sgg_d2.data.table import GraphTable
+from sgg_d2.data.records import GraphTable, headers_of, pack
 from sgg_d2.errors import InputError, located
 from sgg_d2.evaluation.detection import DetectionAP
-from sgg_d2.evaluation.outputs import object_arrays, to_scored_image
+from sgg_d2.evaluation.matching import IOU_THRESHOLD, inclusive_iou
 from sgg_d2.evaluation.protocol import order_by_frequency, zero_shot_triplets
 from sgg_d2.evaluation.recall import SceneGraphRecall
 from sgg_d2.structures import Task, Vocabulary
+from sgg_d2.structures.scored_image import ScoredImage
 from sgg_d2.structures.statistics import TripletCounts
 
 logger = logging.getLogger(__name__)
+
+_Arrays = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+def object_arrays(instances: Instances) -> _Arrays:
+    """(N, 4) boxes, (N,) labels and (N,) scores."""
+    boxes, labels = instances.pred_boxes.tensor, instances.pred_classes
+    return boxes.numpy(), labels.numpy(), instances.scores.float().numpy()
+
+
+def to_scored_image(truth: _Arrays, inputs: dict[str, Any], instances: Instances) -> ScoredImage:
+    """`truth` is from `record_arrays`, `inputs` from the mapper, and `instances` on the CPU."""
+    if not instances.has("relations"):
+        raise InputError("the model predicts no relations; is ROI_HEADS.NAME RelationHeads?")
+    relations = instances.relations
+    scores = {name: values.numpy() for name, values in relations.predicate_scores.items()}
+    image = ScoredImage(*truth, *object_arrays(instances), relations.pairs.numpy(), scores)
+    if "given_positions" not in inputs:
+        image.overlaps = inclusive_iou(image.boxes, image.gt_boxes) >= IOU_THRESHOLD
+        return image
+    # Given objects are numbered as in their record, which also has those the mapper left out.
+    positions = inputs["given_positions"]
+    for name in ("boxes", "labels", "scores"):
+        rows = getattr(image, name)
+        spread = np.zeros((len(image.gt_labels), *rows.shape[1:]), rows.dtype)
+        spread[positions] = rows
+        setattr(image, name, spread)
+    image.pairs = positions[image.pairs]
+    return image
+
 
 COUNTING_BASELINE = "counting"
 Results = dict[str, dict[str, float]]

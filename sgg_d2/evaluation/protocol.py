@@ -6,7 +6,7 @@ import numpy as np
 
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.counting import count_triplets
-from sgg_d2.data.formats.vg150_names import PREDICATES_BY_FREQUENCY
+from sgg_d2.data.formats.vg150 import PREDICATES_BY_FREQUENCY
 from sgg_d2.errors import InputError, located
 from sgg_d2.structures import Vocabulary
 from sgg_d2.structures.statistics import TripletCounts

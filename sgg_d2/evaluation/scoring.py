@@ -7,14 +7,12 @@ import numpy as np
 
 from sgg_d2.data.annotations import Record
 from sgg_d2.data.formats.jsonl import read_graphs
-from sgg_d2.data.packed import headers_of
+from sgg_d2.data.records import headers_of
 from sgg_d2.errors import InputError, abridged, located
-from sgg_d2.evaluation import open_images, traps
-from sgg_d2.evaluation.benchmark import Benchmark
+from sgg_d2.evaluation import open_images, prediction_checks
 from sgg_d2.evaluation.detection import DetectionAP
-from sgg_d2.evaluation.image_index import ImageIndex
+from sgg_d2.evaluation.ground_truth import Benchmark, GrowingVocabulary, ImageIndex
 from sgg_d2.evaluation.listing import Listing
-from sgg_d2.evaluation.names import OpenVocabulary
 from sgg_d2.evaluation.report import ScoreReport
 from sgg_d2.structures import SceneGraph
 from sgg_d2.utils.files import PathLike
@@ -52,14 +50,14 @@ class _Tally:
 
     def __init__(self, benchmark: Benchmark, index: ImageIndex, with_open_images: bool) -> None:
         # A copy, which collects the unknown names of this pass alone.
-        self._vocabulary = vocabulary = OpenVocabulary(benchmark.vocabulary)
+        self._vocabulary = vocabulary = GrowingVocabulary(benchmark.vocabulary)
         self._benchmark, self._index = benchmark, index
         self._recall = benchmark.new_recall()
         self._box_ap = None if benchmark.task.labels_given else DetectionAP(len(vocabulary.classes))
         self._open_images = None
         if with_open_images:
             self._open_images = open_images.OpenImagesScore(len(vocabulary.predicates))
-        self._traps = traps.Traps(benchmark.task)
+        self._checks = prediction_checks.PredictionChecks(benchmark.task)
         self._is_predicted = np.zeros(len(benchmark.records), bool)
         self._num_ignored = self._num_moved = 0
 
@@ -75,8 +73,11 @@ class _Tally:
         assert graph.file_name is not None
         fit = self._index.find(graph.file_name)
         if fit.position is None or not self._index.claim(number, fit):
-            self._traps.note(
-                traps.AMBIGUOUS_IMAGE if fit.is_ambiguous else traps.NO_SUCH_IMAGE, place
+            self._checks.note(
+                prediction_checks.AMBIGUOUS_IMAGE
+                if fit.is_ambiguous
+                else prediction_checks.NO_SUCH_IMAGE,
+                place,
             )
             self._num_ignored += 1
         elif not self._is_predicted[fit.position]:  # If it is, this pass is void.
@@ -93,14 +94,14 @@ class _Tally:
         if self._open_images:
             figures |= self._open_images.compute()
             protocol["open_images"] = open_images.PROTOCOL
-        warnings = [*self._gaps(), *self._traps.warnings(), *self._benchmark.warnings(figures)]
+        warnings = [*self._gaps(), *self._checks.warnings(), *self._benchmark.warnings(figures)]
         return ScoreReport(figures, protocol, self._counts(), warnings)
 
     def _add_prediction(self, place: str, graph: SceneGraph, truth: Record) -> None:
         sides = (graph.width, truth.get("width")), (graph.height, truth.get("height"))
         if any(stated and annotated and stated != annotated for stated, annotated in sides):
-            self._traps.note(traps.OTHER_SIZE, place)
-        self._traps.inspect(self._score(graph, truth), place)
+            self._checks.note(prediction_checks.OTHER_SIZE, place)
+        self._checks.inspect(self._score(graph, truth), place)
 
     def _score(self, graph: SceneGraph, truth: Record) -> Listing:
         image = Listing.of(graph, truth, self._vocabulary, self._benchmark.task)

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from sgg_d2.structures.detections import Detections
+from sgg_d2.structures.instances import Detections
 from sgg_d2.utils.files import PathLike, atomic_path
 
 logger = logging.getLogger(__name__)

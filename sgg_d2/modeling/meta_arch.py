@@ -10,11 +10,11 @@ from detectron2.structures import Instances, ROIMasks
 from torch import Tensor
 
 from sgg_d2.errors import InputError
+from sgg_d2.layers.blocks import freeze
 from sgg_d2.modeling.cache import DetectorCache
-from sgg_d2.modeling.layers import freeze
 from sgg_d2.modeling.roi_heads import RelationHeads
 from sgg_d2.precision import computing_in, inference_precision, without_tensor_float
-from sgg_d2.structures.detections import Detections
+from sgg_d2.structures.instances import Detections
 
 Inputs = dict[str, Any]
 

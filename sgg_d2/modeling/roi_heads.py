@@ -10,15 +10,14 @@ from detectron2.modeling import ROI_HEADS_REGISTRY, StandardROIHeads
 from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor
 
-from sgg_d2.errors import InputError
-from sgg_d2.modeling.boxes import build_box_convention
-from sgg_d2.modeling.dry_start import DryStart
-from sgg_d2.modeling.features.roi_align import gathering
-from sgg_d2.modeling.layers import freeze
-from sgg_d2.modeling.nms import OnePerProposalFilter, build_detection_filter
-from sgg_d2.modeling.relation_head import RelationHead
+from sgg_d2.errors import EmptyStartWarning, InputError
+from sgg_d2.layers.blocks import freeze
+from sgg_d2.layers.boxes import build_box_convention
+from sgg_d2.layers.nms import OnePerProposalFilter, build_detection_filter
+from sgg_d2.layers.pooling import gathering
+from sgg_d2.modeling.relation.head import RelationHead
 from sgg_d2.structures import Task
-from sgg_d2.structures.detections import Detections
+from sgg_d2.structures.instances import Detections
 
 FeatureMaps = Mapping[str, Tensor]
 
@@ -58,7 +57,7 @@ class RelationHeads(StandardROIHeads):
         for detector_part in self.children():
             freeze(detector_part)
         self.relation = relation
-        self._undetected = DryStart(
+        self._undetected = EmptyStartWarning(
             "the detector finds no object; check its weights, MODEL.ROI_HEADS.SCORE_THRESH_TEST "
             "and the size of the input"
         )

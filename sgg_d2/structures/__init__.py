@@ -8,10 +8,9 @@ from sgg_d2.structures.vocabulary import Vocabulary
 from sgg_d2.utils.imports import lazy_exports
 
 if TYPE_CHECKING:
-    from sgg_d2.structures.detections import Detections
-    from sgg_d2.structures.relations import Relations
+    from sgg_d2.structures.instances import Detections, Relations
 
-__getattr__, _ = lazy_exports(__name__, Detections="detections", Relations="relations")
+__getattr__, _ = lazy_exports(__name__, Detections="instances", Relations="instances")
 __all__ = [
     "Detections",
     "GraphObject",

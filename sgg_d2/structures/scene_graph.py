@@ -6,9 +6,8 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from sgg_d2.errors import InputError
-from sgg_d2.limits import MAX_OBJECTS_PER_RECORD, check_limit
-from sgg_d2.structures.near_duplicates import without_near_duplicates
+from sgg_d2.errors import MAX_OBJECTS_PER_RECORD, InputError, check_limit
+from sgg_d2.registry import graph_view
 from sgg_d2.utils import checks
 
 if TYPE_CHECKING:
@@ -152,6 +151,8 @@ class SceneGraph:
             threshold = checks.as_number(merge_iou, "merge_iou")
             if not 0 <= threshold <= 1:
                 raise InputError(f"merge_iou must be between 0 and 1, not {merge_iou}")
+            from sgg_d2.structures.short_graph import without_near_duplicates  # It needs NumPy.
+
             relations = without_near_duplicates(relations, self.objects, threshold)
         if top_k is not None:
             relations = islice(relations, checks.as_integer(top_k, "top_k", minimum=0))
@@ -197,25 +198,17 @@ class SceneGraph:
         graph.add_edges_from((each.pop("subject"), each.pop("object"), each) for each in relations)
         return graph
 
-    # The packages behind the next three build on this module, so they are imported on use.
-
     def to_dot(self) -> str:
         """The graph in Graphviz's language."""
-        from sgg_d2.export.dot import to_dot
-
-        return to_dot(self)
+        return graph_view("dot")(self)
 
     def sentences(self) -> list[str]:
         """One for each relation, such as "man 2 riding horse", or its own `sentence`."""
-        from sgg_d2.export.sentences import to_sentences
-
-        return to_sentences(self)
+        return graph_view("sentences")(self)
 
     def _repr_png_(self) -> bytes | None:
         """What a notebook shows."""
-        from sgg_d2.visualization.notebook import preview_png
-
-        return preview_png(self)
+        return graph_view("png")(self)
 
 
 def _read_each(kind: str, items: list[Any], read: Callable[..., Any], *args: int) -> list[Any]:

@@ -8,9 +8,9 @@ from detectron2.config import CfgNode
 from detectron2.modeling import build_model
 
 from sgg_d2.checkpoint import RELATION_PREFIX, Checkpoint
-from sgg_d2.checkpoint.agreement import check_detector_settings, refuse_changes
+from sgg_d2.checkpoint.models import check_detector_settings, refuse_changes
 from sgg_d2.config import config_from_text
-from sgg_d2.engine.datasets import sized_for
+from sgg_d2.data.datasets import sized_for
 from sgg_d2.engine.preparation import load_start
 from sgg_d2.errors import InputError, located
 from sgg_d2.structures import Vocabulary

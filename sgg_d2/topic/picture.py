@@ -9,11 +9,18 @@ from PIL import Image
 
 from sgg_d2.structures import GraphRelation, SceneGraph
 from sgg_d2.topic.structures import Description
-from sgg_d2.visualization.canvas import GRAY, INK, PAPER, Canvas, Rectangle, text_width
+from sgg_d2.visualization.canvas import (
+    GRAY,
+    INK,
+    PAPER,
+    Canvas,
+    Rectangle,
+    display_name,
+    text_width,
+)
 from sgg_d2.visualization.content import FEW_OBJECTS, Node, as_nodes
 from sgg_d2.visualization.overlay import MARGIN, draw_overlay
 from sgg_d2.visualization.picture import check_arguments
-from sgg_d2.visualization.text import display_name
 
 ROW_HEIGHT = 22
 GAP = 10

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from sgg_d2.structures import GraphObject, GraphRelation, SceneGraph
-from sgg_d2.structures.detections import Detections
+from sgg_d2.structures.instances import Detections
 from sgg_d2.topic.text import BOUNDARY
 
 

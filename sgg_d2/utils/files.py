@@ -10,8 +10,7 @@ from itertools import count
 from pathlib import Path
 from typing import IO, Any
 
-from sgg_d2.errors import InputError, located
-from sgg_d2.limits import MAX_RECORD_CHARACTERS
+from sgg_d2.errors import MAX_RECORD_CHARACTERS, InputError, located
 
 PathLike = str | os.PathLike[str]
 PARTIAL_PREFIX = ".partial-"

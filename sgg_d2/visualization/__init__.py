@@ -1,7 +1,7 @@
 """Pictures of scene graphs and of label frequencies."""
 
+from sgg_d2.visualization.charts import plot_label_frequencies
 from sgg_d2.visualization.gallery import write_gallery
 from sgg_d2.visualization.picture import draw_scene_graph
-from sgg_d2.visualization.plots import plot_label_frequencies
 
 __all__ = ["draw_scene_graph", "plot_label_frequencies", "write_gallery"]

@@ -8,9 +8,8 @@ from itertools import pairwise
 from PIL import Image
 
 from sgg_d2.visualization.canvas import GRAY, INK, PAPER, Canvas, Point
-from sgg_d2.visualization.columns import Cell
 from sgg_d2.visualization.content import Arrow, Node
-from sgg_d2.visualization.layout import PORT_SPACING, Route, lay_out
+from sgg_d2.visualization.layout import PORT_SPACING, Cell, Route, lay_out
 
 LABEL_FILL = "#eef0f4"
 HEAD_LENGTH = 9

@@ -5,9 +5,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from PIL import Image
 
-from sgg_d2.visualization.canvas import LINE_HEIGHT, PAPER, Canvas, Point, Rectangle, text_width
+from sgg_d2.visualization.canvas import (
+    LINE_HEIGHT,
+    PAPER,
+    Canvas,
+    Point,
+    Rectangle,
+    text_width,
+    with_score,
+)
 from sgg_d2.visualization.content import Node
-from sgg_d2.visualization.text import with_score
 
 PHOTO_SIZE = (720, 620)
 # A thin strip of a photograph still needs room for its tags.

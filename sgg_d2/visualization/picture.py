@@ -1,16 +1,23 @@
-"""The photograph and its graph, side by side."""
+"""Draws the photograph and its graph side by side, for a file or for a notebook."""
 
+import io
+import logging
 import math
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from sgg_d2.data.images import check_image_size, read_image
 from sgg_d2.errors import InputError
 from sgg_d2.structures import SceneGraph
 from sgg_d2.visualization.canvas import GRAY, PAPER, Canvas, Rectangle, text_width
-from sgg_d2.visualization.content import bundle_arrows, select_nodes
+from sgg_d2.visualization.content import bundle_arrows, pictured_relations, select_nodes
 from sgg_d2.visualization.graph import draw_graph
 from sgg_d2.visualization.overlay import draw_overlay
+
+logger = logging.getLogger(__name__)
 
 CAPTION_HEIGHT = 28
 
@@ -66,3 +73,24 @@ def _compose(overlay: Image.Image, diagram: Image.Image, caption: Image.Image) -
     picture.paste(diagram, (overlay.width + (width - diagram.width) // 2, top))
     picture.paste(caption, (overlay.width + (width - caption.width) // 2, top + diagram.height))
     return picture
+
+
+def preview_png(graph: SceneGraph) -> bytes | None:
+    """None, which makes a notebook print the graph as text, if it cannot be drawn."""
+    png = io.BytesIO()
+    try:
+        _draw(graph).save(png, "PNG")
+    except Exception:  # A graph built by hand can hold anything, and looking at it must not fail.
+        logger.debug("Could not draw the graph.", exc_info=True)
+        return None
+    return png.getvalue()
+
+
+def _draw(graph: SceneGraph) -> Image.Image:
+    with suppress(InputError, OSError):
+        if graph.file_name and graph.frame is None and Path(graph.file_name).is_file():
+            image = read_image(graph.file_name, graph.exif)
+            check_image_size(image, graph.file_name, graph.width, graph.height)
+            return draw_scene_graph(image, graph)
+    relations = pictured_relations(graph)
+    return draw_graph(select_nodes(graph, relations), bundle_arrows(relations))

@@ -2,7 +2,7 @@ import pytest
 
 from sgg_d2 import InputError
 from sgg_d2.api.names import PredicateChoice, read_names
-from sgg_d2.limits import MAX_NAMES
+from sgg_d2.errors import MAX_NAMES
 
 NAMES = {0: "cup", 1: "dining table", 2: "café sign"}
 

@@ -7,12 +7,12 @@ import pytest
 import torch
 
 from sgg_d2 import InputError, SceneGraphPredictor, SceneGraphTrainer, model_zoo
+from sgg_d2.calibration.refitting import fit_scorings
 from sgg_d2.checkpoint import Checkpoint, save_checkpoint
 from sgg_d2.compare import compare
 from sgg_d2.data.synthetic import CLASSES
 from sgg_d2.deploy import export_onnx
 from sgg_d2.engine import evaluate_checkpoint
-from sgg_d2.engine.refitting import fit_scorings
 from tests.support import HEAD, run_config
 
 CLASSIFIER = "roi_heads.relation.predictor.classifier.weight"

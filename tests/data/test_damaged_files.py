@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from sgg_d2 import InputError
-from sgg_d2.api.inputs import list_requests
+from sgg_d2.batch.inputs import list_requests
 from sgg_d2.data import read_annotations
 from sgg_d2.data.formats import hdf5
 from sgg_d2.data.images import read_image

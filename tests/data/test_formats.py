@@ -9,8 +9,7 @@ from PIL import Image
 from sgg_d2 import InputError
 from sgg_d2.data import load_dataset, register_datasets
 from sgg_d2.data.annotations import record_arrays
-from sgg_d2.data.formats.vg150 import read_vg150, read_vg150_vocabulary
-from sgg_d2.data.formats.vg150_names import VG150
+from sgg_d2.data.formats.vg150 import VG150, read_vg150, read_vg150_vocabulary
 from tests.support import write_image, write_lines, write_vg150
 
 

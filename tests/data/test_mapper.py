@@ -6,7 +6,7 @@ from sgg_d2 import InputError, SceneGraphMapper
 from sgg_d2.data.annotations import make_record
 from sgg_d2.data.images import read_image
 from sgg_d2.data.loading import TrainLoader
-from sgg_d2.data.mirroring import NO_MIRROR_IMAGE, mirrored_labels
+from sgg_d2.data.mapper import NO_MIRROR_IMAGE, mirrored_labels
 from sgg_d2.structures import Vocabulary
 from tests.support import write_image
 

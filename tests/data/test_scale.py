@@ -14,11 +14,11 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 from PIL import Image
 
 from sgg_d2 import InputError
-from sgg_d2.api.inputs import list_requests
+from sgg_d2.batch.inputs import list_requests
 from sgg_d2.cli import main
 from sgg_d2.data import catalog, image_sizes, load_dataset, read_annotations, register_datasets
+from sgg_d2.data.datasets import check_images
 from sgg_d2.data.loading import _MappedRecords
-from sgg_d2.engine.datasets import check_images
 from sgg_d2.evaluation import SceneGraphEvaluator, evaluator
 from sgg_d2.structures import Vocabulary
 from tests.support import tiny_config, write_image, write_lines

@@ -11,8 +11,7 @@ from PIL import Image
 from sgg_d2.data import read_annotations
 from sgg_d2.data.formats.jsonl import read_graphs
 from sgg_d2.data.synthetic import CLASSES, LABEL_FREQUENCIES, write_world
-from sgg_d2.data.synthetic.dataset import thin_labels
-from sgg_d2.data.synthetic.render import render
+from sgg_d2.data.synthetic.dataset import render, thin_labels
 from sgg_d2.data.synthetic.scene import Scene
 from sgg_d2.data.synthetic.world import GROUND_LINES, sample_scene
 

@@ -9,11 +9,11 @@ import pytest
 import torch
 
 from sgg_d2 import InputError, SceneGraphPredictor, SceneGraphTrainer
+from sgg_d2.calibration.refitting import fit_scorings
 from sgg_d2.cli import main
 from sgg_d2.data import load_dataset
 from sgg_d2.data.annotations import record_arrays
 from sgg_d2.debias import DEBIASING_REGISTRY, Scoring, TrainingMethod, registered
-from sgg_d2.engine.refitting import fit_scorings
 from tests.support import HEAD, TASKS, read_lines, run_config
 
 DEBIAS = "MODEL.DEBIAS."

@@ -9,7 +9,7 @@ from detectron2.modeling import build_model
 from sgg_d2 import SceneGraphPredictor, model_zoo
 from sgg_d2.checkpoint import METADATA_KEY, Metadata, save_checkpoint
 from sgg_d2.cli import main
-from sgg_d2.data.formats.vg150_names import VG150
+from sgg_d2.data.formats.vg150 import VG150
 from sgg_d2.deploy import export_onnx
 from tests.support import HEAD, SHRUNK, read_lines
 

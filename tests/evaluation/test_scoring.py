@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from sgg_d2.cli import main
-from sgg_d2.data.formats.vg150_names import VG150
+from sgg_d2.data.formats.vg150 import VG150
 from sgg_d2.errors import InputError
-from sgg_d2.evaluation.benchmark import Benchmark
+from sgg_d2.evaluation.ground_truth import Benchmark
 from sgg_d2.evaluation.scoring import score_predictions
 from tests.evaluation.test_recall import FIXTURES, arrays, every_task, images, scored
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from sgg_d2 import SceneGraphPredictor
-from sgg_d2.modeling.screening import PairScreen
+from sgg_d2.modeling.relation.screening import PairScreen
 from tests.support import (
     HEAD,
     PREDICTORS,

@@ -15,11 +15,11 @@ from hypothesis import strategies as st
 from sgg_d2.data import Annotations, read_annotations
 from sgg_d2.data.annotations import make_record
 from sgg_d2.data.counting import count_label_pairs, count_triplets
-from sgg_d2.data.exporting import convert_dataset
 from sgg_d2.data.formats import open_dataset
 from sgg_d2.data.formats.jsonl import read_graphs, write_graphs
-from sgg_d2.data.packed import PackedRecords, pack
 from sgg_d2.data.path_endings import PathEndings
+from sgg_d2.data.records import PackedRecords, pack
+from sgg_d2.export.datasets import convert_dataset
 from sgg_d2.structures import GraphObject, GraphRelation, SceneGraph, Vocabulary
 from tests.properties.strategies import below, boxes, quick, relations
 from tests.support import write_vg150

@@ -125,6 +125,6 @@ def test_a_notebook_never_fails():
 
 
 def test_output_needs_no_torch():
-    modules = "sgg_d2.export, sgg_d2.visualization.notebook"
+    modules = "sgg_d2.export, sgg_d2.visualization.picture"
     code = f"import sys, {modules}; assert not {{'torch', 'networkx'}} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

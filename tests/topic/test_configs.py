@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from sgg_d2 import model_zoo
-from sgg_d2.cli.systems import system_for
+from sgg_d2.model_zoo import system_for
 from tests.support import SHRUNK, read_lines
 from tests.topic.support import run_opts
 

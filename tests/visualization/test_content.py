@@ -1,6 +1,6 @@
 from sgg_d2.structures import GraphObject, GraphRelation, SceneGraph
+from sgg_d2.visualization.canvas import display_name, font_file_for
 from sgg_d2.visualization.content import Arrow, bundle_arrows, select_nodes
-from sgg_d2.visualization.text import display_name, font_file_for
 
 BOX = (0, 0, 1, 1)
 

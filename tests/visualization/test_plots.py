@@ -5,7 +5,7 @@ import pytest
 from PIL import ImageColor
 
 from sgg_d2.visualization import plot_label_frequencies
-from sgg_d2.visualization.plots import ESTIMATE_COLOR, TRUE_COLOR
+from sgg_d2.visualization.charts import ESTIMATE_COLOR, TRUE_COLOR
 
 
 def marks(estimated, true):

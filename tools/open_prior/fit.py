@@ -20,7 +20,7 @@ from torch import Tensor
 
 from sgg_d2 import compat, model_zoo
 from sgg_d2.checkpoint import BUILT_IN_WEIGHTS, METADATA_KEY, Metadata, save_checkpoint
-from sgg_d2.engine.datasets import sized_for
+from sgg_d2.data.datasets import sized_for
 from sgg_d2.modeling.features.layout import CUES, LEARNT_CUES
 from tools.open_prior.cues import STEPS, fit_cues
 from tools.open_prior.rates import Rates

@@ -1,8 +1,8 @@
 """Annotation formats: a reader for each, and the work that they share."""
 
 from sgg_d2.data.annotations import Annotations
+from sgg_d2.data.formats.base import SPLITS
 from sgg_d2.data.formats.sources import open_dataset
-from sgg_d2.data.formats.splits import SPLITS
 from sgg_d2.errors import InputError, abridged
 from sgg_d2.utils.files import PathLike
 

@@ -7,10 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from sgg_d2.data.findings import Dropped
-from sgg_d2.data.formats.base import BACKGROUND, Candidate, Format, NameList, Reading
+from sgg_d2.data.formats.base import (
+    BACKGROUND,
+    Candidate,
+    Format,
+    NameList,
+    NameOf,
+    Reading,
+    Scene,
+    box_from_size,
+    new_scene,
+    spellings,
+    split_of,
+)
 from sgg_d2.data.formats.json_stream import read_lists, read_members
-from sgg_d2.data.formats.scene import NameOf, Scene, box_from_size, new_scene
-from sgg_d2.data.formats.splits import spellings, split_of
 from sgg_d2.errors import InputError, located
 from sgg_d2.utils import checks
 

@@ -8,13 +8,18 @@ from pathlib import Path
 
 from sgg_d2.data.annotations import Annotations, Record, make_record, renumber
 from sgg_d2.data.findings import Dropped, Findings, Suspicious
-from sgg_d2.data.formats.base import Format, NameList, Reading
+from sgg_d2.data.formats.base import Format, NameList, Reading, Scene, single_spaced
 from sgg_d2.data.formats.image_finder import ImageFinder
-from sgg_d2.data.formats.scene import Scene, single_spaced
 from sgg_d2.data.images import read_image_size
-from sgg_d2.data.packed import PackedRecords, Packer
-from sgg_d2.errors import InputError, abridged, located
-from sgg_d2.limits import MAX_OBJECTS_PER_RECORD, MAX_PIXELS, check_limit
+from sgg_d2.data.records import PackedRecords, Packer
+from sgg_d2.errors import (
+    MAX_OBJECTS_PER_RECORD,
+    MAX_PIXELS,
+    InputError,
+    abridged,
+    check_limit,
+    located,
+)
 from sgg_d2.structures import SceneGraph, Vocabulary
 from sgg_d2.utils import checks
 from sgg_d2.utils.progress import progress

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sgg_d2.errors import InputError, located
-from sgg_d2.limits import check_limit
+from sgg_d2.errors import InputError, check_limit, located
 
 SUFFIXES = (".h5", ".hdf5")
 

@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
-from sgg_d2.data.formats.base import Format
-from sgg_d2.data.formats.splits import spellings
+from sgg_d2.data.formats.base import Format, spellings
 
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".gif", ".webp", ".tif", ".tiff", ".bmp", ".JPG", ".PNG")
 _PLAIN_PATH = re.compile(r"\w[\w .-]*" + r"(/\w[\w .-]*)*" * (os.sep == "/"))

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from sgg_d2.data.formats.base import Candidate, Format, Reading
-from sgg_d2.data.formats.scene import Scene
+from sgg_d2.data.formats.base import Candidate, Format, Reading, Scene
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.structures import SceneGraph
 from sgg_d2.utils import checks

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from sgg_d2.data.findings import Dropped
 from sgg_d2.data.formats import coco, gqa, jsonl, open_images, psg, vg150, vggn, visual_genome, vrd
-from sgg_d2.data.formats.base import Candidate, Format
+from sgg_d2.data.formats.base import SPLITS, Candidate, Format, spellings, split_of, standard_split
 from sgg_d2.data.formats.dataset_files import DatasetFiles, Part
 from sgg_d2.data.formats.json_stream import read_entries
-from sgg_d2.data.formats.splits import SPLITS, spellings, split_of, standard_split
 from sgg_d2.errors import InputError, located, unknown_name
+from sgg_d2.registry import FORMAT_REGISTRY, load_extensions
 from sgg_d2.utils.files import PathLike, read_lines
 
 
@@ -50,7 +50,7 @@ def open_dataset(
     """
     path, split, named_images = _parse(str(source))
     files = _recognize_folder(path) if path.is_dir() else _recognize_file(path)
-    format_ = next(each for each in FORMATS if each in files.values())
+    format_ = next(each for each in _formats() if each in files.values())
     own = [file for file in files if files[file] is format_]
     is_divided = path.is_dir() or split is not None or not format_.splits_are_optional
     parts = _parts(format_, own, is_divided)
@@ -88,9 +88,15 @@ def _folder(name: PathLike | None) -> Path | None:
     return folder
 
 
+def _formats() -> list[Format]:
+    """Lists the formats of extensions, and then our own."""
+    load_extensions()
+    return [*(format_ for _, format_ in FORMAT_REGISTRY), *FORMATS]
+
+
 def _format_of(path: Path) -> Format | None:
     candidate = Candidate(path)
-    return next((each for each in FORMATS if each.recognizes(candidate)), None)
+    return next((each for each in _formats() if each.recognizes(candidate)), None)
 
 
 def _recognize_file(path: Path) -> dict[Path, Format | None]:
@@ -121,7 +127,7 @@ def _may_fit(file: Path) -> bool:
 
 
 def _format_names() -> str:
-    return ", ".join(each.name for each in FORMATS)
+    return ", ".join(each.name for each in _formats())
 
 
 def _parts(format_: Format, files: list[Path], is_divided: bool) -> list[Part]:

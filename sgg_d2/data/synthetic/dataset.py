@@ -1,17 +1,63 @@
-"""The drawn world as a data set, with training labels left out at known rates."""
+"""Paints the drawn world as a data set, with training labels left out at known rates."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from random import Random
 
+from PIL import Image, ImageDraw
+
 from sgg_d2.data.formats.jsonl import write_graphs
-from sgg_d2.data.synthetic.render import render
-from sgg_d2.data.synthetic.scene import Scene
-from sgg_d2.data.synthetic.world import HEIGHT, WIDTH, sample_scene
+from sgg_d2.data.synthetic.scene import Scene, Thing
+from sgg_d2.data.synthetic.sprites import INK, Shape
+from sgg_d2.data.synthetic.world import GROUND_LINES, HEIGHT, WIDTH, sample_scene
 from sgg_d2.structures import GraphObject, GraphRelation, SceneGraph
 from sgg_d2.utils.files import PathLike
 from sgg_d2.utils.progress import progress
+
+SKY = (222, 238, 250)
+GRASS = (166, 208, 140)
+GRASS_DEPTH = 10
+LIGHT = (255, 238, 150)
+LIGHT_MARGIN = 11
+
+
+def render(scene: Scene, spotlights: Iterable[Sequence[float]] = ()) -> Image.Image:
+    """A palette image, which is several times quicker to save than the same one in RGB.
+
+    Args:
+        spotlights: boxes behind which the sky is lit.
+    """
+    image = Image.new("P", (WIDTH, HEIGHT), SKY)
+    draw = ImageDraw.Draw(image)
+    for left, top, right, bottom in spotlights:
+        corners = (
+            left - LIGHT_MARGIN,
+            top - LIGHT_MARGIN,
+            right + LIGHT_MARGIN,
+            bottom + LIGHT_MARGIN,
+        )
+        draw.ellipse(corners, LIGHT)
+    for ground in GROUND_LINES:
+        draw.rectangle((0, ground, WIDTH, ground + GRASS_DEPTH - 1), GRASS)
+    for thing in scene.things:
+        for shape in thing.sprite.shapes:
+            _paint(draw, shape, thing)
+    return image
+
+
+def _paint(draw: ImageDraw.ImageDraw, shape: Shape, thing: Thing) -> None:
+    across = [1 - x if thing.mirrored else x for x in shape.points[::2]]
+    xs = [thing.left + round(x * (thing.width - 1)) for x in across]
+    ys = [thing.top + round(y * (thing.height - 1)) for y in shape.points[1::2]]
+    fill = shape.color or thing.color
+    # The outline shows which of two things of one color is in front.
+    if shape.kind == "polygon":
+        draw.polygon(list(zip(xs, ys, strict=True)), fill, outline=INK)
+    else:
+        paint = draw.ellipse if shape.kind == "ellipse" else draw.rectangle
+        paint((min(xs), min(ys), max(xs), max(ys)), fill, outline=INK)
+
 
 # The chance that a true relation is labelled in the training split. Like people, the labeller
 # mostly reports the vague predicates and overlooks the precise ones.

@@ -6,8 +6,9 @@ import torch
 
 from sgg_d2.errors import InputError
 from sgg_d2.modeling.detector import closed, owl, prompted  # noqa: F401
-from sgg_d2.modeling.detector.base import DETECTOR_REGISTRY, Detector
+from sgg_d2.modeling.detector.base import Detector
 from sgg_d2.modeling.detector.model_files import ModelFiles
+from sgg_d2.registry import DETECTOR_REGISTRY
 from sgg_d2.utils.files import PathLike
 
 __all__ = ["DEFAULT_DETECTOR", "DETECTOR_REGISTRY", "Detector", "build_detector"]

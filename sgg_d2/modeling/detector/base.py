@@ -7,14 +7,10 @@ import numpy as np
 import torch
 from detectron2.layers import batched_nms, nms
 from detectron2.structures import Boxes
-from detectron2.utils.registry import Registry
 from torch import Tensor
 
 from sgg_d2.structures import Vocabulary
-from sgg_d2.structures.detections import Detections
-
-DETECTOR_REGISTRY = Registry("DETECTOR")
-DETECTOR_REGISTRY.__doc__ = "Subclasses of `Detector`. `build_detector` asks each if it fits."
+from sgg_d2.structures.instances import Detections
 
 
 @dataclass(frozen=True)

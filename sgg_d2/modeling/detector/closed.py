@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from sgg_d2.errors import unknown_name
-from sgg_d2.modeling.detector.base import DETECTOR_REGISTRY
 from sgg_d2.modeling.detector.model_files import ModelFiles
 from sgg_d2.modeling.detector.pretrained import TransformersDetector, as_picture
+from sgg_d2.registry import DETECTOR_REGISTRY
 from sgg_d2.utils.imports import explain_missing_dependency
 
 

@@ -9,7 +9,6 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from sgg_d2.errors import InputError
-from sgg_d2.modeling.detector.base import DETECTOR_REGISTRY
 from sgg_d2.modeling.detector.embedding_store import EmbeddingStore, Tokens
 from sgg_d2.modeling.detector.model_files import ModelFiles
 from sgg_d2.modeling.detector.pretrained import (
@@ -18,6 +17,7 @@ from sgg_d2.modeling.detector.pretrained import (
     as_picture,
     to_corners,
 )
+from sgg_d2.registry import DETECTOR_REGISTRY
 from sgg_d2.structures.vocabulary import fold
 from sgg_d2.utils.progress import progress
 

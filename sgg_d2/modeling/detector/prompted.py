@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from sgg_d2.errors import InputError
-from sgg_d2.modeling.detector.base import DETECTOR_REGISTRY
 from sgg_d2.modeling.detector.pretrained import (
     TransformersDetector,
     alphabetical,
     as_picture,
     to_corners,
 )
+from sgg_d2.registry import DETECTOR_REGISTRY
 from sgg_d2.utils.progress import progress
 
 

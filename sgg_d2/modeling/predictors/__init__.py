@@ -1,7 +1,6 @@
 """Predictors: from object and union features to object and predicate logits."""
 
 from sgg_d2.modeling.predictors.base import (
-    RELATION_PREDICTOR_REGISTRY,
     Context,
     DataPrior,
     ObjectBatch,
@@ -14,6 +13,7 @@ from sgg_d2.modeling.predictors.freq import FREQ
 from sgg_d2.modeling.predictors.motifs import MOTIFS
 from sgg_d2.modeling.predictors.open_prior import OpenPrior
 from sgg_d2.modeling.predictors.vctree import VCTree
+from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 
 __all__ = [
     "FREQ",

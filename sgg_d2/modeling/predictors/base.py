@@ -4,14 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from detectron2.utils.registry import Registry
 from torch import Tensor, nn
 
 from sgg_d2.structures import Vocabulary
-from sgg_d2.structures.detections import Detections
-
-RELATION_PREDICTOR_REGISTRY = Registry("RELATION_PREDICTOR")
-RELATION_PREDICTOR_REGISTRY.__doc__ = "Subclasses of `RelationPredictor`, built with `cls(cfg)`."
+from sgg_d2.structures.instances import Detections
 
 
 @dataclass(eq=False)

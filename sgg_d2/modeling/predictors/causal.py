@@ -10,11 +10,15 @@ from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 
 from sgg_d2.errors import InputError
-from sgg_d2.modeling.boxes import ContinuousBoxes, build_box_convention
-from sgg_d2.modeling.features.geometry import PAIR_DESCRIPTION_DIM, describe_boxes, describe_pairs
-from sgg_d2.modeling.layers import RunningMean, xavier_linear
+from sgg_d2.layers.blocks import RunningMean, xavier_linear
+from sgg_d2.layers.boxes import (
+    PAIR_DESCRIPTION_DIM,
+    ContinuousBoxes,
+    build_box_convention,
+    describe_boxes,
+    describe_pairs,
+)
 from sgg_d2.modeling.predictors.base import (
-    RELATION_PREDICTOR_REGISTRY,
     Context,
     DataPrior,
     ObjectBatch,
@@ -22,9 +26,15 @@ from sgg_d2.modeling.predictors.base import (
     PairScores,
     RelationPredictor,
 )
-from sgg_d2.modeling.predictors.context import ContextModel, EncodedObjects
-from sgg_d2.modeling.predictors.fusion import FusionPredictor, PairProjection, pair_context
-from sgg_d2.modeling.predictors.priors import FrequencyBias
+from sgg_d2.modeling.predictors.context import (
+    ContextModel,
+    EncodedObjects,
+    FrequencyBias,
+    FusionPredictor,
+    PairProjection,
+    pair_context,
+)
+from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 
 
 @dataclass(eq=False, kw_only=True)

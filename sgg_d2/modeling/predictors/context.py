@@ -1,17 +1,65 @@
-"""The steps that every context model takes, whatever structure it arranges the objects in."""
+"""What MOTIFS, VCTree and the causal predictor share: a context model and its fusion with pairs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
-from detectron2.config import CfgNode
+from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from sgg_d2.modeling.features.geometry import BOX_ENCODING_DIM
-from sgg_d2.modeling.layers import BatchNorm
-from sgg_d2.modeling.predictors.base import DataPrior, ObjectBatch
-from sgg_d2.modeling.predictors.priors import START_WORD, copy_word_vectors
+from sgg_d2.layers.blocks import BatchNorm, xavier_linear
+from sgg_d2.layers.boxes import BOX_ENCODING_DIM
+from sgg_d2.modeling.predictors.base import (
+    Context,
+    DataPrior,
+    ObjectBatch,
+    PairBatch,
+    PairScores,
+    RelationPredictor,
+)
+
+START_WORD = "start"
+
+
+class FrequencyBias(nn.Module):
+    """Predicate logits for each ordered pair of labels, background included."""
+
+    def __init__(self, num_classes: int, num_predicates: int) -> None:
+        super().__init__()
+        # Called "bias" so that SOLVER.WEIGHT_DECAY_BIAS applies: the published table never decays.
+        self.bias = nn.Parameter(torch.zeros(num_classes + 1, num_classes + 1, num_predicates + 1))
+
+    @torch.no_grad()
+    def start_from(self, counts: np.ndarray) -> None:
+        self.bias.copy_(torch.from_numpy(log_frequencies(counts)))
+
+    def forward(self, subject_labels: Tensor, object_labels: Tensor) -> Tensor:
+        """Two (P,) to (P, K + 1)."""
+        rows = subject_labels * len(self.bias) + object_labels
+        return F.embedding(rows, self.bias.flatten(0, 1))
+
+    def expected(self, probabilities: Tensor, subjects: Tensor, objects: Tensor) -> Tensor:
+        """(P, K + 1) the mean logits for (P,) rows of (N, C + 1) label probabilities."""
+        by_subject = torch.einsum("na,abk->nbk", probabilities, self.bias)
+        return torch.einsum("pb,pbk->pk", probabilities[objects], by_subject[subjects])
+
+
+def log_frequencies(counts: np.ndarray) -> np.ndarray:
+    """Normalises the last axis. The floor keeps a triplet that was never seen within reach."""
+    return np.log(counts / counts.sum(axis=-1, keepdims=True) + 1e-3)
+
+
+@torch.no_grad()
+def copy_word_vectors(
+    embedding: nn.Embedding, names: Sequence[str], vectors: Mapping[str, np.ndarray]
+) -> None:
+    """Row i gets the vector of `names[i]`, or stays random if there is none."""
+    for row, name in enumerate(names):
+        if name in vectors:
+            embedding.weight[row] = torch.from_numpy(vectors[name])
 
 
 @dataclass(frozen=True)
@@ -147,3 +195,88 @@ class ContextModel(nn.Module):
         return EncodedObjects(
             structure, inputs, object_context, logits, labels, edge_inputs, edge_context, losses
         )
+
+
+class PairProjection(nn.Module):
+    """Gives each object a subject role and an object role, whose sum is a pair's context."""
+
+    def __init__(self, hidden_dim: int, feature_dim: int, relu_on_roles: bool) -> None:
+        super().__init__()
+        self.roles = nn.Linear(hidden_dim, 2 * hidden_dim)
+        nn.init.normal_(self.roles.weight, std=10 / hidden_dim**0.5)
+        nn.init.zeros_(self.roles.bias)
+        self.activation = nn.ReLU() if relu_on_roles else nn.Identity()
+        self.pair = xavier_linear(2 * hidden_dim, feature_dim)
+
+    def forward(self, edge_context: Tensor) -> tuple[Tensor, Tensor]:
+        """(N, hidden_dim) to two (N, feature_dim)."""
+        as_subject, as_object = self.activation(self.roles(edge_context)).chunk(2, dim=1)
+        # The pair layer is linear, so its halves can run once per object, not once per pair.
+        subject_weight, object_weight = self.pair.weight.chunk(2, dim=1)
+        return F.linear(as_subject, subject_weight, self.pair.bias), F.linear(
+            as_object, object_weight
+        )
+
+
+def pair_context(context: Context, pairs: PairBatch) -> Tensor:
+    """(P, feature_dim)."""
+    subjects = context.as_subject.index_select(0, pairs.subjects)
+    return subjects.add_(context.as_object.index_select(0, pairs.objects))
+
+
+class FusionPredictor(RelationPredictor):
+    """Classifies a pair's context times its union feature, and adds the frequency bias."""
+
+    relu_on_roles = False
+
+    @configurable
+    def __init__(
+        self, *, context_model: ContextModel, num_predicates: int, frequency_bias: bool = True
+    ) -> None:
+        super().__init__()
+        sizes = context_model.sizes
+        self.context_model = context_model
+        self.projection = PairProjection(sizes.hidden_dim, sizes.feature_dim, self.relu_on_roles)
+        self.classifier = xavier_linear(sizes.feature_dim, num_predicates + 1)
+        self.frequency = (
+            FrequencyBias(sizes.num_classes, num_predicates) if frequency_bias else None
+        )
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
+        return {
+            "context_model": cls.build_context_model(cfg),
+            "num_predicates": cfg.MODEL.RELATION_HEAD.NUM_PREDICATES,
+            "frequency_bias": cfg.MODEL.RELATION_HEAD.FREQUENCY_BIAS.ENABLED,
+        }
+
+    @classmethod
+    def build_context_model(cls, cfg: CfgNode) -> ContextModel:
+        raise NotImplementedError
+
+    def start_from(self, prior: DataPrior) -> None:
+        self.context_model.start_from(prior)
+        if prior.is_residual:
+            nn.init.zeros_(self.classifier.weight)
+        elif self.frequency is not None:
+            self.frequency.start_from(prior.count_label_pairs())
+
+    def encode(self, objects: ObjectBatch) -> Context:
+        encoded = self.context_model(objects)
+        as_subject, as_object = self.projection(encoded.edge_context)
+        return Context(
+            encoded.logits,
+            encoded.labels,
+            as_subject,
+            as_object,
+            encoded.losses,
+            self.context_model.decoder.runs_late_nms,
+        )
+
+    def score(self, context: Context, pairs: PairBatch) -> PairScores:
+        features = pair_context(context, pairs) * pairs.union_features()
+        logits = self.classifier(features)
+        if self.frequency is not None:
+            labels = context.labels
+            logits = logits + self.frequency(labels[pairs.subjects], labels[pairs.objects])
+        return PairScores(logits, features)

@@ -4,9 +4,8 @@ import torch
 from detectron2.config import CfgNode
 from torch import Tensor
 
-from sgg_d2.modeling.boxes import intersections
+from sgg_d2.layers.boxes import intersections
 from sgg_d2.modeling.predictors.base import (
-    RELATION_PREDICTOR_REGISTRY,
     Context,
     DataPrior,
     ObjectBatch,
@@ -14,7 +13,8 @@ from sgg_d2.modeling.predictors.base import (
     PairScores,
     RelationPredictor,
 )
-from sgg_d2.structures.detections import Detections
+from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
+from sgg_d2.structures.instances import Detections
 
 
 @RELATION_PREDICTOR_REGISTRY.register()

@@ -9,11 +9,16 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from sgg_d2.modeling.boxes import ContinuousBoxes, build_box_convention
-from sgg_d2.modeling.nms import assign_labels
-from sgg_d2.modeling.predictors.base import RELATION_PREDICTOR_REGISTRY, ObjectBatch
-from sgg_d2.modeling.predictors.context import ContextModel, ContextSizes, LabelDecoder
-from sgg_d2.modeling.predictors.fusion import FusionPredictor
+from sgg_d2.layers.boxes import ContinuousBoxes, build_box_convention
+from sgg_d2.layers.nms import assign_labels
+from sgg_d2.modeling.predictors.base import ObjectBatch
+from sgg_d2.modeling.predictors.context import (
+    ContextModel,
+    ContextSizes,
+    FusionPredictor,
+    LabelDecoder,
+)
+from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 from sgg_d2.structures import Task
 
 

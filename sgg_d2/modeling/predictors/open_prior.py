@@ -25,7 +25,6 @@ from sgg_d2.errors import InputError
 from sgg_d2.modeling.features.layout import CUES, NUM_LAYOUT_FEATURES, LayoutCues, layout_features
 from sgg_d2.modeling.lexicon import Concept, Lexicon
 from sgg_d2.modeling.predictors.base import (
-    RELATION_PREDICTOR_REGISTRY,
     Context,
     DataPrior,
     ObjectBatch,
@@ -33,6 +32,7 @@ from sgg_d2.modeling.predictors.base import (
     PairScores,
     RelationPredictor,
 )
+from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 from sgg_d2.structures import Vocabulary
 from sgg_d2.structures.vocabulary import fold
 

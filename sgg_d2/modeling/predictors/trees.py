@@ -1,11 +1,17 @@
-"""Binary trees over each image's objects, arranged so that a batch is walked level by level."""
+"""Binary trees over each image's objects, and the LSTMs that walk a batch of them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from sgg_d2.errors import InputError
+from sgg_d2.layers.blocks import use_prepared_layers
+from sgg_d2.modeling.predictors.base import ObjectBatch
+from sgg_d2.modeling.predictors.context import ContextSizes, LabelDecoder
 
 ABSENT = -1
 
@@ -104,3 +110,123 @@ class Forest:
             levels.append(Level(*(torch.tensor(column, device=device) for column in columns)))
             nodes, parents = children[exists], exists.nonzero()[0]
         return levels
+
+
+class _TreeCell(nn.Module):
+    """Gates are in the order write, read, one keep per neighbour, candidate, highway."""
+
+    def __init__(self, input_dim: int, hidden_dim: int, num_neighbours: int) -> None:
+        super().__init__()
+        self.hidden_dim = hidden_dim
+        num_gates = 4 + num_neighbours
+        self.from_input = _orthogonal_blocks(input_dim, hidden_dim, num_gates)
+        self.carry = _orthogonal_blocks(input_dim, hidden_dim, 1)
+        self.from_neighbours = nn.ModuleList()
+        for _ in range(num_neighbours):
+            layer = _orthogonal_blocks(hidden_dim, hidden_dim, num_gates)
+            nn.init.constant_(layer.bias[2 * hidden_dim : -2 * hidden_dim], 1 / num_neighbours)
+            self.from_neighbours.append(layer)
+        use_prepared_layers(self.from_input)
+        use_prepared_layers(self.carry)
+
+    def project(self, inputs: Tensor) -> Tensor:
+        """All that depends on the inputs alone, which may be just their first columns."""
+        inputs = F.pad(inputs, (0, self.carry.in_features - inputs.shape[1]))
+        return torch.cat([self.from_input(inputs), self.carry(inputs)], dim=1)
+
+    def project_rest(self, inputs: Tensor) -> Tensor:
+        """What the last columns of the inputs add to that."""
+        layers, width = (self.from_input, self.carry), inputs.shape[1]
+        return torch.cat([F.linear(inputs, x.weight[:, -width:]) for x in layers], dim=1)
+
+    def forward(self, projected: Tensor, *neighbours: Tensor) -> tuple[Tensor, Tensor]:
+        """Two (L, H): state and memory. Each neighbour is (L, 2H), and zero where it is absent."""
+        gates, carried = projected.tensor_split([-self.hidden_dim], dim=1)
+        states, memories = zip(*(each.tensor_split(2, dim=1) for each in neighbours), strict=True)
+        for layer, state in zip(self.from_neighbours, states, strict=True):
+            gates = gates + layer(state)
+        write, read, *keeps, candidate, highway = gates.split(self.hidden_dim, dim=1)
+        memory = write.sigmoid() * candidate.tanh()
+        for keep, neighbour_memory in zip(keeps, memories, strict=True):
+            memory = memory + keep.sigmoid() * neighbour_memory
+        highway = highway.sigmoid()
+        return highway * read.sigmoid() * memory.tanh() + (1 - highway) * carried, memory
+
+
+def _orthogonal_blocks(input_dim: int, hidden_dim: int, num_blocks: int) -> nn.Linear:
+    layer = nn.Linear(input_dim, num_blocks * hidden_dim)
+    for block in layer.weight.detach().chunk(num_blocks):
+        nn.init.orthogonal_(block)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+class BiTreeLSTM(nn.Module):
+    """One pass from the leaves up and one from the root down, each giving half of the output."""
+
+    def __init__(self, input_dim: int, hidden_dim: int) -> None:
+        super().__init__()
+        if hidden_dim % 2:
+            raise InputError(
+                f"VCTree needs an even MODEL.RELATION_HEAD.HIDDEN_DIM, not {hidden_dim}"
+            )
+        self.upward = _TreeCell(input_dim, hidden_dim // 2, num_neighbours=2)
+        self.downward = _TreeCell(input_dim, hidden_dim // 2, num_neighbours=1)
+
+    def forward(self, inputs: Tensor, forest: Forest) -> Tensor:
+        return torch.cat([self._walk_up(inputs, forest), self._walk_down(inputs, forest)], dim=1)
+
+    def _walk_up(self, inputs: Tensor, forest: Forest) -> Tensor:
+        below, states = inputs.new_zeros(0, 2 * self.upward.hidden_dim), []
+        steps = zip(forest.levels, forest.split(self.upward.project(inputs)), strict=True)
+        for level, projected in reversed(list(steps)):
+            # ABSENT is -1, so it finds the row of zeros that the padding adds.
+            left, right = F.pad(below, (0, 0, 0, 1))[level.children].unbind(dim=1)
+            state, memory = self.upward(projected, left, right)
+            below = torch.cat([state, memory], dim=1)
+            states.append(state)
+        return forest.join(states[::-1])
+
+    def _walk_down(self, inputs: Tensor, forest: Forest) -> Tensor:
+        above, states = inputs.new_zeros(1, 2 * self.downward.hidden_dim), []
+        steps = zip(forest.levels, forest.split(self.downward.project(inputs)), strict=True)
+        for level, projected in steps:
+            state, memory = self.downward(projected, above[level.parents])
+            above = torch.cat([state, memory], dim=1)
+            states.append(state)
+        return forest.join(states)
+
+
+class TreeDecoder(LabelDecoder):
+    """Labels each object knowing its parent's label. It has no teacher forcing and no late NMS."""
+
+    def __init__(self, sizes: ContextSizes, dropout: float) -> None:
+        super().__init__(sizes, dropout)
+        input_dim = sizes.decoder_input_dim + sizes.embedding_dim
+        self.cell = _TreeCell(input_dim, sizes.hidden_dim, num_neighbours=1)
+
+    def forward(
+        self, inputs: Tensor, structure: Forest, objects: ObjectBatch
+    ) -> tuple[Tensor, Tensor]:
+        own_terms = structure.split(self.cell.project(inputs))
+        label_terms = self.cell.project_rest(self.embedding.weight)
+        # One mask for all nodes of an image.
+        kept = self.dropout(inputs.new_ones(structure.num_images, self.cell.hidden_dim))
+        above = inputs.new_zeros(1, 2 * self.cell.hidden_dim)
+        rows_fed = torch.zeros(1, dtype=torch.int64, device=inputs.device)
+        by_level = []
+        for level, own_term in zip(structure.levels, own_terms, strict=True):
+            projected = own_term + F.embedding(rows_fed[level.parents], label_terms)
+            state, memory = self.cell(projected, above[level.parents])
+            state = state * kept[level.images]
+            above = torch.cat([state, memory], dim=1)
+            by_level.append(self.classifier(state))
+            rows_fed = self._label_to_feed(by_level[-1]) + 1
+        logits = structure.join(by_level)
+        return logits, logits[:, :-1].argmax(dim=1)
+
+    def _label_to_feed(self, logits: Tensor) -> Tensor:
+        of_classes = logits.detach()[:, :-1].float()
+        if self.training:  # Gumbel noise makes the best a sample from the softmax.
+            of_classes = of_classes - torch.empty_like(of_classes).exponential_().log()
+        return of_classes.argmax(dim=1)

@@ -9,19 +9,23 @@ from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sgg_d2.modeling.boxes import ContinuousBoxes, build_box_convention
-from sgg_d2.modeling.features.geometry import (
+from sgg_d2.layers.blocks import BatchNorm, xavier_linear
+from sgg_d2.layers.boxes import (
     BOX_ENCODING_DIM,
     OVERLAP_SUMMARY_DIM,
+    ContinuousBoxes,
+    build_box_convention,
     summarize_overlaps,
 )
-from sgg_d2.modeling.layers import BatchNorm, xavier_linear
-from sgg_d2.modeling.predictors.base import RELATION_PREDICTOR_REGISTRY, DataPrior, ObjectBatch
-from sgg_d2.modeling.predictors.context import ContextModel, ContextSizes
-from sgg_d2.modeling.predictors.fusion import FusionPredictor
-from sgg_d2.modeling.predictors.priors import log_frequencies
-from sgg_d2.modeling.predictors.tree_lstm import BiTreeLSTM, TreeDecoder
-from sgg_d2.modeling.predictors.trees import Forest
+from sgg_d2.modeling.predictors.base import DataPrior, ObjectBatch
+from sgg_d2.modeling.predictors.context import (
+    ContextModel,
+    ContextSizes,
+    FusionPredictor,
+    log_frequencies,
+)
+from sgg_d2.modeling.predictors.trees import BiTreeLSTM, Forest, TreeDecoder
+from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 from sgg_d2.structures import Task
 
 

@@ -1,8 +1,7 @@
 """Topic models for single images and for folders."""
 
 from sgg_d2.topic.api.folder_run import TopicFolderRun
-from sgg_d2.topic.api.predictor import TopicPredictor
-from sgg_d2.topic.api.recaptioning import RelationsCaptioner
+from sgg_d2.topic.api.predictor import RelationsCaptioner, TopicPredictor
 from sgg_d2.topic.api.search import ImageSearch
 from sgg_d2.topic.api.triplets import TripletRanker
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from sgg_d2.api.bulk import FolderRun
 from sgg_d2.api.given import GivenObjects
+from sgg_d2.batch.run import FolderRun
 from sgg_d2.structures import SceneGraph
 from sgg_d2.topic.api.predictor import TopicPredictor, num_candidates
 from sgg_d2.topic.picture import draw_topic_graph

@@ -1,21 +1,86 @@
-"""`TopicPredictor`: from an image, and optionally its boxes, to a topic scene graph."""
+"""Trained topic models on single images: `TopicPredictor` and `RelationsCaptioner`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from sgg_d2.api.given import GivenObjects
-from sgg_d2.api.labels import LabelMap
+from sgg_d2.api.given import GivenChecker, GivenObjects, LabelMap
 from sgg_d2.api.predictor import ImageLike, Selection, _as_rgb
+from sgg_d2.data.preprocessing import build_augmentations, given_objects, transform_image
 from sgg_d2.errors import InputError
-from sgg_d2.structures import GraphObject, SceneGraph
-from sgg_d2.topic.api.loaded import LoadedModel
-from sgg_d2.topic.api.predicates import PredicateFinder
-from sgg_d2.topic.structures import Description
+from sgg_d2.structures import GraphObject, SceneGraph, Task
+from sgg_d2.topic.checkpoints import load_topic_model
+from sgg_d2.topic.graphs import relations_in_words
+from sgg_d2.topic.structures import Description, pad_sentences
+from sgg_d2.topic.text import tokenize
 from sgg_d2.utils.files import PathLike
+
+
+class LoadedModel:
+    head: str  # The TOPIC.HEAD that it takes.
+
+    def __init__(
+        self, path: PathLike, opts: Sequence[Any] = (), *, label_map: LabelMap | None = None
+    ) -> None:
+        """Needs no other file and, for a local one, no network.
+
+        Args:
+            path: a file, a URL, or hf://OWNER/REPOSITORY[/FILE].
+            opts: KEY VALUE pairs that change the stored config.
+            label_map: renames given labels. Those that it maps to None lose their boxes.
+        """
+        self.cfg, model, self.vocabulary = load_topic_model(path, opts, head=self.head)
+        self.model: Any = model
+        self.given = GivenChecker(Task.SGDET, self.vocabulary.classes, label_map)
+        self._augmentations = build_augmentations(self.cfg, is_train=False)
+
+    def check_given(self, boxes: Any, labels: Sequence[str | None] | None) -> GivenObjects | None:
+        """Refuses what this model cannot work from."""
+        if boxes is None and not self.cfg.MODEL.DETECTOR_ON:
+            raise InputError("the model has no detector, so it needs the objects' boxes")
+        return self.given(boxes, labels)
+
+    def output_for(
+        self, rgb: np.ndarray, given: GivenObjects | None, **other_inputs: Any
+    ) -> dict[str, Any]:
+        """The model's output for an (H, W, 3) RGB image."""
+        corners = np.array(given.boxes if given else [], dtype=np.float32).reshape(-1, 4)
+        inputs, boxes, _ = transform_image(rgb, corners, self._augmentations, self.cfg.INPUT.FORMAT)
+        if given is not None:
+            inputs["given_objects"] = given_objects(inputs["image"], boxes, given.classes)
+        return self.model([inputs | other_inputs])[0]
+
+
+_ARTICLES = ("a", "an", "the")
+UNNAMED = "related to"
+
+
+class PredicateFinder:
+    """Finds the predicate of the training data that a sentence holds."""
+
+    def __init__(self, predicates: Iterable[str]) -> None:
+        self._by_words: dict[tuple[str, ...], str] = {}
+        for name in predicates:
+            words = tokenize(name.replace("_", " "))
+            self._by_words.setdefault(tuple(words[:-1] if _ends_in_article(words) else words), name)
+
+    def __call__(self, sentence: str) -> str:
+        """The longest that leads up to an article, or else the longest anywhere."""
+        words = tuple(tokenize(sentence))
+        found = [
+            (end < len(words) and words[end] in _ARTICLES, end - start, -start, name)
+            for start in range(len(words))
+            for end in range(start + 1, len(words) + 1)
+            if (name := self._by_words.get(words[start:end]))
+        ]
+        return max(found)[-1] if found else UNNAMED
+
+
+def _ends_in_article(words: list[str]) -> bool:
+    return len(words) > 1 and words[-1] in _ARTICLES
 
 
 class TopicPredictor(LoadedModel):
@@ -120,3 +185,16 @@ class TopicPredictor(LoadedModel):
 def num_candidates(selection: Selection) -> int | None:
     """How many pairs need a sentence. Merging may reach down to any of them."""
     return selection.top_k if selection.merge_iou is None else None
+
+
+class RelationsCaptioner(LoadedModel):
+    head = "TopRelationsCaptioner"
+
+    def __call__(self, image: ImageLike, graph: SceneGraph) -> str:
+        """Reads the graph's boxes, and as many of its first relations as in training."""
+        given = self.check_given([item.box for item in graph.objects], None)
+        sentences = relations_in_words(graph.shortened(self.cfg.TOPIC.TOP_K))
+        words = list(map(self.model.head.words.encode, sentences))
+        top_relations = pad_sentences(words, self.cfg.TOPIC.MAX_WORDS)
+        output = self.output_for(_as_rgb(image, graph.exif), given, top_relations=top_relations)
+        return output["description"].caption

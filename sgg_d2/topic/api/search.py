@@ -7,11 +7,11 @@ from typing import Any
 
 from torch import Tensor
 
-from sgg_d2.api.inputs import Request
-from sgg_d2.api.labels import LabelMap
+from sgg_d2.api.given import LabelMap
 from sgg_d2.api.predictor import ImageLike, _as_rgb
+from sgg_d2.batch.inputs import Request
 from sgg_d2.errors import InputError, abridged, located
-from sgg_d2.topic.api.loaded import LoadedModel
+from sgg_d2.topic.api.predictor import LoadedModel
 from sgg_d2.topic.text import tokenize
 from sgg_d2.utils.files import PathLike
 from sgg_d2.utils.progress import progress

@@ -1,7 +1,6 @@
 """Data sets with captions, relational sentences and importance."""
 
-from sgg_d2.topic.data.importance import MentionCounter
-from sgg_d2.topic.data.preparation import prepare
+from sgg_d2.topic.data.preparation import MentionCounter, prepare
 from sgg_d2.topic.data.sources import load_topic_dataset
 
 __all__ = ["MentionCounter", "load_topic_dataset", "prepare"]

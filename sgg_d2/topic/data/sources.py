@@ -9,8 +9,7 @@ from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.formats import open_dataset
 from sgg_d2.errors import InputError, abridged
 from sgg_d2.topic.data.coco_captions import CocoCaptions, caption_files_beside
-from sgg_d2.topic.data.importance import MentionCounter
-from sgg_d2.topic.data.preparation import prepare
+from sgg_d2.topic.data.preparation import MentionCounter, prepare
 from sgg_d2.topic.text import MAX_WORDS
 from sgg_d2.utils.files import PathLike
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from statistics import fmean
 
 from sgg_d2.api import SceneGraphPredictor
-from sgg_d2.api.bulk import FolderRun, RunSettings
-from sgg_d2.api.inputs import list_requests
 from sgg_d2.api.predictor import Selection
+from sgg_d2.batch.inputs import list_requests
+from sgg_d2.batch.run import FolderRun, RunSettings
 from sgg_d2.topic.api import TopicFolderRun, TopicPredictor, TripletRanker
 from sgg_d2.topic.api.triplets import rerank
 from sgg_d2.topic.demo import figures

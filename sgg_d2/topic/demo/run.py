@@ -7,9 +7,9 @@ from typing import Any
 
 from tabulate import tabulate
 
-from sgg_d2.api.bulk import RunSettings
-from sgg_d2.api.inputs import list_requests
 from sgg_d2.api.predictor import Selection
+from sgg_d2.batch.inputs import list_requests
+from sgg_d2.batch.run import RunSettings
 from sgg_d2.topic.api import TopicFolderRun, TopicPredictor
 from sgg_d2.topic.demo import figures
 from sgg_d2.topic.demo.figures import CUTOFFS

@@ -7,8 +7,7 @@ from pathlib import Path
 from random import Random
 
 from sgg_d2.data.formats.jsonl import write_graphs
-from sgg_d2.data.synthetic.dataset import describe, thin_labels
-from sgg_d2.data.synthetic.render import render
+from sgg_d2.data.synthetic.dataset import describe, render, thin_labels
 from sgg_d2.data.synthetic.world import sample_scene
 from sgg_d2.structures import GraphRelation, SceneGraph
 from sgg_d2.topic.text import relational_sentence

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from sgg_d2.checkpoint import Checkpoint
 from sgg_d2.data.annotations import Annotations
+from sgg_d2.data.datasets import Datasets
 from sgg_d2.data.loading import Mapper
-from sgg_d2.engine.datasets import Datasets
 from sgg_d2.engine.testing import Tester, write_results
 from sgg_d2.errors import InputError
 from sgg_d2.evaluation.evaluator import Results

@@ -1,25 +1,32 @@
-"""Trains a captioner, its importance head, SCAN or the downstream captioner, as the config says."""
+"""Trains a captioner, its importance head, SCAN or the downstream captioner."""
 
+import logging
+import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
 from detectron2.engine import HookBase
 from detectron2.modeling import build_model
 from detectron2.solver import LRMultiplier
+from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
+from fvcore.common.param_scheduler import ParamScheduler
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
-from sgg_d2.checkpoint import Checkpoint, Metadata
+from sgg_d2.checkpoint import METADATA_KEY, Checkpoint, Metadata, save_checkpoint
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.catalog import joint_vocabulary
+from sgg_d2.data.datasets import Datasets
 from sgg_d2.data.loading import TrainLoader
 from sgg_d2.data.word_vectors import read_word_vectors
 from sgg_d2.engine import DLFEHook, SceneGraphTrainer, preparation
-from sgg_d2.engine.datasets import Datasets
-from sgg_d2.engine.loop_hooks import Validation
+from sgg_d2.engine.hooks import Validation
 from sgg_d2.errors import InputError
+from sgg_d2.evaluation.evaluator import Results
 from sgg_d2.topic.checkpoints import (
     adopt_stored_settings,
     load_resumed,
@@ -28,12 +35,70 @@ from sgg_d2.topic.checkpoints import (
 )
 from sgg_d2.topic.config import validate_topic_config
 from sgg_d2.topic.engine import datasets as data
-from sgg_d2.topic.engine.hooks import BestModelValidation
 from sgg_d2.topic.engine.mapper import TopicMapper
-from sgg_d2.topic.engine.solver import NoamSchedule
 from sgg_d2.topic.engine.testing import TopicTester
 from sgg_d2.topic.modeling import TOPIC_HEAD_REGISTRY, TopRelationsCaptioner
 from sgg_d2.topic.retrieval import GROUP_PREFIX
+from sgg_d2.utils.ranks import unwrap
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class NoamSchedule(ParamScheduler):
+    """Rises in a line through the warm-up, and then falls with the square root of the step."""
+
+    width: int
+    warmup_steps: int
+    num_steps: int
+
+    def __call__(self, where: float) -> float:
+        step = round(where * self.num_steps) + 1
+        return self.width**-0.5 * min(step**-0.5, step * max(self.warmup_steps, 1) ** -1.5)
+
+
+BEST_FILE = "model_best.pth"
+
+
+class BestModelValidation(Validation):
+    """Writes model_best.pth, without the optimiser, whenever one figure is at its highest."""
+
+    def __init__(
+        self, period: int, validate: Callable[[], dict[str, Results]], group: str, figure: str
+    ) -> None:
+        super().__init__(period, validate)
+        self._group, self._figure = group, figure
+        self._best = -math.inf
+
+    def react(self, results: Results) -> None:
+        if comm.is_main_process() and self._value(results) > self._best:
+            self._best, trainer = self._value(results), self.trainer
+            parts = {"model": unwrap(trainer.model), METADATA_KEY: trainer.metadata}
+            contents = {key: part.state_dict() for key, part in parts.items()}
+            path = Path(trainer.cfg.OUTPUT_DIR, BEST_FILE)
+            save_checkpoint(path, contents | {"iteration": trainer.iter})
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best": self._best}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._best = state["best"]
+
+    def _value(self, results: Results) -> float:
+        return float(results.get(self._group, {}).get(self._figure, math.nan))
+
+    def _record(self, by_dataset: dict[str, Results]) -> None:
+        for name, results in by_dataset.items():
+            done, value = self.trainer.iter + 1, self._value(results)
+            logger.info("Validation after %d steps: %s %.1f", done, self._figure, value)
+            prefix = f"{name}/" if len(by_dataset) > 1 else ""
+            known = {
+                f"{prefix}{group}/{key}": figure
+                for group, figures in results.items()
+                for key, figure in figures.items()
+                if not math.isnan(figure)
+            }
+            self.trainer.storage.put_scalars(**known, smoothing_hint=False)
 
 
 class TopicTrainer(SceneGraphTrainer):

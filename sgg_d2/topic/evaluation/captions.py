@@ -1,15 +1,92 @@
-"""All figures for image captions."""
+"""BLEU, ROUGE-L and CIDEr-D as COCO's benchmark defines them, and all caption figures."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
 from sgg_d2.errors import InputError
-from sgg_d2.topic.evaluation.meteor import Meteor
-from sgg_d2.topic.evaluation.spice import spice_score
-from sgg_d2.topic.evaluation.word_overlap import bleu, cider_d, rouge_l
+from sgg_d2.topic.evaluation.java import Meteor, spice_score
 from sgg_d2.topic.text import normalize_text, tokenize
 from sgg_d2.utils import checks
+
+Words = Sequence[str]
+_Ngram = tuple[str, ...]
+_Vector = dict[_Ngram, float]
+
+_ORDERS = (1, 2, 3, 4)
+_ROUGE_BETA = 1.2
+_CIDER_SIGMA = 6
+
+
+def bleu(candidates: Sequence[Words], references: Sequence[Sequence[Words]]) -> list[float]:
+    """BLEU-1 to BLEU-4 of a corpus, which has one candidate and some references for each image."""
+    matched, written, expected_length = Counter[int](), Counter[int](), 0
+    for candidate, own in zip(candidates, references, strict=True):
+        expected_length += min(map(len, own), key=lambda n: (abs(n - len(candidate)), n))
+        for order in _ORDERS:
+            counts, allowed = _ngrams(candidate, order), Counter[_Ngram]()
+            for reference in own:
+                allowed |= _ngrams(reference, order)
+            matched[order] += (counts & allowed).total()
+            written[order] += counts.total()
+    brevity = min(1, math.exp(1 - expected_length / written[1])) if written[1] else 0
+    precisions = [(matched[order] + 1e-15) / (written[order] + 1e-9) for order in _ORDERS]
+    return [brevity * math.prod(precisions[:order]) ** (1 / order) for order in _ORDERS]
+
+
+def rouge_l(candidate: Words, references: Sequence[Words]) -> float:
+    """Of one image. Precision and recall may come from different references."""
+    common = [(n, len(each)) for each in references if (n := _common_length(candidate, each))]
+    if not common:
+        return 0.0
+    precision = max(shared for shared, _ in common) / len(candidate)
+    recall = max(shared / length for shared, length in common)
+    return (1 + _ROUGE_BETA**2) * precision * recall / (recall + _ROUGE_BETA**2 * precision)
+
+
+def cider_d(candidates: Sequence[Words], references: Sequence[Sequence[Words]]) -> list[float]:
+    """Of each image. An n-gram weighs by how few of these images have it, so one alone scores 0."""
+    num_images_with = Counter[_Ngram]()
+    for own in references:
+        num_images_with.update({g for each in own for n in _ORDERS for g in _ngrams(each, n)})
+
+    def vector(words: Words, order: int) -> _Vector:
+        return {
+            ngram: count * math.log(len(references) / max(1, num_images_with[ngram]))
+            for ngram, count in _ngrams(words, order).items()
+        }
+
+    def similarity(candidate: Words, reference: Words) -> float:
+        penalty = math.exp(-((len(candidate) - len(reference)) ** 2) / (2 * _CIDER_SIGMA**2))
+        cosines = (_clipped_cosine(vector(candidate, n), vector(reference, n)) for n in _ORDERS)
+        return penalty * fmean(cosines)
+
+    return [
+        10 * fmean(similarity(candidate, reference) for reference in own)
+        for candidate, own in zip(candidates, references, strict=True)
+    ]
+
+
+def _ngrams(words: Words, order: int) -> Counter[_Ngram]:
+    return Counter(tuple(words[start : start + order]) for start in range(len(words) - order + 1))
+
+
+def _common_length(first: Words, second: Words) -> int:
+    """The length of the longest common subsequence."""
+    row = [0] * (len(second) + 1)
+    for word in first:
+        above, row = row, [0]
+        for at, other in enumerate(second):
+            row.append(above[at] + 1 if word == other else max(above[at + 1], row[at]))
+    return row[-1]
+
+
+def _clipped_cosine(candidate: _Vector, reference: _Vector) -> float:
+    norms = math.hypot(*candidate.values()) * math.hypot(*reference.values())
+    product = sum(min(candidate.get(g, 0), weight) * weight for g, weight in reference.items())
+    return product / norms if norms else 0.0
+
 
 _BLEU = ("BLEU-1", "BLEU-2", "BLEU-3", "BLEU-4")
 CAPTION_METRICS = (*_BLEU, "METEOR", "ROUGE-L", "CIDEr-D", "SPICE")

@@ -8,8 +8,8 @@ from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from torch import Tensor, nn
 
-from sgg_d2.modeling.boxes import enclosures, intersections
-from sgg_d2.modeling.features.pooling import RegionPooler
+from sgg_d2.layers.boxes import enclosures, intersections
+from sgg_d2.layers.pooling import RegionPooler
 from sgg_d2.topic.modeling.layers import Memory, kaiming_linear, with_celu, with_relu
 from sgg_d2.topic.structures import TopicImage
 

@@ -9,22 +9,41 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import META_ARCH_REGISTRY, ROI_HEADS_REGISTRY
-from detectron2.structures import Boxes, Instances
+from detectron2.structures import Boxes, Instances, pairwise_iou
 from torch import Tensor
 from torch.nn import functional as F
 
 from sgg_d2.errors import InputError
+from sgg_d2.layers.nms import build_detection_filter
+from sgg_d2.layers.pooling import RegionPooler
 from sgg_d2.modeling import RelationHeads, SceneGraphRCNN
-from sgg_d2.modeling.features.pooling import RegionPooler
 from sgg_d2.modeling.meta_arch import Inputs
-from sgg_d2.modeling.nms import build_detection_filter
 from sgg_d2.precision import computing_in, without_tensor_float
 from sgg_d2.structures import GraphObject, Task
-from sgg_d2.structures.detections import Detections
-from sgg_d2.topic.config import validate_topic_config
+from sgg_d2.structures.instances import Detections
 from sgg_d2.topic.modeling.head import TOPIC_HEAD_REGISTRY, TopicHead, uses_box_head
-from sgg_d2.topic.modeling.inheritance import inherit_relations
-from sgg_d2.topic.structures import TopicImage
+from sgg_d2.topic.modeling.validation import validate_topic_config
+from sgg_d2.topic.structures import ImageText, TopicImage
+
+MIN_IOU = 0.5
+PAIRS_PER_RELATION = 4
+
+
+def inherit_relations(text: ImageText, annotated: Tensor, detected: Tensor) -> ImageText:
+    """Moves relations from the (G, 4) annotated to the (N, 4) detected boxes, whatever the classes.
+
+    Each goes to a few pairs, drawn in proportion to the product of their two overlaps.
+    """
+    overlaps = pairwise_iou(Boxes(annotated), Boxes(detected))
+    subjects, objects = (overlaps * (overlaps > MIN_IOU))[text.pairs.T]
+    weights = subjects[:, :, None] * objects[:, None, :]
+    weights.diagonal(dim1=1, dim2=2).zero_()
+    # The largest of weight / Exp(1) are a weighted draw without replacement.
+    keys = (weights / torch.empty_like(weights).exponential_().clamp(min=1e-30)).flatten(1)
+    best = keys.topk(min(PAIRS_PER_RELATION, keys.shape[1]), dim=1)
+    rows, ranks = best.values.nonzero(as_tuple=True)
+    drawn, count = best.indices[rows, ranks], max(len(detected), 1)
+    return text.with_relations(rows, torch.stack([drawn // count, drawn % count], dim=1))
 
 
 @ROI_HEADS_REGISTRY.register()

@@ -1,9 +1,16 @@
 """Words: tokens, vocabularies, sentences and nouns. Nothing here needs torch."""
 
-from sgg_d2.topic.text.sentences import relational_sentence
-from sgg_d2.topic.text.taggers import NOUN_TAGGERS, NounTagger, build_noun_tagger
-from sgg_d2.topic.text.tokens import MAX_WORDS, UNKNOWN, normalize_name, normalize_text, tokenize
-from sgg_d2.topic.text.vocabulary import BOUNDARY, WordVocabulary
+from sgg_d2.topic.text.parsers import NOUN_TAGGERS, NounTagger, build_noun_tagger
+from sgg_d2.topic.text.words import (
+    BOUNDARY,
+    MAX_WORDS,
+    UNKNOWN,
+    WordVocabulary,
+    normalize_name,
+    normalize_text,
+    relational_sentence,
+    tokenize,
+)
 
 __all__ = [
     "BOUNDARY",

@@ -10,7 +10,7 @@ from sgg_d2 import InputError, SceneGraph, SceneGraphPredictor
 from sgg_d2.cli import main
 from sgg_d2.structures import GraphObject, GraphRelation
 from sgg_d2.topic import ImageSearch, TopicPredictor, TopicTrainer, TripletRanker, draw_topic_graph
-from sgg_d2.topic.api.predicates import PredicateFinder
+from sgg_d2.topic.api.predictor import PredicateFinder
 from sgg_d2.topic.api.triplets import rerank
 from sgg_d2.topic.structures import Description
 from sgg_d2.visualization import write_gallery

@@ -8,19 +8,18 @@ import h5py
 import numpy as np
 import pytest
 
-from sgg_d2.cli import topic_data
+from sgg_d2.cli import topic
 from sgg_d2.cli.console import run_reporting_mistakes
 from sgg_d2.data import read_annotations
 from sgg_d2.data.formats import json_stream
 from sgg_d2.data.formats.vggn import split_by_flags
 from sgg_d2.errors import InputError
 from sgg_d2.topic.data import MentionCounter, load_topic_dataset
+from sgg_d2.topic.data.building.annotations import Region, merge_duplicates
 from sgg_d2.topic.data.building.limiting import Limits
-from sgg_d2.topic.data.building.regions import Region, merge_duplicates
 from sgg_d2.topic.data.building.visual_genome import build_visual_genome
 from sgg_d2.topic.data.coco_captions import CocoCaptions
-from sgg_d2.topic.text.parsers import NounOrderParser
-from sgg_d2.topic.text.spacy_model import load_spacy
+from sgg_d2.topic.text.parsers import NounOrderParser, load_spacy
 from tests.support import read_lines, write_image, write_lines
 
 ROUGH = ("--parser", "nouns", "--no-wordnet")
@@ -86,8 +85,8 @@ def build(folder, **options):
 
 def command(*arguments):
     parser = argparse.ArgumentParser()
-    topic_data.add_arguments(parser)
-    return run_reporting_mistakes(lambda: topic_data.run(parser.parse_args(map(str, arguments))))
+    topic.add_data_arguments(parser)
+    return run_reporting_mistakes(lambda: topic.run_data(parser.parse_args(map(str, arguments))))
 
 
 def ids_of(dataset):

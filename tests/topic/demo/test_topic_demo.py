@@ -9,7 +9,7 @@ from detectron2.engine import DefaultPredictor
 from PIL import Image
 
 from sgg_d2.cli import main
-from sgg_d2.data.synthetic.render import LIGHT
+from sgg_d2.data.synthetic.dataset import LIGHT
 from sgg_d2.topic import TopicPredictor, add_topic_config
 from sgg_d2.topic.demo.run import format_demo_results, run_demo
 from sgg_d2.topic.demo.tables import make_tables

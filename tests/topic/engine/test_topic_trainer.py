@@ -10,7 +10,7 @@ from sgg_d2.cli import main
 from sgg_d2.topic import TopicPredictor, TopicTrainer
 from sgg_d2.topic.data import load_topic_dataset
 from sgg_d2.topic.engine import TopicMapper
-from sgg_d2.topic.engine.solver import NoamSchedule
+from sgg_d2.topic.engine.trainer import NoamSchedule
 from tests.support import read_lines, write_image, write_lines
 from tests.topic.support import IMPORTANCE, run_opts, tiny_config
 

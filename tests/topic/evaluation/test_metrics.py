@@ -19,13 +19,12 @@ from sgg_d2.topic.evaluation import (
     RelationalCaptionMetrics,
     evaluators,
     format_results,
+    java,
     score_captions,
     shared_meteor,
-    spice,
 )
-from sgg_d2.topic.evaluation import meteor as meteor_module
-from sgg_d2.topic.evaluation.hits import average_precision, reference_recall
-from sgg_d2.topic.evaluation.word_overlap import cider_d, rouge_l
+from sgg_d2.topic.evaluation.captions import cider_d, rouge_l
+from sgg_d2.topic.evaluation.relational import average_precision, reference_recall
 from sgg_d2.topic.text import WordVocabulary
 from sgg_d2.utils.imports import MissingDependencyError
 from tests.support import write_lines
@@ -109,27 +108,27 @@ def test_meteor_takes_any_text(meteor):
 
 def test_meteor_is_unavailable_without_java(monkeypatch, caplog):
     monkeypatch.setenv("PATH", "")
-    assert meteor_module._start_once.__wrapped__() is None
+    assert java._start_once.__wrapped__() is None
     assert "unavailable: Java is not installed" in caplog.text
 
 
 def test_spice_is_not_even_imported_without_its_archives(tmp_path, monkeypatch):
-    monkeypatch.setattr(spice, "scorer_folder", lambda name: tmp_path)
-    monkeypatch.setattr(spice, "_can_run", spice._can_run.__wrapped__)
+    monkeypatch.setattr(java, "scorer_folder", lambda name: tmp_path)
+    monkeypatch.setattr(java, "_can_run", java._can_run.__wrapped__)
     monkeypatch.setitem(sys.modules, "pycocoevalcap.spice.spice", None)
     assert math.isnan(score_captions(CANDIDATES, REFERENCES, spice=True)["SPICE"])
 
     (tmp_path / "lib").mkdir()
     for suffix in ("", "-models"):
         (tmp_path / f"lib/stanford-corenlp-3.6.0{suffix}.jar").touch()
-    java = tmp_path / "java"
-    java.touch(0o700)
+    program = tmp_path / "java"
+    program.touch(0o700)
     monkeypatch.setenv("PATH", str(tmp_path))
-    java.write_text("#!/bin/sh\necho 'openjdk version \"1.8.0_392\"' >&2")
-    spice.check_spice()
-    java.write_text("#!/bin/sh\necho 'openjdk version \"17.0.15\"' >&2")
+    program.write_text("#!/bin/sh\necho 'openjdk version \"1.8.0_392\"' >&2")
+    java.check_spice()
+    program.write_text("#!/bin/sh\necho 'openjdk version \"17.0.15\"' >&2")
     with pytest.raises(MissingDependencyError, match="version 8 to 14"):
-        spice.check_spice()
+        java.check_spice()
 
 
 def test_average_precision():

@@ -4,8 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from sgg_d2.topic.modeling.beam_search import beam_search
-from sgg_d2.topic.modeling.decoder import Decoder, select_rows
+from sgg_d2.topic.modeling.decoder import Decoder, beam_search, select_rows
 from sgg_d2.topic.modeling.layers import Memory
 from tests.topic.support import CAPTIONERS, tiny_model
 

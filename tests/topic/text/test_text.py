@@ -11,7 +11,7 @@ from sgg_d2.topic.text import (
     relational_sentence,
     tokenize,
 )
-from sgg_d2.topic.text.spacy_model import load_spacy
+from sgg_d2.topic.text.parsers import load_spacy
 from sgg_d2.utils.imports import MissingDependencyError
 
 

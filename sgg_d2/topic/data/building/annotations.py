@@ -1,16 +1,111 @@
-"""Visual Genome's objects, attributes and relationships, streamed image by image."""
+"""Streams Visual Genome's annotations, with one spelling for a name and one box for an object."""
 
+import re
+import sys
 from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from sgg_d2.data.findings import Findings
+from sgg_d2.data.formats.base import Box
 from sgg_d2.data.formats.visual_genome import RecordsById
-from sgg_d2.errors import InputError, located
-from sgg_d2.limits import MAX_OBJECTS_PER_RECORD, check_limit
-from sgg_d2.topic.data.building.regions import Region
-from sgg_d2.topic.data.building.spelling import read_aliases, read_attribute_aliases, spell
+from sgg_d2.errors import MAX_OBJECTS_PER_RECORD, InputError, check_limit, located
+from sgg_d2.topic.text import normalize_name
 from sgg_d2.utils import checks
+from sgg_d2.utils.files import read_json, read_lines
+
+
+def read_aliases(path: Path) -> dict[str, str]:
+    """Each line is a group of names that stand for its first. The file may be absent."""
+    aliases: dict[str, str] = {}
+    for line in read_lines(path) if path.is_file() else ():
+        group = list(filter(None, map(normalize_name, re.split("[,;\t]", line))))
+        aliases |= {name: group[0] for name in group if name not in aliases}
+    return aliases
+
+
+def read_attribute_aliases(path: Path) -> dict[str, str]:
+    """An attribute stands for the first lemma of its synset. The file may be absent."""
+    content = read_json(path) if path.is_file() else {}
+    with located(path):
+        return {
+            normalize_name(name): normalize_name(synset_word(checks.as_text(synset, repr(name))))
+            for name, synset in checks.as_mapping(content, "the file").items()
+        }
+
+
+def spell(stored: object, what: str, aliases: Mapping[str, str]) -> str:
+    name = normalize_name(checks.as_name(stored, what))
+    return sys.intern(aliases.get(name, name))  # There are millions, but few different ones.
+
+
+_MIN_SHARE_OF_IMAGE = 0.002
+_OVERLAP_OF_ANY_NAMES, _OVERLAP_OF_ONE_NAME = 0.9, 0.6
+
+
+@dataclass(slots=True)
+class Region:
+    """One annotated object, or several that were merged."""
+
+    box: Box
+    ids: list[str]
+    names: list[str]  # At least one.
+    synsets: list[str]
+    attributes: list[str]
+
+    def class_name(self, name_counts: Counter[str]) -> str:
+        if self.synsets:
+            return synset_word(self.synsets[0])
+        return max(self.names, key=name_counts.__getitem__)
+
+
+def synset_word(synset: str) -> str:
+    """The "traffic light" of "traffic_light.n.01", which is also that synset's first lemma."""
+    return synset.rsplit(".", 2)[0].replace("_", " ")
+
+
+def is_large_enough(region: Region, image_size: tuple[int, int]) -> bool:
+    x1, y1, x2, y2 = region.box
+    share = (x2 - x1) * (y2 - y1) / (image_size[0] * image_size[1])
+    return x2 > x1 and share > _MIN_SHARE_OF_IMAGE
+
+
+def merge_duplicates(regions: list[Region]) -> list[Region]:
+    """Each region that is still free absorbs the later free ones that duplicate it."""
+    boxes = np.array([each.box for each in regions], float).reshape(-1, 4)
+    names = np.array([each.names[0] for each in regions], str)
+    near, far = boxes[:, None, :2], boxes[:, None, 2:]
+    shared = (np.minimum(far, boxes[:, 2:]) - np.maximum(near, boxes[:, :2])).clip(0).prod(2)
+    overlap = shared / (np.maximum(far, boxes[:, 2:]) - np.minimum(near, boxes[:, :2])).prod(2)
+    contains = ((near <= boxes[:, :2]) & (far >= boxes[:, 2:])).all(2)
+    coincide = overlap > _OVERLAP_OF_ANY_NAMES
+    alike = (names[:, None] == names) & (contains | contains.T | (overlap > _OVERLAP_OF_ONE_NAME))
+
+    merged, is_free = [], np.ones(len(regions), bool)
+    for first in range(len(regions)):
+        if is_free[first]:
+            group = np.flatnonzero(is_free & (coincide[first] | alike[first]))
+            is_free[group] = False
+            own = boxes[group]
+            box = own.mean(0) if coincide[first, group].all() else _enclosing(own)
+            merged.append(_joined([regions[at] for at in group], tuple(box.tolist())))
+    return merged
+
+
+def _enclosing(boxes: np.ndarray) -> np.ndarray:
+    return np.hstack([boxes[:, :2].min(0), boxes[:, 2:].max(0)])
+
+
+def _joined(group: list[Region], box: Box) -> Region:
+    def union(key: str) -> list[str]:
+        return list(dict.fromkeys(value for each in group for value in getattr(each, key)))
+
+    return Region(box, union("ids"), union("names"), union("synsets"), union("attributes"))
+
 
 Triple = tuple[str, str, str]  # The subject's id, the predicate and the object's id.
 

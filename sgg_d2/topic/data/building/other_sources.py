@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from sgg_d2.data.formats.base import Scene
 from sgg_d2.data.formats.dataset_files import DatasetFiles
-from sgg_d2.data.formats.scene import Scene
 from sgg_d2.errors import InputError
 from sgg_d2.structures import SceneGraph
 from sgg_d2.topic.data.coco_captions import CocoCaptions
-from sgg_d2.topic.data.importance import MentionCounter
+from sgg_d2.topic.data.preparation import MentionCounter
 from sgg_d2.topic.text import relational_sentence
 from sgg_d2.utils.progress import progress
 

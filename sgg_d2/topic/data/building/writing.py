@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from sgg_d2.data.exporting import seen_from
 from sgg_d2.data.formats import vggn
 from sgg_d2.data.formats.jsonl import write_graphs
-from sgg_d2.export.files import open_export
+from sgg_d2.export.datasets import relative_image_path
+from sgg_d2.export.writers import open_export
 from sgg_d2.structures import SceneGraph
 from sgg_d2.topic.data.building.limiting import BuiltImage
 from sgg_d2.topic.data.building.visual_genome import BuiltDataset
@@ -26,7 +26,9 @@ def write_splits(splits: Mapping[str, Sequence[SceneGraph]], folder: Path) -> No
     """Writes SPLIT.jsonl for each, with the images' paths relative to it."""
     real = folder.resolve()
     for split, graphs in splits.items():
-        moved = (replace(g, file_name=seen_from(real, Path(str(g.file_name)))) for g in graphs)
+        moved = (
+            replace(g, file_name=relative_image_path(real, Path(str(g.file_name)))) for g in graphs
+        )
         write_graphs(folder / f"{split}.jsonl", moved)
 
 

@@ -1,0 +1,81 @@
+"""The two files that programs written for Scene-Graph-Benchmark.pytorch read."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.structures import Instances
+from torch import Tensor
+
+from sgg_d2.data.formats.base import BACKGROUND
+from sgg_d2.modeling.legacy.boxes import resized_shape
+from sgg_d2.structures import Vocabulary
+from sgg_d2.utils.files import atomic_path, write_text
+
+# For each EXIF orientation: whether turning upright swaps the axes, and then flips x and y.
+_TURNS = {
+    1: (False, False, False),
+    2: (False, True, False),
+    3: (False, True, True),
+    4: (False, False, True),
+    5: (True, False, False),
+    6: (True, True, False),
+    7: (True, True, True),
+    8: (True, False, True),
+}
+
+
+def custom_record(instances: Instances, scoring: str, orientation: int) -> dict[str, Any]:
+    """Objects by score, and pairs by predicate score alone. Background is index 0.
+
+    Args:
+        orientation: the EXIF turn that the image got before the model saw it.
+    """
+    instances = instances[instances.scores.argsort(descending=True, stable=True)]
+    all_scores = instances.relations.predicate_scores[scoring].roll(1, dims=1)
+    scores, labels = all_scores[:, 1:].max(dim=1)
+    order = scores.argsort(descending=True, stable=True)
+    return {
+        "bbox": _in_their_frame(
+            instances.pred_boxes.tensor, instances.image_size, orientation
+        ).tolist(),
+        "bbox_labels": (instances.pred_classes + 1).tolist(),
+        "bbox_scores": instances.scores.tolist(),
+        "rel_pairs": instances.relations.pairs[order].tolist(),
+        "rel_labels": (labels[order] + 1).tolist(),
+        "rel_scores": scores[order].tolist(),
+        "rel_all_scores": all_scores[order].tolist(),
+    }
+
+
+def _in_their_frame(boxes: Tensor, size: tuple[int, int], orientation: int) -> Tensor:
+    """Readers assume the stored pixels, resized to 600 / 1000, whatever size a model used."""
+    height, width = size
+    swaps_axes, *flips = _TURNS[orientation]
+    corners = boxes.unflatten(1, (2, 2)) / torch.tensor([width, height])
+    corners = torch.where(torch.tensor(flips), 1 - corners.flip(1), corners)
+    if swaps_axes:
+        corners, height, width = corners.flip(2), width, height
+    return (corners * torch.tensor(resized_shape(height, width, 600, 1000)[::-1])).flatten(1)
+
+
+def write_custom_prediction(folder: Path, lines: Path, vocabulary: Vocabulary) -> None:
+    """`lines` has a JSON list on each: an image's path and its `custom_record`."""
+    file_names: list[str] = []
+    with (
+        atomic_path(folder / "custom_prediction.json") as partial,
+        open(partial, "w", encoding="utf-8") as output,
+        open(lines, encoding="utf-8") as source,
+    ):
+        output.write("{")
+        for index, (file_name, record) in enumerate(map(json.loads, source)):
+            output.write(f'{", " if index else ""}"{index}": {json.dumps(record)}')
+            file_names.append(file_name)
+        output.write("}")
+    info = {
+        "idx_to_files": file_names,
+        "ind_to_classes": [BACKGROUND, *vocabulary.classes],
+        "ind_to_predicates": [BACKGROUND, *vocabulary.predicates],
+    }
+    write_text(folder / "custom_data_info.json", json.dumps(info))

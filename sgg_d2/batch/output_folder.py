@@ -1,0 +1,195 @@
+"""The output folder of a run: its settings, and result files that survive an interruption."""
+
+import io
+import json
+import os
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import accumulate, count
+from pathlib import Path
+from typing import Any
+
+from PIL import Image, PngImagePlugin
+
+from sgg_d2.errors import InputError, located
+from sgg_d2.structures import SceneGraph
+from sgg_d2.utils import checks
+from sgg_d2.utils.files import atomic_path, naming_on_failure, parse_json, read_json, write_json
+
+Position = tuple[int, int]  # Of a picture: its file's among the inputs, and its frame or 0.
+
+
+class EarlierLines:
+    """Which line of an earlier run belongs to which picture."""
+
+    def __init__(self, base: Path) -> None:
+        """`base` is the folder that relative file names start from."""
+        self._base = base
+        self._numbers: dict[tuple[str, int | None], deque[int]] = defaultdict(deque)
+
+    def key(self, file_name: str | None, frame: int | None) -> tuple[str, int | None]:
+        """The same however the path is spelt."""
+        return os.path.realpath(self._base / str(file_name)), frame
+
+    def add(self, graph: SceneGraph, number: int) -> None:
+        self._numbers[self.key(graph.file_name, graph.frame)].append(number)
+
+    def take(self, file_name: str, frame: int | None) -> int | None:
+        """A picture that is listed twice gets its lines in turn."""
+        numbers = self._numbers.get(self.key(file_name, frame)) if self._numbers else None
+        return numbers.popleft() if numbers else None
+
+
+class Journal:
+    """Files with one line per picture each, of which the first holds the graphs.
+
+    For each picture, in any order, `keep` its line among the `earlier` ones or `append` a new one.
+    """
+
+    def __init__(self, paths: Sequence[Path], resume: bool, base: Path) -> None:
+        self._paths = paths
+        counts = [sum(1 for _ in _whole_lines(path)) if resume else 0 for path in paths]
+        self._num_lines = min(counts)
+        if counts[0] > self._num_lines + 1:  # More than an interruption explains.
+            raise InputError(f"{paths[-1]}: is missing or cut short; start anew without --resume")
+        self._is_started = False
+        self.earlier = EarlierLines(base)
+        for number, line in zip(range(self._num_lines), _whole_lines(paths[0]), strict=False):
+            with located(f"{paths[0]}, line {number + 1}"):
+                graph = SceneGraph.from_dict(parse_json(line.decode(errors="replace")))
+            self.earlier.add(graph, number)
+        self._lines: dict[Position, int] = {}
+
+    def __len__(self) -> int:
+        return len(self._lines)
+
+    def keep(self, position: Position, line_number: int) -> None:
+        self._lines[position] = line_number
+
+    def append(self, position: Position, records: Sequence[Any]) -> None:
+        """Takes a record for each file. Nothing on disk changes before the first call."""
+        self.start()
+        for path, record in zip(self._paths, records, strict=True):
+            # A file name that is not Unicode has lone surrogates; escaped, they are valid JSON.
+            line = json.dumps(record, ensure_ascii=False).encode(errors="backslashreplace")
+            with naming_on_failure(path), open(path, "ab") as file:
+                file.write(line + b"\n")
+        self.keep(position, self._num_lines)
+        self._num_lines += 1
+
+    def finish(self) -> int:
+        """Puts the lines into input order, with other images' last. Returns their number."""
+        self.start()
+        order = [number for _, number in sorted(self._lines.items())]
+        order += sorted(set(range(self._num_lines)) - set(order))
+        if order == sorted(order):
+            return len(order)
+        for path in self._paths:
+            starts = _line_starts(path)
+            with atomic_path(path) as partial, open(path, "rb") as old, open(partial, "wb") as new:
+                for number in order:
+                    old.seek(starts[number])
+                    new.write(old.readline())
+        return len(order)
+
+    def start(self) -> None:
+        """Cuts off all that is not to be kept, such as half a line."""
+        if not self._is_started:
+            self._is_started = True
+            for path in self._paths:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                length = _line_starts(path)[self._num_lines] if self._num_lines else 0
+                with open(path, "ab") as file:
+                    file.truncate(length)
+
+
+def _whole_lines(path: Path) -> Iterator[bytes]:
+    with suppress(FileNotFoundError), open(path, "rb") as file:
+        yield from (line for line in file if line.endswith(b"\n"))
+
+
+def _line_starts(path: Path) -> list[int]:
+    """And the end of the last line."""
+    return list(accumulate(map(len, _whole_lines(path)), initial=0))
+
+
+_MARK = ("Software", "sgg_d2")
+_DERIVED_FILES = (
+    "gallery.html",
+    "graphs.dot",
+    "sentences.txt",
+    "triplets.csv",
+    "custom_prediction.json",
+    "custom_data_info.json",
+)
+
+
+def is_drawing(path: Path) -> bool:
+    """Drawings are marked, since pictures/ may also be where a user keeps photographs."""
+    with suppress(OSError, ValueError), Image.open(path) as image:
+        return image.info.get(_MARK[0]) == _MARK[1]
+    return False
+
+
+def encode_drawing(drawing: Image.Image) -> bytes:
+    mark, buffer = PngImagePlugin.PngInfo(), io.BytesIO()
+    mark.add_text(*_MARK)
+    drawing.save(buffer, "png", compress_level=3, pnginfo=mark)
+    return buffer.getvalue()
+
+
+class OutputFolder:
+    def __init__(self, path: Path) -> None:
+        if path.exists() and not path.is_dir():
+            raise InputError(f"{path}: is a file, not a folder")
+        self.path = path
+        self.pictures = path / "pictures"
+        self._run_file = path / "run.json"
+        self._taken_names: set[str] = set()
+        self._numbers: dict[str, Iterator[int]] = defaultdict(lambda: count(1))
+
+    def holds_as_drawing(self, file: Path) -> bool:
+        return self.pictures.resolve() in file.resolve().parents and is_drawing(file)
+
+    def begin(self, description: Mapping[str, Any]) -> None:
+        """Removes what an earlier run derived from its graphs, and records the new one."""
+        if self._run_file.exists():
+            for name in _DERIVED_FILES:
+                (self.path / name).unlink(missing_ok=True)
+        for drawing in filter(is_drawing, list(self.pictures.rglob("*.png"))):
+            drawing.unlink()
+        write_json(self._run_file, {**description, "working_folder": os.getcwd()})
+
+    def continued_from(self, description: Mapping[str, Any]) -> Path | None:
+        """The working folder of the run to go on with, or None if there is none."""
+        if not self._run_file.exists():
+            return None
+        content = read_json(self._run_file)
+        with located(self._run_file):
+            earlier = checks.as_mapping(content, "the file", "working_folder")
+        if changed := [key for key, value in description.items() if earlier.get(key) != value]:
+            raise InputError(
+                f"{self.path}: was begun with other {', '.join(changed)}; "
+                "use the same, or start anew without --resume"
+            )
+        return Path(earlier["working_folder"])
+
+    def reserve_name(self, stem: str) -> str:
+        """Files in different folders may share a name, and some file systems ignore case."""
+        stem = stem[:60]  # Leaves room within 255 bytes for a number and the suffix.
+        names = (stem if n == 1 else f"{stem}-{n}" for n in self._numbers[stem])
+        name = next(filter(self._is_free, names))
+        self._taken_names.add(name.casefold())
+        return name
+
+    def save_drawing(self, encoded: bytes, name: str, frame: int | None) -> None:
+        file = f"{name}.png" if frame is None else f"{name}/frame_{frame:06d}.png"
+        with atomic_path(self.pictures / file) as partial:
+            partial.write_bytes(encoded)
+
+    def _is_free(self, name: str) -> bool:
+        if name.casefold() in self._taken_names:
+            return False
+        files = [self.pictures / f"{name}.png", *(self.pictures / name).glob("frame_*.png")]
+        return all(is_drawing(file) for file in files if file.exists())

@@ -1,0 +1,352 @@
+"""Predicts on many images and videos, into a folder."""
+
+import hashlib
+import logging
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from detectron2.config import CfgNode
+from detectron2.utils import comm
+from PIL import Image
+
+from sgg_d2.api.given import GivenChecker, GivenObjects
+from sgg_d2.api.predictor import SceneGraphPredictor
+from sgg_d2.api.selection import Selection, names_of
+from sgg_d2.batch.custom_prediction import custom_record, write_custom_prediction
+from sgg_d2.batch.inputs import Request
+from sgg_d2.batch.output_folder import EarlierLines, Journal, OutputFolder, Position, encode_drawing
+from sgg_d2.data.images import read_orientation
+from sgg_d2.errors import InputError, located, unknown_name
+from sgg_d2.export import EXPORTS
+from sgg_d2.structures import SceneGraph, Vocabulary
+from sgg_d2.utils.files import parse_json
+from sgg_d2.utils.progress import progress
+from sgg_d2.utils.ranks import gathered
+from sgg_d2.visualization import draw_scene_graph, write_gallery
+
+logger = logging.getLogger(__name__)
+
+
+def finished_graphs(path: Path) -> Iterator[SceneGraph]:
+    with open(path, encoding="utf-8") as file:
+        yield from (SceneGraph.from_dict(parse_json(line)) for line in file)
+
+
+def with_pixels(
+    graphs: Iterator[SceneGraph], requests: Sequence[Request], frame_step: int, lines: EarlierLines
+) -> Iterator[tuple[np.ndarray, SceneGraph]]:
+    """`graphs` are in the order of `requests`, less those that failed."""
+    graph = next(graphs, None)
+    for request in requests:
+        path = os.path.realpath(request.path)
+        if graph is None or lines.key(graph.file_name, None) != (path, None):
+            continue
+        with suppress(InputError):  # Reported when it was first read.
+            for frame, rgb in request.read(frame_step):
+                if graph and lines.key(graph.file_name, graph.frame) == (path, frame):
+                    yield rgb, graph
+                    graph = next(graphs, None)
+
+
+CUSTOM_PREDICTION = "custom-prediction"
+
+
+class Predictor(Protocol):
+    """What a run needs of a `SceneGraphPredictor`, or of another kind of model."""
+
+    cfg: CfgNode
+    model: Any
+    vocabulary: Vocabulary
+    given: GivenChecker
+
+    @property
+    def scoring(self) -> str: ...
+
+    def check_given(
+        self, boxes: Any, labels: Sequence[str | None] | None
+    ) -> GivenObjects | None: ...
+
+    def run(self, rgb: np.ndarray, given: GivenObjects | None) -> Any: ...
+
+    def to_graph(
+        self, output: Any, given: GivenObjects | None, selection: Selection, /
+    ) -> SceneGraph: ...
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """
+    Attributes:
+        frame_step: of a video, every frame whose number is a multiple of this is used.
+        pictures: whether to draw pictures/ and gallery.html.
+        gallery_size: how many pictures the gallery holds, from the first.
+        exports: names of `EXPORTS`, or "custom-prediction".
+    """
+
+    selection: Selection = field(default_factory=Selection)
+    frame_step: int = 30
+    pictures: bool = True
+    gallery_size: int = 200
+    exports: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        for name in self.exports:
+            if name not in (known := [*EXPORTS, CUSTOM_PREDICTION]):
+                raise unknown_name("export", name, known)
+
+
+@dataclass(frozen=True)
+class _Result:
+    """A picture's records, one for each file of the journal, or its line from an earlier run."""
+
+    position: Position
+    frame: int | None
+    records: Sequence[object] = ()
+    drawing: bytes | None = None
+    earlier_line: int | None = None
+
+
+class FolderRun:
+    """Writes graphs.jsonl as results come, and at the end the gallery and the exports.
+
+    All boxes and labels are checked first. A file that cannot be read is logged and skipped.
+    Several ranks share the work, and only the first one writes.
+    """
+
+    def __init__(
+        self,
+        predictor: Predictor,
+        requests: Sequence[Request],
+        folder: Path,
+        settings: RunSettings | None = None,
+    ) -> None:
+        self.predictor, self.requests = predictor, requests
+        self.settings = settings or RunSettings()
+        self.graphs_file = folder / "graphs.jsonl"
+        self.num_graphs = self.num_failed = 0
+        self._folder = OutputFolder(folder)
+        self._custom_lines = folder / ".custom_prediction.jsonl"
+        self._writes_custom = CUSTOM_PREDICTION in self.settings.exports
+        self._has_begun = False
+        self._warnings: set[str] = set()
+        # Only our own predictor may use another detector, or do without the images.
+        self._own = predictor if isinstance(predictor, SceneGraphPredictor) else None
+        predictor.given.labels.report_unknown(self._given_labels())
+        self._given = [self._check(request) for request in requests]
+        self._finder = self._own.load_detector() if self._own and None in self._given else None
+
+    def run(self, resume: bool = False) -> None:
+        """With `resume`, the pictures that graphs.jsonl already has are not done again."""
+        journal = self._open_journal(resume) if comm.is_main_process() else None
+        earlier = comm.all_gather(journal.earlier if journal is not None else None)[0]
+        results = gathered(self._own_results(earlier))
+        if journal is None:
+            deque(results, maxlen=0)
+        else:
+            self._write(results, journal)
+        self.num_failed = sum(comm.all_gather(self.num_failed))
+        if journal is None:
+            return
+        if not len(journal):
+            raise InputError("no image could be read")
+        self.num_graphs = journal.finish()
+        if self.num_graphs > len(journal):
+            logger.info(
+                "%d earlier graphs of other images are kept.", self.num_graphs - len(journal)
+            )
+        self._export(journal)
+
+    def infer(self, rgb: np.ndarray, given: GivenObjects | None) -> Any:
+        """The model's whole output for one picture."""
+        return self.predictor.run(rgb, given)
+
+    def draw(self, rgb: np.ndarray, graph: SceneGraph, output: Any) -> Image.Image:
+        return draw_scene_graph(rgb, graph)
+
+    def _check(self, request: Request) -> GivenObjects | None:
+        with located(request.place):
+            if request.is_video and self._writes_custom:
+                raise InputError(f"the {CUSTOM_PREDICTION} export has no place for video frames")
+            if self._folder.holds_as_drawing(request.path):
+                raise InputError(
+                    "is a drawing that this run would replace; choose another --output"
+                )
+            if request.given is None:
+                return self.predictor.check_given(None, None)
+            record = request.given
+            labels, scores = [x.label for x in record.objects], [x.score for x in record.objects]
+            try:
+                given = self.predictor.check_given([x.box for x in record.objects], labels)
+            except InputError as error:
+                raise InputError(f"{error}{self._all_unknown_labels()}") from None
+            if given and record.height and record.width:
+                given = replace(given, image_size=(record.height, record.width))
+            return given and self.predictor.given.with_scores(given, labels, scores)
+
+    def _given_labels(self) -> list[str]:
+        records = (request.given for request in self.requests if request.given is not None)
+        return sorted({item.label for record in records for item in record.objects if item.label})
+
+    def _all_unknown_labels(self) -> str:
+        """So that they can be dealt with in one go."""
+        labels = self.predictor.given.labels
+        unknown = [x for x in labels.unknown(self._given_labels()) if not labels.drops(x)]
+        if not unknown or labels.takes_any_label:
+            return ""
+        advice = "--drop-unknown-labels leaves such boxes out, and " if self._own else ""
+        return f". {advice}--label-map can rename or drop: {', '.join(map(repr, unknown))}"
+
+    def _open_journal(self, resume: bool) -> Journal:
+        files = [self.graphs_file] + [self._custom_lines] * self._writes_custom
+        begun_in = self._folder.continued_from(self._describe()) if resume else None
+        self._has_begun = begun_in is not None
+        if begun_in not in (None, Path.cwd()) and not all(
+            x.path.is_absolute() for x in self.requests
+        ):
+            raise InputError(f"{self._folder.path}: resume from {begun_in}, or with absolute paths")
+        return Journal(files, resume=self._has_begun, base=begun_in or Path.cwd())
+
+    def _own_results(self, earlier: EarlierLines) -> Iterator[_Result]:
+        """Ranks take turns with files, and with the frames of a video."""
+        turns: dict[Path, int] = {}  # One rank does all records of a file, which keeps their order.
+        for number, request in enumerate(self.requests):
+            turn, name = turns.setdefault(request.path, len(turns)), str(request.path)
+            if not request.is_video:
+                if not _is_our_turn(turn):
+                    continue
+                if (line := earlier.take(name, None)) is not None:
+                    yield _Result((number, 0), None, earlier_line=line)
+                    continue
+            for step, (frame, rgb) in enumerate(self._read(number, _is_our_turn(turn))):
+                if not _is_our_turn(turn + step):
+                    continue
+                position = number, frame or 0
+                if request.is_video and (line := earlier.take(name, frame)) is not None:
+                    yield _Result(position, frame, earlier_line=line)
+                else:
+                    yield self._predict(position, frame, rgb)
+
+    def _predict(self, position: Position, frame: int | None, rgb: Any) -> _Result:
+        request, given = self.requests[position[0]], self._given[position[0]]
+        warning = given.coordinate_warning(rgb) if given and rgb is not None else None
+        if warning and warning not in self._warnings:
+            self._warnings.add(warning)
+            logger.warning("%s: %s", request.place, warning)
+        output = self.infer(rgb, given)
+        graph = self.predictor.to_graph(output, given, self.settings.selection)
+        graph = replace(graph, file_name=str(request.path), exif=request.exif, frame=frame)
+        if rgb is None and request.given:
+            graph = replace(graph, width=request.given.width, height=request.given.height)
+        records: list[object] = [graph.to_dict()]
+        if self._writes_custom:
+            turn = read_orientation(request.path) if request.exif else 1
+            names = names_of(output, self.predictor.vocabulary).classes
+            output.pred_classes = output.pred_classes.new_tensor(
+                self._all_names.class_indices(names[x] for x in output.pred_classes.tolist())
+            )
+            records.append([graph.file_name, custom_record(output, self.predictor.scoring, turn)])
+        drawing = encode_drawing(self.draw(rgb, graph, output)) if self.settings.pictures else None
+        return _Result(position, frame, records, drawing)
+
+    def _write(self, results: Iterable[_Result], journal: Journal) -> None:
+        drawn = self.requests if self.settings.pictures else ()
+        names = [self._folder.reserve_name(request.path.stem) for request in drawn]
+        with progress(None, "Predicting", total=len(self.requests), unit="file") as bar:
+            for result in results:
+                number, frame = result.position[0], result.frame
+                if result.earlier_line is not None:
+                    journal.keep(result.position, result.earlier_line)
+                else:
+                    self._begin(journal)
+                    if result.drawing is not None:
+                        self._folder.save_drawing(result.drawing, names[number], frame)
+                    journal.append(result.position, result.records)
+                bar.set_postfix_str("" if frame is None else f"frame {frame}", refresh=False)
+                bar.update(max(number + (frame is None) - bar.n, 0))
+
+    def _begin(self, journal: Journal) -> None:
+        """An earlier run is replaced only once there is a result to replace it with."""
+        if not self._has_begun:
+            self._has_begun = True
+            self._custom_lines.unlink(missing_ok=True)
+            journal.start()
+            self._folder.begin(self._describe())
+
+    def _read(self, number: int, reports: bool) -> Iterator[tuple[int | None, np.ndarray | None]]:
+        """The frames of a request. An absent image that nothing would look at is None."""
+        request, given = self.requests[number], self._given[number]
+        is_shown = self.settings.pictures or self._writes_custom
+        if self._own and not (is_shown or self._own.needs_image(given) or request.path.exists()):
+            yield None, None
+            return
+        try:
+            yield from request.read(self.settings.frame_step)
+        except InputError as error:
+            if reports:
+                logger.error("%s", error)
+                self.num_failed += 1
+
+    def _export(self, journal: Journal) -> None:
+        folder, settings = self._folder.path, self.settings
+        for name in settings.exports:
+            if name in EXPORTS:
+                EXPORTS[name](finished_graphs(self.graphs_file), folder)
+        if self._writes_custom:
+            write_custom_prediction(folder, self._custom_lines, self._all_names)
+        if settings.pictures and settings.gallery_size:
+            size = min(settings.gallery_size, len(journal))
+            graphs = finished_graphs(self.graphs_file)
+            pictures = with_pixels(graphs, self.requests, settings.frame_step, journal.earlier)
+            shown = progress(islice(pictures, size), "Writing the gallery", total=size)
+            write_gallery(folder / "gallery.html", shown, total=self.num_graphs)
+
+    @cached_property
+    def _all_names(self) -> Vocabulary:
+        """The model's names, and then any others that the run's objects may have."""
+        labels = self.predictor.given.labels
+        others = [*self._given_labels(), *(self._finder.classes if self._finder else ())]
+        names = dict.fromkeys(map(labels.renamed, others) if labels.takes_any_label else ())
+        return self.predictor.vocabulary.union(Vocabulary(tuple(names), ()))
+
+    def _describe(self) -> dict[str, object]:
+        """What must stay the same for a resumed run's graphs to be of one kind."""
+        weights = self.predictor.model.roi_heads.relation.state_dict().values()
+        cfg = self.predictor.cfg.clone()
+        del cfg.MODEL["WEIGHTS"], cfg.MODEL["DEVICE"]
+        # What a run does not use stays out, so that runs begun by earlier releases can go on.
+        del cfg.MODEL["OPEN_PRIOR"]
+        max_boxes, finder = cfg.pop("PREDICT").MAX_BOXES, self._finder
+        given = [each for each in self._given if each is not None]
+        extras = {
+            "detector": finder and [finder.detector.name, finder.classes, max_boxes],
+            "detector's scores": self._own and finder and self._own.box_scores,
+            "predicates": self._own and self._own.chosen_predicates,
+            "labels": [each.names for each in given if each.names],
+            "box scores": [each.scores for each in given if each.scores_rank],
+        }
+        return asdict(self.settings.selection) | {
+            **{key: _fingerprint(value) if value else None for key, value in extras.items()},
+            "short": self.settings.selection.short or None,
+            "weights": _fingerprint([value.flatten()[:256].tolist() for value in weights]),
+            "scoring": self.predictor.scoring,
+            "config": _fingerprint(cfg.dump()),
+            "boxes": _fingerprint(given),
+            "frame_step": self.settings.frame_step,
+            CUSTOM_PREDICTION: self._writes_custom,
+        }
+
+
+def _is_our_turn(turn: int) -> bool:
+    return turn % comm.get_world_size() == comm.get_rank()
+
+
+def _fingerprint(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]

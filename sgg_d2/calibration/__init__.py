@@ -1,0 +1,1 @@
+"""Fits the scorings of a trained model, and chooses the best of them."""

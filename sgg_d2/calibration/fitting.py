@@ -1,0 +1,207 @@
+"""Fits the scorings that need a trained model, and chooses among all of them."""
+
+import logging
+import pickle
+from collections.abc import Iterable, Iterator
+from copy import deepcopy
+from functools import partial
+from tempfile import TemporaryFile
+from typing import IO
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.utils import comm
+from torch import Tensor
+
+from sgg_d2.calibration.choosing import Choice, choose
+from sgg_d2.calibration.passes import STRENGTHS, full_scores, scored_images, tempered
+from sgg_d2.data.annotations import Annotations
+from sgg_d2.data.catalog import concatenate
+from sgg_d2.data.counting import count_related_images
+from sgg_d2.data.datasets import Datasets, shared_images
+from sgg_d2.debias import STL, Auto, FittedScoring, Scorings, TrainEst
+from sgg_d2.errors import InputError, located, unknown_name
+from sgg_d2.evaluation.bootstrap import BootstrapRecall, draw_resamples
+from sgg_d2.evaluation.evaluator import merged
+from sgg_d2.evaluation.protocol import order_by_frequency, zero_shot_triplets
+from sgg_d2.modeling import SceneGraphRCNN
+from sgg_d2.structures.scored_image import ScoredImage
+from sgg_d2.structures.statistics import TripletCounts
+from sgg_d2.utils.progress import progress
+
+logger = logging.getLogger(__name__)
+
+_NUM_RESAMPLES = 200
+
+
+def fit_on_training(
+    cfg: CfgNode, model: SceneGraphRCNN, training: Annotations, max_images: int = -1
+) -> None:
+    """Measures at most `max_images`, spread evenly; -1 is all. Every rank has to call it."""
+    records = training.records
+    if 0 <= max_images < len(records):
+        records = [records[i * len(records) // max_images] for i in range(max_images)]
+    images = scored_images(
+        cfg, model, Annotations(records, training.vocabulary), "Measuring on training data"
+    )
+    _fit(model.roi_heads.relation.scorings, "train", (image for _, image in images))
+
+
+def fit_on_validation(
+    cfg: CfgNode, model: SceneGraphRCNN, validation: Annotations, counts: TripletCounts | None
+) -> Choice:
+    """Runs the model once on each image. Every rank has to call it, and gets the same choice."""
+    objective = cfg.MODEL.DEBIAS.AUTO.OBJECTIVE
+    scorings = model.roi_heads.relation.scorings
+    new_metric = partial(
+        BootstrapRecall,
+        len(validation.vocabulary.predicates),
+        cfg.MODEL.RELATION_HEAD.TASK,
+        zero_shot_triplets(validation, counts, cfg.TEST.ZERO_SHOT_TRIPLETS),
+        order_by_frequency(validation.vocabulary, counts),
+    )
+    images = scored_images(cfg, model, validation, "Measuring on validation data")
+    with TemporaryFile() as file:  # All pairs of a large set would not fit in memory.
+        totals = _fit(scorings, "val", _storing((image for _, image in images), file))
+        metrics = _try_strengths(scorings, totals, _stored(file), new_metric)
+
+    num_images = next(iter(metrics.values()))[0].num_scored
+    if num_images == 0:
+        raise InputError("the validation data has no relations")
+    weights = draw_resamples(num_images, _NUM_RESAMPLES)
+    curves = {
+        name: np.stack([_objective(metric.resampled(weights), objective) for metric in by_strength])
+        for name, by_strength in metrics.items()
+    }
+    plain = [name for name in curves if not scorings[name].is_estimated]
+    chosen, candidates = choose(curves, STRENGTHS, plain)
+    scorings.of_class(Auto).choose(chosen.method, chosen.strength)
+    return Choice(objective, num_images, chosen, candidates)
+
+
+def check_objective(objective: str) -> None:
+    known = BootstrapRecall(1, "sgdet", None, [0]).compute()
+    if objective not in known:
+        with located("MODEL.DEBIAS.AUTO.OBJECTIVE"):
+            raise unknown_name("objective", objective, known)
+
+
+def _objective(figures: dict[str, np.ndarray], objective: str) -> np.ndarray:
+    if objective not in figures or np.isnan(figures[objective][0]):
+        raise InputError(f"{objective} is undefined on the validation data; choose another")
+    return figures[objective]
+
+
+def _fit(scorings: Scorings, split: str, images: Iterable[ScoredImage]) -> dict[str, Tensor]:
+    """Returns the sums that each scoring of the split was fitted to."""
+    fitted = {
+        name: scoring
+        for name, scoring in scorings.by_name.items()
+        if isinstance(scoring, FittedScoring) and scoring.split == split
+    }
+    own: dict[str, Tensor] = {}
+    for image in images:
+        own = {name: own.get(name, 0) + each.measure(image) for name, each in fitted.items()}
+    of_ranks = [sums for sums in comm.all_gather(own) if sums]  # A rank may have had no image.
+    totals = {name: torch.stack([x[name] for x in of_ranks]).sum(0) for name in fitted if of_ranks}
+    for name, sums in totals.items():
+        fitted[name].fit(sums)
+    return totals
+
+
+def _try_strengths(
+    scorings: Scorings,
+    totals: dict[str, Tensor],
+    images: Iterable[ScoredImage],
+    new_metric: partial[BootstrapRecall],
+) -> dict[str, list[BootstrapRecall]]:
+    """The recalls, over all ranks, of each method at each of STRENGTHS."""
+    names = [name for name in scorings.ready if name not in ("biased", Auto.name)] or ["biased"]
+    copies = {name: deepcopy(scorings[name]).cpu() for name in names}
+    metrics = {name: [new_metric() for _ in STRENGTHS] for name in names}
+    quiet = not comm.is_main_process()
+    for image in progress(images, "Trying strengths", unit="image", leave=False, disable=quiet):
+        for name, scoring in copies.items():
+            if isinstance(scoring, FittedScoring) and name in totals:
+                # Without this image, or the estimate would have seen the answer.
+                scoring.fit(totals[name] - scoring.measure(image))
+            full = full_scores(scoring, image)
+            for strength, metric in zip(STRENGTHS, metrics[name], strict=True):
+                metric.update(**image.as_metric_input(tempered(scoring, image, full, strength)))
+    of_ranks = comm.all_gather(metrics)
+    return {
+        name: [merged(each) for each in zip(*(rank[name] for rank in of_ranks), strict=True)]
+        for name in names
+    }
+
+
+def _storing(images: Iterable[ScoredImage], file: IO[bytes]) -> Iterator[ScoredImage]:
+    for image in images:
+        pickle.dump(image, file)
+        yield image
+
+
+def _stored(file: IO[bytes]) -> Iterator[ScoredImage]:
+    end = file.tell()
+    file.seek(0)
+    while file.tell() < end:
+        yield pickle.load(file)
+
+
+class FinalCalibration:
+    """Says at the start of a run, not at its end, if the scoring that it asks for cannot be had."""
+
+    def __init__(
+        self, cfg: CfgNode, model: SceneGraphRCNN, datasets: Datasets, training: Annotations
+    ) -> None:
+        self._cfg, self._model, self._training = cfg, model, training
+        check_objective(cfg.MODEL.DEBIAS.AUTO.OBJECTIVE)
+        self._validation = _validation_data(cfg, datasets)
+        self._inherited: TrainEst | None = None
+        is_taught = STL.name in cfg.MODEL.DEBIAS.TRAINING
+        self._max_images = 0 if is_taught else cfg.MODEL.DEBIAS.TRAIN_EST.MAX_IMAGES
+        self._check_scoring(can_train_est=is_taught or self._max_images != 0)
+
+    def inherit(self, estimate: TrainEst) -> None:
+        """As published, STL's student is corrected with its teacher's label frequencies."""
+        self._inherited = estimate
+
+    def fit(self, counts: TripletCounts | None) -> None:
+        """Every rank has to call it."""
+        if self._inherited is not None:
+            self._model.roi_heads.relation.scorings.of_class(TrainEst).fit(
+                self._inherited.example_sums
+            )
+        if self._max_images:
+            fit_on_training(self._cfg, self._model, self._training, self._max_images)
+        if self._validation:
+            logger.info("%s", fit_on_validation(self._cfg, self._model, self._validation, counts))
+
+    def _check_scoring(self, can_train_est: bool) -> None:
+        head = self._model.roi_heads.relation
+        scoring = head.scorings[head.scoring]
+        if not isinstance(scoring, FittedScoring):
+            return
+        if scoring.split == "train" and not can_train_est:
+            raise InputError(f"{head.scoring!r} scoring needs MODEL.DEBIAS.TRAIN_EST.MAX_IMAGES")
+        if scoring.split != "train" and not self._validation:
+            raise InputError(
+                f"{head.scoring!r} scoring needs MODEL.DEBIAS.AUTO.ENABLED, and DATASETS.VAL "
+                "with relations and without test images"
+            )
+
+
+def _validation_data(cfg: CfgNode, datasets: Datasets) -> Annotations | None:
+    if not (cfg.MODEL.DEBIAS.AUTO.ENABLED and cfg.DATASETS.VAL):
+        return None
+    validation = concatenate([datasets[name] for name in cfg.DATASETS.VAL])
+    for name in cfg.DATASETS.TEST:
+        if shared := shared_images(validation, datasets[name]):
+            logger.warning(
+                "DATASETS.VAL has %d images of %s, so no scoring is fitted on it.",
+                len(shared),
+                name,
+            )
+            return None
+    return validation if count_related_images(validation.records) else None

@@ -1,0 +1,69 @@
+"""One pass of a model over annotated images, from which any scoring can be worked out."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.evaluation import inference_context
+from detectron2.utils import comm
+
+from sgg_d2.data.annotations import Annotations, record_arrays
+from sgg_d2.data.loading import EvaluationLoader
+from sgg_d2.data.mapper import SceneGraphMapper
+from sgg_d2.data.records import pack
+from sgg_d2.debias import PairPredictions, Scoring
+from sgg_d2.evaluation.evaluator import to_scored_image
+from sgg_d2.modeling import RelationHead, SceneGraphRCNN
+from sgg_d2.structures.scored_image import ScoredImage
+from sgg_d2.utils.progress import progress
+
+STRENGTHS = tuple(tenths / 10 for tenths in range(13))
+
+
+def scored_images(
+    cfg: CfgNode, model: SceneGraphRCNN, dataset: Annotations, description: str
+) -> Iterator[tuple[dict, ScoredImage]]:
+    """This rank's share of the records that have relations, each with what the model says.
+
+    Only those scores are kept that `full_scores` cannot work out again.
+    """
+    records = pack(dataset.records)
+    records = records.take(np.flatnonzero(records.table.num_relations))
+    loader = EvaluationLoader(
+        records, SceneGraphMapper(cfg, is_train=False), cfg.DATALOADER.NUM_WORKERS
+    )
+    head, quiet = model.roi_heads.relation, not comm.is_main_process()
+    effects = [name for name in head.scorings.ready if head.scorings[name].needs_branches]
+    batches = progress(loader, description, unit="image", leave=False, disable=quiet)
+    with inference_context(model), _biased_and(head, effects):
+        for (inputs,), record in zip(batches, loader.records, strict=True):
+            with torch.no_grad():
+                instances = model([inputs])[0]["instances"].to("cpu")
+            yield record, to_scored_image(record_arrays(record), inputs, instances)
+
+
+def full_scores(scoring: Scoring, image: ScoredImage) -> torch.Tensor:
+    """(P, K + 1) at strength 1. `scoring` must be on the CPU."""
+    if scoring.name in image.predicate_scores:
+        return torch.from_numpy(image.predicate_scores[scoring.name])
+    biased = torch.from_numpy(image.predicate_scores["biased"])
+    return scoring(PairPredictions.from_probabilities(biased))
+
+
+def tempered(
+    scoring: Scoring, image: ScoredImage, full: torch.Tensor, strength: float
+) -> np.ndarray:
+    biased = torch.from_numpy(image.predicate_scores["biased"])
+    return scoring.temper(biased, full, strength).numpy()
+
+
+@contextmanager
+def _biased_and(head: RelationHead, scorings: list[str]) -> Iterator[None]:
+    before = head.scoring, head.strength, head.other_scorings
+    head.scoring, head.strength, head.other_scorings = "biased", None, scorings
+    try:
+        yield
+    finally:
+        head.scoring, head.strength, head.other_scorings = before

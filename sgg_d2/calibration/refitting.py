@@ -1,0 +1,100 @@
+"""Fits the scorings of a checkpoint that exists already, be it trained here or imported."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from sgg_d2.calibration.choosing import Choice
+from sgg_d2.calibration.fitting import check_objective, fit_on_training, fit_on_validation
+from sgg_d2.checkpoint import METADATA_KEY, Checkpoint, save_checkpoint
+from sgg_d2.checkpoint.models import (
+    refuse_untrained,
+    required_metadata,
+    restore_model,
+    stored_config,
+)
+from sgg_d2.config.text import with_changes
+from sgg_d2.data.annotations import Annotations
+from sgg_d2.data.catalog import load_dataset
+from sgg_d2.data.counting import count_triplets
+from sgg_d2.data.datasets import load_datasets, shared_images, translate_all
+from sgg_d2.errors import InputError, abridged, located
+from sgg_d2.utils.files import PathLike
+
+_HEAD = "MODEL.RELATION_HEAD."
+
+
+def fit_scorings(
+    source: PathLike,
+    output: PathLike,
+    validation: str | None = None,
+    training: str | None = None,
+    *,
+    train_est: bool = False,
+    objective: str | None = None,
+    default_scoring: str | None = None,
+    opts: Sequence[Any] = (),
+) -> Choice | None:
+    """Writes the checkpoint again with only its scorings changed. `output` may be `source`.
+
+    Args:
+        validation: data for held-out label frequencies, and for the choice of "auto".
+        training: the data that the model was trained on, for the counts of its predicates.
+        train_est: also run the model on all of `training`, for Train-Est.
+        default_scoring: becomes the checkpoint's own.
+    """
+    if not (validation or training):
+        raise InputError("there is nothing to fit on; name validation or training data")
+    if train_est and not training:
+        raise InputError("Train-Est needs the training data")
+    checkpoint = Checkpoint.read(source)
+    metadata = required_metadata(checkpoint)
+    lasting: dict[str, Any] = {"MODEL.DEBIAS.AUTO.OBJECTIVE": objective} if objective else {}
+    if default_scoring:
+        lasting |= {_HEAD + "SCORING": default_scoring, _HEAD + "STRENGTH": None}
+    cfg = stored_config(checkpoint, [*opts, *(part for pair in lasting.items() for part in pair)])
+    refuse_untrained(cfg, checkpoint)
+    check_objective(cfg.MODEL.DEBIAS.AUTO.OBJECTIVE)
+
+    to_run_on = [name for name in (validation, train_est and training) if name]
+    datasets = load_datasets(to_run_on)
+    if training and training not in datasets:
+        datasets[training] = load_dataset(training, require_images=False)
+    datasets = translate_all(datasets, metadata.vocabulary)
+    if validation:
+        _refuse_test_images(validation, datasets[validation], cfg.DATASETS.TEST)
+
+    model = restore_model(cfg, checkpoint)
+    head, choice = model.roi_heads.relation, None
+    if training:
+        metadata = replace(metadata, triplet_counts=count_triplets(datasets[training].records))
+    if metadata.triplet_counts is not None:
+        counts = metadata.triplet_counts.per_predicate(len(metadata.vocabulary.predicates))
+        head.scorings.start_from(torch.from_numpy(counts).float(), num_images=0)
+    if training and train_est:
+        fit_on_training(cfg, model, datasets[training])
+    if validation:
+        choice = fit_on_validation(cfg, model, datasets[validation], metadata.triplet_counts)
+    if default_scoring:
+        with located(source):
+            head.check_scoring()
+
+    metadata = replace(metadata, config=with_changes(metadata.config, lasting))
+    contents = {"model": model.cpu().state_dict(), METADATA_KEY: metadata.state_dict()}
+    save_checkpoint(output, checkpoint.contents | contents)
+    return choice
+
+
+def _refuse_test_images(name: str, validation: Annotations, test_names: Sequence[str]) -> None:
+    for test_name in test_names:
+        shared = []
+        with suppress(InputError):  # The checkpoint may be from another machine.
+            shared = shared_images(validation, load_dataset(test_name))
+        if shared:
+            raise InputError(
+                f"{name}: shares {len(shared)} images with the model's test data, {test_name}: "
+                f"{abridged(shared, 2)}"
+            )

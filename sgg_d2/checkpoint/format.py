@@ -1,0 +1,236 @@
+"""What a checkpoint holds, and how it is read, written and made fit to publish."""
+
+import hashlib
+import io
+import logging
+import os
+from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.checkpoint import DetectionCheckpointer
+from torch import Tensor, nn
+
+from sgg_d2 import compat
+from sgg_d2.checkpoint.files import read_weights_file
+from sgg_d2.config.text import stored_keys, with_changes
+from sgg_d2.errors import DivergenceError, InputError, abridged, located
+from sgg_d2.structures import Vocabulary
+from sgg_d2.structures.statistics import TripletCounts
+from sgg_d2.utils import checks
+from sgg_d2.utils.files import PathLike, atomic_path, write_text
+
+logger = logging.getLogger(__name__)
+
+METADATA_KEY = "sgg_d2"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """A checkpointable. `config` is YAML text, and `triplet_counts` those of the training data."""
+
+    config: str
+    vocabulary: Vocabulary
+    triplet_counts: TripletCounts | None = None
+
+    def state_dict(self) -> dict[str, Any]:
+        """Only tensors and plain values, which `torch.load(weights_only=True)` accepts."""
+        state: dict[str, Any] = {
+            "format_version": FORMAT_VERSION,
+            "config": self.config,
+            "classes": list(self.vocabulary.classes),
+            "predicates": list(self.vocabulary.predicates),
+        }
+        if self.triplet_counts is not None:
+            state["triplets"] = torch.tensor(self.triplet_counts.triplets)
+            state["triplet_counts"] = torch.tensor(self.triplet_counts.counts)
+        return state
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """A resumed run describes itself anew."""
+
+    @classmethod
+    def from_state_dict(cls, state: Any) -> "Metadata":
+        checks.as_mapping(state, "the metadata", "format_version")
+        version = checks.as_integer(state["format_version"], "'format_version'")
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"has format version {version}, and this sgg_d2 reads up to {FORMAT_VERSION}; "
+                "upgrade sgg_d2"
+            )
+        checks.as_mapping(state, "the metadata", "config", "classes", "predicates")
+        config = checks.as_text(state["config"], "'config'")
+        vocabulary = Vocabulary(_names(state, "classes"), _names(state, "predicates"))
+        return cls(config, vocabulary, _counts(state, vocabulary) if "triplets" in state else None)
+
+
+def _names(state: dict[str, Any], key: str) -> tuple[str, ...]:
+    names = state[key]
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise InputError(f"{key!r} must be a list of names")
+    return tuple(names)
+
+
+def _counts(state: dict[str, Any], vocabulary: Vocabulary) -> TripletCounts:
+    triplets, counts = state["triplets"], state.get("triplet_counts")
+    num_classes = len(vocabulary.classes)
+    ends = torch.tensor([num_classes, len(vocabulary.predicates), num_classes])
+    if not (
+        isinstance(triplets, torch.Tensor)
+        and isinstance(counts, torch.Tensor)
+        and not triplets.is_floating_point()
+        and triplets.shape == (*counts.shape, 3)
+        and ((triplets >= 0) & (triplets < ends)).all()
+    ):
+        raise InputError("'triplets' and 'triplet_counts' do not fit the names or each other")
+    return TripletCounts(triplets.numpy(), counts.numpy())
+
+
+RELATION_PREFIX = "roi_heads.relation."
+# The checkpoint that ships in the package. It is a name, so that a config works on any machine.
+BUILT_IN_WEIGHTS = "sgg_d2://open_prior.pth"
+
+
+def first_non_finite(weights: Mapping[str, Any]) -> str | None:
+    for key, value in weights.items():
+        # The sum is the quick test, but it can overflow.
+        if isinstance(value, Tensor) and not value.sum().isfinite() and not value.isfinite().all():
+            return key
+    return None
+
+
+@dataclass(eq=False)
+class Checkpoint:
+    """`metadata` is None for a file that this package did not write."""
+
+    source: str
+    contents: dict[str, Any]
+    metadata: Metadata | None
+
+    @classmethod
+    def read(cls, source: PathLike) -> "Checkpoint":
+        contents = read_weights_file(str(source))
+        metadata = None
+        if METADATA_KEY in contents:
+            with located(source):
+                metadata = Metadata.from_state_dict(contents[METADATA_KEY])
+        return cls(str(source), contents, metadata)
+
+    @property
+    def has_relation_head(self) -> bool:
+        return any(RELATION_PREFIX in key for key in self.contents["model"])
+
+    def without_relation_head(self) -> "Checkpoint":
+        weights = copy(self.contents["model"])
+        for key in [key for key in weights if RELATION_PREFIX in key]:
+            del weights[key]
+        return Checkpoint(self.source, self.contents | {"model": weights}, self.metadata)
+
+    def load_into(self, model: nn.Module) -> None:
+        """Loads a whole model: every weight must be there, in its shape, with none left over."""
+        missing, misshapen, unused = self._load(model)
+        self._refuse_if_any(missing, misshapen, unused)
+
+    def initialize(
+        self,
+        model: nn.Module,
+        may_stay_random: Callable[[str], bool],
+        may_be_unused: Callable[[str], bool],
+    ) -> None:
+        """Loads a start for training. Only keys that the two tests pass need not fit."""
+        missing, misshapen, unused = self._load(model)
+        if {*missing, *misshapen} >= {name for name, _ in model.named_parameters()}:
+            raise InputError(f"{self.source}: none of its weights fit the model")
+        self._refuse_if_any(
+            [key for key in missing if not may_stay_random(key)],
+            {key: shapes for key, shapes in misshapen.items() if not may_stay_random(key)},
+            [key for key in unused if not may_be_unused(key)],
+        )
+        if misshapen:
+            logger.warning("These have another shape, and start anew: %s", abridged(misshapen))
+        if unused:
+            logger.warning("The model has no place for these weights: %s", abridged(unused, 3))
+
+    def _load(self, model: nn.Module) -> tuple[list[str], dict[str, str], list[str]]:
+        report = compat.load_state(model, self.contents)
+        misshapen = {
+            key: f"{key} is {tuple(stored)}, not {tuple(wanted)}"
+            for key, stored, wanted in report.incorrect_shapes
+        }
+        missing = [key for key in report.missing_keys if key not in misshapen]
+        # What was not loaded may not have been written yet.
+        not_loaded = {*missing, *misshapen}
+        loaded = {key: x for key, x in model.state_dict().items() if key not in not_loaded}
+        if key := first_non_finite(loaded):
+            raise InputError(f"{self.source}: {key} is not finite")
+        return missing, misshapen, list(report.unexpected_keys)
+
+    def _refuse_if_any(
+        self, missing: list[str], misshapen: dict[str, str], unused: list[str]
+    ) -> None:
+        kinds = {"missing": missing, "wrong shape": list(misshapen.values()), "left over": unused}
+        problems = [f"\n  {kind}: {abridged(keys, 3)}" for kind, keys in kinds.items() if keys]
+        if problems:
+            raise InputError(f"{self.source}: the weights do not fit the model" + "".join(problems))
+
+
+def save_checkpoint(path: PathLike, contents: dict[str, Any]) -> None:
+    if key := first_non_finite(contents.get("model", {})):
+        raise DivergenceError(f"{key} is not finite, so {path} is not written")
+    with atomic_path(path) as partial, open(partial, "wb") as file:
+        try:
+            torch.save(contents, file)
+        except RuntimeError as error:  # torch stumbles on closing a file that it could not write.
+            raise error.__context__ if isinstance(error.__context__, OSError) else error from None
+        file.flush()
+        os.fsync(file.fileno())  # Or a power cut could leave the name without the contents.
+
+
+class AtomicCheckpointer(DetectionCheckpointer):
+    def save(self, name: str, **kwargs: Any) -> None:
+        if not self.save_to_disk:
+            return
+        parts = {"model": self.model} | self.checkpointables
+        path = Path(self.save_dir, f"{name}.pth")
+        save_checkpoint(path, {key: part.state_dict() for key, part in parts.items()} | kwargs)
+        write_text(path.with_name("last_checkpoint"), path.name)
+
+
+# Paths on the trainer's machine, which are of no use to others and none of their business.
+_PRIVATE_KEYS = {
+    "MODEL.WEIGHTS": "",
+    "MODEL.RELATION_HEAD.WORD_VECTORS": "",
+    "MODEL.DEBIAS.STL.TEACHER": "",
+    "MODEL.DEBIAS.STL.TEACHER_OPTS": [],
+    "TOPIC.GRAPHS": "",
+    "DATASETS.TRAIN": [],
+    "DATASETS.VAL": [],
+    "DATASETS.TEST": [],
+    "DATASETS.PROPOSAL_FILES_TRAIN": [],
+    "DATASETS.PROPOSAL_FILES_TEST": [],
+    "DETECTOR_CACHE.DIR": "",
+    "TEST.ZERO_SHOT_TRIPLETS": "",
+    "OUTPUT_DIR": "./output",
+}
+
+
+def strip_checkpoint(source: PathLike, folder: PathLike, name: str = "model_final") -> Path:
+    """Drops the optimiser and local paths. Returns NAME_<start of its SHA-256>.pth."""
+    checkpoint = Checkpoint.read(source)
+    with located(source):
+        if checkpoint.metadata is None:
+            raise InputError("has no config and names; convert it with import-checkpoint")
+        stored = stored_keys(checkpoint.metadata.config)
+    blanks = {key: blank for key, blank in _PRIVATE_KEYS.items() if key in stored}
+    config = with_changes(checkpoint.metadata.config, blanks)
+    metadata = replace(checkpoint.metadata, config=config)
+    buffer = io.BytesIO()
+    torch.save({"model": checkpoint.contents["model"], METADATA_KEY: metadata.state_dict()}, buffer)
+    path = Path(folder, f"{name}_{hashlib.sha256(buffer.getbuffer()).hexdigest()[:8]}.pth")
+    with atomic_path(path) as partial:
+        partial.write_bytes(buffer.getbuffer())
+    return path

@@ -1,0 +1,272 @@
+"""Converts checkpoints of Scene-Graph-Benchmark.pytorch and of its DLFE fork."""
+
+import math
+import re
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.layers import FrozenBatchNorm2d
+from detectron2.modeling import build_model
+from torch import Tensor, nn
+
+from sgg_d2.checkpoint import METADATA_KEY, Metadata, save_checkpoint
+from sgg_d2.checkpoint import reference_keys as keys
+from sgg_d2.checkpoint.files import read_weights_file
+from sgg_d2.checkpoint.reference_keys import CONTEXT, PREDICTOR, RELATION
+from sgg_d2.config import config_from_text, load_config, predicts_relations
+from sgg_d2.config.loading import SHIPPED_CONFIGS
+from sgg_d2.data.formats.vg150 import VG150
+from sgg_d2.debias import Scorings
+from sgg_d2.errors import InputError, abridged, located
+from sgg_d2.modeling.legacy.detector import rounded_anchors
+from sgg_d2.structures import Task, Vocabulary
+from sgg_d2.utils.files import PathLike
+
+_DEPTH_BY_THIRD_STAGE = {6: 50, 23: 101, 36: 152}
+_STEM = "backbone.body.stem.conv1.weight"
+
+
+class _Sizes:
+    def __init__(self, weights: Mapping[str, Tensor]) -> None:
+        self.weights = weights
+
+    def __call__(self, layer: str, axis: int = 0) -> int:
+        key = f"{layer}.weight"
+        if key not in self.weights or self.weights[key].ndim <= axis:
+            raise InputError(
+                f"is no MOTIFS, VCTree, causal predictor or detector\n  missing: {key}"
+            )
+        return self.weights[key].shape[axis]
+
+    def has(self, prefix: str) -> bool:
+        return any(key.startswith(prefix) for key in self.weights)
+
+
+def recognize(weights: Mapping[str, Tensor], task: Task | None) -> CfgNode:
+    """The shipped config for these weights, with their sizes."""
+    if _STEM not in weights:
+        raise InputError(
+            "is not a Faster R-CNN on a ResNet from Scene-Graph-Benchmark or its DLFE fork: "
+            f"it has no {_STEM}, and its keys are {abridged(weights, 3)}"
+        )
+    size = _Sizes(weights)
+    settings = _detector_settings(size)
+    if size.has(RELATION):
+        if task is None:
+            raise InputError("does not record its task; give --task predcls, sgcls or sgdet")
+        context = "VCTree" if size.has(CONTEXT + "score_") else "MOTIFS"
+        variant = "causal_" if size.has(PREDICTOR + "vis_compress") else ""
+        name = f"{variant}{context.lower()}_{task.value}"
+        head = _relation_settings(size, context)
+        settings |= {f"RELATION_HEAD.{key}": value for key, value in head.items()}
+    else:
+        name = "faster_rcnn"
+    opts = [part for key, value in settings.items() for part in (f"MODEL.{key}", value)]
+    return load_config(SHIPPED_CONFIGS / "vg150" / f"{name}_X_101_FPN.yaml", opts)
+
+
+def _detector_settings(size: _Sizes) -> dict[str, Any]:
+    blocks = [re.match(r"backbone\.body\.layer3\.(\d+)\.", key) for key in size.weights]
+    num_blocks = 1 + max((int(found[1]) for found in blocks if found), default=-1)
+    if num_blocks not in _DEPTH_BY_THIRD_STAGE:
+        raise InputError(
+            f"has {num_blocks} blocks in backbone.body.layer3, unlike a ResNet-50, 101 or 152"
+        )
+    first_block = "backbone.body.layer1.0"
+    width_per_group = size(f"{first_block}.conv2", axis=1)
+    num_groups = size(f"{first_block}.conv2") // width_per_group
+    channels = size("backbone.fpn.fpn_layer1")
+    first_layer = "roi_heads.box.feature_extractor.fc6"
+    return {
+        "RESNETS.DEPTH": _DEPTH_BY_THIRD_STAGE[num_blocks],
+        "RESNETS.NUM_GROUPS": num_groups,
+        "RESNETS.WIDTH_PER_GROUP": width_per_group,
+        # The weights cannot tell. The reference's configs have it so for ResNets, not ResNeXts.
+        "RESNETS.STRIDE_IN_1X1": num_groups == 1,
+        "RESNETS.STEM_OUT_CHANNELS": size("backbone.body.stem.conv1"),
+        "RESNETS.RES2_OUT_CHANNELS": size(f"{first_block}.conv3"),
+        "FPN.OUT_CHANNELS": channels,
+        "ROI_BOX_HEAD.FC_DIM": size(first_layer),
+        "ROI_BOX_HEAD.POOLER_RESOLUTION": math.isqrt(size(first_layer, axis=1) // channels),
+        "ROI_HEADS.NUM_CLASSES": size("roi_heads.box.predictor.cls_score") - 1,
+    }
+
+
+def _relation_settings(size: _Sizes, context: str) -> dict[str, Any]:
+    first_layer, masks = (
+        RELATION + "box_feature_extractor.fc6",
+        RELATION + "union_feature_extractor.rect_conv",
+    )
+    settings = {
+        "NUM_PREDICATES": size(PREDICTOR + "freq_bias.obj_baseline", axis=1) - 1,
+        "POOLER_RESOLUTION": math.isqrt(
+            size(first_layer, axis=1) // size("backbone.fpn.fpn_layer1")
+        ),
+        "FEATURE_DIM": size(first_layer),
+        "MASK_CHANNELS": size(f"{masks}.0"),
+        "UNION_CHANNELS": size(f"{masks}.4"),
+        "EMBEDDING_DIM": size(CONTEXT + "obj_embed1", axis=1),
+        "POSITION_DIMS": [size(CONTEXT + "pos_embed.0"), size(CONTEXT + "pos_embed.2")],
+        "HIDDEN_DIM": size(PREDICTOR + "post_emb", axis=1),
+    }
+    if context == "VCTree":
+        settings["TREE_INPUT_DIM"] = size(CONTEXT + "obj_reduce")
+    return settings
+
+
+_Weights = dict[str, Tensor]
+_SCORINGS = keys.RELATION + "scorings."
+_DLFE = _SCORINGS + "dlfe."
+# So many that start-up corrections leave the imported running means as they are.
+_SETTLED_UPDATES = 1_000_000
+
+
+def import_checkpoint(
+    source: PathLike,
+    output: PathLike,
+    task: Task | str | None = None,
+    vocabulary: Vocabulary = VG150,
+    opts: Sequence[Any] = (),
+) -> CfgNode:
+    """Writes a self-contained checkpoint, and returns its config. Runs no code from `source`.
+
+    Args:
+        task: what a relation head was trained for, which its file does not record.
+        opts: KEY VALUE pairs, for settings that leave no trace in the weights.
+    """
+    if Path(output).is_dir() or Path(output).resolve() == Path(source).resolve():
+        raise InputError(f"{output}: the output must be a file, and not the source")
+    contents = read_weights_file(str(source))
+    with located(source):
+        if METADATA_KEY in contents:
+            raise InputError("is a checkpoint of sgg_d2 already, and can be used as it is")
+        theirs = {
+            key.removeprefix("module."): _as_float32(torch.as_tensor(value))
+            for key, value in contents["model"].items()
+        }
+        cfg = recognize(theirs, None if task is None else Task(task))
+        _check_names(cfg, vocabulary)
+        has_frequencies = _has_label_frequencies(cfg, theirs)
+        scoring = ["MODEL.RELATION_HEAD.SCORING", "dlfe" if has_frequencies else "biased"]
+        cfg = config_from_text(cfg.dump(), ["MODEL.WEIGHTS", "", *scoring, *opts])
+        _check_anchors(cfg, theirs)
+        ours = _convert(cfg, theirs, has_frequencies)
+    metadata = Metadata(cfg.dump(), vocabulary)
+    save_checkpoint(output, {"model": ours, METADATA_KEY: metadata.state_dict()})
+    return cfg
+
+
+def _as_float32(tensor: Tensor) -> Tensor:
+    return tensor.float() if tensor.is_floating_point() else tensor
+
+
+def _check_names(cfg: CfgNode, vocabulary: Vocabulary) -> None:
+    counts = [("classes", cfg.MODEL.ROI_HEADS.NUM_CLASSES, vocabulary.classes)]
+    if predicts_relations(cfg):
+        counts.append(("predicates", cfg.MODEL.RELATION_HEAD.NUM_PREDICATES, vocabulary.predicates))
+    for kind, count, names in counts:
+        if count != len(names):
+            whose = (
+                "VG150 has {}; give theirs with --names" if vocabulary is VG150 else "{} are named"
+            )
+            raise InputError(f"has {count} {kind}, but {whose.format(len(names))}")
+
+
+def _has_label_frequencies(cfg: CfgNode, theirs: _Weights) -> bool:
+    """The fork can save its starting values for a model that never estimated any."""
+    stored = theirs.get(keys.LABEL_FREQUENCIES)
+    return stored is not None and bool(
+        (stored[1:] - cfg.MODEL.DLFE.INITIAL_FREQUENCY).abs().gt(1e-4).any()
+    )
+
+
+def _check_anchors(cfg: CfgNode, theirs: _Weights) -> None:
+    settings = cfg.MODEL.ANCHOR_GENERATOR
+    for level, sizes in enumerate(settings.SIZES):
+        key = f"rpn.anchor_generator.cell_anchors.{level}"
+        expected = rounded_anchors(4 * 2**level, sizes, settings.ASPECT_RATIOS[0])
+        if key in theirs and not torch.equal(theirs[key], expected):
+            raise InputError(
+                f"{key} is not the published one; "
+                "set MODEL.ANCHOR_GENERATOR.SIZES and ASPECT_RATIOS with --opts"
+            )
+
+
+def _convert(cfg: CfgNode, theirs: _Weights, has_frequencies: bool) -> Mapping[str, Tensor]:
+    model = _empty_model(cfg)
+    wanted = model.state_dict()
+    ours = _state_they_lack(cfg, wanted, keys.LABEL_FREQUENCIES in theirs, has_frequencies)
+    head = cfg.MODEL.RELATION_HEAD
+    context = head.CAUSAL_CONTEXT if head.PREDICTOR == "Causal" else head.PREDICTOR
+    sources = {
+        key: keys.their_key(key, head.PREDICTOR, context) for key in wanted if key not in ours
+    }
+    _check_fit(
+        theirs,
+        {
+            source: keys.layout_of(key).their_shape(wanted[key].shape)
+            for key, source in sources.items()
+        },
+    )
+    for key, source in sources.items():
+        ours[key] = keys.layout_of(key).convert(theirs[source], wanted[key].shape)
+    for name, module in model.named_modules():
+        if isinstance(module, FrozenBatchNorm2d):
+            _absorb_epsilon(ours, name, module.eps)
+    for key, source in sources.items():
+        if not ours[key].isfinite().all():
+            raise InputError(f"{source} is not finite")
+    result = OrderedDict((key, ours[key]) for key in wanted)
+    result._metadata = wanted._metadata  # type: ignore[attr-defined]  # The layers' versions.
+    return result
+
+
+def _empty_model(cfg: CfgNode) -> nn.Module:
+    """Shapes without memory."""
+    cfg = cfg.clone()
+    cfg.MODEL.DEVICE = "meta"
+    with torch.device("meta"):
+        return build_model(cfg)
+
+
+def _state_they_lack(
+    cfg: CfgNode, wanted: Mapping[str, Tensor], stores_frequencies: bool, has_frequencies: bool
+) -> _Weights:
+    if not predicts_relations(cfg):
+        return {}
+    state = {key: torch.tensor(_SETTLED_UPDATES) for key in wanted if key.endswith(".num_updates")}
+    unprepared = Scorings.build(cfg, has_branches=True).state_dict(prefix=_SCORINGS)
+    state |= {key: value for key, value in unprepared.items() if key in wanted}
+    state[keys.RELATION + "has_started"] = torch.tensor(True)
+    state[_DLFE + "num_updates"] = torch.tensor(int(has_frequencies))
+    if stores_frequencies:
+        del state[_DLFE + "label_frequencies"]
+    return state
+
+
+def _check_fit(theirs: _Weights, shapes: Mapping[str, tuple[int, ...]]) -> None:
+    problems = {
+        "missing": [key for key in shapes if key not in theirs],
+        "left over": [
+            key for key in theirs if key not in shapes and not keys.UNUSED.fullmatch(key)
+        ],
+        "wrong shape": [
+            f"{key} is {tuple(theirs[key].shape)}, not {shape}"
+            for key, shape in shapes.items()
+            if key in theirs and tuple(theirs[key].shape) != shape
+        ],
+    }
+    lines = [f"\n  {kind}: {abridged(found, 40)}" for kind, found in problems.items() if found]
+    if lines:
+        raise InputError("its keys are not those of a model that can be imported" + "".join(lines))
+
+
+def _absorb_epsilon(weights: _Weights, norm: str, epsilon: float) -> None:
+    """Their frozen norms have no epsilon. With the variance moved into the scale, ours cancels."""
+    variance = weights[f"{norm}.running_var"]
+    weights[f"{norm}.weight"] = weights[f"{norm}.weight"] * variance.rsqrt()
+    weights[f"{norm}.running_var"] = torch.full_like(variance, 1 - epsilon)

@@ -1,0 +1,142 @@
+"""Signs, in a file of predictions, that its figures do not mean what they seem to."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from sgg_d2.evaluation import matching
+from sgg_d2.evaluation.listing import BOX_TOLERANCE, Listing, corner_distances
+from sgg_d2.evaluation.recall import CUTOFFS
+from sgg_d2.structures import Task
+
+NEAR_DUPLICATE_IOU = 0.8
+_NEARLY_ALL = 0.95  # Not all, since copies of an annotated box can be taken for each other.
+_TOO_MANY_FOR_LUCK = 50  # Objects that are all exactly right.
+
+# What is wrong with a record, and what follows from it.
+NO_SUCH_IMAGE = "the image is not in the ground truth, so the record is ignored"
+AMBIGUOUS_IMAGE = "the path fits several annotated images, so the record is ignored"
+OTHER_SIZE = "the image size is not the annotated one; was the image resized or rotated?"
+_FRACTIONS = "boxes lie within one pixel; fractions of the image match far too easily"
+_NO_SCORES = "relations have no scores, so their listed order ranks them"
+_STRAY_OBJECTS = (
+    "the predicted objects are not the annotated ones that this task gives; they are matched by "
+    "overlap, and the figures are not those of the task"
+)
+_OMITTED_OBJECTS = "annotated objects that this task gives are left out"
+_REPEATED_PAIRS = (
+    "a pair is repeated; only its best predicate counts under the graph constraint, whereas "
+    "evaluators that count each row report more"
+)
+_REPEATED_TRIPLETS = "a triplet is repeated; each copy uses up a rank in the ng- figures"
+_NEAR_DUPLICATES = (
+    "near-duplicate boxes put one real pair in several triplets, which evades the graph "
+    "constraint and can inflate R@K and mR@K"
+)
+_TOO_FEW_PAIRS = (
+    "fewer than {0} pairs are listed though the objects make more, so figures at K >= {0} may be "
+    "too low"
+)
+
+
+class PredictionChecks:
+    """Looks at each image as it passes, and keeps only counts."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._records: Counter[str] = Counter()
+        self._first_places: dict[str, str] = {}
+        self._totals: dict[str, int] = defaultdict(int)
+
+    def note(self, finding: str, place: str) -> None:
+        self._records[finding] += 1
+        self._first_places.setdefault(finding, place)
+
+    def inspect(self, image: Listing, place: str) -> None:
+        if len(image.relations) == 0:
+            return  # It has no part in any recall.
+        pairs = image.ranked[matching.places_within_pairs(image.ranked) == 0, :2]
+        for finding in (*self._check_objects(image), *self._check_ranking(image, pairs)):
+            self.note(finding, place)
+        self._add_to_totals(image, pairs)
+
+    def warnings(self) -> list[str]:
+        of_records = [
+            f"in {count} record{'s' * (count > 1)}, {finding} "
+            f"(first at {self._first_places[finding]})"
+            for finding, count in self._records.items()
+        ]
+        return [*of_records, *self._check_totals()]
+
+    def _check_objects(self, image: Listing) -> Iterator[str]:
+        if any(len(each.boxes) and each.boxes.max() <= 1 for each in (image.detected, image.gt)):
+            yield _FRACTIONS
+        if self._task.boxes_given and _has_strays(image):
+            yield _STRAY_OBJECTS
+        elif self._task.boxes_given and len(image.positions) < len(image.gt.boxes):
+            yield _OMITTED_OBJECTS
+
+    def _check_ranking(self, image: Listing, pairs: np.ndarray) -> Iterator[str]:
+        if image.scores is None:
+            yield _NO_SCORES
+        if len(pairs) < len(image.ranked):
+            yield _REPEATED_PAIRS
+        best = image.ranked[: matching.MAX_RANK]
+        if len(np.unique(best, axis=0)) < len(best):
+            yield _REPEATED_TRIPLETS
+        # Duplicates among given boxes are the annotations' doing, and the same for every model.
+        chose_boxes = not self._task.boxes_given or _has_strays(image)
+        if chose_boxes and _has_near_duplicates(image, pairs[: matching.MAX_RANK]):
+            yield _NEAR_DUPLICATES
+        if len(pairs) < min(_count_possible_pairs(image), CUTOFFS[-1]):
+            yield _TOO_FEW_PAIRS.format(min(k for k in CUTOFFS if k > len(pairs)))
+
+    def _add_to_totals(self, image: Listing, pairs: np.ndarray) -> None:
+        is_copy = corner_distances(image.detected, image.gt) <= BOX_TOLERANCE
+        is_exact = is_copy & (image.detected.labels[:, None] == image.gt.labels)
+        totals = self._totals
+        totals["objects"] += len(image.positions)
+        totals["exact objects"] += is_exact.any(axis=1).sum()
+        totals["triplets"] += len(image.ranked)
+        totals["pairs"] += len(pairs)
+        totals["annotated pairs"] += matching.is_annotated(pairs, image.relations).sum()
+        totals["possible pairs"] += _count_possible_pairs(image)
+
+    def _check_totals(self) -> Iterator[str]:
+        totals, task = self._totals, self._task
+        if 0 < totals["pairs"] == totals["triplets"]:
+            yield (
+                "no pair has more than one predicate, so the ng- figures only repeat the "
+                "constrained ones and do not compare with published ones"
+            )
+        only_annotated = totals["annotated pairs"] > _NEARLY_ALL * totals["pairs"]
+        if task.boxes_given and only_annotated and totals["pairs"] < totals["possible pairs"]:
+            yield (
+                "only annotated pairs are listed; if the model was told them, R@K is inflated to "
+                "about A@K"
+            )
+        all_exact = totals["exact objects"] == totals["objects"] >= _TOO_MANY_FOR_LUCK
+        if all_exact and not task.labels_given:
+            yield (
+                f"every predicted object has an annotated box and label; is this {task.value}, "
+                "or did the model see the annotations?"
+            )
+
+
+def _has_strays(image: Listing) -> bool:
+    return len(image.objects.boxes) > len(image.gt.boxes)
+
+
+def _count_possible_pairs(image: Listing) -> int:
+    return len(image.objects.boxes) * (len(image.objects.boxes) - 1)
+
+
+def _has_near_duplicates(image: Listing, pairs: np.ndarray) -> bool:
+    """Whether two of the distinct (Q, 2) pairs have look-alike subjects and look-alike objects."""
+    alike = np.ones((len(pairs), len(pairs)), bool)
+    for ends in pairs.T:
+        boxes, labels = image.objects.boxes[ends], image.objects.labels[ends]
+        alike &= labels[:, None] == labels
+        alike &= matching.inclusive_iou(boxes, boxes) >= NEAR_DUPLICATE_IOU
+    return bool(np.triu(alike, 1).any())

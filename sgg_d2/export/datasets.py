@@ -1,0 +1,109 @@
+"""Writing a data set of any format as JSONL, or as pictures."""
+
+import logging
+import os
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from sgg_d2.data.findings import Suspicious
+from sgg_d2.data.formats.base import Scene
+from sgg_d2.data.formats.dataset_files import DatasetFiles
+from sgg_d2.data.formats.jsonl import write_graphs
+from sgg_d2.data.images import check_image_size, read_image
+from sgg_d2.errors import InputError, abridged, located
+from sgg_d2.structures import SceneGraph
+from sgg_d2.utils.files import atomic_path
+
+logger = logging.getLogger(__name__)
+
+
+def convert_dataset(dataset: DatasetFiles, output: Path) -> int:
+    """Writes all of the data set's splits to one JSONL file. Returns the number of records."""
+    if output.is_dir() or output.suffix.lower() != ".jsonl":
+        raise InputError(f"{output}: name a .jsonl file")
+    if output.exists() and any(output.samefile(part.path) for part in dataset.parts):
+        raise InputError(f"{output}: is the file to convert; name another")
+    if output.exists() and any(_is_sibling_split(output, part.path) for part in dataset.parts):
+        raise InputError(f"{output}: is another split of the data set; name another file")
+    findings, folder, num_written = dataset.findings, output.parent.resolve(), 0
+
+    def graphs() -> Iterator[SceneGraph]:
+        nonlocal num_written
+        for scene in dataset.scenes_in_pixels():
+            is_missing = not os.path.isfile(scene.file_name)
+            findings.note(Suspicious.MISSING_IMAGE, scene.file_name, int(is_missing))
+            findings.note(Suspicious.CROWD_BOX, scene.place, len(scene.crowd))
+            scene.graph.file_name = relative_image_path(folder, Path(scene.file_name))
+            num_written += 1
+            yield scene.graph
+        if num_written == 0:
+            raise dataset.nothing_read()
+
+    write_graphs(output, graphs())
+    dataset.warn_of_losses()
+    for kind, fate in ((Suspicious.MISSING_IMAGE, ""), (Suspicious.CROWD_BOX, "as plain objects ")):
+        if kind in findings.counts:
+            logger.warning("Wrote %s%s", fate, findings.describe(kind))
+    if len(dataset.parts) > 1:
+        splits = abridged(part.split for part in dataset.parts)
+        logger.warning("The file joins the splits %s. PATH:SPLIT converts one.", splits)
+    return num_written
+
+
+def draw_dataset(
+    dataset: DatasetFiles,
+    folder: Path,
+    *,
+    count: int,
+    only: Collection[str] = (),
+    max_relations: int = 20,
+) -> Iterator[Path]:
+    """Draws the first images that are present, and yields the pictures' paths.
+
+    Args:
+        only: the ids, file names or stems of the images to choose from.
+    """
+    from sgg_d2.visualization import draw_scene_graph
+
+    num_drawn, unmet = 0, set(only)
+    for scene in dataset.scenes_in_pixels():
+        if only and not _names_of(scene).intersection(only):
+            continue
+        unmet -= _names_of(scene)
+        if not os.path.isfile(scene.file_name):
+            dataset.findings.note(Suspicious.MISSING_IMAGE, scene.file_name)
+            continue
+        with located(scene.place):
+            image = read_image(scene.file_name, scene.graph.exif)
+            check_image_size(image, scene.file_name, scene.graph.width, scene.graph.height)
+        num_drawn += 1
+        path = folder / f"{num_drawn:03d}_{Path(scene.file_name).stem}.png"
+        with atomic_path(path) as partial:
+            draw_scene_graph(image, scene.graph, max_relations).save(partial)
+        yield path
+        if num_drawn == count:
+            break
+    dataset.warn_of_losses()
+    if unmet and num_drawn < count:
+        raise InputError(f"the data set has no image {abridged(sorted(unmet))}")
+    if num_drawn == 0:
+        raise dataset.nothing_read()
+
+
+def _is_sibling_split(output: Path, source: Path) -> bool:
+    return output.parent.samefile(source.parent) and output.suffix == source.suffix
+
+
+def _names_of(scene: Scene) -> set[str]:
+    path = Path(scene.file_name)
+    return {str(scene.image_id), path.name, path.stem}
+
+
+def relative_image_path(folder: Path, image: Path) -> str:
+    """A relative path, which stays true when the two are moved together."""
+    # The system follows links before it steps up with "..", so both folders must be real ones.
+    real = image.parent.resolve() / image.name
+    try:
+        return Path(os.path.relpath(real, folder)).as_posix()
+    except ValueError:  # They are on different drives.
+        return str(real)

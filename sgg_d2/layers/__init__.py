@@ -1,0 +1,1 @@
+"""Layers and operations on boxes that know nothing of relations."""

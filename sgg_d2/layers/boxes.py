@@ -1,0 +1,160 @@
+"""Arithmetic on boxes, and encodings of where they are. Boxes are (..., 4) x1, y1, x2, y2."""
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.modeling.box_regression import Box2BoxTransform
+from detectron2.modeling.poolers import ROIPooler
+from torch import Tensor
+
+from sgg_d2.registry import BOX_CONVENTION_REGISTRY
+
+
+@BOX_CONVENTION_REGISTRY.register()
+class ContinuousBoxes:
+    """detectron2's convention: corners are points, so a box is x2 - x1 wide.
+
+    Models take everything that depends on the convention from an object of this class, so that
+    weights trained under another one need only a subclass.
+    """
+
+    extra_size = 0  # Added to x2 - x1 to give a width.
+    pooler_class: type[ROIPooler] = ROIPooler
+    transform_class: type = Box2BoxTransform
+
+    def sizes(self, boxes: Tensor) -> Tensor:
+        """(..., 2) width and height."""
+        return boxes[..., 2:] - boxes[..., :2] + self.extra_size
+
+    def areas(self, boxes: Tensor) -> Tensor:
+        return self.sizes(boxes).prod(dim=-1)
+
+    def intersection_areas(self, first: Tensor, second: Tensor) -> Tensor:
+        """Elementwise, with broadcasting."""
+        return self.sizes(intersections(first, second)).clamp(min=0).prod(dim=-1)
+
+    def iou(self, first: Tensor, second: Tensor) -> Tensor:
+        """Elementwise, with broadcasting: `iou(a[:, None], b)` compares all pairs."""
+        shared = self.intersection_areas(first, second)
+        return shared / (self.areas(first) + self.areas(second) - shared).clamp(min=1e-9)
+
+    def clip(self, boxes: Tensor, image_size: tuple[int, int]) -> Tensor:
+        height, width = image_size
+        limits = boxes.new_tensor([width, height, width, height]) - self.extra_size
+        return torch.minimum(boxes.clamp(min=0), limits)
+
+    def to_continuous(self, boxes: Tensor) -> Tensor:
+        """The same regions as detectron2's and torchvision's operators read them."""
+        return boxes + boxes.new_tensor([0, 0, self.extra_size, self.extra_size])
+
+    def from_continuous(self, boxes: Tensor) -> Tensor:
+        return boxes - boxes.new_tensor([0, 0, self.extra_size, self.extra_size])
+
+
+def build_box_convention(cfg: CfgNode) -> ContinuousBoxes:
+    return BOX_CONVENTION_REGISTRY.get(cfg.MODEL.BOX_CONVENTION)()
+
+
+def enclosures(first: Tensor, second: Tensor) -> Tensor:
+    """The smallest boxes that hold both."""
+    top_left = torch.minimum(first[..., :2], second[..., :2])
+    return torch.cat([top_left, torch.maximum(first[..., 2:], second[..., 2:])], dim=-1)
+
+
+def intersections(first: Tensor, second: Tensor) -> Tensor:
+    """Reversed where the two are apart."""
+    top_left = torch.maximum(first[..., :2], second[..., :2])
+    return torch.cat([top_left, torch.minimum(first[..., 2:], second[..., 2:])], dim=-1)
+
+
+BOX_ENCODING_DIM = 9
+PAIR_ENCODING_DIM = 2 * BOX_ENCODING_DIM + 15
+OVERLAP_SUMMARY_DIM = 6
+PAIR_DESCRIPTION_DIM = 32
+
+
+def encode_boxes(boxes: Tensor, image_size: tuple[int, int], convention: ContinuousBoxes) -> Tensor:
+    """(N, 4) boxes to (N, 9): size, centre, corners and area, as fractions of the image."""
+    height, width = image_size
+    sizes = convention.sizes(boxes)
+    lengths = torch.cat([sizes, boxes[:, :2] + sizes / 2, boxes], dim=1)
+    areas = sizes.prod(dim=1, keepdim=True) / (width * height)
+    return torch.cat([lengths / _sides(image_size, boxes).repeat(4), areas], dim=1)
+
+
+def encode_pairs(
+    subjects: Tensor, objects: Tensor, image_size: tuple[int, int], convention: ContinuousBoxes
+) -> Tensor:
+    """Two (P, 4) to (P, 33): where each box is, and where and how large beside the other."""
+    subject_sizes, object_sizes = (convention.sizes(b).clamp(min=1) for b in (subjects, objects))
+    mean_sizes = (subject_sizes + object_sizes) / 2
+    shifts = subjects - objects
+    center_shifts = (shifts[:, :2] + shifts[:, 2:]) / 2
+    overlaps = convention.sizes(intersections(subjects, objects))  # Negative: the gap.
+    shared = overlaps.clamp(min=0).prod(dim=1, keepdim=True)
+    offsets = [
+        shifts / mean_sizes.repeat(1, 2),
+        center_shifts / subject_sizes,
+        center_shifts / object_sizes,
+        overlaps / mean_sizes,
+    ]
+    parts = [
+        encode_boxes(subjects, image_size, convention),
+        encode_boxes(objects, image_size, convention),
+        torch.cat(offsets, dim=1).asinh(),  # Linear near zero, logarithmic far away.
+        (subject_sizes / object_sizes).log(),
+        shared / subject_sizes.prod(dim=1, keepdim=True),
+        shared / object_sizes.prod(dim=1, keepdim=True),
+        convention.iou(subjects, objects)[:, None],
+    ]
+    return torch.cat(parts, dim=1)
+
+
+def summarize_overlaps(boxes: Tensor, convention: ContinuousBoxes) -> Tensor:
+    """The (N, 4) boxes of one image to (N, 6): how many each overlaps, how much, and its area.
+
+    As in the published weights a box counts itself, and areas are in units of 1024 x 1024 pixels.
+    """
+    shared = convention.intersection_areas(boxes[:, None], boxes)
+    counts = (shared > 0).sum(dim=1, keepdim=True)
+    ious = convention.iou(boxes[:, None], boxes)
+    totals = torch.stack([shared.sum(dim=1) / 1024**2, ious.sum(dim=1)], dim=1)
+    areas = (boxes[:, 2:] - boxes[:, :2]).prod(dim=1, keepdim=True) / 1024**2
+    return torch.cat([counts, totals, totals / counts.clamp(min=1), areas], dim=1)
+
+
+def describe_boxes(boxes: Tensor, convention: ContinuousBoxes) -> Tensor:
+    """(N, 4) to (N, 8): corners, centre and size."""
+    sizes = convention.sizes(boxes)
+    return torch.cat([boxes, boxes[:, :2] + sizes / 2, sizes], dim=1)
+
+
+def describe_pairs(subjects: Tensor, objects: Tensor, convention: ContinuousBoxes) -> Tensor:
+    """Two (P, 8) scaled descriptions to (P, 32), with those of enclosure and intersection.
+
+    Those two are described after scaling, so with inclusive corners their extra "pixel" is a whole
+    image side. The published weights were fitted to that.
+    """
+    first, second = subjects[:, :4], objects[:, :4]
+    shared = intersections(first, second)
+    meet = (shared[:, 2:] >= shared[:, :2]).all(dim=1, keepdim=True)
+    enclosure = describe_boxes(enclosures(first, second), convention)
+    return torch.cat(
+        [subjects, objects, enclosure, describe_boxes(shared, convention) * meet], dim=1
+    )
+
+
+def draw_masks(boxes: Tensor, image_size: tuple[int, int], resolution: int) -> Tensor:
+    """(N, 4) boxes to (N, resolution, resolution) masks on a grid over the *whole* image."""
+    sides = _sides(image_size, boxes).repeat(2)
+    # The ratio comes first: floor and ceiling would show any other rounding.
+    scaled = boxes * (torch.full_like(sides, resolution) / sides)
+    cells = torch.arange(resolution, device=boxes.device)
+    covered = (cells >= scaled[:, :2, None].floor()) & (cells <= scaled[:, 2:, None].ceil())
+    columns, rows = covered.unbind(dim=1)
+    return (rows[:, :, None] & columns[:, None, :]).float()
+
+
+def _sides(image_size: tuple[int, int], like: Tensor) -> Tensor:
+    """(2,) width and height. In a trace they are tensors, and must not become constants."""
+    sides = (x if isinstance(x, Tensor) else torch.tensor(x) for x in reversed(image_size))
+    return torch.stack(list(sides)).to(like.device, like.dtype)

@@ -1,0 +1,1 @@
+"""The relation head, with its sampling, screening and ranking of pairs."""

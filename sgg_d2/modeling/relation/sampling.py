@@ -1,0 +1,139 @@
+"""Which pairs of objects a training image contributes, and with which labels."""
+
+from dataclasses import dataclass
+
+import torch
+from detectron2.structures import Instances
+from torch import Tensor
+
+from sgg_d2.errors import InputError
+from sgg_d2.layers.boxes import ContinuousBoxes
+from sgg_d2.structures.instances import Detections, Relations
+
+
+@dataclass(eq=False)
+class SampledPairs:
+    """
+    Attributes:
+        pairs: (P, 2) subject and object, foreground first.
+        labels: (P,) predicates, with K for background.
+        related: (N, N) symmetric: whether two objects have a relation, sampled or not.
+        num_annotated: how many of the pairs are foreground.
+    """
+
+    pairs: Tensor
+    labels: Tensor
+    related: Tensor
+    num_annotated: int
+
+
+@dataclass(frozen=True)
+class PairSampler:
+    """Takes annotated pairs up to a cap, then fills *all* the room left with background."""
+
+    num_predicates: int
+    pairs_per_image: int = 1024
+    positive_fraction: float = 0.25
+    pairs_per_relation: int = 4
+
+    def sample(
+        self, image: Detections, target: Instances, convention: ContinuousBoxes, num_classes: int
+    ) -> tuple[Tensor, SampledPairs]:
+        """The (N,) target labels of the objects, and the pairs to train on."""
+        if not target.has("relations"):
+            raise InputError("the training data has no relations; load it with SceneGraphMapper")
+        if image.proposal_boxes is None:
+            return target.gt_classes, self.sample_given(target.relations)
+        annotated = target.gt_boxes.tensor[:, None]
+        labels, quality = match_detections(
+            convention.iou(annotated, image.proposal_boxes),
+            convention.iou(annotated, image.boxes),
+            target.gt_classes,
+            background=num_classes,
+        )
+        return labels, self.sample_detected(target.relations, quality, labels < num_classes)
+
+    def sample_given(self, relations: Relations) -> SampledPairs:
+        """For objects that are the annotated ones."""
+        pairs, predicates = draw_one_predicate_per_pair(relations)
+        annotated = pairs.new_zeros((len(relations), len(relations)), dtype=torch.bool)
+        annotated[pairs[:, 0], pairs[:, 1]] = True
+        return self._fill(pairs, predicates, ~annotated, related=annotated)
+
+    def sample_detected(
+        self, relations: Relations, match_quality: Tensor, is_object: Tensor
+    ) -> SampledPairs:
+        """For N detections, several of which may stand for one of the G annotated objects.
+
+        Args:
+            match_quality: (G, N) IoU where a detection matches an annotated object, otherwise 0.
+            is_object: (N,) whether a detection's assigned label is not background.
+        """
+        pairs, predicates = draw_one_predicate_per_pair(relations)
+        num_detections = len(is_object)
+        # (M, N, N): how well each pair of detections stands for each relation.
+        weights = match_quality[pairs[:, 0], :, None] * match_quality[pairs[:, 1], None, :]
+        annotated = (weights > 0).any(dim=0)
+        weights.diagonal(dim1=1, dim2=2).zero_()
+
+        # The largest of weight / Exp(1) are a weighted draw without replacement.
+        keys = weights.flatten(1)
+        keys = keys / torch.empty_like(keys).exponential_().clamp(min=1e-30)
+        best = keys.topk(min(self.pairs_per_relation, keys.shape[1]), dim=1)
+        relation, rank = best.values.nonzero(as_tuple=True)
+        drawn = best.indices[relation, rank]
+        foreground = torch.stack([drawn // num_detections, drawn % num_detections], dim=1)
+        background = is_object[:, None] & is_object & ~annotated
+        return self._fill(foreground, predicates[relation], background, related=annotated)
+
+    def _fill(
+        self, foreground: Tensor, predicates: Tensor, is_background: Tensor, related: Tensor
+    ) -> SampledPairs:
+        kept = _choose(len(foreground), int(self.pairs_per_image * self.positive_fraction))
+        background = is_background.fill_diagonal_(False).nonzero()
+        background = background[_choose(len(background), self.pairs_per_image - len(kept))]
+        no_relation = predicates.new_full((len(background),), self.num_predicates)
+        return SampledPairs(
+            pairs=torch.cat([foreground[kept], background]),
+            labels=torch.cat([predicates[kept], no_relation]),
+            related=related | related.T,
+            num_annotated=len(kept),
+        )
+
+
+def draw_one_predicate_per_pair(relations: Relations) -> tuple[Tensor, Tensor]:
+    """(M, 2) distinct pairs, and (M,) a uniform draw among the distinct predicates of each."""
+    rows = torch.cat([relations.pairs, relations.predicates[:, None]], dim=1).unique(dim=0)
+    pairs, counts = rows[:, :2].unique_consecutive(dim=0, return_counts=True)
+    offsets = (torch.rand(len(counts), device=rows.device) * counts).long()
+    return pairs, rows[counts.cumsum(0) - counts + offsets, 2]
+
+
+def match_detections(
+    proposal_iou: Tensor, box_iou: Tensor, gt_labels: Tensor, background: int
+) -> tuple[Tensor, Tensor]:
+    """Gives N detections their training labels, and matches them to G annotated objects.
+
+    As published, the label goes by the proposal and the match by the regressed box.
+
+    Args:
+        proposal_iou, box_iou: (G, N).
+        gt_labels: (G,).
+
+    Returns:
+        (N,) assigned labels, and (G, N) IoU where label and box both match, otherwise 0.
+    """
+    labels = gt_labels.new_full(box_iou.shape[1:], background)
+    if len(gt_labels):
+        best_iou, best = proposal_iou.max(dim=0)
+        labels = torch.where(best_iou >= 0.5, gt_labels[best], labels)
+    return labels, box_iou * ((gt_labels[:, None] == labels) & (box_iou > 0.5))
+
+
+def all_pairs(num_objects: int, device: torch.device) -> Tensor:
+    """(N(N - 1), 2) every ordered pair of distinct objects."""
+    return (~torch.eye(num_objects, dtype=torch.bool, device=device)).nonzero()
+
+
+def _choose(available: int, wanted: int) -> Tensor:
+    return torch.randperm(available)[:wanted]

@@ -1,0 +1,89 @@
+"""Finds the few pairs of a crowded image that are worth their union features.
+
+It needs no training. The closest pairs are scored first. Every other pair then borrows the union
+feature of the scored pair that is laid out most like it, and with its own labels and context that
+gives an estimate. The best estimates are scored in earnest, and lend in their turn.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from sgg_d2.debias import PairPredictions
+from sgg_d2.layers.boxes import BOX_ENCODING_DIM, ContinuousBoxes, enclosures, encode_pairs
+from sgg_d2.modeling.relation.ranking import ImagePairs
+
+_BOXES = ContinuousBoxes()
+
+
+@dataclass(frozen=True)
+class PairScreen:
+    """
+    Attributes:
+        num_pairs: how many pairs of an image are scored in earnest. 0 is all.
+        shares: of those, in the first round and in each one after it.
+        reserved: the share of a later round that is dealt evenly among the predicates, so that
+            the rare ones get candidates however low their estimates are.
+    """
+
+    num_pairs: int
+    shares: tuple[float, ...] = (0.4, 0.3, 0.3)
+    reserved: float = 0.3
+
+    def __call__(
+        self,
+        scorer: ImagePairs,
+        pairs: Tensor,
+        object_scores: Tensor,
+        score: Callable[[PairPredictions], Tensor],
+    ) -> tuple[Tensor, PairPredictions]:
+        """Chooses among (P, 2) pairs of objects with (N,) scores, for the scoring `score`."""
+        subjects, objects = scorer.image.boxes[pairs].unbind(dim=1)
+        layouts = _layouts(subjects, objects, scorer.image.image_size)
+        certainty = object_scores[pairs].prod(dim=1)
+        first_size, *sizes = self._round_sizes()
+        scored = _first_round(_closeness(subjects, objects) * certainty, first_size)
+        unions = scorer.unions_of(pairs[scored])
+        for size in sizes:
+            is_left = torch.ones_like(certainty, dtype=torch.bool).index_fill_(0, scored, False)
+            left = is_left.nonzero()[:, 0]
+            lenders = torch.cdist(layouts[left], layouts[scored]).argmin(dim=1)
+            estimates = score(scorer.predictions_from(pairs[left], unions, lenders))
+            chosen = left[self.best(estimates[:, :-1] * certainty[left, None], size)]
+            scored = torch.cat([scored, chosen])
+            unions = torch.cat([unions, scorer.unions_of(pairs[chosen])])
+        own = torch.arange(len(scored), device=scored.device)
+        return pairs[scored], scorer.predictions_from(pairs[scored], unions, own)
+
+    def _round_sizes(self) -> list[int]:
+        later = [int(share * self.num_pairs) for share in self.shares[1:]]
+        return [self.num_pairs - sum(later), *filter(None, later)]
+
+    def best(self, estimates: Tensor, count: int) -> Tensor:
+        """The rows of (P, K) estimates to score next."""
+        priority = estimates.amax(dim=1)
+        quota = int(self.reserved * count / estimates.shape[1])
+        priority[estimates.topk(quota, dim=0).indices] = torch.inf
+        return priority.topk(count).indices
+
+
+def _layouts(subjects: Tensor, objects: Tensor, image_size: tuple[int, int]) -> Tensor:
+    """(P, 15) how the two boxes lie to each other, wherever in the image they are."""
+    return encode_pairs(subjects, objects, image_size, _BOXES)[:, 2 * BOX_ENCODING_DIM :]
+
+
+def _closeness(subjects: Tensor, objects: Tensor) -> Tensor:
+    """(P,) from 0 to 1: how nearly the two boxes together span their enclosure."""
+    spanned = _BOXES.sizes(subjects) + _BOXES.sizes(objects)
+    spans = spanned / _BOXES.sizes(enclosures(subjects, objects)).clamp(min=1e-6)
+    return spans.amin(dim=1) / 2
+
+
+def _first_round(promise: Tensor, count: int) -> Tensor:
+    """The most promising, and an even sample of the rest to lend to the pairs that are apart."""
+    order = promise.argsort(descending=True, stable=True)
+    num_sampled = count // 8
+    best, rest = order.tensor_split([count - num_sampled])
+    return torch.cat([best, rest[:: max(len(rest) // max(num_sampled, 1), 1)][:num_sampled]])

@@ -1,0 +1,135 @@
+"""The tensors that go into a relation head, `Detections`, and that come out of it, `Relations`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sgg_d2.structures.vocabulary import Vocabulary
+
+
+@dataclass(eq=False)
+class Detections:
+    """The N objects of one image, found or given, in pixels of the resized image.
+
+    Attributes:
+        image_size: height and width, without padding.
+        feature_maps: (1, channels, H, W) for each backbone output that the relation head reads.
+        boxes: (N, 4) where features are pooled.
+        given_labels: (N,) if the model is told them, as in PredCls.
+        class_logits: (N, C + 1) from the box head, if there is one and labels are not given.
+        class_boxes: (N, C, 4) the box that each class would have, if the boxes were found.
+        proposal_boxes: (N, 4) the boxes before regression, if the boxes were found.
+        classes: (N,) the classes that the detector found them as, if it did.
+        scores: (N,) how sure another detector is of each box and its label, from 0 to 1. Triplet
+            scores are multiplied by them.
+        vocabulary: the names that the labels index and the predicates to score, where they are
+            not the ones that the model was built with. Without predicates, its own are scored.
+    """
+
+    image_size: tuple[int, int]
+    feature_maps: dict[str, Tensor]
+    boxes: Tensor
+    given_labels: Tensor | None = None
+    class_logits: Tensor | None = None
+    class_boxes: Tensor | None = None
+    proposal_boxes: Tensor | None = None
+    classes: Tensor | None = None
+    scores: Tensor | None = None
+    vocabulary: Vocabulary | None = None
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+
+@dataclass(eq=False)
+class Relations:
+    """R directed edges between the N instances of one image.
+
+    `Instances` wants every field to have length N and indexes them all alike. So the length of
+    this field is N, not R, and indexing it selects *instances*: edges that lose an end are dropped
+    and the others renumbered.
+
+    Attributes:
+        pairs: (R, 2) positions of subject and object.
+        predicates: (R,) predicate labels.
+        scores: (R,) triplet scores, in predictions, which are sorted by them.
+        predicate_scores: in predictions, (R, K + 1) scores with background last, under the name of
+            each scoring that the model offers.
+        vocabulary: the names of the instances' classes and of these predicates, where they came
+            with the call. A part of it that is empty stands for the model's own.
+    """
+
+    num_instances: int
+    pairs: Tensor
+    predicates: Tensor
+    scores: Tensor | None = None
+    predicate_scores: dict[str, Tensor] = field(default_factory=dict)
+    vocabulary: Vocabulary | None = None
+
+    def __post_init__(self) -> None:
+        if self.pairs.shape != (len(self.predicates), 2):
+            raise ValueError(
+                f"{len(self.predicates)} predicates need pairs of shape "
+                f"({len(self.predicates)}, 2), not {tuple(self.pairs.shape)}"
+            )
+
+    @classmethod
+    def from_rows(cls, num_instances: int, rows: Any) -> "Relations":
+        """From (R, 3) rows of subject, object, predicate."""
+        table = torch.as_tensor(rows, dtype=torch.int64).reshape(-1, 3)
+        return cls(num_instances, table[:, :2], table[:, 2])
+
+    def __len__(self) -> int:
+        return self.num_instances
+
+    def __getitem__(self, instances: Any) -> "Relations":
+        everyone = torch.arange(self.num_instances, device=self.pairs.device)
+        kept = everyone[instances].reshape(-1)
+        if len(kept.unique()) != len(kept):
+            raise IndexError("an instance is selected twice, so its relations would be ambiguous")
+        new_position = torch.full_like(everyone, -1)
+        new_position[kept] = everyone[: len(kept)]
+        renumbered = replace(self, num_instances=len(kept), pairs=new_position[self.pairs])
+        return renumbered.select_edges((renumbered.pairs >= 0).all(dim=1))
+
+    def select_edges(self, edges: Any) -> "Relations":
+        """Keeps the edges that a slice, a mask or indices select, and all instances."""
+        return self._map(lambda values: values[edges])
+
+    def to(self, *args: Any, **kwargs: Any) -> "Relations":
+        return self._map(lambda values: values.to(*args, **kwargs))
+
+    @staticmethod
+    def cat(parts: Sequence["Relations"]) -> "Relations":
+        *offsets, total = accumulate(map(len, parts), initial=0)
+        if len({part.vocabulary for part in parts}) > 1:
+            raise ValueError("relations under different names cannot be joined")
+        scores = [part.scores for part in parts if part.scores is not None]
+        return Relations(
+            total,
+            torch.cat([part.pairs + offset for part, offset in zip(parts, offsets, strict=True)]),
+            torch.cat([part.predicates for part in parts]),
+            torch.cat(scores) if len(scores) == len(parts) else None,
+            {
+                name: torch.cat([part.predicate_scores[name] for part in parts])
+                for name in parts[0].predicate_scores
+            },
+            parts[0].vocabulary,
+        )
+
+    def _map(self, function: Callable[[Tensor], Tensor]) -> "Relations":
+        return Relations(
+            self.num_instances,
+            function(self.pairs),
+            function(self.predicates),
+            None if self.scores is None else function(self.scores),
+            {name: function(values) for name, values in self.predicate_scores.items()},
+            self.vocabulary,
+        )
+
+    def __repr__(self) -> str:
+        return f"Relations(num_instances={self.num_instances}, num_edges={len(self.pairs)})"

@@ -1,0 +1,107 @@
+"""Sentences as tokens, triplets as sentences, and the words behind a captioner's token ids."""
+
+import string
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from itertools import takewhile
+
+from sgg_d2.errors import InputError
+
+UNKNOWN = "<UNK>"
+MAX_WORDS = 17  # In a sentence, without the token that ends it.
+
+_NOT_IN_SENTENCES = str.maketrans("", "", "!'*+-.,:;?^`{|}~\N{RIGHT SINGLE QUOTATION MARK}")
+_FOLDED = {"é": "e", "è": "e", "ç": "c", "û": "u", "½": "half", "¢": "cent", "°": " degree"}
+_IN_NAMES = str.maketrans(_FOLDED | dict.fromkeys(string.punctuation + "™…", ""))
+
+
+def tokenize(text: str) -> list[str]:
+    """Lower-case words. Punctuation leaves no gap, so "t-shirt" is one word."""
+    words = _lower(text).translate(_NOT_IN_SENTENCES).split()
+    return [UNKNOWN if word == UNKNOWN.lower() else word for word in words]
+
+
+def normalize_text(text: str) -> str:
+    return " ".join(tokenize(text))
+
+
+def normalize_name(name: str) -> str:
+    """The spelling of an object's name, a predicate or an attribute."""
+    return " ".join(_lower(name).translate(_IN_NAMES).split())
+
+
+def _lower(text: str) -> str:
+    """A letter and its accent become one character, however they were typed."""
+    return unicodedata.normalize("NFC", text).lower()
+
+
+_ARTICLES = ("a", "an", "the")
+_AUXILIARIES = ("is", "are", "was", "were", "has", "have")
+
+
+def relational_sentence(
+    subject: str,
+    predicate: str,
+    object: str,
+    subject_attribute: str = "",
+    object_attribute: str = "",
+) -> str:
+    """Such as "the brown dog is lying on the sofa"."""
+    verb = _words(predicate)
+    if verb and verb[-1] in _ARTICLES:
+        verb.pop()
+    if not verb or not _is_finite_verb(verb[0]):
+        verb.insert(0, "is")
+    before, after = f"the {subject_attribute} {subject}", f"the {object_attribute} {object}"
+    return " ".join([*_words(before), *verb, *_words(after)])
+
+
+def _words(name: str) -> list[str]:
+    return tokenize(name.replace("_", " "))
+
+
+def _is_finite_verb(word: str) -> bool:
+    """True of "wears", but not of "across" or "as"."""
+    return word in _AUXILIARIES or (word.endswith("s") and not word.endswith("ss") and word != "as")
+
+
+BOUNDARY = 0  # The id that both starts and ends a sentence.
+
+
+class WordVocabulary:
+    """`words[0]` has the id 1. The length is the number of ids, with the boundary's."""
+
+    def __init__(self, words: Iterable[str]) -> None:
+        """<UNK> is added at the end if it is not among the words."""
+        listed = tuple(words)
+        self.words = listed if UNKNOWN in listed else (*listed, UNKNOWN)
+        self._ids = {word: number for number, word in enumerate(self.words, start=1)}
+        if len(self._ids) < len(self.words):
+            word, count = Counter(self.words).most_common(1)[0]
+            raise InputError(f"the word {word!r} is listed {count} times")
+
+    @classmethod
+    def build(cls, sentences: Iterable[str], min_count: int = 6) -> "WordVocabulary":
+        """The words that occur at least so often, by falling count and then alphabetically."""
+        counts = Counter(word for sentence in sentences for word in tokenize(sentence))
+        kept = [word for word, count in counts.items() if count >= min_count and word != UNKNOWN]
+        return cls(sorted(kept, key=lambda word: (-counts[word], word)))
+
+    def __len__(self) -> int:
+        return len(self.words) + 1
+
+    def __contains__(self, word: str) -> bool:
+        return word in self._ids
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, WordVocabulary) and self.words == other.words
+
+    def encode(self, text: str) -> list[int]:
+        """An id for each word, without boundaries."""
+        return [self._ids.get(word, self._ids[UNKNOWN]) for word in tokenize(text)]
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """The words before the first boundary or padding."""
+        spoken = takewhile(lambda number: number > BOUNDARY, map(int, ids))
+        return " ".join(self.words[number - 1] for number in spoken)
