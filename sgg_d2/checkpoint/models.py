@@ -114,8 +114,8 @@ def _look_up(settings: Any, key: str) -> Any:
     return settings
 
 
-# Whatever the run that wrote it was tested with.
-_EXACT = ("TEST.PRECISION", "", "TEST.FAST", False)
+# Prediction is exact by default, whatever the run that wrote the checkpoint was tested with.
+EXACT_INFERENCE = ("TEST.PRECISION", "", "TEST.FAST", False)
 
 
 def required_metadata(checkpoint: Checkpoint) -> Metadata:
@@ -133,7 +133,7 @@ def stored_config(checkpoint: Checkpoint, opts: Sequence[Any] = ()) -> CfgNode:
     with located(checkpoint.source):
         if "TOPIC.HEAD" in stored_keys(text):
             raise InputError("is a topic model; use `sgg-d2 topic predict`")
-        cfg = config_from_text(text, [*_EXACT, *opts])
+        cfg = config_from_text(text, [*EXACT_INFERENCE, *opts])
         if not predicts_relations(cfg):
             raise InputError("is a detector without a relation head")
         _check_names(cfg, required_metadata(checkpoint).vocabulary)

@@ -8,7 +8,7 @@ from detectron2.config import CfgNode
 from detectron2.modeling import build_model
 
 from sgg_d2.checkpoint import RELATION_PREFIX, Checkpoint
-from sgg_d2.checkpoint.models import check_detector_settings, refuse_changes
+from sgg_d2.checkpoint.models import EXACT_INFERENCE, check_detector_settings, refuse_changes
 from sgg_d2.config import config_from_text
 from sgg_d2.data.datasets import sized_for
 from sgg_d2.engine.preparation import load_start
@@ -99,7 +99,7 @@ def load_topic_model(
 ) -> tuple[CfgNode, TopicRCNN, Vocabulary]:
     """As `restore_topic_model`, from that file alone. It must have this TOPIC.HEAD."""
     checkpoint = Checkpoint.read(path)
-    cfg = _stored_config(checkpoint, opts)
+    cfg = _stored_config(checkpoint, [*EXACT_INFERENCE, *opts])
     if cfg is None:
         raise InputError(
             f"{path}: is not a topic model; a scene graph model is for `sgg-d2 predict`"

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from itertools import zip_longest
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -11,6 +12,9 @@ from torch import Tensor
 from sgg_d2.structures import GraphObject, GraphRelation, SceneGraph
 from sgg_d2.structures.instances import Detections
 from sgg_d2.topic.text import BOUNDARY
+
+if TYPE_CHECKING:
+    from sgg_d2.topic.modeling.ranking import PairRanker
 
 
 def pad_sentences(sentences: Sequence[Sequence[int]], length: int | None = None) -> Tensor:
@@ -61,6 +65,7 @@ class TopicImage:
         class_probabilities: computes them, as (N, classes).
         text: in training.
         top_relations: (k, L) word ids, for a captioner that reads another model's relations.
+        ranker: ranks the pairs in this call, in place of the head's default.
     """
 
     detections: Detections
@@ -68,6 +73,7 @@ class TopicImage:
     class_probabilities: Callable[[], Tensor]
     text: ImageText = field(default_factory=ImageText)
     top_relations: Tensor = field(default_factory=_no_rows)
+    ranker: "PairRanker | None" = None
 
     def __len__(self) -> int:
         return len(self.detections)

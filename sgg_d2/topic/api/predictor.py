@@ -159,9 +159,8 @@ class TopicPredictor(LoadedModel):
         self, rgb: np.ndarray, given: GivenObjects | None = None, top_k: int | None = None
     ) -> dict[str, Any]:
         """The model's whole output, in which the `top_k` best pairs have sentences."""
-        head = self.model.head
-        head.ranker = replace(head.ranker, decoded_pairs=top_k)
-        return self.output_for(rgb, given)
+        ranker = replace(self.model.head.ranker, decoded_pairs=top_k)
+        return self.output_for(rgb, given, ranker=ranker)
 
     def to_graph(
         self, output: dict[str, Any], given: GivenObjects | None, selection: Selection

@@ -33,11 +33,11 @@ from sgg_d2.topic.checkpoints import (
     load_topic_start,
     stored_settings,
 )
-from sgg_d2.topic.config import validate_topic_config
 from sgg_d2.topic.engine import datasets as data
 from sgg_d2.topic.engine.mapper import TopicMapper
 from sgg_d2.topic.engine.testing import TopicTester
 from sgg_d2.topic.modeling import TOPIC_HEAD_REGISTRY, TopRelationsCaptioner
+from sgg_d2.topic.modeling.validation import validate_topic_config
 from sgg_d2.topic.retrieval import GROUP_PREFIX
 from sgg_d2.utils.ranks import unwrap
 

@@ -68,6 +68,7 @@ class TopicGraphHead(WritingHead):
         self.writes_sentences = recipe.relation_weight > 0
         self.ranks_pairs = self.writes_sentences or importance is not None
         self._check_parts()
+        self._check_ranker(ranker)
         for part in self._frozen_parts():
             part.requires_grad_(False)
 
@@ -136,12 +137,14 @@ class TopicGraphHead(WritingHead):
         encoded = self.captioner.encode(objects)
         description = Description()
         if self.ranks_pairs and len(image) > 1:
-            pairs, scores = self.ranker.candidates(image.detections.boxes), None
+            ranker = image.ranker or self.ranker
+            self._check_ranker(ranker)
+            pairs, scores = ranker.candidates(image.detections.boxes), None
             if self.importance is not None:
                 chunks = pairs.split(self.pairs_per_chunk)
                 scores = torch.cat([self._score([image], objects, [chunk]) for chunk in chunks])
             write = partial(self._write_sentences, image, objects, encoded)
-            description = self.ranker.rank(pairs, scores, write)
+            description = ranker.rank(pairs, scores, write)
         if self.writes_captions:
             description = self._with_caption(description, encoded)
         return {"description": description}
@@ -226,7 +229,7 @@ class TopicGraphHead(WritingHead):
         return [self.objects, self.captioner] + ([] if trains_unions else [self.unions])
 
     def _check_parts(self) -> None:
-        importance, ranker = self.importance, self.ranker
+        importance = self.importance
         if not self.captioner.reads_sets and (self.writes_captions or importance):
             raise InputError(
                 f"{type(self.captioner).__name__} writes only relational captions: it needs "
@@ -242,7 +245,9 @@ class TopicGraphHead(WritingHead):
                 "image captions do not train the union features: "
                 "set TOPIC.IMPORTANCE.INPUT to SO, or TOPIC.IMPORTANCE.TRAIN_UNION to True"
             )
-        if ranker.uses_importance and importance is None:
+
+    def _check_ranker(self, ranker: PairRanker) -> None:
+        if ranker.uses_importance and self.importance is None:
             raise InputError(f"ranking by {ranker.ranking} needs a model with an importance head")
         if ranker.uses_likelihood and self.ranks_pairs and not self.writes_sentences:
             raise InputError(f"ranking by {ranker.ranking} needs a model that writes sentences")

@@ -146,6 +146,7 @@ class TopicRCNN(SceneGraphRCNN):
             image = TopicImage(
                 found, partial(heads.box_features, found), partial(heads.class_probabilities, found)
             )
+            image.ranker = inputs.get("ranker")
             if "top_relations" in inputs:
                 image.top_relations = inputs["top_relations"].to(self.device)
             images.append(image)

@@ -1,5 +1,7 @@
 import json
 import math
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -55,6 +57,36 @@ def test_a_lower_precision_gives_nearly_the_same_importance(topic_weights, scene
     )
     assert not torch.equal(rough.importance, exact.importance)
     torch.testing.assert_close(rough.importance, exact.importance, rtol=0.1, atol=0)
+
+
+def test_a_model_that_was_trained_in_bfloat16_predicts_in_float32(
+    topic_world, topic_weights, scene, tmp_path
+):
+    opts = run_opts(topic_world, tmp_path, topic_weights("captioner"))
+    opts += ["SOLVER.PRECISION", "bfloat16", "TEST.PRECISION", "bfloat16", "TEST.FAST", True]
+    TopicTrainer(tiny_config("importance", *opts, "SOLVER.MAX_ITER", 1)).train()
+    default, exact = (
+        TopicPredictor(tmp_path / "model_final.pth", opts).explain(*scene, 0)[1]
+        for opts in ([], ["TEST.PRECISION", "float32"])
+    )
+    assert torch.equal(default.importance, exact.importance)
+
+
+def test_two_threads_share_a_model_and_keep_their_own_top_k(topic_weights, scene):
+    predictor = TopicPredictor(topic_weights("importance"), ["TOPIC.TEST.DECODED_PAIRS", 3])
+    ranker = predictor.model.head.ranker
+    alone = [predictor(*scene, top_k) for top_k in (1, 5)]
+    both_have_begun = threading.Barrier(2, timeout=60)
+
+    def wait_for_the_other(*_):
+        both_have_begun.wait()
+
+    predictor.model.backbone.register_forward_hook(wait_for_the_other)
+    with ThreadPoolExecutor(2) as pool:
+        results = list(pool.map(lambda top_k: predictor.explain(*scene, top_k), (1, 5)))
+    assert [len(description.sentences) for _, description in results] == [1, 5]
+    assert [graph for graph, _ in results] == alone
+    assert predictor.model.head.ranker is ranker
 
 
 def test_without_boxes_the_detector_finds_them(topic_weights, scene):
