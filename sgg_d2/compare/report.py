@@ -187,8 +187,11 @@ def _notes(runs: Sequence[Run], test: str, num_resamples: int) -> list[str]:
     ]
     choices = defaultdict(list)
     for run in runs:
+        head = run.entry.cfg.MODEL.RELATION_HEAD
+        model = f"{run.entry.name} in {task_name(run.entry.task)}"
         if run.auto:
-            choices[run.entry.name, run.entry.task].append("{} at {:g}".format(*run.auto))
-    for (name, task), chosen in choices.items():
-        notes.append(f"auto of {name} in {tables.task_name(task)}: {'; '.join(chosen)}.")
+            choices[f"auto of {model}"].append("{} at {:g}".format(*run.auto))
+        if head.STRENGTH is not None and head.SCORING in run.recalls.keys() - {"auto", "biased"}:
+            choices[f"{head.SCORING} of {model}"].append(f"stored strength {head.STRENGTH:g}")
+    notes += [f"{row}: {'; '.join(chosen)}." for row, chosen in choices.items()]
     return notes

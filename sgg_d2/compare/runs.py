@@ -219,8 +219,10 @@ def run_entry(
         entry,
         [vocabulary.predicates[i] for i in order or range(len(vocabulary.predicates))],
         {label: BootstrapRecall(*settings) for label in rows},
-        auto=scorings.resolve(Auto.name) if Auto.name in rows else None,
     )
+    if Auto.name in rows:
+        method, strength = rows[Auto.name]
+        run.auto = method.name, strength
     methods = {method.name: method for method, _ in rows.values()}
     _add_estimates(run, {name: scorings[name] for name in scorings.ready} | methods)
     corrected = [label for label, (method, s) in rows.items() if s and method.name != "biased"]
@@ -265,6 +267,8 @@ def _choose_rows(
     rows = {}
     for label in ["biased", *wanted]:
         name, strength = parse_scoring(label)
+        if strength is None and name == head.SCORING:
+            strength = head.STRENGTH  # A stored strength belongs to the stored scoring alone.
         if name in scorings.ready:
             name, strength = scorings.resolve(name, strength)
             rows[label] = scorings[name], strength
@@ -273,7 +277,7 @@ def _choose_rows(
         lent.name = BORROWED  # type: ignore[misc]
         names = entry.metadata.vocabulary.predicates
         lent.label_frequencies[:-1] = torch.tensor([borrowed[name] for name in names])
-        rows[BORROWED] = lent, 1.0
+        rows[BORROWED] = lent, rows[DLFE.name][1]
     return rows
 
 

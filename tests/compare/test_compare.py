@@ -6,9 +6,11 @@ import pytest
 from PIL import Image
 from scipy.stats import spearmanr
 
+from sgg_d2 import SceneGraphTrainer
 from sgg_d2.cli import main
 from sgg_d2.data.synthetic import LABEL_FREQUENCIES
 from sgg_d2.modeling import RelationHead
+from tests.support import HEAD, run_config
 
 
 def compare(output, *arguments):
@@ -20,11 +22,27 @@ def read_csv(path):
         return list(csv.DictReader(file))
 
 
+def train(world, folder, task, *opts):
+    trainer = SceneGraphTrainer(run_config(world, folder, task, *opts))
+    trainer.train()
+    trainer.test()
+    return folder
+
+
+def read_results(folder):
+    return json.loads((folder / "results.json").read_text())
+
+
+def read_values(output, scoring):
+    lines = read_csv(output / "table.csv")
+    return {x["metric"]: float(x["value"]) for x in lines if x["scoring"] == scoring and x["value"]}
+
+
 def test_the_network_runs_once_and_the_figures_are_the_evaluators(trained, tmp_path, monkeypatch):
     calls, predict = [], RelationHead.predict
     monkeypatch.setattr(RelationHead, "predict", lambda *x: calls.append(1) or predict(*x))
     tasks = "predcls", "sgcls"
-    results = {task: json.loads((trained(task) / "results.json").read_text()) for task in tasks}
+    results = {task: read_results(trained(task)) for task in tasks}
     calls.clear()
     assert compare(tmp_path, "--weights", *(trained(x) / "model_final.pth" for x in tasks)) == 0
     assert len(calls) == 2 * 5
@@ -32,15 +50,34 @@ def test_the_network_runs_once_and_the_figures_are_the_evaluators(trained, tmp_p
     lines = read_csv(tmp_path / "table.csv")
     assert {x["scoring"] for x in lines} == results["predcls"].keys() - {"bbox", "images"}
     for line in lines:
-        own, biased = (
+        value, biased = (
             results[line["task"]][x][line["metric"]] for x in (line["scoring"], "biased")
         )
-        if own is not None:
-            assert float(line["value"]) == pytest.approx(own, abs=1e-3)
-            assert float(line["difference"]) == pytest.approx(own - biased, abs=1e-3)
+        if value is not None:
+            assert float(line["value"]) == pytest.approx(value, abs=1e-3)
+            assert float(line["difference"]) == pytest.approx(value - biased, abs=1e-3)
     kinds = "groups label_frequencies valid_examples recall_by_predicate strengths pair_1 graphs_1"
     for name in ["label_frequencies", *(f"predcls_{kind}" for kind in kinds.split())]:
         assert np.asarray(Image.open(tmp_path / "figures" / f"{name}.png")).std() > 10
+
+
+def test_a_stored_strength_applies_to_the_stored_scoring_alone(world, tmp_path):
+    opts = HEAD + "SCORING", "logit-adjust", HEAD + "STRENGTH", 0.2
+    results = read_results(train(world, tmp_path / "run", "predcls", *opts))
+    options = ["--scorings", "logit-adjust", "logit-adjust:1", "dlfe", "--no-figures"]
+    assert compare(tmp_path, "--weights", tmp_path / "run" / "model_final.pth", *options) == 0
+    for scoring in ("logit-adjust", "dlfe"):
+        values = read_values(tmp_path, scoring)
+        assert values == pytest.approx({x: results[scoring][x] for x in values}, abs=1e-3)
+    assert read_values(tmp_path, "logit-adjust") != read_values(tmp_path, "logit-adjust:1")
+    assert "in PredCls: stored strength 0.2." in (tmp_path / "table.txt").read_text()
+
+
+def test_a_borrowed_estimate_is_tried_at_the_strength_of_dlfe(trained, tmp_path):
+    lender, borrower = (trained(task) / "model_final.pth" for task in ("sgcls", "predcls"))
+    options = ["--borrow", lender, "--no-figures", "--opts", HEAD + "STRENGTH", 0]
+    assert compare(tmp_path, "--weights", borrower, *options) == 0
+    assert read_values(tmp_path, "dlfe-borrowed") == read_values(tmp_path, "biased") != {}
 
 
 def test_runs_of_one_name_are_averaged_and_names_stay_text(trained, tmp_path):
@@ -65,8 +102,8 @@ def test_borrowed_and_true_frequencies(trained, tmp_path):
     lines = read_csv(tmp_path / "label_frequencies.csv")
 
     def estimates(task, estimator):
-        own = (x for x in lines if (x["task"], x["estimator"]) == (task, estimator))
-        return {x["predicate"]: float(x["frequency"]) for x in own}
+        rows = (x for x in lines if (x["task"], x["estimator"]) == (task, estimator))
+        return {x["predicate"]: float(x["frequency"]) for x in rows}
 
     lent = estimates("predcls", "dlfe")
     assert estimates("sgdet", "dlfe-borrowed") == lent != estimates("sgdet", "dlfe")
