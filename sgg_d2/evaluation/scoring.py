@@ -1,7 +1,8 @@
 """Scores a file of any model's predictions, one record at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 
@@ -25,9 +26,15 @@ def score_predictions(
     with located(benchmark.source):
         index = ImageIndex(record["file_name"] for record in headers_of(benchmark.records))
 
+    # A pipe can be read only once, so its records are held for a second pass.
+    held = None if Path(predictions).is_file() else list(read_graphs(predictions))
+
+    def graphs() -> Iterable[tuple[str, SceneGraph]]:
+        return read_graphs(predictions) if held is None else held
+
     def read_through() -> _Tally:
         tally = _Tally(benchmark, index, with_open_images)
-        records = progress(read_graphs(predictions), "Scoring", unit="image")
+        records = progress(graphs(), "Scoring", unit="image")
         for number, (place, graph) in enumerate(records):
             with located(place):
                 tally.add_record(number, place, graph)
@@ -36,7 +43,7 @@ def score_predictions(
     tally = read_through()
     if tie := index.first_tie():
         image, *numbers = tie
-        first, second = (next(islice(read_graphs(predictions), at, None))[0] for at in numbers)
+        first, second = (next(islice(graphs(), at, None))[0] for at in numbers)
         raise InputError(f"{second}: is a second record for {image}, after {first}")
     if index.was_misled:  # Sums cannot forget an image, but now the index knows every record.
         tally = read_through()

@@ -3,26 +3,20 @@
 import csv
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
 
 from sgg_d2.structures import SceneGraph
-from sgg_d2.utils.files import atomic_path
+from sgg_d2.utils.files import atomic_text
 from sgg_d2.visualization.canvas import with_score
 from sgg_d2.visualization.content import name_objects, one_line, title_of
 
 
-@contextmanager
-def open_export(folder: Path, name: str) -> Iterator[IO[str]]:
-    """The file appears only if the block succeeds. Line ends are written as they are."""
-    # A file name that is not Unicode has lone surrogates, which UTF-8 cannot hold.
-    with (
-        atomic_path(Path(folder, name)) as partial,
-        open(partial, "w", encoding="utf-8", errors="backslashreplace", newline="") as file,
-    ):
-        yield file
+def open_export(folder: Path, name: str) -> AbstractContextManager[IO[str]]:
+    """Opens an export's text file for writing. It appears only if the `with` block succeeds."""
+    return atomic_text(Path(folder, name))
 
 
 # In a label Graphviz expands both backslash sequences and HTML entities.

@@ -1,45 +1,43 @@
-"""Reading text as people save it, and writing files whole or not at all."""
+"""Reads text in any Unicode encoding, and writes files either whole or not at all."""
 
-import codecs
 import json
 import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import count
+from io import TextIOWrapper
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import IO, Any
 
 from sgg_d2.errors import MAX_RECORD_CHARACTERS, InputError, located
 
 PathLike = str | os.PathLike[str]
-PARTIAL_PREFIX = ".partial-"
-
-
-def _detect_encoding(start: bytes) -> str:
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    return json.detect_encoding(start)
+PARTIAL_PREFIX = ".partial-"  # Starts the name of a file that is still being written.
 
 
 @contextmanager
 def open_text(path: PathLike) -> Iterator[IO[str]]:
-    """Opens UTF-8, UTF-16 or UTF-32 text, with any line ends and with or without a BOM."""
+    """Opens UTF-8, UTF-16 or UTF-32 text, with any line ends and with or without a BOM.
+
+    The file is opened only once, so it may be a pipe.
+
+    Raises:
+        InputError: if the file cannot be opened, or turns out not to be Unicode text.
+    """
     try:
-        with open(path, "rb") as binary:
-            encoding = _detect_encoding(binary.read(4))
+        binary = open(path, "rb")  # noqa: SIM115
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from None
     try:
-        with open(path, encoding=encoding) as file:
+        with binary, TextIOWrapper(binary, json.detect_encoding(binary.peek(4))) as file:
             yield file
     except UnicodeError:
         raise InputError(f"{path}: is not Unicode text; save it as UTF-8") from None
 
 
 def check_record_size(num_characters: int) -> None:
+    """Raises an `InputError` if a line or a JSON record is too long to hold in memory."""
     if num_characters > MAX_RECORD_CHARACTERS:
         raise InputError(f"is longer than the limit of {MAX_RECORD_CHARACTERS:,} characters")
 
@@ -47,16 +45,15 @@ def check_record_size(num_characters: int) -> None:
 def read_lines(path: PathLike) -> Iterator[str]:
     """Yields lines with their ends, and refuses an endless one without holding all of it."""
     with open_text(path) as file:
-        for number in count(1):
-            line = file.readline(MAX_RECORD_CHARACTERS + 1)
-            if not line:
-                return
+        lines = iter(lambda: file.readline(MAX_RECORD_CHARACTERS + 1), "")
+        for number, line in enumerate(lines, start=1):
             with located(f"{path}, line {number}"):
                 check_record_size(len(line) - line.endswith("\n"))
             yield line
 
 
 def parse_json(text: str) -> Any:
+    """Parses JSON text. A syntax error becomes an `InputError` that gives its position."""
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
@@ -67,40 +64,68 @@ def parse_json(text: str) -> Any:
 
 
 def read_json(path: PathLike) -> Any:
+    """Parses a whole JSON file. Any problem becomes an `InputError` that names the file."""
     with open_text(path) as file:
         text = file.read()
-    try:
+    with located(path):
         return parse_json(text)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 @contextmanager
 def naming_on_failure(path: PathLike, stand_in: Path | None = None) -> Iterator[None]:
-    """A failed write, as to a full disk, does not say which file it was."""
+    """Adds `path` to an `OSError` that names no file, such as the one for a full disk.
+
+    Args:
+        path: the file that the block writes.
+        stand_in: the path of a temporary file, or how that path starts. An error that names such
+            a file names `path` instead.
+    """
     try:
         yield
     except OSError as error:
-        if error.errno and str(error.filename) in (str(None), str(stand_in)):
+        is_temporary = stand_in and str(error.filename).startswith(str(stand_in))
+        if error.errno and (error.filename is None or is_temporary):
             raise OSError(error.errno, error.strerror, str(path)) from None
         raise
 
 
 @contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
-    """Yields a path to write to, which replaces `path` only if the block succeeds."""
+    """Yields a temporary path to write to, which replaces `path` only if the block succeeds.
+
+    The temporary path has the suffix of `path` and is in its folder, which is made if needed.
+    Any number of threads and processes may write in one folder at once.
+    """
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{PARTIAL_PREFIX}{os.getpid()}{path.suffix}")
-    try:
-        with naming_on_failure(path, partial):
+    folder = path.parent.resolve()  # tempfile would take "link/.." for the link's own folder.
+    with naming_on_failure(path, folder / PARTIAL_PREFIX):
+        # Only the name is kept: tempfile's own file would be private, whatever the umask.
+        with NamedTemporaryFile(prefix=PARTIAL_PREFIX, suffix=path.suffix, dir=folder) as file:
+            partial = Path(file.name)
+        try:
             yield partial
             partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_text(path: PathLike) -> Iterator[IO[str]]:
+    """Opens a UTF-8 file for writing, which replaces `path` only if the block succeeds.
+
+    Line ends are written as they are. Lone surrogates, which a file name that is not Unicode has
+    and UTF-8 cannot hold, are written as backslash escapes, which are also valid in JSON.
+    """
+    with (
+        atomic_path(path) as partial,
+        open(partial, "w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        yield file
 
 
 def write_text(path: PathLike, text: str) -> None:
+    """Writes a UTF-8 file, either whole or not at all."""
     with atomic_path(path) as partial:
         partial.write_text(text, encoding="utf-8")
 
@@ -111,6 +136,7 @@ def write_json(path: PathLike, value: Any) -> None:
 
 
 def nan_to_none(value: Any) -> Any:
+    """Replaces NaN by None in a number, or in the values of nested dictionaries."""
     if isinstance(value, dict):
         return {key: nan_to_none(item) for key, item in value.items()}
     return None if isinstance(value, float) and math.isnan(value) else value

@@ -179,7 +179,7 @@ class Candidate:
 
     @cached_property
     def _keys(self) -> set[tuple[int, str]]:
-        return first_keys(self.path) if self.suffix == ".json" else set()
+        return first_keys(self.path) if self.suffix == ".json" and self.path.is_file() else set()
 
 
 @dataclass

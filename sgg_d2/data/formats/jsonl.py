@@ -10,7 +10,7 @@ from sgg_d2.data.formats.base import Candidate, Format, Reading, Scene
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.structures import SceneGraph
 from sgg_d2.utils import checks
-from sgg_d2.utils.files import PathLike, atomic_path, parse_json, read_lines
+from sgg_d2.utils.files import PathLike, atomic_text, parse_json, read_lines
 
 
 def read_graphs(
@@ -30,11 +30,8 @@ def read_graphs(
 
 
 def write_graphs(path: PathLike, graphs: Iterable[SceneGraph]) -> None:
-    # A file name that is not Unicode has lone surrogates; escaped, they are still valid JSON.
-    with (
-        atomic_path(path) as partial,
-        open(partial, "w", encoding="utf-8", errors="backslashreplace") as file,
-    ):
+    """Writes one graph to a line. The file appears only once all of them are written."""
+    with atomic_text(path) as file:
         for graph in graphs:
             file.write(json.dumps(graph.to_dict(), ensure_ascii=False) + "\n")
 
@@ -77,7 +74,7 @@ def _name_labels(record: Any, class_names: Mapping[int, str]) -> None:
 
 def _recognizes(file: Candidate) -> bool:
     is_misnamed = file.has_key(1, "file_name") and file.has_key(1, "objects")
-    return is_misnamed or file.suffix in (".jsonl", ".ndjson")
+    return is_misnamed or file.suffix in (".jsonl", ".ndjson") or file.path.is_fifo()
 
 
 def _read(reading: Reading) -> Iterator[Scene]:

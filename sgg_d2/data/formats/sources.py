@@ -100,7 +100,8 @@ def _format_of(path: Path) -> Format | None:
 
 
 def _recognize_file(path: Path) -> dict[Path, Format | None]:
-    if format_ := _format_of(path):
+    # Looking into a pipe would use it up, and only JSONL is read in a single pass.
+    if format_ := jsonl.FORMAT if path.is_fifo() else _format_of(path):
         return {path: format_}
     # A syntax or encoding error is the better explanation.
     if path.suffix.lower() == ".json":
