@@ -1,6 +1,7 @@
 """The number formats that the heavy layers can run in. Statistics and softmax stay float32."""
 
 import logging
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
@@ -12,9 +13,12 @@ from sgg_d2 import compat
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
+_TF32_LOCK = threading.Lock()
+_tf32_settings: list[bool] = []  # What each block that is running now found on entry.
+
 
 def has_instructions(dtype: torch.dtype, device: torch.device) -> bool:
-    """Without them a format is emulated, and slower than float32."""
+    """Says whether a format is native to the device. An emulated one is slower than float32."""
     if dtype == torch.float32:
         return True
     if device.type == "cuda":
@@ -23,11 +27,13 @@ def has_instructions(dtype: torch.dtype, device: torch.device) -> bool:
 
 
 def fastest_precision(device: torch.device) -> torch.dtype:
+    """Returns the narrowest format that is native to the device."""
     candidates = (torch.bfloat16, torch.float16, torch.float32)
     return next(dtype for dtype in candidates if has_instructions(dtype, device))
 
 
 def describe_device(name: str) -> str:
+    """Describes a device for people: its size, and the format that `--fast` would use on it."""
     device = torch.device(name)
     if device.type == "cuda":
         memory = torch.cuda.get_device_properties(device).total_memory / 2**30
@@ -38,6 +44,7 @@ def describe_device(name: str) -> str:
 
 
 def inference_precision(cfg: CfgNode) -> torch.dtype:
+    """Returns the format that TEST.PRECISION names, or else the one that TEST.FAST implies."""
     device = torch.device(cfg.MODEL.DEVICE)
     if cfg.TEST.PRECISION:
         return _asked_for(cfg.TEST.PRECISION, device)
@@ -45,6 +52,7 @@ def inference_precision(cfg: CfgNode) -> torch.dtype:
 
 
 def training_precision(cfg: CfgNode) -> torch.dtype:
+    """Returns the format that SOLVER.PRECISION names, or else the one that SOLVER.AMP implies."""
     device = torch.device(cfg.MODEL.DEVICE)
     if cfg.SOLVER.PRECISION:
         return _asked_for(cfg.SOLVER.PRECISION, device)
@@ -53,19 +61,25 @@ def training_precision(cfg: CfgNode) -> torch.dtype:
 
 @contextmanager
 def computing_in(dtype: torch.dtype, device: torch.device) -> Iterator[None]:
+    """Runs a block under autocast, unless the format is float32."""
     with nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype):
         yield
 
 
 @contextmanager
 def without_tensor_float() -> Iterator[None]:
-    """By default cuDNN rounds float32 to 10 bits of mantissa, which is not the exact path."""
-    before = torch.backends.cudnn.allow_tf32
-    torch.backends.cudnn.allow_tf32 = False
+    """Keeps cuDNN from rounding float32 to 10 bits of mantissa, as it does by default.
+
+    The switch is one for all threads, so only the last block to end turns it back.
+    """
+    with _TF32_LOCK:
+        _tf32_settings.append(torch.backends.cudnn.allow_tf32)
+        torch.backends.cudnn.allow_tf32 = False
     try:
         yield
     finally:
-        torch.backends.cudnn.allow_tf32 = before
+        with _TF32_LOCK:
+            torch.backends.cudnn.allow_tf32 = _tf32_settings.pop()
 
 
 def _asked_for(name: str, device: torch.device) -> torch.dtype:

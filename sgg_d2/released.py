@@ -104,6 +104,7 @@ _RENAMED = {
     "modeling.predictors.base": {
         "RELATION_PREDICTOR_REGISTRY": "registry:RELATION_PREDICTOR_REGISTRY"
     },
+    "modeling.sampling": {"all_pairs": "modeling.relation.ranking:all_pairs"},
     "topic.config": {"validate_topic_config": "topic.modeling.validation:validate_topic_config"},
     **{
         f"cli.topic_{x}": {

@@ -26,9 +26,9 @@ class ObjectFinder:
     Args:
         detector: a `Detector`, or a name for `build_detector`.
         cfg: the relation model's config, which has the device and the precision.
-        checker: the relation model's door for given boxes.
+        checker: checks boxes and labels for the relation model.
         asked: the classes that the user named, if any.
-        own: the relation model's classes, which an open-vocabulary detector looks for otherwise.
+        built_with: the relation model's classes, the default of an open-vocabulary detector.
 
     Attributes:
         classes: the names that are looked for.
@@ -40,20 +40,20 @@ class ObjectFinder:
         cfg: CfgNode,
         checker: GivenChecker,
         asked: Sequence[str] | None,
-        own: Sequence[str],
+        built_with: Sequence[str],
     ) -> None:
         if not isinstance(detector, Detector):
             detector = build_detector(detector, cfg.MODEL.DEVICE, inference_precision(cfg))
         self.detector, self._checker = detector, checker
         self._max_boxes = cfg.PREDICT.MAX_BOXES
         self._labels_matter = Task(cfg.MODEL.RELATION_HEAD.TASK) is not Task.SGCLS
-        names = distinct_names(asked, "classes") if asked else detector.classes or tuple(own)
+        names = distinct_names(asked, "classes") if asked else detector.classes or tuple(built_with)
         self._spelling = self._among_detectors_classes(names)
         self.classes = self._usable(tuple(self._spelling.values()))
         self._spelling = {key: name for key, name in self._spelling.items() if name in self.classes}
 
     def __call__(self, rgb: np.ndarray, box_scores: str | None = None) -> GivenObjects:
-        """The objects of an (H, W, 3) RGB image, whose scores rank unless `box_scores` says not."""
+        """Finds an (H, W, 3) RGB image's objects. Their scores rank unless `box_scores` forbids."""
         found = self.detector(rgb, tuple(self._spelling), self._max_boxes)
         assert found.given_labels is not None
         assert found.scores is not None

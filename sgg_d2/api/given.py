@@ -29,7 +29,7 @@ LabelMap = Mapping[str, str | None]
 
 
 class LabelMatcher:
-    """Matches regardless of case and surrounding spaces, after renaming or dropping by a map.
+    """Matches a caller's labels to a model's classes, regardless of case and surrounding spaces.
 
     Args:
         classes: the names that the model was built with.
@@ -64,21 +64,24 @@ class LabelMatcher:
 
     @property
     def takes_any_label(self) -> bool:
+        """Whether the model accepts labels that it was not built with."""
         return self._understands is not None
 
     def __call__(self, labels: Iterable[str]) -> list[int | None]:
-        """Each label's class, or None if it is dropped."""
+        """Returns the class of each label, or None for one that is dropped."""
         return [None if self.drops(x) else self._find(self.renamed(x)) for x in labels]
 
     def renamed(self, label: str) -> str:
+        """Returns the label's new name in the map, or else the label."""
         return self._renamed.get(fold(label)) or label
 
     def unknown(self, labels: Iterable[str]) -> list[str]:
-        """Those that mean nothing to the model, and that the map does not drop."""
+        """Returns the labels that mean nothing to the model, and that the map does not drop."""
         knows = self._understands or (lambda name: fold(name) in self._loose)
         return [x for x in labels if self._renamed.get(fold(x), x) and not knows(self.renamed(x))]
 
     def drops(self, label: str | None) -> bool:
+        """Says whether the boxes with this label are left out."""
         if label is None:
             return False
         is_mapped_away = self._renamed.get(fold(label), label) is None
@@ -105,7 +108,7 @@ class LabelMatcher:
 
 
 def read_label_map(path: PathLike) -> LabelMap:
-    """A JSON object such as {"cell phone": "phone", "toaster": null}."""
+    """Reads a JSON object such as {"cell phone": "phone", "toaster": null}."""
     content = read_json(path)
     with located(path):
         return {
@@ -116,9 +119,11 @@ def read_label_map(path: PathLike) -> LabelMap:
 
 @dataclass(frozen=True)
 class GivenObjects:
-    """Checked boxes, and their classes if the model is told them.
+    """The objects that a caller brought, once they are checked.
 
     Attributes:
+        boxes: x1, y1, x2, y2 of each, in pixels of the original image.
+        classes: the label of each, or None if the model is to find the labels.
         names: what `classes` index, for a model that takes any label. Otherwise they are its own.
         scores: one for each box, where the boxes came with any.
         scores_rank: whether those enter the triplets' scores.
@@ -134,7 +139,7 @@ class GivenObjects:
     image_size: tuple[int, int] | None = field(default=None, repr=False)
 
     def coordinate_warning(self, image: np.ndarray) -> str | None:
-        """Why these may not be pixels of the (H, W, 3) image."""
+        """Says why the boxes may not be in pixels of the (H, W, 3) image, if they look wrong."""
         corners, size = np.reshape(self.boxes, (-1, 4)), image.shape[1::-1]
         if len(corners) and corners.max() <= 1.5 and min(size) > 4:
             return "the boxes look like fractions of the image, but are read as pixels"
@@ -178,6 +183,7 @@ class GivenChecker:
         self.labels = LabelMatcher(classes, label_map, **options)
 
     def __call__(self, boxes: Any, labels: Sequence[str | None] | None) -> GivenObjects | None:
+        """Checks (N, 4) boxes and their N names. Returns None if the model is to find the boxes."""
         if boxes is None:
             if self._task.boxes_given:
                 raise InputError(f"a {self._task.value} model needs the objects' boxes")
@@ -200,7 +206,7 @@ class GivenChecker:
             raise InputError(f"there are {len(kept)} boxes and {len(names)} labels; {reason}")
         self.labels.report_unknown(label for label in labels if label is not None)
         if not self.labels.takes_any_label:
-            return GivenObjects(corners, [each for each in self.labels(names) if each is not None])
+            return GivenObjects(corners, [x for x in self.labels(names) if x is not None])
         names = [self.labels.renamed(name) for name in names]
         index_of = {name: index for index, name in enumerate(sorted(set(names)))}
         return GivenObjects(corners, [index_of[name] for name in names], tuple(index_of))
@@ -236,10 +242,13 @@ class GivenChecker:
         class_names: ClassNames | None = None,
         scores: Any = None,
         box_scores: str | None = None,
+        *,
+        check: Callable[[Any, Any], GivenObjects | None] | None = None,
     ) -> GivenObjects:
         """Reads rows of corners, or any detector's result, for an image of this height and width.
 
-        The other arguments are those of `SceneGraphPredictor.__call__`.
+        The other arguments are those of `SceneGraphPredictor.__call__`, and `check` is a
+        predictor's `check_given`, which then checks the boxes and names in place of this object.
         """
         # An SGCls model finds its own labels, so names that do not fit must not stop it.
         class_names = None if self._task is Task.SGCLS else class_names
@@ -252,7 +261,7 @@ class GivenChecker:
         if scores is not None:
             scores = checks.as_list(checks.unwrapped(scores), "scores")
             scores = read_detector_result({"boxes": boxes, "scores": scores}).scores
-        given = self(boxes, names)
+        given = (check or self)(boxes, names)
         assert given is not None
         given = replace(given, image_size=found.image_size)
         return self.with_scores(given, names, scores or found.scores or [None] * count, box_scores)
@@ -264,14 +273,14 @@ class GivenChecker:
         labels: Sequence[str] | None,
         class_names: Sequence[str] | None,
     ) -> GivenObjects | None:
-        """As `from_result`, for detectron2's `Instances` and an (H, W, 3) image."""
+        """Does as `from_result`, for detectron2's `Instances` and an (H, W, 3) image."""
         return self.from_result(found, image.shape[:2], labels, class_names)
 
     def _kept(self, labels: Sequence[str | None]) -> list[int]:
         return [position for position, label in enumerate(labels) if not self.labels.drops(label)]
 
     def _named(self, labels: Sequence[str | int | None]) -> list[str | None]:
-        """Class numbers that came without names can only be the model's own."""
+        """Names any class numbers that came without names, by the model's own classes."""
         if self._task is Task.SGCLS or not any(isinstance(label, int) for label in labels):
             return [None if isinstance(label, int) else label for label in labels]
         if self.labels.takes_any_label:

@@ -1,8 +1,5 @@
 """`SceneGraphPredictor`: from an image, and optionally its boxes, to a `SceneGraph`."""
 
-import logging
-import math
-import os
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,9 +9,8 @@ import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.structures import Instances
-from detectron2.utils.logger import log_first_n
-from PIL import Image
 
+from sgg_d2.api.base import BasePredictor, ImageLike, as_rgb, with_source
 from sgg_d2.api.detector_results import ClassNames
 from sgg_d2.api.finding import ObjectFinder
 from sgg_d2.api.given import GivenChecker, GivenObjects, LabelMap
@@ -22,24 +18,23 @@ from sgg_d2.api.names import Names, PredicateChoice, read_names
 from sgg_d2.api.selection import Selection, to_scene_graph, with_predicates
 from sgg_d2.checkpoint import BUILT_IN_WEIGHTS, Checkpoint
 from sgg_d2.checkpoint.models import required_metadata, restore_model, stored_config
-from sgg_d2.data.images import read_image, to_rgb
-from sgg_d2.data.preprocessing import build_augmentations, transform_boxes, transform_image
-from sgg_d2.errors import MAX_PIXELS, InputError, abridged, check_limit, located
+from sgg_d2.config.validation import check_strength
+from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.modeling import SceneGraphRCNN
 from sgg_d2.modeling.detector import Detector
-from sgg_d2.structures import SceneGraph, Task, Vocabulary
+from sgg_d2.structures import CallOptions, SceneGraph, Task, Vocabulary
 from sgg_d2.structures.vocabulary import fold
 from sgg_d2.utils.files import PathLike
 
 __all__ = ["ImageLike", "SceneGraphPredictor", "Selection"]
 
-ImageLike = PathLike | Image.Image | np.ndarray
-
 _LOADING = threading.Lock()  # Not an attribute, which would stop a predictor from being pickled.
 
 
-class SceneGraphPredictor:
+class SceneGraphPredictor(BasePredictor):
     """Gives the scene graph of one image at a time. `pretrained` and `from_checkpoint` make one.
+
+    Threads may share a predictor, also with different arguments in their calls.
 
     Example:
         predictor = SceneGraphPredictor.pretrained()
@@ -51,6 +46,8 @@ class SceneGraphPredictor:
         box_scores: what the caller said of boxes' scores, if anything. Otherwise a separate
             detector's scores rank, and the checkpoint decides for given ones.
     """
+
+    model: SceneGraphRCNN
 
     def __init__(
         self,
@@ -67,31 +64,29 @@ class SceneGraphPredictor:
         drop_unknown_labels: bool = False,
     ) -> None:
         """Wraps a model with its config and names. `from_checkpoint` explains the options."""
-        self.cfg = cfg
-        self.model = model.eval()
-        self.model.roi_heads.relation.other_scorings = ()
-        self.vocabulary = self._own_names = vocabulary
         self.task = model.roi_heads.task
-        self.box_scores = box_scores
-        self._augmentations = build_augmentations(cfg, is_train=False)
-        relater = model.roi_heads.relation.predictor
-        self.given = GivenChecker(
+        head = model.roi_heads.relation
+        checker = GivenChecker(
             self.task,
             vocabulary.classes,
             label_map,
             box_scores=box_scores or cfg.PREDICT.BOX_SCORES,
             drop_unknown=drop_unknown_labels and self.task is not Task.SGCLS,
-            understands=relater.knows_label if relater.takes_vocabulary else None,
+            understands=head.predictor.knows_label if head.predictor.takes_vocabulary else None,
         )
-        # Debiasing rests on figures for each of the model's own predicates.
-        self._takes_any_predicate = relater.takes_vocabulary and self.scoring == "biased"
+        super().__init__(cfg, model, vocabulary, checker)
+        self.box_scores = box_scores
+        self._model_names = vocabulary
+        # A trainer's model computes all scorings for its evaluator, and a graph needs only one.
+        self._other_scorings = () if head.other_scorings is None else None
         if not isinstance(predicate_map, Mapping | None):
             raise InputError(
                 "predicate_map must be a mapping; read_label_map reads one from a file"
             )
         self._predicate_map = predicate_map or {}
-        self._choices: dict[tuple[str, ...], PredicateChoice] = {}
-        self.chosen_predicates = None if predicates is None else self._choose(predicates)
+        self._choices: dict[tuple[tuple[str, ...], bool], PredicateChoice] = {}
+        self._predicates = None if predicates is None else read_names(predicates, "predicates")
+        self.chosen_predicates = self._choose(None, self.scoring)
         if self.chosen_predicates:
             self.vocabulary = replace(vocabulary, predicates=self.chosen_predicates.names)
 
@@ -109,7 +104,7 @@ class SceneGraphPredictor:
         predicates: Names | None = None,
         **options: Any,
     ) -> "SceneGraphPredictor":
-        """The built-in model, which relates things under any English names.
+        """Loads the built-in model, which relates things under any English names.
 
         It judges by names and layout. Its default detector is downloaded when the first image
         comes without boxes. The arguments are those of `from_checkpoint`.
@@ -172,6 +167,7 @@ class SceneGraphPredictor:
         model = restore_model(cfg, checkpoint)
         with located(path):
             model.roi_heads.relation.check_scoring()
+        model.roi_heads.relation.other_scorings = ()
         options: dict[str, Any] = {
             "detector": detector,
             "classes": classes,
@@ -186,6 +182,7 @@ class SceneGraphPredictor:
 
     @property
     def scoring(self) -> str:
+        """The name of the scoring that ranks, unless a call names another."""
         return self.model.roi_heads.relation.scoring
 
     def __call__(
@@ -204,6 +201,8 @@ class SceneGraphPredictor:
         box_scores: str | None = None,
         short: bool | None = None,
         predicates: Names | None = None,
+        scoring: str | None = None,
+        strength: float | None = None,
     ) -> SceneGraph:
         """Finds the objects of an image, unless they are given, and relates them.
 
@@ -223,31 +222,34 @@ class SceneGraphPredictor:
             scores: the N scores of the boxes, or a value for `box_scores`.
             box_scores: "rank" or "ignore", for this call. The scores come back either way.
             short: whether to list a short graph without repeats; see `SceneGraph.condensed`.
-            predicates: the ones to use in this call.
+            predicates, scoring, strength: as in `from_checkpoint`, for this call alone.
+
+        Returns:
+            The graph, with boxes in pixels of the image and relations best first.
         """
+        check_strength(strength)
         selection = self.selection(top_k, graph_constraint, min_score, merge_iou, short)
         if isinstance(scores, str):
             scores, box_scores = None, scores
-        rgb = None if image is None else _as_rgb(image, exif)
-        size = None if rgb is None else rgb.shape[:2]
-        given: GivenObjects | None
-        if boxes is not None:
-            names = class_names if class_names is not None else self._names_for_numbers(boxes)
-            given = self.given.from_result(boxes, size, labels, names, scores, box_scores)
-            if rgb is not None and (warning := given.coordinate_warning(rgb)):
-                log_first_n(logging.WARNING, warning, name=__name__, key="message")
-        elif scores is not None:
-            raise InputError("scores need boxes")
-        else:
-            given = self.check_given(None, labels)
-        # Only those that are set, since a subclass's `run` may take neither.
-        options: dict[str, Any] = {"predicates": predicates, "box_scores": box_scores}
-        output = self.run(rgb, given, **{k: v for k, v in options.items() if v is not None})
+        rgb, given = self.read_call(
+            image,
+            boxes,
+            labels,
+            exif=exif,
+            class_names=self._names_for_numbers(boxes) if class_names is None else class_names,
+            scores=scores,
+            box_scores=box_scores,
+        )
+        extras: dict[str, Any] = {"predicates": predicates, "box_scores": box_scores}
+        if scoring is not None or strength is not None:
+            extras["options"] = CallOptions(scoring, strength)
+            selection = replace(selection, scoring=scoring)
+        # Only those that are set, since a subclass's `run` may take none of them.
+        output = self.run(rgb, given, **{k: v for k, v in extras.items() if v is not None})
         graph = self.to_graph(output, given, selection)
         if rgb is None and not (given and given.image_size):
             graph = replace(graph, width=None, height=None)
-        file_name = os.fspath(image) if isinstance(image, str | os.PathLike) else None
-        return replace(graph, file_name=file_name, exif=exif)
+        return with_source(graph, image, exif)
 
     def selection(
         self,
@@ -268,14 +270,13 @@ class SceneGraphPredictor:
         with _LOADING:
             if self._finder is None and self._detector is not None:
                 asked = self._class_names and list(self._class_names.values())
-                own = self._own_names.classes
                 self._finder = ObjectFinder(
-                    self._detector, self.cfg, self.given, asked or None, own
+                    self._detector, self.cfg, self.given, asked or None, self._model_names.classes
                 )
         return self._finder
 
     def check_given(self, boxes: Any, labels: Sequence[Any] | None) -> GivenObjects | None:
-        """Refuses what this model cannot work from."""
+        """Checks (N, 4) boxes and N labels. A separate detector makes up for their absence."""
         if boxes is None and labels is None and self.load_detector():
             return None
         if boxes is None and self._class_names:
@@ -283,7 +284,7 @@ class SceneGraphPredictor:
         return self.given(boxes, labels)
 
     def needs_image(self, given: GivenObjects | None) -> bool:
-        """Whether the graph of these objects depends on the image's pixels."""
+        """Says whether the graph of these objects depends on the image's pixels."""
         return given is None or given.classes is None or self.model.roi_heads.reads_pixels
 
     def run(
@@ -293,97 +294,71 @@ class SceneGraphPredictor:
         *,
         predicates: Names | None = None,
         box_scores: str | None = None,
+        options: CallOptions | None = None,
     ) -> Instances:
-        """The model's whole output for an (H, W, 3) RGB image, with any masks and all pairs.
+        """Gives the model's whole output, with all pairs and any masks, on the CPU.
 
-        Where names came with the call, `relations.vocabulary` has them. Where another detector
-        found the objects, `box_scores` has its scores.
+        Args:
+            rgb: an (H, W, 3) image, or None if `needs_image` says that it is not needed.
+            given: what `check_given` made of the caller's boxes, if there are any.
+            predicates, box_scores: as in a call.
+            options: replace the model's scoring, strength, precision or screen for this run.
+
+        Returns:
+            `Instances` with `relations`, whose `vocabulary` has any names that came with the call.
+            Where a separate detector found the objects, `box_scores` has its scores.
         """
-        if rgb is None and self.needs_image(given):
-            raise InputError("the image is needed, unless the model reads only labels and boxes")
         if rgb is not None and not isinstance(rgb, np.ndarray):
-            rgb = _as_rgb(rgb, exif=True)
-        found = None
+            rgb = as_rgb(rgb, exif=True)
+        options = options or CallOptions()
+        if options.other_scorings is None:
+            others = self.model.roi_heads.relation.other_scorings or self._other_scorings
+            options = replace(options, other_scorings=others)
+        scoring = options.scoring or self.scoring
+        choice, names, found = self._choose(predicates, scoring), None, None
         if given is None and rgb is not None and (finder := self.load_detector()):
             given = found = finder(rgb, box_scores or self.box_scores)
-        choice = self.chosen_predicates if predicates is None else self._choose(predicates)
-        inputs = self._model_inputs(rgb, given)
         if given and given.names is not None:
-            meanings = choice.meanings if choice and self._takes_any_predicate else ()
-            inputs["vocabulary"] = Vocabulary(given.names, meanings)
-        with torch.no_grad():
-            instances = self.model([inputs])[0]["instances"].to("cpu")
+            meanings = choice.meanings if choice and self._takes_any_predicate(scoring) else ()
+            names = Vocabulary(given.names, meanings)
+        output = self.output_for(rgb, given, vocabulary=names, options=options)
+        instances = output["instances"].to("cpu")
         if found and found.classes is not None:
             instances.box_scores = torch.tensor(found.scores)
         if choice:
-            instances.relations = with_predicates(instances, choice, self._own_names, self.scoring)
+            instances.relations = with_predicates(instances, choice, self._model_names, scoring)
         return instances
 
     def to_graph(
         self, instances: Instances, given: GivenObjects | None, selection: Selection
     ) -> SceneGraph:
-        """The graph that `selection` picks from what `run` gave for these objects."""
-        return to_scene_graph(instances, given, selection, self._own_names, self.scoring)
-
-    def _model_inputs(self, rgb: np.ndarray | None, given: GivenObjects | None) -> dict[str, Any]:
-        corners = np.array(given.boxes if given else [], dtype=np.float32).reshape(-1, 4)
-        if rgb is not None and self.needs_image(given):
-            steps, image_format = self._augmentations, self.cfg.INPUT.FORMAT
-            inputs, boxes, _ = transform_image(rgb, corners, steps, image_format)
-            size = tuple(inputs["image"].shape[1:])
-        else:
-            assert given is not None
-            extent = [math.ceil(corners[:, axis].max(initial=1)) for axis in (3, 2)]
-            height, width = (given.image_size or extent) if rgb is None else rgb.shape[:2]
-            inputs = {"height": height, "width": width}
-            size, boxes = transform_boxes((height, width), corners, self._augmentations)
-        if given is not None:
-            objects = inputs["given_objects"] = Instances(size, pred_boxes=boxes)
-            if given.classes is not None:
-                objects.pred_classes = torch.tensor(given.classes, dtype=torch.int64)
-            if given.scores and given.scores_rank:
-                objects.box_scores = torch.tensor([1.0 if x is None else x for x in given.scores])
-        return inputs
+        """Makes the graph that `selection` picks from what `run` gave for these objects."""
+        scoring = selection.scoring or self.scoring
+        return to_scene_graph(instances, given, selection, self._model_names, scoring)
 
     def _names_for_numbers(self, boxes: Any) -> ClassNames | None:
-        """`classes` give way to the names that a result of ultralytics carries."""
+        """Returns `classes`, unless the boxes are a result of ultralytics, which has names."""
         first = boxes[0] if isinstance(boxes, list | tuple) and boxes else boxes
         return None if hasattr(first, "orig_shape") else self._class_names
 
-    def _choose(self, predicates: Names) -> PredicateChoice:
-        """Keeps each choice, so that a list that comes with every call is reported once."""
-        asked, own = (
-            tuple(read_names(predicates, "predicates").values()),
-            self._own_names.predicates,
-        )
-        if asked not in self._choices:
-            if self._takes_any_predicate:
+    def _takes_any_predicate(self, scoring: str) -> bool:
+        # Debiasing rests on figures for each of the predicates that the model was built with.
+        return self.model.roi_heads.relation.predictor.takes_vocabulary and scoring == "biased"
+
+    def _choose(self, predicates: Names | None, scoring: str) -> PredicateChoice | None:
+        """Resolves a call's predicates. It keeps each choice, so that it is reported only once."""
+        names = self._predicates if predicates is None else read_names(predicates, "predicates")
+        if names is None:
+            return None
+        asked = tuple(names.values())
+        key = asked, self._takes_any_predicate(scoring)
+        if key not in self._choices:
+            if self._takes_any_predicate(scoring):
                 supports = self.model.roi_heads.relation.predictor.knows_predicate
                 advice = "`sgg-d2 names` lists those"
             else:
-                folded = set(map(fold, own))
-                supports, advice = lambda x: fold(x) in folded, f"those are {abridged(own, 100)}"
-            self._choices[asked] = PredicateChoice.read(
-                asked, self._predicate_map, supports, advice
-            )
-        return self._choices[asked]
-
-
-def _as_rgb(image: ImageLike, exif: bool) -> np.ndarray:
-    if isinstance(image, str | os.PathLike):
-        return read_image(image, exif)
-    if not isinstance(image, Image.Image | np.ndarray):
-        raise InputError(f"an image is a path, a PIL image or an array, not {type(image).__name__}")
-    with located("the image"):
-        if isinstance(image, Image.Image):
-            check_limit(image.width * image.height, MAX_PIXELS, "pixels")
-            try:
-                return to_rgb(image, exif)
-            except OSError as error:
-                raise InputError(f"cannot be read: {error}") from None
-        if image.ndim == 2:  # Grey, as OpenCV gives it.
-            image = image[:, :, None].repeat(3, axis=2)
-        if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or image.size == 0:
-            raise InputError(f"must be an (H, W, 3) uint8 array, not {image.shape} {image.dtype}")
-        check_limit(image.size // 3, MAX_PIXELS, "pixels")
-    return np.ascontiguousarray(image[:, :, ::-1])
+                known = self._model_names.predicates
+                folded = set(map(fold, known))
+                supports, advice = lambda x: fold(x) in folded, f"those are {abridged(known, 100)}"
+            self._choices[key] = PredicateChoice.read(asked, self._predicate_map, supports, advice)
+        return self._choices[key]

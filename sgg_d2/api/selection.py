@@ -24,13 +24,14 @@ _LEAST_PREDICATE_SCORE = 0.001
 
 @dataclass(frozen=True)
 class Selection:
-    """Which relations a graph lists: see `SceneGraphPredictor.__call__`."""
+    """Says which relations a graph lists. The fields are arguments of a predictor's call."""
 
     top_k: int | None = 20
     graph_constraint: bool = True
     min_score: float | None = None
     merge_iou: float | None = None
     short: bool = False
+    scoring: str | None = None
 
     def __post_init__(self) -> None:
         if self.top_k is not None:
@@ -69,21 +70,23 @@ class Selection:
 
 def _between_objects_above(least: float, graph: SceneGraph) -> SceneGraph:
     passes = [(item.score or 0) >= least for item in graph.objects]
-    relations = [each for each in graph.relations if passes[each.subject] and passes[each.object]]
+    relations = [edge for edge in graph.relations if passes[edge.subject] and passes[edge.object]]
     return replace(graph, relations=relations)
 
 
-def names_of(instances: Instances, own: Vocabulary) -> Vocabulary:
-    """What the labels and predicates of a model's output index, given the model's `own` names."""
-    of_call = instances.relations.vocabulary or own
-    return Vocabulary(of_call.classes or own.classes, of_call.predicates or own.predicates)
+def names_of(instances: Instances, built_with: Vocabulary) -> Vocabulary:
+    """Returns the names that an output indexes: the call's, or those the model was `built_with`."""
+    if (called := instances.relations.vocabulary) is None:
+        return built_with
+    classes = called.classes or built_with.classes
+    return Vocabulary(classes, called.predicates or built_with.predicates)
 
 
 def with_predicates(
-    instances: Instances, choice: PredicateChoice, own: Vocabulary, scoring: str
+    instances: Instances, choice: PredicateChoice, built_with: Vocabulary, scoring: str
 ) -> Relations:
-    """The output's relations with only the chosen predicates, under the user's names for them."""
-    relations, names = instances.relations, names_of(instances, own)
+    """Ranks an output's relations anew with only the chosen predicates, as the user named them."""
+    relations, names = instances.relations, names_of(instances, built_with)
     column_of = {fold(name): column for column, name in enumerate(names.predicates)}
     column_of |= {name: column for column, name in enumerate(names.predicates)}
     columns = [*(column_of.get(x, column_of[fold(x)]) for x in choice.meanings), -1]
@@ -100,7 +103,7 @@ def to_scene_graph(
     instances: Instances,
     given: GivenObjects | None,
     selection: Selection,
-    own: Vocabulary,
+    built_with: Vocabulary,
     scoring: str,
 ) -> SceneGraph:
     """Names and ranks a model's output.
@@ -109,10 +112,10 @@ def to_scene_graph(
         instances: the output, with `relations`.
         given: the objects that the caller brought. Their boxes and scores come back exactly.
         selection: which relations to list.
-        own: the model's names.
+        built_with: the model's names.
         scoring: the one of the output's scorings that ranks.
     """
-    names = names_of(instances, own)
+    names = names_of(instances, built_with)
     boxes = given.boxes if given else map(tuple, instances.pred_boxes.tensor.tolist())
     scores = instances.get_fields().get("box_scores", instances.scores).tolist()
     if given and given.scores:

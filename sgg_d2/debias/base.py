@@ -91,6 +91,9 @@ class DebiasingMethod(nn.Module):
     def build(cls: type[_Method], cfg: CfgNode) -> _Method:
         return cls(cfg.MODEL.RELATION_HEAD.NUM_PREDICATES)
 
+    def expect_features(self, width: int) -> None:
+        """Is told, once the model is built, of pair features that are not FEATURE_DIM wide."""
+
     def start_from(self, counts: Tensor, num_images: int) -> None:
         """Sees the (K,) training counts, and how many images an epoch will have."""
 

@@ -17,6 +17,7 @@ from sgg_d2.modeling.cache import DetectorCache
 
 @contextmanager
 def detector_cache(cfg: CfgNode, model: nn.Module) -> Iterator[None]:
+    """Gives the model a `DetectorCache` within the block, unless DETECTOR_CACHE.MAX_GIB is 0."""
     if cfg.DETECTOR_CACHE.MAX_GIB <= 0 or not isinstance(model, SceneGraphRCNN):
         yield
         return
@@ -25,7 +26,7 @@ def detector_cache(cfg: CfgNode, model: nn.Module) -> Iterator[None]:
         cache_folder(cfg),
         int(cfg.DETECTOR_CACHE.MAX_GIB * 2**30),
         weights,
-        _detector_settings(cfg),
+        f"{_detector_settings(cfg)} {model.roi_heads.kept_features}",
         num_writers=comm.get_world_size(),
     )
     try:
@@ -35,17 +36,14 @@ def detector_cache(cfg: CfgNode, model: nn.Module) -> Iterator[None]:
 
 
 def cache_folder(cfg: CfgNode) -> Path:
+    """Returns DETECTOR_CACHE.DIR, or else a folder within OUTPUT_DIR."""
     return Path(cfg.DETECTOR_CACHE.DIR or Path(cfg.OUTPUT_DIR, "detector_cache")).expanduser()
 
 
 def _detector_settings(cfg: CfgNode) -> str:
-    """All model settings but those known not to reach the detector, so a new key counts."""
+    """Lists all model settings but those known not to reach the detector, so a new key counts."""
     settings = cfg.MODEL.clone()
-    head = settings.pop("RELATION_HEAD")
-    del settings["DLFE"], settings["DEBIAS"], settings["OPEN_PRIOR"], settings["WEIGHTS"]
-    others = (
-        head.IN_FEATURES,
-        cfg.INPUT.FORMAT,
-        cfg.TEST.DETECTIONS_PER_IMAGE,
-    )
+    for key in ("RELATION_HEAD", "DLFE", "DEBIAS", "OPEN_PRIOR", "WEIGHTS"):
+        del settings[key]
+    others = cfg.INPUT.FORMAT, cfg.TEST.DETECTIONS_PER_IMAGE
     return f"{__version__} {torch.__version__} {others} {settings.dump()}"

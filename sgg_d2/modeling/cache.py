@@ -19,7 +19,9 @@ _SUFFIX = ".detections"
 
 
 class DetectorCache:
-    """An entry is named by hashes of the detector and of its input, so none can be stale.
+    """A folder with one file of `Detections`, feature maps included, for each distinct input.
+
+    An entry is named by hashes of the detector and of its input, so none can be stale.
 
     When the folder is full, entries of other detectors are removed, oldest first. After those,
     nothing more is stored: with shuffled epochs, replacing entries would gain nothing.
@@ -33,9 +35,13 @@ class DetectorCache:
         settings: str,
         num_writers: int = 1,
     ) -> None:
-        """`weights` and `settings` are all that decides the detector's output, but the input.
+        """Opens the folder, and counts what it holds.
 
-        Each of `num_writers` processes that fill the folder together takes its share of the room.
+        Args:
+            folder: where the entries are.
+            max_bytes: the most that all entries may take together.
+            weights, settings: everything but the input that decides what an entry holds.
+            num_writers: how many processes fill the folder together. Each takes its share of it.
         """
         self._num_writers = num_writers
         self.folder = Path(folder)
@@ -54,16 +60,19 @@ class DetectorCache:
         ]
 
     def entry_for(self, device: torch.device, *inputs: Tensor | None) -> Path:
+        """Names the entry for the tensors that the detector reads, in the current precision."""
         precision = torch.is_autocast_enabled(device.type) and torch.get_autocast_dtype(device.type)
         return self.folder / f"{self._detector}-{_digest(inputs, str(precision))}{_SUFFIX}"
 
     def load(self, entry: Path, device: torch.device) -> Detections | None:
+        """Reads an entry, or returns None if it has to be computed."""
         try:
             return Detections(**torch.load(entry, map_location=device, weights_only=True))
         except (OSError, EOFError, RuntimeError, pickle.UnpicklingError):
             return None  # Absent or damaged: either way it is computed again.
 
     def store(self, entry: Path, detections: Detections) -> None:
+        """Writes an entry, unless the folder or the disk is full."""
         if self._is_full:
             return
         try:

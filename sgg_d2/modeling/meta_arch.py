@@ -14,29 +14,35 @@ from sgg_d2.layers.blocks import freeze
 from sgg_d2.modeling.cache import DetectorCache
 from sgg_d2.modeling.roi_heads import RelationHeads
 from sgg_d2.precision import computing_in, inference_precision, without_tensor_float
-from sgg_d2.structures.instances import Detections
+from sgg_d2.structures.instances import CallOptions, Detections
 
 Inputs = dict[str, Any]
 
 
 @META_ARCH_REGISTRY.register()
 class SceneGraphRCNN(GeneralizedRCNN):
-    """Has the keys of `GeneralizedRCNN`, and takes its inputs.
+    """A `GeneralizedRCNN`, with its keys and inputs, whose frozen detector feeds `RelationHeads`.
 
-    An input may also have "given_objects": `Instances` with `pred_boxes` in the resized image and
-    optionally `pred_classes`. The RPN is then skipped, and the boxes come back in their order,
-    none clipped or dropped. If they have `box_scores`, triplet scores are multiplied by those.
-    With labels given, a model that reads no pixels needs no "image".
+    In inference, the dictionary of an image may also have:
 
-    A predictor that `takes_vocabulary` may be given a "vocabulary" too: the `Vocabulary` whose
-    classes `pred_classes` index, and whose predicates, if it has any, are to be scored.
+    - "given_objects": `Instances` with `pred_boxes` in the resized image and optionally
+      `pred_classes`. The RPN is then skipped, and the boxes come back in their order, none clipped
+      or dropped. If they have `box_scores`, triplet scores are multiplied by those. With labels
+      given, a model that reads no pixels needs no "image".
+    - "vocabulary", for a predictor that `takes_vocabulary`: the `Vocabulary` whose classes
+      `pred_classes` index, and whose predicates, if it has any, are to be scored.
+    - "options": the `CallOptions` that replace the model's defaults for this image.
+
+    Attributes:
+        precision: the default number format of the detector and the visual features in inference.
+        cache: keeps the detector's output on disk, while a trainer or `compare` has set one.
     """
 
     roi_heads: RelationHeads
 
     @configurable
     def __init__(self, *, precision: torch.dtype = torch.float32, **kwargs: Any) -> None:
-        """`precision` is that of the detector and of the visual features, in inference."""
+        """Takes the arguments of `GeneralizedRCNN`, and `precision`."""
         super().__init__(**kwargs)
         self.precision = precision
         if not isinstance(self.roi_heads, RelationHeads):
@@ -53,9 +59,10 @@ class SceneGraphRCNN(GeneralizedRCNN):
         return super().from_config(cfg) | {"precision": inference_precision(cfg)}
 
     def forward(self, batched_inputs: list[Inputs]) -> dict[str, Tensor] | list[Inputs]:
+        """Returns the losses in training, and otherwise what `inference` does."""
         if not self.training:
             return self.inference(batched_inputs)
-        targets = [each["instances"].to(self.device) for each in batched_inputs]
+        targets = [inputs["instances"].to(self.device) for inputs in batched_inputs]
         if self.roi_heads.task.boxes_given:
             given = [self.roi_heads.reveal(target) for target in targets]
             detections = self._detections(batched_inputs, given=given)
@@ -70,18 +77,29 @@ class SceneGraphRCNN(GeneralizedRCNN):
         detected_instances: list[Instances] | None = None,
         do_postprocess: bool = True,
     ) -> list[Any]:
+        """Finds or takes the objects of each image, and relates them.
+
+        Args:
+            batched_inputs: a dictionary for each image.
+            detected_instances: takes the place of their "given_objects".
+            do_postprocess: scale the results to the images' original sizes.
+
+        Returns:
+            For each image {"instances": `Instances`} with the field `relations` or, without
+            `do_postprocess`, the bare `Instances`.
+        """
         given = detected_instances
-        if given is None and any("given_objects" in each for each in batched_inputs):
-            given = [each["given_objects"] for each in batched_inputs]
+        if given is None and any("given_objects" in inputs for inputs in batched_inputs):
+            given = [inputs["given_objects"] for inputs in batched_inputs]
         if given is not None:
             given = [objects.to(self.device) for objects in given]
         elif self.roi_heads.task.boxes_given:
             raise InputError(f"a {self.roi_heads.task.value} model needs the objects' boxes")
         with without_tensor_float():
-            with computing_in(self.precision, self.device):
+            with computing_in(self._precision_for(batched_inputs), self.device):
                 detections = self._detections(batched_inputs, given=given)
             for image, inputs in zip(detections, batched_inputs, strict=True):
-                image.vocabulary = inputs.get("vocabulary")
+                image.vocabulary, image.options = inputs.get("vocabulary"), inputs.get("options")
             # Visual features follow the type of the maps. Context and scores stay float32.
             results = self.roi_heads.predict(detections)
         if not do_postprocess:
@@ -91,25 +109,33 @@ class SceneGraphRCNN(GeneralizedRCNN):
             for result, inputs in zip(results, batched_inputs, strict=True)
         ]
 
+    def _precision_for(self, batched_inputs: Sequence[Inputs]) -> torch.dtype:
+        asked = (inputs.get("options") or CallOptions() for inputs in batched_inputs)
+        precision, *others = {options.precision or self.precision for options in asked}
+        if others:
+            raise InputError("all images of a batch must have the same precision")
+        return precision
+
     def _detections(
         self,
         inputs: Sequence[Inputs],
         given: Sequence[Instances] | None = None,
         targets: Sequence[Instances] | None = None,
     ) -> list[Detections]:
-        is_labelled = given is not None and all(each.has("pred_classes") for each in given)
+        """Gives the objects of each image with their feature maps, from the cache if it can."""
+        is_labelled = given is not None and all(objects.has("pred_classes") for objects in given)
         if is_labelled and not self.roi_heads.reads_pixels:
             return self.roi_heads.describe({}, given or ())
         if self.cache is None:
             return self._run_detector(inputs, given, targets)
         # One image at a time: padding to a batch would make an entry depend on its batch mates.
         detections = []
-        for index, each in enumerate(inputs):
-            own_given, own_targets = (x and x[index : index + 1] for x in (given, targets))
-            entry = self.cache.entry_for(self.device, *_tensors_read(each, own_given, own_targets))
+        for index, image in enumerate(inputs):
+            objects, target = (batch and batch[index : index + 1] for batch in (given, targets))
+            entry = self.cache.entry_for(self.device, *_tensors_read(image, objects, target))
             found = self.cache.load(entry, self.device)
             if found is None:
-                (found,) = self._run_detector([each], own_given, own_targets)
+                (found,) = self._run_detector([image], objects, target)
                 self.cache.store(entry, found)
             detections.append(found)
         return detections
@@ -126,7 +152,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
         if given is not None:
             return self.roi_heads.describe(features, given)
         if self.proposal_generator is None:
-            proposals = [each["proposals"].to(self.device) for each in inputs]
+            proposals = [image["proposals"].to(self.device) for image in inputs]
         else:
             proposals, _ = self.proposal_generator(images, features)
         return self.roi_heads.detect(features, proposals, targets)
@@ -142,7 +168,7 @@ def freeze_detector(model: GeneralizedRCNN) -> None:
 def _tensors_read(
     inputs: Inputs, given: Sequence[Instances] | None, targets: Sequence[Instances] | None
 ) -> list[Tensor | None]:
-    """All that the detector reads of one image."""
+    """Lists all that the detector reads of one image."""
     fields = given[0].get_fields() if given else {}
     return [
         inputs["image"],
@@ -155,7 +181,7 @@ def _tensors_read(
 
 
 def _to_original_size(result: Instances, inputs: Inputs) -> Instances:
-    """As `detector_postprocess`, which would clip boxes and drop the empty ones."""
+    """Scales a result as `detector_postprocess` does, but clips and drops no boxes."""
     height, width = result.image_size
     size = (inputs.get("height", height), inputs.get("width", width))
     scale = size[1] / width, size[0] / height

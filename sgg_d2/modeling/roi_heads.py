@@ -24,9 +24,11 @@ FeatureMaps = Mapping[str, Tensor]
 
 @ROI_HEADS_REGISTRY.register()
 class RelationHeads(StandardROIHeads):
-    """`StandardROIHeads`, frozen and with the same keys, plus a trainable `relation` head.
+    """Adds a trainable `relation` head to frozen `StandardROIHeads`, whose keys it keeps.
 
-    Predictions are `Instances` with the usual fields and `relations`.
+    This is detectron2's way in. It turns proposals or given boxes into `Detections`, which are
+    all that the relation head sees of a detector. Predictions are `Instances` with the usual
+    fields and `relations`.
     """
 
     @configurable
@@ -38,9 +40,14 @@ class RelationHeads(StandardROIHeads):
         detection_filter: OnePerProposalFilter | None = None,
         **kwargs: Any,
     ) -> None:
-        """The other arguments are those of `StandardROIHeads`. The box head may be None.
+        """Freezes the detector's heads, and adds the relation head.
 
-        The default filter has the box predictor's thresholds.
+        Args:
+            task: "predcls", "sgcls" or "sgdet".
+            relation: the head to train.
+            detection_filter: picks the detections among the proposals. The default has the box
+                predictor's thresholds.
+            kwargs: those of `StandardROIHeads`. The box head may be None if boxes are given.
         """
         super().__init__(**kwargs)
         self.task = Task(task)
@@ -88,11 +95,11 @@ class RelationHeads(StandardROIHeads):
         proposals: list[Instances],
         targets: list[Instances] | None = None,
     ) -> tuple[list[Instances], dict[str, Tensor]]:
-        """The entry for detectron2's own `GeneralizedRCNN`."""
+        """Gives predictions or losses as `ROIHeads` do, for detectron2's `GeneralizedRCNN`."""
         if self.training:
             assert targets is not None, "training needs targets"
             if self.task.boxes_given:
-                detections = self.describe(features, [self.reveal(each) for each in targets])
+                detections = self.describe(features, list(map(self.reveal, targets)))
             else:
                 detections = self.detect(features, proposals, targets)
             return proposals, self.relation.losses(detections, targets)
@@ -110,12 +117,19 @@ class RelationHeads(StandardROIHeads):
         return self.predict(self.describe(features, instances))
 
     @property
+    def kept_features(self) -> list[str]:
+        """The names of the backbone's maps that are still read once the objects are found."""
+        names = list(self.relation.in_features)
+        names += self.mask_in_features if self.mask_on else []
+        return names + (list(self.keypoint_in_features) if self.keypoint_on else [])
+
+    @property
     def reads_pixels(self) -> bool:
         """Whether the image matters once the boxes and their labels are given."""
-        return bool(self.relation.in_features or self.mask_on or self.keypoint_on)
+        return bool(self.kept_features)
 
     def reveal(self, target: Instances) -> Instances:
-        """What PredCls or SGCls may see of the ground truth."""
+        """Returns what the task is given of the ground truth: the boxes, and in PredCls labels."""
         given = Instances(target.image_size, pred_boxes=target.gt_boxes)
         if self.task.labels_given:
             given.pred_classes = target.gt_classes
@@ -123,7 +137,12 @@ class RelationHeads(StandardROIHeads):
 
     @torch.no_grad()
     def describe(self, features: FeatureMaps, given: Sequence[Instances]) -> list[Detections]:
-        """Given boxes as detections: with their labels, or else the box head's opinion."""
+        """Turns given boxes into detections, with their labels or else the box head's logits.
+
+        Args:
+            features: the backbone's (B, channels, H, W) maps.
+            given: for each image `pred_boxes`, and optionally `pred_classes` and `box_scores`.
+        """
         described = []
         for index, objects in enumerate(given):
             maps = _maps_of_image(features, index)
@@ -158,7 +177,7 @@ class RelationHeads(StandardROIHeads):
         return found
 
     def predict(self, images: Sequence[Detections]) -> list[Instances]:
-        """The graphs, with masks and keypoints if the detector has such heads."""
+        """Relates the objects of each image, and adds masks and keypoints if it has such heads."""
         graphs = self.relation.predict(images)
         if self.mask_on or self.keypoint_on:
             for image, graph in zip(images, graphs, strict=True):
@@ -184,16 +203,13 @@ class RelationHeads(StandardROIHeads):
         )
 
     def _run_box_head(self, maps: FeatureMaps, boxes: Tensor) -> tuple[Tensor, Tensor]:
-        """(R, C + 1) logits and (R, 4C) deltas."""
+        """Gives the (R, C + 1) logits and (R, 4C) deltas of (R, 4) boxes."""
         pooled = self.box_pooler([maps[name] for name in self.box_in_features], [Boxes(boxes)])
         logits, deltas = self.box_predictor(self.box_head(pooled))
         return logits.float(), deltas.float()
 
     def _needed(self, maps: FeatureMaps) -> dict[str, Tensor]:
-        names = list(self.relation.in_features)
-        names += self.mask_in_features if self.mask_on else []
-        names += self.keypoint_in_features if self.keypoint_on else []
-        return {name: maps[name] for name in names}
+        return {name: maps[name] for name in self.kept_features}
 
 
 def adopt_box_convention(
@@ -212,7 +228,7 @@ def adopt_box_convention(
 
 
 def _maps_of_image(features: FeatureMaps, index: int) -> dict[str, Tensor]:
-    """In the layout that pooling reads fastest."""
+    """Takes one image's maps from a batch, in the memory layout that pooling reads fastest."""
     return {
         name: batch[index : index + 1].detach().contiguous(memory_format=torch.channels_last)
         for name, batch in features.items()

@@ -1,4 +1,4 @@
-"""Value types. Only `Relations` and `Detections` need torch."""
+"""Value types. Only `CallOptions`, `Detections` and `Relations` need torch."""
 
 from typing import TYPE_CHECKING
 
@@ -8,10 +8,13 @@ from sgg_d2.structures.vocabulary import Vocabulary
 from sgg_d2.utils.imports import lazy_exports
 
 if TYPE_CHECKING:
-    from sgg_d2.structures.instances import Detections, Relations
+    from sgg_d2.structures.instances import CallOptions, Detections, Relations
 
-__getattr__, _ = lazy_exports(__name__, Detections="instances", Relations="instances")
+__getattr__, _ = lazy_exports(
+    __name__, CallOptions="instances", Detections="instances", Relations="instances"
+)
 __all__ = [
+    "CallOptions",
     "Detections",
     "GraphObject",
     "GraphRelation",

@@ -1,4 +1,4 @@
-"""The tensors that go into a relation head, `Detections`, and that come out of it, `Relations`."""
+"""What goes into a relation head, `Detections` and `CallOptions`, and what comes out of it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,6 +9,28 @@ import torch
 from torch import Tensor
 
 from sgg_d2.structures.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class CallOptions:
+    """The options of one prediction, which a model takes under the input key "options".
+
+    Whatever is None is taken from the model's attribute of the same name. The model is not
+    changed, so threads with different options may share it.
+
+    Attributes:
+        scoring: the name of the scoring that ranks, such as "biased" or "dlfe".
+        strength: of that scoring's correction. The model's applies only to the model's scoring.
+        other_scorings: the names of those to compute as well, for `Relations.predicate_scores`.
+        precision: the number format of the detector and of the visual features.
+        screen: the `PairScreen` that chooses the pairs to score. `PairScreen(0)` takes all.
+    """
+
+    scoring: str | None = None
+    strength: float | None = None
+    other_scorings: Sequence[str] | None = None
+    precision: torch.dtype | None = None
+    screen: Any = None
 
 
 @dataclass(eq=False)
@@ -28,6 +50,7 @@ class Detections:
             scores are multiplied by them.
         vocabulary: the names that the labels index and the predicates to score, where they are
             not the ones that the model was built with. Without predicates, its own are scored.
+        options: those of this prediction, where they are not the model's defaults.
     """
 
     image_size: tuple[int, int]
@@ -40,6 +63,7 @@ class Detections:
     classes: Tensor | None = None
     scores: Tensor | None = None
     vocabulary: Vocabulary | None = None
+    options: CallOptions | None = None
 
     def __len__(self) -> int:
         return len(self.boxes)
@@ -79,7 +103,7 @@ class Relations:
 
     @classmethod
     def from_rows(cls, num_instances: int, rows: Any) -> "Relations":
-        """From (R, 3) rows of subject, object, predicate."""
+        """Makes relations from (R, 3) rows of subject, object and predicate."""
         table = torch.as_tensor(rows, dtype=torch.int64).reshape(-1, 3)
         return cls(num_instances, table[:, :2], table[:, 2])
 
@@ -87,12 +111,12 @@ class Relations:
         return self.num_instances
 
     def __getitem__(self, instances: Any) -> "Relations":
-        everyone = torch.arange(self.num_instances, device=self.pairs.device)
-        kept = everyone[instances].reshape(-1)
+        indices = torch.arange(self.num_instances, device=self.pairs.device)
+        kept = indices[instances].reshape(-1)
         if len(kept.unique()) != len(kept):
             raise IndexError("an instance is selected twice, so its relations would be ambiguous")
-        new_position = torch.full_like(everyone, -1)
-        new_position[kept] = everyone[: len(kept)]
+        new_position = torch.full_like(indices, -1)
+        new_position[kept] = indices[: len(kept)]
         renumbered = replace(self, num_instances=len(kept), pairs=new_position[self.pairs])
         return renumbered.select_edges((renumbered.pairs >= 0).all(dim=1))
 
@@ -101,10 +125,12 @@ class Relations:
         return self._map(lambda values: values[edges])
 
     def to(self, *args: Any, **kwargs: Any) -> "Relations":
+        """Applies `Tensor.to` to every tensor."""
         return self._map(lambda values: values.to(*args, **kwargs))
 
     @staticmethod
     def cat(parts: Sequence["Relations"]) -> "Relations":
+        """Joins the relations of instances that `Instances.cat` puts one after another."""
         *offsets, total = accumulate(map(len, parts), initial=0)
         if len({part.vocabulary for part in parts}) > 1:
             raise ValueError("relations under different names cannot be joined")

@@ -11,7 +11,7 @@ from sgg_d2.data.annotations import Annotations, make_record, record_arrays
 from sgg_d2.data.formats.vg150 import PREDICATES_BY_FREQUENCY
 from sgg_d2.evaluation.protocol import order_by_frequency
 from sgg_d2.evaluation.report import format_results
-from sgg_d2.modeling.relation.sampling import all_pairs
+from sgg_d2.modeling.relation.ranking import all_pairs
 from sgg_d2.structures import Relations, Vocabulary
 from tests.support import tiny_config
 

@@ -1,4 +1,7 @@
-"""The interface of a predictor. C classes and K predicates, with background last in both."""
+"""The interface of a predictor, which turns features into object and predicate logits.
+
+In shapes there are N objects, P pairs, C classes and K predicates. Background comes last.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,6 +26,10 @@ class ObjectBatch:
         given_labels: (N,) in PredCls.
         target_labels: (N,) in training; background for a detection that matches nothing.
         related: in training, (N_i, N_i) for each image: whether two objects have a relation.
+        pairs: for a predictor that `passes_messages`, the listed pairs in consecutive chunks. In
+            training they are the sampled pairs, in one chunk. In prediction they are all pairs,
+            and a chunk's union features are computed whenever they are asked for, so keep only
+            what is needed of them.
     """
 
     images: Sequence[Detections]
@@ -33,9 +40,11 @@ class ObjectBatch:
     given_labels: Tensor | None = None
     target_labels: Tensor | None = None
     related: Sequence[Tensor] | None = None
+    pairs: Sequence["PairBatch"] = ()
 
     @property
     def counts(self) -> list[int]:
+        """The number of objects in each image."""
         return [len(image) for image in self.images]
 
     @property
@@ -46,7 +55,7 @@ class ObjectBatch:
 
 @dataclass(eq=False)
 class Context:
-    """What a predictor has made of the objects.
+    """What a predictor's `encode` hands to its `score`. A subclass may add to it.
 
     Attributes:
         object_logits: (N, C + 1); not read where labels are given.
@@ -66,25 +75,32 @@ class Context:
 
 @dataclass(eq=False)
 class PairBatch:
-    """Any P pairs.
+    """Any P pairs of the objects of a batch.
 
     Attributes:
         subjects, objects: (P,) rows of the `ObjectBatch`.
         union_features: computes (P, FEATURE_DIM). It is most of a model's cost.
+        positions: for a predictor that `passes_messages`, the (P,) places of these pairs among
+            those of `ObjectBatch.pairs`. With them `score` finds what `encode` kept of each pair.
     """
 
     subjects: Tensor
     objects: Tensor
     union_features: Callable[[], Tensor]
+    positions: Tensor | None = None
 
     @classmethod
-    def from_rows(cls, rows: Tensor, union_features: Callable[[], Tensor]) -> "PairBatch":
-        return cls(rows[:, 0], rows[:, 1], union_features)
+    def from_rows(
+        cls, rows: Tensor, union_features: Callable[[], Tensor], positions: Tensor | None = None
+    ) -> "PairBatch":
+        """Makes a batch from (P, 2) rows of subject and object."""
+        return cls(rows[:, 0], rows[:, 1], union_features, positions)
 
 
 @dataclass(eq=False)
 class PairScores:
-    """
+    """What a predictor's `score` says of P pairs.
+
     Attributes:
         logits: (P, K + 1).
         features: (P, D) the input of the predicate classifier.
@@ -98,7 +114,7 @@ class PairScores:
 
 @dataclass(eq=False)
 class DataPrior:
-    """What a new predictor may start from.
+    """The statistics of the training data, from which a new predictor may start.
 
     Attributes:
         count_label_pairs: computes (C + 1, C + 1, K + 1) counts; see `data.counting`.
@@ -117,41 +133,68 @@ class DataPrior:
 
 
 class RelationPredictor(nn.Module):
-    """Works in two steps, so that pairs can be scored in chunks.
+    """The part of a relation head that differs from paper to paper.
 
-    It knows no data set, predicate loss or debiasing method.
+    It works in two steps, so that pairs can be scored in chunks: `encode` sees all objects, and
+    `score` any of their pairs. It knows no data set, predicate loss or debiasing method. Register
+    a subclass in `RELATION_PREDICTOR_REGISTRY`, from which it is built with `cls(cfg)`.
+
+    Attributes:
+        reads_pixels: if False, the head builds no object or union features.
+        reads_unions: if False, it builds no union features.
+        passes_messages: whether `encode` needs `ObjectBatch.pairs`. Pairs then depend on one
+            another, so `--fast` leaves none of them out.
+        pair_feature_dim: the width of `PairScores.features`, where it is not FEATURE_DIM.
+        has_branches: whether its logits are a sum whose terms `score_branch` gives, as TDE needs.
+        takes_vocabulary: whether a call may bring its own names. Such a predictor implements
+            `knows_label`, `knows_predicate` and `load_renamed`.
     """
 
+    reads_pixels = True
+    reads_unions = True
+    passes_messages = False
+    pair_feature_dim: int | None = None
     has_branches = False
-    reads_pixels = True  # Otherwise no object or union features are built.
-    # Whether a call may bring its own names. Such a predictor has the three methods at the end.
     takes_vocabulary = False
 
     def start_from(self, prior: DataPrior) -> None:
-        """Called once, before the first training step."""
+        """Sets the weights that depend on the data, once, before the first training step."""
 
     def encode(self, objects: ObjectBatch) -> Context:
+        """Labels the objects of a batch, and computes all that their pairs have in common."""
         raise NotImplementedError
 
     def select_pairs(self, image: Detections, labels: Tensor, pairs: Tensor) -> Tensor:
-        """Those of the (P, 2) pairs of an image's (N,) labels that are candidates in prediction."""
+        """Returns those of an image's (P, 2) pairs, with (N,) labels, that a prediction ranks."""
         return pairs
 
     def score(self, context: Context, pairs: PairBatch) -> PairScores:
+        """Computes the predicate logits of some pairs. It may be called for many chunks."""
         raise NotImplementedError
+
+    def pair_losses(
+        self, context: Context, pairs: PairBatch, scores: PairScores, predicates: Tensor
+    ) -> dict[str, Tensor]:
+        """Returns the predictor's own losses on labelled pairs, with the same keys for every batch.
+
+        Args:
+            context, pairs, scores: the arguments and the result of `score` for the sampled pairs.
+            predicates: their (P,) labels, with K for a pair that is not annotated.
+        """
+        return {}
 
     def score_branch(
         self, context: Context, pairs: PairBatch, branch: str, averaged: bool
     ) -> Tensor:
-        """For predictors that set `has_branches`: see `PairPredictions.branch_logits`."""
+        """Computes one (P, K + 1) term of the logits; see `PairPredictions.branch_logits`."""
         raise NotImplementedError
 
     def knows_label(self, label: str) -> bool:
-        """Whether it can tell anything from this name. It has to accept the others too."""
+        """Says whether it can tell anything from this name. It has to accept the others too."""
         raise NotImplementedError
 
     def knows_predicate(self, predicate: str) -> bool:
-        """Whether it can score this predicate."""
+        """Says whether it can score this predicate."""
         raise NotImplementedError
 
     def load_renamed(self, state: Mapping[str, Tensor], names: Vocabulary) -> None:

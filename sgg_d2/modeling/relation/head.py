@@ -1,8 +1,11 @@
-"""The trainable part of a scene graph model: from detections to losses or ranked relations."""
+"""The trainable part of a scene graph model: from detections to losses or ranked relations.
+
+In shapes there are N objects, P pairs, C classes and K predicates. Background comes last.
+"""
 
 import logging
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from itertools import accumulate
 from typing import Any
 
@@ -10,6 +13,7 @@ import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from detectron2.structures import Boxes, Instances
+from detectron2.utils import comm
 from detectron2.utils.logger import log_first_n
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -30,13 +34,373 @@ from sgg_d2.modeling.predictors import (
     RelationPredictor,
 )
 from sgg_d2.modeling.relation.layout_prior import LayoutPrior
-from sgg_d2.modeling.relation.ranking import ImagePairs, rank_with_graph_constraint
-from sgg_d2.modeling.relation.sampling import PairSampler, all_pairs
+from sgg_d2.modeling.relation.ranking import (
+    ImagePairs,
+    all_pairs,
+    in_sharing_order,
+    rank_with_graph_constraint,
+)
+from sgg_d2.modeling.relation.sampling import PairSampler
 from sgg_d2.modeling.relation.screening import PairScreen
 from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
-from sgg_d2.structures.instances import Detections, Relations
+from sgg_d2.structures.instances import CallOptions, Detections, Relations
 
 logger = logging.getLogger(__name__)
+
+
+class RelationHead(nn.Module):
+    """Scores the predicates of the pairs of detections, whichever detector those come from.
+
+    It serves all three tasks: labels are predicted unless `Detections.given_labels` is set. A
+    prediction changes nothing in the head, so threads may share one.
+
+    Attributes:
+        scoring, strength, other_scorings, screen: the defaults of a call. `Detections.options`
+            replaces them for one call; see `CallOptions`.
+        has_started: whether `start_from` has run. It is saved, so that resuming and fine-tuning do
+            not start the weights anew.
+    """
+
+    has_started: Tensor
+
+    @configurable
+    def __init__(
+        self,
+        *,
+        num_classes: int,
+        convention: ContinuousBoxes,
+        object_features: ObjectFeatures | None,
+        union_features: UnionFeatures | None,
+        predictor: RelationPredictor,
+        sampler: PairSampler,
+        scorings: Scorings,
+        scoring: str,
+        strength: float | None = None,
+        training_methods: TrainingMethods | None = None,
+        layout_prior: LayoutPrior | None = None,
+        late_nms_threshold: float = 0.5,
+        pairs_per_chunk: int = 512,
+        screen: PairScreen | None = None,
+    ) -> None:
+        """Puts a head together from its parts.
+
+        Args:
+            num_classes: the number of object classes, without background.
+            convention: how the size and the overlap of boxes are measured.
+            object_features, union_features: compute the visual features of objects and of pairs.
+                Either is None if the predictor does not read it.
+            predictor: turns those features into logits.
+            sampler: chooses the pairs to train on.
+            scorings: all the ways of turning logits into scores that the model offers.
+            scoring: the name of the one that ranks the predictions.
+            strength: of that scoring's correction. None is the scoring's default.
+            training_methods: the debiasing methods that change the loss.
+            layout_prior: gives logits from labels and boxes, to which the predictor's are added.
+            late_nms_threshold: the IoU from which two detections cannot get the same label.
+            pairs_per_chunk: how many pairs are scored at once in prediction, which bounds memory.
+            screen: chooses the pairs of a crowded image that are scored. None scores all.
+        """
+        super().__init__()
+        self.num_classes = num_classes
+        self.convention = convention
+        self.object_features = object_features
+        self.union_features = union_features
+        self.predictor = predictor
+        self.layout_prior = layout_prior
+        self.sampler = sampler
+        self.scorings = scorings
+        self.scoring, self.strength = scoring, strength
+        self.training_methods = training_methods or TrainingMethods({})
+        if predictor.pair_feature_dim is not None:
+            for method in (*scorings.by_name.values(), *self.training_methods.by_name.values()):
+                method.expect_features(predictor.pair_feature_dim)
+        self.other_scorings: Sequence[str] | None = None  # All that are ready, for evaluation.
+        self.late_nms_threshold = late_nms_threshold
+        self.pairs_per_chunk = pairs_per_chunk
+        self.screen = screen or PairScreen(0)
+        self._unmatched = EmptyStartWarning(
+            "no pair of objects matches an annotated relation, so no predicate is being learnt; "
+            "check the detector and its classes"
+        )
+        self.register_buffer("has_started", torch.tensor(False))
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, input_shape: Mapping[str, ShapeSpec]) -> dict[str, Any]:
+        head = cfg.MODEL.RELATION_HEAD
+        convention = build_box_convention(cfg)
+        predictor = RELATION_PREDICTOR_REGISTRY.get(head.PREDICTOR)(cfg)
+        object_features = union_features = None
+        if predictor.reads_pixels:
+            pooler = RegionPooler(cfg, input_shape)
+            dropouts = {"visual_dropout": head.VISUAL_DROPOUT, "dropout": head.FEATURE_DROPOUT}
+            object_features = ObjectFeatures(pooler, head.FEATURE_DIM, **dropouts)
+            if predictor.reads_unions:
+                union_features = UnionFeatures(
+                    pooler,
+                    convention,
+                    feature_dim=head.FEATURE_DIM,
+                    channels=head.UNION_CHANNELS,
+                    mask_channels=head.MASK_CHANNELS,
+                    pair_geometry=head.PAIR_GEOMETRY,
+                    **dropouts,
+                )
+        return {
+            "num_classes": cfg.MODEL.ROI_HEADS.NUM_CLASSES,
+            "convention": convention,
+            "object_features": object_features,
+            "union_features": union_features,
+            "layout_prior": LayoutPrior.build(cfg),
+            "predictor": predictor,
+            "sampler": PairSampler(
+                head.NUM_PREDICATES,
+                head.PAIRS_PER_IMAGE,
+                head.POSITIVE_FRACTION,
+                head.PAIRS_PER_RELATION,
+            ),
+            "scorings": Scorings.build(cfg, predictor.has_branches),
+            "scoring": head.SCORING,
+            "strength": head.STRENGTH,
+            "training_methods": TrainingMethods.build(cfg),
+            "late_nms_threshold": head.LATE_NMS_THRESH,
+            "pairs_per_chunk": head.PAIRS_PER_CHUNK,
+            "screen": PairScreen(cfg.TEST.FAST_PAIRS if cfg.TEST.FAST else 0),
+        }
+
+    @property
+    def in_features(self) -> list[str]:
+        """The names of the backbone's maps that the head reads."""
+        return self.object_features.pooler.in_features if self.object_features else []
+
+    def start_from(self, prior: DataPrior, box_head: nn.Module | None) -> None:
+        """Sets the weights that do not start at random, before the first training step.
+
+        Args:
+            prior: the training data's statistics, for the predictor.
+            box_head: the detector's, which the visual features copy if they have its sizes.
+        """
+        self.predictor.start_from(prior)
+        if box_head is not None and self.object_features:
+            if self.union_features:
+                self.union_features.mlp.start_from(box_head)
+            if not self.object_features.mlp.start_from(box_head):
+                logger.info("The box head has other sizes, so object features start at random.")
+        self.has_started.fill_(True)
+
+    def check_scoring(self) -> None:
+        """Refuses a default scoring that these weights were not prepared for."""
+        self.scorings.check(self.scoring)
+
+    def losses(
+        self, images: Sequence[Detections], targets: Sequence[Instances]
+    ) -> dict[str, Tensor]:
+        """Samples pairs, scores them, lets the debiasing methods observe them, and gives losses.
+
+        Args:
+            images: the objects of each image.
+            targets: its annotations, with `gt_boxes`, `gt_classes` and `relations`.
+        """
+        matched = [
+            self.sampler.sample(image, target, self.convention, self.num_classes)
+            for image, target in zip(images, targets, strict=True)
+        ]
+        samples = [sample for _, sample in matched]
+        self._unmatched.observe(len(images), any(sample.num_annotated for sample in samples))
+        pairs = [sample.pairs for sample in samples]
+        predicates = torch.cat([sample.labels for sample in samples])
+
+        objects = self.object_batch(images)
+        objects.target_labels = torch.cat([labels for labels, _ in matched])
+        objects.related = [sample.related for sample in samples]
+        unions = cache(partial(self._unions, images, pairs))
+        listed = _as_one_batch(images, pairs, unions)
+        objects.pairs = [listed] if self.predictor.passes_messages else ()
+        context = self.predictor.encode(objects)
+        scores = self._score(context, listed, images, pairs)
+
+        batch = TrainingPairs(scores.logits, predicates, scores.features, images, pairs)
+        self.scorings.observe(batch)
+        self.training_methods.observe(batch)
+        losses = self.training_methods.losses(batch) | context.losses
+        losses |= self.predictor.pair_losses(context, listed, scores, predicates)
+        for branch, logits in scores.branch_logits.items():
+            losses[f"loss_{branch}_branch"] = mean_cross_entropy(logits, predicates)
+        if objects.given_labels is None:
+            losses["loss_object"] = mean_cross_entropy(context.object_logits, objects.target_labels)
+        if self.union_features and not unions.cache_info().currsize and comm.get_world_size() > 1:
+            # DDP waits for a gradient of every weight, also of a layer that the predictor skips.
+            idle = sum(weight.flatten()[0] for weight in self.union_features.parameters())
+            losses["loss_predicate"] = losses["loss_predicate"] + 0 * idle
+        return losses
+
+    def predict(self, images: Sequence[Detections]) -> list[Instances]:
+        """Labels the objects of each image, and ranks all its pairs or those that pass the screen.
+
+        Returns:
+            For each image, `Instances` with `pred_boxes`, `pred_classes`, `scores` and `relations`.
+        """
+        options = [self._completed_options(image) for image in images]
+        if len({image.vocabulary for image in images}) > 1:
+            raise InputError("all images of a batch must have the same vocabulary")
+        objects = self.object_batch(images)
+        listed = [all_pairs(len(image), image.boxes.device) for image in images]
+        positions = self._list_pairs(objects, listed)
+        context = self.predictor.encode(objects)
+        results = []
+        for index, first_row in enumerate(_starts(images)):
+            image = images[index]
+            rows = slice(first_row, first_row + len(image))
+            instances = label_objects(
+                image, context, rows, self.convention, self.late_nms_threshold
+            )
+            pairs = self.predictor.select_pairs(image, context.labels[rows], listed[index])
+            scorer = self._scorer(image, context, rows, positions[index])
+            instances.relations = self._rank(scorer, pairs, instances.scores, options[index])
+            results.append(instances)
+        return results
+
+    def logits_of(self, images: Sequence[Detections], pairs: Sequence[Tensor]) -> Tensor:
+        """Gives the (P, K + 1) logits of the (P_i, 2) pairs of each image, in their order."""
+        objects = self.object_batch(images)
+        listed = _as_one_batch(images, pairs, cache(partial(self._unions, images, pairs)))
+        objects.pairs = [listed] if self.predictor.passes_messages else ()
+        return self._score(self.predictor.encode(objects), listed, images, pairs).logits
+
+    def object_batch(self, images: Sequence[Detections]) -> ObjectBatch:
+        """Computes the features of all objects, and returns what a predictor's `encode` takes."""
+        features = self.object_features(images) if self.object_features else None
+        return batch_objects(images, features, self.num_classes, self.convention)
+
+    def score(
+        self, context: Context, images: Sequence[Detections], pairs: Sequence[Tensor]
+    ) -> PairScores:
+        """Scores pairs all at once, with the layout prior added and the logits in float32.
+
+        Args:
+            context: what the predictor has encoded for these `images`.
+            pairs: (P_i, 2) for each image, counted within that image.
+        """
+        batch = _as_one_batch(images, pairs, partial(self._unions, images, pairs))
+        return self._score(context, batch, images, pairs)
+
+    def _score(
+        self,
+        context: Context,
+        batch: PairBatch,
+        images: Sequence[Detections],
+        pairs: Sequence[Tensor],
+    ) -> PairScores:
+        scores = self.predictor.score(context, batch)
+        scores.logits = scores.logits.float()
+        if self.layout_prior is not None:
+            labels = context.labels[torch.stack([batch.subjects, batch.objects], dim=1)]
+            geometry = torch.cat(list(map(self._geometry, images, pairs)))
+            scores.logits = scores.logits + self.layout_prior(labels, geometry)
+        return scores
+
+    def _list_pairs(self, objects: ObjectBatch, pairs: Sequence[Tensor]) -> list[Tensor | None]:
+        """Puts the pairs of each image into `objects`, in chunks, if messages pass along them.
+
+        Returns:
+            For each image, the (N, N) position of every pair among all that were listed.
+        """
+        if not self.predictor.passes_messages:
+            return [None] * len(pairs)
+        chunks, tables = [], []
+        starts = zip(_starts(objects.images), _starts(pairs), strict=True)
+        for image, of_image, (first_row, first) in zip(objects.images, pairs, starts, strict=True):
+            ordered = in_sharing_order(image.boxes, of_image)
+            table = of_image.new_zeros(len(image), len(image))
+            table[ordered.unbind(dim=1)] = first + torch.arange(len(ordered), device=table.device)
+            for chunk in ordered.split(self.pairs_per_chunk):
+                unions = partial(self._unions, [image], [chunk])
+                positions = table[chunk.unbind(dim=1)]
+                chunks.append(PairBatch.from_rows(chunk + first_row, unions, positions))
+            tables.append(table)
+        objects.pairs = chunks
+        return list(tables)
+
+    def _scorer(
+        self, image: Detections, context: Context, rows: slice, positions: Tensor | None
+    ) -> ImagePairs:
+        prior, labels = self.layout_prior, context.labels[rows]
+        return ImagePairs(
+            image,
+            self.predictor,
+            context,
+            rows.start,
+            lambda pairs: self._unions([image], [pairs]),
+            prior and (lambda pairs: prior(labels[pairs], self._geometry(image, pairs))),
+            self.pairs_per_chunk,
+            positions,
+        )
+
+    def _unions(self, images: Sequence[Detections], pairs: Sequence[Tensor]) -> Tensor:
+        assert self.union_features is not None, "the predictor says that it reads no unions"
+        return self.union_features(images, pairs)
+
+    def _geometry(self, image: Detections, pairs: Tensor) -> Tensor:
+        subjects, objects = image.boxes[pairs].unbind(dim=1)
+        return encode_pairs(subjects, objects, image.image_size, self.convention)
+
+    def _completed_options(self, image: Detections) -> CallOptions:
+        """Checks the options and names that came with an image, and fills in the defaults."""
+        asked = image.options or CallOptions()
+        scoring = asked.scoring or self.scoring
+        others = self.other_scorings if asked.other_scorings is None else asked.other_scorings
+        strength = asked.strength
+        if strength is None and scoring == self.scoring:
+            strength = self.strength
+        for name in filter(None, (asked.scoring, *(asked.other_scorings or ()))):
+            self.scorings.check(name)
+        if not self.scorings[scoring].is_ready:
+            # Our commands refuse this on loading, but detectron2's predictor gives no such chance.
+            is_training = isinstance(self.scorings[scoring], FittedScoring) and self.has_started
+            if not is_training:
+                message = f"The relation head was not trained for {scoring!r} scoring, or at all."
+                log_first_n(logging.WARNING, message, name=__name__)
+            scoring, strength, others = "biased", None, None
+
+        names = image.vocabulary
+        if names and not self.predictor.takes_vocabulary:
+            raise InputError(f"{type(self.predictor).__name__} knows only its own vocabulary")
+        if names and names.predicates:
+            if scoring != "biased":
+                raise InputError(f"{scoring!r} scoring knows only the model's own predicates")
+            others = ()
+        others = self.scorings.ready if others is None else (scoring, *others)
+        screen = self.screen if asked.screen is None else asked.screen
+        return CallOptions(scoring, strength, others, screen=screen)
+
+    def _rank(
+        self, scorer: ImagePairs, pairs: Tensor, object_scores: Tensor, options: CallOptions
+    ) -> Relations:
+        """Scores (P, 2) pairs under every scoring of the completed `options`, and ranks them."""
+        scoring, screen = options.scoring or self.scoring, options.screen
+
+        def scores_under(name: str, predictions: PairPredictions) -> Tensor:
+            strength = options.strength if name == scoring else None
+            return self.scorings.score(predictions, name, strength)
+
+        if screen and 0 < screen.num_pairs < len(pairs) and self._gains_from_screen(scoring):
+            score = partial(scores_under, scoring)
+            pairs, predictions = screen(scorer, pairs, object_scores, score)
+        else:
+            pairs = scorer.in_sharing_order(pairs)
+            predictions = scorer.predictions(pairs)
+        by_name = {name: scores_under(name, predictions) for name in options.other_scorings or ()}
+        rows, predicates, best = rank_with_graph_constraint(pairs, by_name[scoring], object_scores)
+        by_name = {name: scores[rows] for name, scores in by_name.items()}
+        names = scorer.image.vocabulary
+        return Relations(len(object_scores), pairs[rows], predicates, best, by_name, names)
+
+    def _gains_from_screen(self, scoring: str) -> bool:
+        """Says whether leaving pairs out saves union features, and leaves the rest unchanged."""
+        if self.predictor.passes_messages:
+            message = "This predictor passes messages along all pairs, so none is screened out."
+            log_first_n(logging.WARNING, message, name=__name__)
+            return False
+        method, _ = self.scorings.resolve(scoring)
+        return self.union_features is not None and not self.scorings[method].needs_branches
 
 
 def batch_objects(
@@ -45,7 +409,14 @@ def batch_objects(
     num_classes: int,
     convention: ContinuousBoxes,
 ) -> ObjectBatch:
-    """`features` is (N, D), or None for a predictor that reads no pixels."""
+    """Joins the objects of several images, and encodes their boxes and what is known of labels.
+
+    Args:
+        images: either all or none of them have given labels.
+        features: (N, D) visual features, or None for a predictor that reads no pixels.
+        num_classes: the model's, which a vocabulary that came with the call replaces.
+        convention: how boxes are measured.
+    """
     given = [image.given_labels for image in images if image.given_labels is not None]
     if 0 < len(given) < len(images):
         raise InputError("labels must be given for all images of a batch, or for none")
@@ -77,9 +448,18 @@ def label_objects(
     convention: ContinuousBoxes,
     late_nms_threshold: float,
 ) -> Instances:
-    """`pred_boxes`, `pred_classes` and `scores` of the image that has these `rows` of `context`."""
+    """Gives the objects of one image their final labels, boxes and scores.
+
+    Args:
+        image: the detections. Given labels stand, with a score of 1.
+        context: the predictor's encoding of a batch, in which the image has these `rows`.
+        convention, late_nms_threshold: see `assign_labels`.
+
+    Returns:
+        `Instances` with `pred_boxes`, `pred_classes` and `scores`.
+    """
     logits = context.object_logits[rows]
-    everyone = torch.arange(len(image), device=logits.device)
+    indices = torch.arange(len(image), device=logits.device)
     labels, boxes = image.given_labels, image.boxes
     if labels is not None:
         scores = boxes.new_ones(len(image))
@@ -87,267 +467,23 @@ def label_objects(
         labels = context.labels[rows]
         if not context.labels_are_final:
             labels = assign_labels(logits, image.class_boxes, convention, late_nms_threshold)
-        scores = logits.float().softmax(dim=1)[everyone, labels]
+        scores = logits.float().softmax(dim=1)[indices, labels]
     if image.scores is not None:
         scores = scores * image.scores
     if image.class_boxes is not None:
-        boxes = image.class_boxes[everyone, labels]
+        boxes = image.class_boxes[indices, labels]
     return Instances(
         image.image_size, pred_boxes=Boxes(boxes.clone()), pred_classes=labels, scores=scores
     )
 
 
-class RelationHead(nn.Module):
-    """Knows no task: what the `Detections` hold says what is given and what is to be predicted."""
-
-    has_started: Tensor
-
-    @configurable
-    def __init__(
-        self,
-        *,
-        num_classes: int,
-        convention: ContinuousBoxes,
-        object_features: ObjectFeatures | None,
-        union_features: UnionFeatures | None,
-        predictor: RelationPredictor,
-        sampler: PairSampler,
-        scorings: Scorings,
-        scoring: str,
-        strength: float | None = None,
-        training_methods: TrainingMethods | None = None,
-        layout_prior: LayoutPrior | None = None,
-        late_nms_threshold: float = 0.5,
-        pairs_per_chunk: int = 512,
-        screen: PairScreen | None = None,
-    ) -> None:
-        """`scoring` names the one of `scorings` that ranks the predictions, at `strength`."""
-        super().__init__()
-        self.num_classes = num_classes
-        self.convention = convention
-        self.object_features = object_features
-        self.union_features = union_features
-        self.predictor = predictor
-        self.layout_prior = layout_prior
-        self.sampler = sampler
-        self.scorings = scorings
-        self.scoring, self.strength = scoring, strength
-        self.training_methods = training_methods or TrainingMethods({})
-        # None computes all that are ready, for evaluation; prediction saves their cost.
-        self.other_scorings: Sequence[str] | None = None
-        self.late_nms_threshold = late_nms_threshold
-        self.pairs_per_chunk = pairs_per_chunk
-        self.screen = screen or PairScreen(0)
-        self._unmatched = EmptyStartWarning(
-            "no pair of objects matches an annotated relation, so no predicate is being learnt; "
-            "check the detector and its classes"
-        )
-        # Saved, so that resuming and fine-tuning do not start the weights anew.
-        self.register_buffer("has_started", torch.tensor(False))
-
-    @classmethod
-    def from_config(cls, cfg: CfgNode, input_shape: Mapping[str, ShapeSpec]) -> dict[str, Any]:
-        head = cfg.MODEL.RELATION_HEAD
-        convention = build_box_convention(cfg)
-        predictor = RELATION_PREDICTOR_REGISTRY.get(head.PREDICTOR)(cfg)
-        pooler = RegionPooler(cfg, input_shape) if predictor.reads_pixels else None
-        feature_settings = {
-            "feature_dim": head.FEATURE_DIM,
-            "visual_dropout": head.VISUAL_DROPOUT,
-            "dropout": head.FEATURE_DROPOUT,
-        }
-        return {
-            "num_classes": cfg.MODEL.ROI_HEADS.NUM_CLASSES,
-            "convention": convention,
-            "object_features": pooler and ObjectFeatures(pooler, **feature_settings),
-            "union_features": pooler
-            and UnionFeatures(
-                pooler,
-                convention,
-                channels=head.UNION_CHANNELS,
-                mask_channels=head.MASK_CHANNELS,
-                pair_geometry=head.PAIR_GEOMETRY,
-                **feature_settings,
-            ),
-            "layout_prior": LayoutPrior.build(cfg),
-            "predictor": predictor,
-            "sampler": PairSampler(
-                head.NUM_PREDICATES,
-                head.PAIRS_PER_IMAGE,
-                head.POSITIVE_FRACTION,
-                head.PAIRS_PER_RELATION,
-            ),
-            "scorings": Scorings.build(cfg, predictor.has_branches),
-            "scoring": head.SCORING,
-            "strength": head.STRENGTH,
-            "training_methods": TrainingMethods.build(cfg),
-            "late_nms_threshold": head.LATE_NMS_THRESH,
-            "pairs_per_chunk": head.PAIRS_PER_CHUNK,
-            "screen": PairScreen(cfg.TEST.FAST_PAIRS if cfg.TEST.FAST else 0),
-        }
-
-    @property
-    def in_features(self) -> list[str]:
-        return self.object_features.pooler.in_features if self.object_features else []
-
-    def start_from(self, prior: DataPrior, box_head: nn.Module | None) -> None:
-        """Sets the weights that do not start at random."""
-        self.predictor.start_from(prior)
-        if box_head is not None and self.object_features and self.union_features:
-            self.union_features.mlp.start_from(box_head)
-            if not self.object_features.mlp.start_from(box_head):
-                logger.info("The box head has other sizes, so object features start at random.")
-        self.has_started.fill_(True)
-
-    def check_scoring(self) -> None:
-        """Refuses a scoring that these weights were not prepared for."""
-        self.scorings.check(self.scoring)
-
-    def losses(
-        self, images: Sequence[Detections], targets: Sequence[Instances]
-    ) -> dict[str, Tensor]:
-        matched = [
-            self.sampler.sample(*each, self.convention, self.num_classes)
-            for each in zip(images, targets, strict=True)
-        ]
-        samples = [sample for _, sample in matched]
-        self._unmatched.observe(len(images), any(sample.num_annotated for sample in samples))
-        objects = self.object_batch(images)
-        objects.target_labels = torch.cat([labels for labels, _ in matched])
-        objects.related = [sample.related for sample in samples]
-        context = self.predictor.encode(objects)
-        pairs = [sample.pairs for sample in samples]
-        scores = self.score(context, images, pairs)
-
-        predicates = torch.cat([sample.labels for sample in samples])
-        batch = TrainingPairs(scores.logits, predicates, scores.features, images, pairs)
-        self.scorings.observe(batch)
-        self.training_methods.observe(batch)
-        losses = self.training_methods.losses(batch) | context.losses
-        for branch, logits in scores.branch_logits.items():
-            losses[f"loss_{branch}_branch"] = mean_cross_entropy(logits, predicates)
-        if objects.given_labels is None:
-            losses["loss_object"] = mean_cross_entropy(context.object_logits, objects.target_labels)
-        return losses
-
-    def logits_of(self, images: Sequence[Detections], pairs: Sequence[Tensor]) -> Tensor:
-        """(P, K + 1) for the (P_i, 2) pairs of each image, one image after another."""
-        return self.score(self.predictor.encode(self.object_batch(images)), images, pairs).logits
-
-    def predict(self, images: Sequence[Detections]) -> list[Instances]:
-        """For each image `pred_boxes`, `pred_classes`, `scores`, and `relations`.
-
-        Those are of all pairs, or of the ones that pass the screen.
-        """
-        scorings = self._scorings_for(images) or self._scorings_to_compute()
-        context = self.predictor.encode(self.object_batch(images))
-        results = []
-        for image, first_row in zip(images, _first_rows(images), strict=True):
-            rows = slice(first_row, first_row + len(image))
-            instances = label_objects(
-                image, context, rows, self.convention, self.late_nms_threshold
-            )
-            scorer = self._scorer(image, context, rows)
-            pairs = all_pairs(len(image), image.boxes.device)
-            pairs = self.predictor.select_pairs(image, context.labels[rows], pairs)
-            if self._screens(len(pairs)):
-                score = partial(self._scores_under, self._ranking_scoring)
-                pairs, predictions = self.screen(scorer, pairs, instances.scores, score)
-            else:
-                pairs = scorer.in_sharing_order(pairs)
-                predictions = scorer.predictions(pairs)
-            instances.relations = self._rank(pairs, predictions, scorings, instances.scores)
-            instances.relations.vocabulary = image.vocabulary
-            results.append(instances)
-        return results
-
-    def object_batch(self, images: Sequence[Detections]) -> ObjectBatch:
-        features = self.object_features(images) if self.object_features else None
-        return batch_objects(images, features, self.num_classes, self.convention)
-
-    def score(
-        self, context: Context, images: Sequence[Detections], pairs: Sequence[Tensor]
-    ) -> PairScores:
-        """All at once, with float32 logits. `pairs` count within each image."""
-        rows = [own + first for own, first in zip(pairs, _first_rows(images), strict=True)]
-        batch = PairBatch.from_rows(torch.cat(rows), partial(self._unions, images, pairs))
-        scores = self.predictor.score(context, batch)
-        scores.logits = scores.logits.float()
-        if self.layout_prior is not None:
-            labels = context.labels[torch.cat(rows)]
-            geometry = torch.cat([self._geometry(*x) for x in zip(images, pairs, strict=True)])
-            scores.logits = scores.logits + self.layout_prior(labels, geometry)
-        return scores
-
-    def _scorer(self, image: Detections, context: Context, rows: slice) -> ImagePairs:
-        prior, labels = self.layout_prior, context.labels[rows]
-        return ImagePairs(
-            image,
-            self.predictor,
-            context,
-            rows.start,
-            lambda pairs: self._unions([image], [pairs]),
-            prior and (lambda pairs: prior(labels[pairs], self._geometry(image, pairs))),
-            self.pairs_per_chunk,
-        )
-
-    def _unions(self, images: Sequence[Detections], pairs: Sequence[Tensor]) -> Tensor:
-        assert self.union_features is not None, "the predictor says that it reads no pixels"
-        return self.union_features(images, pairs)
-
-    def _geometry(self, image: Detections, pairs: Tensor) -> Tensor:
-        subjects, objects = image.boxes[pairs].unbind(dim=1)
-        return encode_pairs(subjects, objects, image.image_size, self.convention)
-
-    def _screens(self, num_pairs: int) -> bool:
-        """A scoring of branches needs no union features, so there is nothing to save."""
-        method, _ = self.scorings.resolve(self._ranking_scoring)
-        has_unions = self.union_features is not None and not self.scorings[method].needs_branches
-        return has_unions and 0 < self.screen.num_pairs < num_pairs
-
-    @property
-    def _ranking_scoring(self) -> str:
-        return self.scoring if self.scorings[self.scoring].is_ready else "biased"
-
-    def _scorings_for(self, images: Sequence[Detections]) -> list[str] | None:
-        """Checks the names that came with a call. Its predicates have only biased scores."""
-        names, *others = {image.vocabulary for image in images}
-        if others:
-            raise InputError("all images of a batch must have the same vocabulary")
-        if names and not self.predictor.takes_vocabulary:
-            raise InputError(f"{type(self.predictor).__name__} knows only its own vocabulary")
-        if names and names.predicates and self._ranking_scoring != "biased":
-            raise InputError(f"{self.scoring!r} scoring knows only the model's own predicates")
-        return ["biased"] if names and names.predicates else None
-
-    def _scorings_to_compute(self) -> list[str]:
-        own = self.scorings[self.scoring]
-        if own.is_ready:
-            others = self.other_scorings
-            return self.scorings.ready if others is None else [self.scoring, *others]
-        # Our own commands refuse this on loading; a stock predictor gives no such chance.
-        if not (isinstance(own, FittedScoring) and self.has_started):  # As during training.
-            message = f"The relation head was not trained for {self.scoring!r} scoring, or at all."
-            log_first_n(logging.WARNING, message, name=__name__)
-        return self.scorings.ready
-
-    def _rank(
-        self,
-        pairs: Tensor,
-        predictions: PairPredictions,
-        scorings: Sequence[str],
-        object_scores: Tensor,
-    ) -> Relations:
-        by_scoring = {name: self._scores_under(name, predictions) for name in scorings}
-        ranking = by_scoring[self._ranking_scoring]
-        rows, predicates, scores = rank_with_graph_constraint(pairs, ranking, object_scores)
-        by_scoring = {name: values[rows] for name, values in by_scoring.items()}
-        return Relations(len(object_scores), pairs[rows], predicates, scores, by_scoring)
-
-    def _scores_under(self, scoring: str, predictions: PairPredictions) -> Tensor:
-        strength = self.strength if scoring == self.scoring else None
-        return self.scorings.score(predictions, scoring, strength)
+def _as_one_batch(
+    images: Sequence[Detections], pairs: Sequence[Tensor], unions: Callable[[], Tensor]
+) -> PairBatch:
+    rows = torch.cat([x + first for x, first in zip(pairs, _starts(images), strict=True)])
+    return PairBatch.from_rows(rows, unions, torch.arange(rows.shape[0], device=rows.device))
 
 
-def _first_rows(images: Sequence[Detections]) -> list[int]:
-    return list(accumulate(map(len, images[:-1]), initial=0))
+def _starts(parts: Sequence[Detections] | Sequence[Tensor]) -> list[int]:
+    """Gives the first row of each part, once they are put one after another."""
+    return list(accumulate(map(len, parts[:-1]), initial=0))

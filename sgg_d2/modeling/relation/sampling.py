@@ -130,10 +130,5 @@ def match_detections(
     return labels, box_iou * ((gt_labels[:, None] == labels) & (box_iou > 0.5))
 
 
-def all_pairs(num_objects: int, device: torch.device) -> Tensor:
-    """(N(N - 1), 2) every ordered pair of distinct objects."""
-    return (~torch.eye(num_objects, dtype=torch.bool, device=device)).nonzero()
-
-
 def _choose(available: int, wanted: int) -> Tensor:
     return torch.randperm(available)[:wanted]

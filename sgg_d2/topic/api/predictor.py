@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sgg_d2.api.given import GivenChecker, GivenObjects, LabelMap
-from sgg_d2.api.predictor import ImageLike, Selection, _as_rgb
+from sgg_d2.api.predictor import ImageLike, Selection, as_rgb
 from sgg_d2.data.preprocessing import build_augmentations, given_objects, transform_image
 from sgg_d2.errors import InputError
 from sgg_d2.structures import GraphObject, SceneGraph, Task
@@ -142,7 +142,7 @@ class TopicPredictor(LoadedModel):
         exif: bool = True,
     ) -> tuple[SceneGraph, Description]:
         """The graph, and the attention and importance behind it."""
-        selection, rgb = Selection(top_k), _as_rgb(image, exif)
+        selection, rgb = Selection(top_k), as_rgb(image, exif)
         given = self.check_given(boxes, labels)
         output = self.run(rgb, given, top_k)
         file_name = os.fspath(image) if isinstance(image, str | os.PathLike) else None
@@ -195,5 +195,5 @@ class RelationsCaptioner(LoadedModel):
         sentences = relations_in_words(graph.shortened(self.cfg.TOPIC.TOP_K))
         words = list(map(self.model.head.words.encode, sentences))
         top_relations = pad_sentences(words, self.cfg.TOPIC.MAX_WORDS)
-        output = self.output_for(_as_rgb(image, graph.exif), given, top_relations=top_relations)
+        output = self.output_for(as_rgb(image, graph.exif), given, top_relations=top_relations)
         return output["description"].caption

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from sgg_d2.api.given import LabelMap
-from sgg_d2.api.predictor import ImageLike, _as_rgb
+from sgg_d2.api.predictor import ImageLike, as_rgb
 from sgg_d2.batch.inputs import Request
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.topic.api.predictor import LoadedModel
@@ -40,7 +40,7 @@ class ImageSearch(LoadedModel):
 
     def add(self, image: ImageLike, boxes: Any = None, name: str | None = None) -> None:
         """Its name is by default its path or, for pixels, its number from 0."""
-        output = self.output_for(_as_rgb(image, exif=True), self.check_given(boxes, None))
+        output = self.output_for(as_rgb(image, exif=True), self.check_given(boxes, None))
         self._keep(
             name or str(image if isinstance(image, str | os.PathLike) else len(self.names)), output
         )

@@ -11,7 +11,7 @@ from detectron2.layers import ShapeSpec
 from torch import Tensor, nn
 
 from sgg_d2.errors import InputError
-from sgg_d2.modeling.relation.sampling import all_pairs
+from sgg_d2.modeling.relation.ranking import all_pairs
 from sgg_d2.topic.modeling.captioners import CAPTIONER_REGISTRY, Captioner
 from sgg_d2.topic.modeling.decoder import teacher_forcing
 from sgg_d2.topic.modeling.features import ObjectBranch, UnionBranch

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sgg_d2.modeling.relation.sampling import all_pairs
+from sgg_d2.modeling.relation.ranking import all_pairs
 from sgg_d2.topic.structures import Description
 
 RANKINGS = ("importance", "likelihood", "product", "random")

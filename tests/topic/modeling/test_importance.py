@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from sgg_d2.modeling.relation.sampling import all_pairs
+from sgg_d2.modeling.relation.ranking import all_pairs
 from sgg_d2.topic.modeling.importance import attention_loss, pair_attention, pool_attention
 from sgg_d2.topic.modeling.ranking import PairRanker
 
