@@ -1,4 +1,4 @@
-"""The hooks that bring relations to any detectron2 trainer, and those of our own training loop."""
+"""Hooks that let any detectron2 trainer train relations, and the hooks of `SceneGraphTrainer`."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.engine import HookBase
+from detectron2.engine import HookBase, PeriodicWriter, default_writers
 from detectron2.utils import comm
 
 from sgg_d2 import compat
@@ -31,37 +31,26 @@ from sgg_d2.utils.ranks import unwrap
 logger = logging.getLogger(__name__)
 
 
-class DLFEHook(HookBase):
-    """After each step, updates the label frequencies and all other debiasing state over all ranks.
+class RelationSetupHook(HookBase):
+    """Prepares a relation model for training under one of detectron2's own trainers.
 
-    That state is buffers of the model, so it is in every checkpoint and the hook has none.
+    Before the first step it freezes the detector, starts a new relation head from the statistics
+    of the training data, and adds the names and the config to checkpoints. `SceneGraphTrainer`
+    does all that itself.
 
-    Under detectron2's `DefaultTrainer` it also does what `SceneGraphTrainer` does for itself: it
-    freezes the detector, starts a new relation head from the training data's statistics, and adds
-    the names and the config to checkpoints.
+    Args:
+        train_datasets: stands in for DATASETS.TRAIN where the trainer has no `cfg`.
     """
 
     def __init__(self, train_datasets: Sequence[str] = ()) -> None:
-        """`train_datasets` stands in for DATASETS.TRAIN where the trainer has no `cfg`."""
-        self._train_datasets = (
-            [train_datasets] if isinstance(train_datasets, str) else train_datasets
-        )
+        is_one = isinstance(train_datasets, str)
+        self._train_datasets = [train_datasets] if is_one else train_datasets
 
     def before_train(self) -> None:
-        # Behind the checkpointer, each checkpoint would lack the last update.
-        compat.run_first(self)
+        super().before_train()
         model = unwrap(self.trainer.model)
-        self._methods = [module for module in model.modules() if isinstance(module, Methods)]
-        if not self._methods:
-            raise InputError("DLFEHook needs a model with MODEL.ROI_HEADS.NAME RelationHeads")
-        if isinstance(getattr(model, "roi_heads", None), RelationHeads):
-            self._prepare(model)
-
-    def after_step(self) -> None:
-        for methods in self._methods:
-            methods.update()
-
-    def _prepare(self, model: SceneGraphRCNN) -> None:
+        if not isinstance(getattr(model, "roi_heads", None), RelationHeads):
+            return
         if not isinstance(model, SceneGraphRCNN):
             freeze_detector(model)
         cfg = getattr(self.trainer, "cfg", None)
@@ -79,8 +68,35 @@ class DLFEHook(HookBase):
             self.trainer.checkpointer.add_checkpointable(METADATA_KEY, describe_run(cfg, training))
 
 
+class DebiasingUpdateHook(HookBase):
+    """Updates label frequencies and all other debiasing state after each step, over all ranks.
+
+    That state consists of buffers of the model, so every checkpoint has it and the hook has none.
+    """
+
+    def before_train(self) -> None:
+        # Behind the checkpointer, each checkpoint would lack the last update.
+        compat.run_first(self)
+        model = unwrap(self.trainer.model)
+        self._methods = [module for module in model.modules() if isinstance(module, Methods)]
+        if not self._methods:
+            name = type(self).__name__
+            raise InputError(f"{name} needs a model with MODEL.ROI_HEADS.NAME RelationHeads")
+
+    def after_step(self) -> None:
+        for methods in self._methods:
+            methods.update()
+
+
+class DLFEHook(RelationSetupHook, DebiasingUpdateHook):
+    """Does the work of both `RelationSetupHook` and `DebiasingUpdateHook`.
+
+    It is the only hook that detectron2's `DefaultTrainer` needs to train a relation head.
+    """
+
+
 def _check_names(cfg: CfgNode, of_data: Vocabulary) -> None:
-    """A stock trainer loads by shape, and so would put old weights behind other names."""
+    """Refuses MODEL.WEIGHTS that have other names, which a stock trainer would load by shape."""
     start = Checkpoint.read(cfg.MODEL.WEIGHTS) if cfg.MODEL.WEIGHTS.endswith(".pth") else None
     if start is None or start.metadata is None:
         return
@@ -107,6 +123,8 @@ class StepSeeder(HookBase):
 
 
 class ProgressBar(HookBase):
+    """Shows the steps taken and the median of the last 20 losses."""
+
     def before_train(self) -> None:
         start, total = self.trainer.start_iter, self.trainer.max_iter
         self._bar = progress(None, "Training", initial=start, total=total, unit="step")
@@ -120,8 +138,19 @@ class ProgressBar(HookBase):
         self._bar.close()
 
 
+class MetricWriter(PeriodicWriter):
+    """Runs detectron2's default writers, but opens their files only when training starts."""
+
+    def __init__(self, folder: str) -> None:
+        super().__init__([])
+        self._folder = folder
+
+    def before_train(self) -> None:
+        super().__init__(default_writers(self._folder, self.trainer.max_iter))
+
+
 class CheckpointWriter(HookBase):
-    """As detectron2's `PeriodicCheckpointer`, but it notices an early stop."""
+    """Saves every `period` steps and after the last one, even if training has been cut short."""
 
     def __init__(self, period: int) -> None:
         self._period = period
@@ -133,7 +162,12 @@ class CheckpointWriter(HookBase):
 
 
 class Validation(HookBase):
-    """Validates every `period` iterations and at the end. Only the first rank gets results."""
+    """Validates periodically and after the last step, and records the figures.
+
+    Args:
+        period: the number of steps between validations. With 0 there is only the last one.
+        validate: returns the results on each data set, which are empty on all ranks but the first.
+    """
 
     def __init__(self, period: int, validate: Callable[[], dict[str, Results]]) -> None:
         self._period = period
@@ -152,7 +186,7 @@ class Validation(HookBase):
             self.react(next(iter(by_dataset.values())))
 
     def react(self, results: Results) -> None:
-        """Sees the results on the first validation set."""
+        """Lets a subclass act on the results on the first validation set. All ranks call it."""
 
     def _record(self, by_dataset: dict[str, Results]) -> None:
         for name, results in by_dataset.items():
@@ -160,14 +194,17 @@ class Validation(HookBase):
             prefix = f"{name}/" if len(by_dataset) > 1 else ""
             for group, figures in results.items():
                 for key, value in figures.items():
-                    if "-" not in key.partition("@")[2]:  # Not each predicate's own.
+                    if "-" not in key.partition("@")[2]:  # Not those of single predicates.
                         self.trainer.storage.put_scalar(
                             f"{prefix}{group}/{key}", value, smoothing_hint=False
                         )
 
 
 class PlateauValidation(Validation):
-    """Lowers the learning rate when validation stalls, and in the end stops training."""
+    """Lowers the learning rate when validation stalls, and ends training after too many stalls.
+
+    It reads the keys of SOLVER.PLATEAU.
+    """
 
     def __init__(self, cfg: CfgNode, validate: Callable[[], dict[str, Results]]) -> None:
         super().__init__(cfg.TEST.EVAL_PERIOD, validate)
@@ -186,8 +223,8 @@ class PlateauValidation(Validation):
 
     def react(self, results: Results) -> None:
         # A scoring that is fitted after training has no figures yet.
-        own = results.get(self._scoring) or results.get("biased", {})
-        figure = comm.all_gather(own.get(self._metric, 0.0))[0]
+        figures = results.get(self._scoring) or results.get("biased", {})
+        figure = comm.all_gather(figures.get(self._metric, 0.0))[0]
         if not self._plateau.is_reached(figure):
             return
         if self._plateau.num_plateaus > self._max_decays:

@@ -1,14 +1,13 @@
-"""An output folder that may already hold a run, and what may change when that run is resumed."""
+"""Manages the output folder of a training run, and checks that a run in it can be resumed."""
 
-import errno
-import fcntl
 import logging
 from collections.abc import Iterator
+from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
-from typing import IO
 
 from detectron2.config import CfgNode
+from filelock import FileLock, Timeout
 
 from sgg_d2.checkpoint import Checkpoint
 from sgg_d2.checkpoint.models import TASK_KEY, check_detector_settings, refuse_changes
@@ -19,7 +18,7 @@ from sgg_d2.utils.files import PARTIAL_PREFIX, PathLike
 
 logger = logging.getLogger(__name__)
 
-# The pointer is last, so that a move that is cut short still counts as a run.
+# last_checkpoint is moved last, so that a folder whose move was cut short still holds a run.
 _FILES_OF_A_RUN = (
     "model_*.pth",
     "config.yaml",
@@ -31,7 +30,7 @@ _FILES_OF_A_RUN = (
 
 
 def last_checkpoint(folder: PathLike) -> Checkpoint | None:
-    """The newest that is whole, or None if the folder has none at all."""
+    """Reads the newest undamaged checkpoint, or returns None if the folder has none at all."""
     damage = []
     for path in _newest_first(Path(folder)):
         try:
@@ -48,7 +47,7 @@ def last_checkpoint(folder: PathLike) -> Checkpoint | None:
 
 
 def _newest_first(folder: Path) -> Iterator[Path]:
-    """As in detectron2, the file last_checkpoint names the newest, and may be edited."""
+    """Starts at the file that last_checkpoint names, which users may edit as in detectron2."""
     numbered = [x for x in folder.glob("model_*.pth") if _number(x).isdecimal()]
     paths = sorted(numbered, key=lambda path: int(_number(path)), reverse=True)
     paths = [*folder.glob("model_final.pth"), *paths]
@@ -68,25 +67,36 @@ def _number(path: Path) -> str:
     return path.stem.removeprefix("model_")
 
 
-def claim(folder: PathLike) -> IO[str]:
-    """Keeps other processes from training in the folder until the result is closed."""
+def claim(folder: PathLike) -> ExitStack:
+    """Keeps other runs from training in the folder until the result is closed.
+
+    It creates the folder, and removes the half-written files that a killed run has left.
+    """
     Path(folder).mkdir(parents=True, exist_ok=True)
-    lock = open(Path(folder, ".lock"), "w")  # noqa: SIM115
+    lock = ExitStack()
     try:
-        fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:  # Some file systems have no locks.
-        if error.errno in (errno.EAGAIN, errno.EACCES):
-            lock.close()
-            raise InputError(f"{folder}: another run is training there") from None
-    for left_by_a_kill in Path(folder).glob(f"{PARTIAL_PREFIX}*"):
-        left_by_a_kill.unlink(missing_ok=True)
+        lock.enter_context(FileLock(Path(folder, ".lock"), timeout=0, thread_local=False))
+    except Timeout:
+        raise InputError(f"{folder}: another run is training there") from None
+    except (OSError, NotImplementedError):
+        pass  # Some file systems have no locks.
+    for leftover in Path(folder).glob(f"{PARTIAL_PREFIX}*"):
+        leftover.unlink(missing_ok=True)
     return lock
 
 
+def holds_a_run(folder: PathLike) -> bool:
+    """Returns whether a run has saved a checkpoint in the folder."""
+    return any(Path(folder).glob("model_*.pth")) or Path(folder, "last_checkpoint").exists()
+
+
 def set_aside_earlier_run(folder: PathLike) -> None:
-    """Keeps its checkpoints from being overwritten, or resumed as if they were the new run's."""
+    """Moves the files of the run that the folder holds, if any, into earlier_run_N/.
+
+    Otherwise a new run would overwrite its checkpoints, or later resume from one of them.
+    """
     folder = Path(folder)
-    if not any(folder.glob("model_*.pth")) and not (folder / "last_checkpoint").exists():
+    if not holds_a_run(folder):
         return
     aside = next(path for n in count(1) if not (path := folder / f"earlier_run_{n}").exists())
     aside.mkdir()
@@ -95,7 +105,7 @@ def set_aside_earlier_run(folder: PathLike) -> None:
     logger.warning("%s held a run, which is now in %s. --resume continues a run.", folder, aside)
 
 
-# Saved state would silently overrule these, or no longer fit them.
+# A resumed run may not change these: its saved state would overrule them, or no longer fit.
 _FIXED_KEYS = (
     TASK_KEY,
     "MODEL.BACKBONE.FREEZE_AT",
@@ -111,7 +121,8 @@ _FIXED_KEYS = (
     "TOPIC.ADAM_BETAS",
     "TOPIC.ADAM_EPS",
 )
-_KEYS_OF_THE_START = (
+# Only the start of a run reads these, so changing them later has no effect.
+_START_KEYS = (
     "MODEL.WEIGHTS",
     "MODEL.DETECTOR_CLASSES",
     "MODEL.TIMM.PRETRAINED",
@@ -123,6 +134,7 @@ _KEYS_OF_THE_START = (
 
 
 def check_resumable(cfg: CfgNode, checkpoint: Checkpoint) -> None:
+    """Refuses a checkpoint without an optimiser, and settings that its state does not fit."""
     trainer = checkpoint.contents.get("trainer")
     if not isinstance(trainer, dict) or "_trainer" not in trainer:
         raise InputError(f"{checkpoint.source}: has no optimiser state to resume from")
@@ -131,7 +143,7 @@ def check_resumable(cfg: CfgNode, checkpoint: Checkpoint) -> None:
 
 
 def check_same_names(checkpoint: Checkpoint, of_data: Vocabulary) -> None:
-    """As many other names would fit the weights' shapes, and mean something else."""
+    """Refuses data with other names than the checkpoint's, even if their number is the same."""
     if checkpoint.metadata is None or (stored := checkpoint.metadata.vocabulary) == of_data:
         return
     changed = {*stored.classes, *stored.predicates} ^ {*of_data.classes, *of_data.predicates}
@@ -140,11 +152,12 @@ def check_same_names(checkpoint: Checkpoint, of_data: Vocabulary) -> None:
 
 
 def report_changes(cfg: CfgNode, checkpoint: Checkpoint) -> None:
+    """Warns of every setting that differs from the checkpoint's, and says if it has an effect."""
     if checkpoint.metadata is None:
         return
     then = dict(flatten(parse_yaml(checkpoint.metadata.config)))
     for key, value in flatten(parse_yaml(cfg.dump())):
         if key != "OUTPUT_DIR" and then.get(key, value) != value:
-            is_past = key.startswith(_KEYS_OF_THE_START)
+            is_past = key.startswith(_START_KEYS)
             effect = "only the start of a run reads it" if is_past else "that applies from here on"
             logger.warning("%s was %r and is now %r; %s.", key, then[key], value, effect)

@@ -8,12 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
-from detectron2.engine import (
-    HookBase,
-    TrainerBase,
-    default_writers,
-)
-from detectron2.engine import hooks as detectron2_hooks
+from detectron2.engine import HookBase, IterationTimer, TrainerBase
+from detectron2.engine import LRScheduler as SchedulerHook
 from detectron2.modeling import build_model
 from detectron2.utils import comm
 from detectron2.utils.env import seed_all_rng
@@ -32,16 +28,8 @@ from sgg_d2.data.datasets import Datasets, load_datasets, records_with, sized_fo
 from sgg_d2.data.loading import TrainLoader
 from sgg_d2.data.mapper import SceneGraphMapper
 from sgg_d2.debias import STL, Scorings
-from sgg_d2.engine import hooks, preparation
+from sgg_d2.engine import hooks, preparation, run_folder
 from sgg_d2.engine.caching import detector_cache
-from sgg_d2.engine.run_folder import (
-    check_resumable,
-    check_same_names,
-    claim,
-    last_checkpoint,
-    report_changes,
-    set_aside_earlier_run,
-)
 from sgg_d2.engine.solver import build_optimizer, build_scheduler, scale_learning_rate
 from sgg_d2.engine.stepping import Stepper
 from sgg_d2.engine.teaching import attach_teacher, train_teacher
@@ -59,29 +47,41 @@ logger = logging.getLogger(__name__)
 
 
 class SceneGraphTrainer(TrainerBase):
-    """`SceneGraphTrainer(cfg).train()` trains, and `test()` then evaluates on DATASETS.TEST.
+    """Trains a detector, or a relation head on a frozen detector, and tests the result.
 
     It is not a `DefaultTrainer`, which in detectron2 0.6 cannot stop early, run in several CPU
-    processes, or resume with its optimiser. Nothing is written until data and weights are checked.
-    Another kind of model overrides the steps from `load_datasets` to `build_model`.
+    processes, or resume with its optimiser. Constructing it checks the settings, data and weights,
+    and changes no file. To train another kind of model, override the methods from `load_datasets`
+    to `build_model`.
+
+    Example:
+        trainer = SceneGraphTrainer(cfg)
+        trainer.train()
+        trainer.test()
+
+    Args:
+        resume: continue from the last checkpoint in OUTPUT_DIR, if there is one.
+
+    Attributes:
+        cfg: a frozen copy of the config, with the seed and the sizes that follow from the data.
+        model: the model, wrapped in `DistributedDataParallel` if there are several ranks.
+        metadata: the config, names and triplet counts that every checkpoint gets.
     """
 
     def __init__(self, cfg: CfgNode, resume: bool = False) -> None:
-        """With `resume`, continues from the last checkpoint in OUTPUT_DIR if there is one."""
         super().__init__()
         compat.silence_file_telemetry()
         _check_settings(cfg)
-        last = last_checkpoint(cfg.OUTPUT_DIR) if resume else None
+        last = run_folder.last_checkpoint(cfg.OUTPUT_DIR) if resume else None
         start = last or (Checkpoint.read(cfg.MODEL.WEIGHTS) if cfg.MODEL.WEIGHTS else None)
         if last:
-            check_resumable(cfg, last)
+            run_folder.check_resumable(cfg, last)
 
         names = cfg.DATASETS
         datasets = self.load_datasets(cfg, start)
         training = concatenate([datasets[name] for name in names.TRAIN])
-
         if last:
-            check_same_names(last, training.vocabulary)
+            run_folder.check_same_names(last, training.vocabulary)
 
         self.cfg = cfg = self.complete_config(cfg, training, start)
         if cfg.SEED < 0 and last:
@@ -98,10 +98,9 @@ class SceneGraphTrainer(TrainerBase):
 
         model = self.build_model(training, start, is_resumed=bool(last))
         has_scorings = any(isinstance(module, Scorings) for module in model.modules())
-        self._fitter = FinalCalibration(cfg, model, datasets, training) if has_scorings else None
-        if self._fitter and STL.name in cfg.MODEL.DEBIAS.TRAINING:
-            teacher = train_teacher(cfg, type(self), resume)
-            self._fitter.inherit(attach_teacher(cfg, model, teacher, training))
+        self._calibration = (
+            FinalCalibration(cfg, model, datasets, training) if has_scorings else None
+        )
         is_trainable = any(parameter.requires_grad for parameter in model.parameters())
         self.model = wrap_for_ranks(model) if is_trainable else model
         self.optimizer = self.build_optimizer()
@@ -119,21 +118,19 @@ class SceneGraphTrainer(TrainerBase):
         self.start_iter: int = 0
         self.max_iter = cfg.SOLVER.MAX_ITER if is_trainable else 0
         self._stop, self._is_validation_due = StopRequest(), False
-        self._lock = claim(cfg.OUTPUT_DIR) if comm.is_main_process() else nullcontext()
-        if not last and comm.is_main_process():
-            set_aside_earlier_run(cfg.OUTPUT_DIR)
-        self._own_hooks = self.build_hooks()
-        self.register_hooks(self._own_hooks)
+        self._training, self._may_resume = training, resume
+        self._owns_folder = last is not None  # Until then it may hold an earlier run.
+        if cfg.MODEL.DEBIAS.STL.TEACHER:  # A given teacher is checked with the other weights.
+            self._attach_teacher()
+        self._built_hooks = self.build_hooks()
+        self.register_hooks(self._built_hooks)
         if last:
             self._resume(last)
 
     def build_hooks(self) -> list[HookBase]:
+        """Returns the hooks in their order. A hook should open no file until `before_train`."""
         cfg = self.cfg
-        result = [
-            hooks.StepSeeder(cfg.SEED),
-            detectron2_hooks.IterationTimer(),
-            detectron2_hooks.LRScheduler(),
-        ]
+        result = [hooks.StepSeeder(cfg.SEED), IterationTimer(), SchedulerHook()]
         if predicts_relations(cfg):
             result.append(hooks.DLFEHook())
         # Validation may change the learning rate and the end, so checkpoints come after it.
@@ -143,45 +140,59 @@ class SceneGraphTrainer(TrainerBase):
             result.append(hooks.Validation(cfg.TEST.EVAL_PERIOD, self.validate))
         if comm.is_main_process():
             result.append(hooks.CheckpointWriter(cfg.SOLVER.CHECKPOINT_PERIOD))
-            result.append(hooks.ProgressBar())
-            result.append(
-                detectron2_hooks.PeriodicWriter(default_writers(cfg.OUTPUT_DIR, self.max_iter))
-            )
+            result += [hooks.ProgressBar(), hooks.MetricWriter(cfg.OUTPUT_DIR)]
         return result
 
     def train(self) -> None:
-        """On Ctrl-C or SIGTERM it ends the step, saves, and raises `KeyboardInterrupt`."""
-        if comm.is_main_process():
-            write_text(Path(self.cfg.OUTPUT_DIR, "config.yaml"), self.metadata.config)
-        self.iter = self.data_loader.start_iteration = self.start_iter
-        cache = detector_cache(self.cfg, unwrap(self.model))
-        with self._lock, EventStorage(self.iter) as self.storage, cache:
-            self.before_train()
-            try:
-                with self._stop.deferred(), closing(self._stepper):
-                    self._take_steps()
-            finally:
-                self.after_train()
-            self._finish()
+        """Trains up to SOLVER.MAX_ITER, and then fits the scorings that need a trained model.
+
+        Unless it resumes, it moves an earlier run in OUTPUT_DIR aside. On Ctrl-C or SIGTERM it
+        finishes the step, saves, and raises `KeyboardInterrupt`.
+        """
+        cfg, is_main = self.cfg, comm.is_main_process()
+        with run_folder.claim(cfg.OUTPUT_DIR) if is_main else nullcontext():
+            if not cfg.MODEL.DEBIAS.STL.TEACHER:
+                self._attach_teacher()
+            if is_main:
+                if not self._owns_folder:
+                    run_folder.set_aside_earlier_run(cfg.OUTPUT_DIR)
+                write_text(Path(cfg.OUTPUT_DIR, "config.yaml"), self.metadata.config)
+            self._owns_folder = True
+            self.iter = self.data_loader.start_iteration = self.start_iter
+            with EventStorage(self.iter) as self.storage, detector_cache(cfg, unwrap(self.model)):
+                self.before_train()
+                try:
+                    with self._stop.deferred(), closing(self._stepper):
+                        self._take_steps()
+                finally:
+                    self.after_train()
+                self._calibrate()
 
     def run_step(self) -> None:
+        """Takes one optimiser step."""
         self._stepper.step()
 
     def save_checkpoint(self) -> None:
+        """Saves the run as model_final.pth after its last step, and otherwise under its step."""
         name = "model_final" if self.iter + 1 >= self.max_iter else f"model_{self.iter:07d}"
         self.checkpointer.save(name, iteration=self.iter)
 
     def validate(self) -> dict[str, Results]:
-        self._is_validation_due = True  # A run that is stopped meanwhile makes it up.
+        """Returns the results on each validation set. Ctrl-C or SIGTERM ends it at once."""
+        self._is_validation_due = True  # If it is interrupted, the resumed run repeats it.
         with self._stop.at_once():
             results = self._validator.run(unwrap(self.model))
         self._is_validation_due = False
         return results
 
     def test(self) -> dict[str, Results]:
-        """The results on each of DATASETS.TEST, which are also written to results.json."""
-        results = self._tester.run(unwrap(self.model))
-        write_results(Path(self.cfg.OUTPUT_DIR), results)
+        """Returns the results on each of DATASETS.TEST, and writes them to results.json.
+
+        That file goes into OUTPUT_DIR/inference as long as OUTPUT_DIR holds an earlier run.
+        """
+        results, folder = self._tester.run(unwrap(self.model)), Path(self.cfg.OUTPUT_DIR)
+        is_taken = not self._owns_folder and run_folder.holds_a_run(folder)
+        write_results(folder / "inference" if is_taken else folder, results)
         return results
 
     def state_dict(self) -> dict[str, Any]:
@@ -196,7 +207,11 @@ class SceneGraphTrainer(TrainerBase):
         self._is_validation_due = state.get("is_validation_due", False)
 
     def load_datasets(self, cfg: CfgNode, start: Checkpoint | None) -> Datasets:
-        """Every data set that the config names, under one vocabulary."""
+        """Loads every data set that the config names, translated to one vocabulary.
+
+        Args:
+            start: the checkpoint that is resumed, or else MODEL.WEIGHTS, or None without either.
+        """
         datasets = load_datasets([*cfg.DATASETS.TRAIN, *cfg.DATASETS.VAL, *cfg.DATASETS.TEST])
         of_data = joint_vocabulary(datasets.values())
         return translate_all(datasets, preparation.choose_vocabulary(cfg, of_data, start))
@@ -204,7 +219,7 @@ class SceneGraphTrainer(TrainerBase):
     def complete_config(
         self, cfg: CfgNode, training: Annotations, start: Checkpoint | None
     ) -> CfgNode:
-        """A copy, open to changes, with the settings that follow from the data."""
+        """Returns an unfrozen copy of the config, with the settings that follow from the data."""
         cfg = sized_for(cfg, training.vocabulary)
         preparation.adopt_table_sizes(cfg, start)
         head = cfg.MODEL.RELATION_HEAD
@@ -214,18 +229,23 @@ class SceneGraphTrainer(TrainerBase):
         return cfg
 
     def describe_run(self, training: Annotations) -> Metadata:
+        """Returns what checkpoints store beside the weights and the state of training."""
         return preparation.describe_run(self.cfg, training)
 
     def build_tester(self, datasets: Datasets, training: Annotations) -> Tester:
+        """Returns what evaluates the model on the validation sets, or on the test sets."""
         return Tester(self.cfg, datasets, self.metadata.triplet_counts, training)
 
     def build_optimizer(self) -> Optimizer:
+        """Returns the optimiser of `self.model`."""
         return build_optimizer(self.cfg, self.model)
 
     def build_scheduler(self) -> LRScheduler:
+        """Returns the learning rate schedule of `self.optimizer`."""
         return build_scheduler(self.cfg, self.optimizer)
 
     def build_train_loader(self, training: Annotations) -> TrainLoader:
+        """Returns an endless loader of the images that have something to learn from."""
         cfg, records = self.cfg, training.records
         if predicts_relations(cfg):
             records = records_with("relations", training)
@@ -242,6 +262,12 @@ class SceneGraphTrainer(TrainerBase):
         )
 
     def build_model(self, training: Annotations, start: Checkpoint | None, is_resumed: bool) -> Any:
+        """Builds the model, loads its weights, and starts a new relation head from the data.
+
+        Args:
+            start: as in `load_datasets`.
+            is_resumed: whether `start` is a checkpoint of this run, which has to fit exactly.
+        """
         seed_all_rng(self.cfg.SEED)
         model = build_model(self.cfg)
         if start is not None and is_resumed:
@@ -254,10 +280,17 @@ class SceneGraphTrainer(TrainerBase):
             preparation.start_relation_head(model, training, self.cfg)
         return model
 
+    def _attach_teacher(self) -> None:
+        """Gives an STL student its teacher, which is trained first unless the config names one."""
+        if self._calibration and STL.name in self.cfg.MODEL.DEBIAS.TRAINING:
+            teacher = train_teacher(self.cfg, type(self), self._may_resume)
+            estimate = attach_teacher(self.cfg, unwrap(self.model), teacher, self._training)
+            self._calibration.inherit(estimate)
+
     def _take_steps(self) -> None:
         if self._is_validation_due:
             with self._at_last_step():
-                for hook in self._own_hooks:
+                for hook in self._built_hooks:
                     if isinstance(hook, hooks.Validation):
                         hook.after_step()
                 self.save_checkpoint()
@@ -272,16 +305,16 @@ class SceneGraphTrainer(TrainerBase):
                 raise interruption(number)
             self.iter += 1
 
-    def _finish(self) -> None:
-        """The last step has saved the weights, so a failure here loses nothing."""
-        if self._fitter is not None:
-            self._fitter.fit(self.metadata.triplet_counts)
+    def _calibrate(self) -> None:
+        """Fits the scorings. The last step has saved the weights, so a failure loses nothing."""
+        if self._calibration is not None:
+            self._calibration.fit(self.metadata.triplet_counts)
             with self._at_last_step():
                 self.save_checkpoint()
 
     @contextmanager
     def _at_last_step(self) -> Iterator[None]:
-        """Hooks and checkpoints go by the step that was taken, not by the next."""
+        """Sets `iter` back to the step that was taken last, which hooks and checkpoints go by."""
         self.iter -= 1
         yield
         self.iter += 1
@@ -290,7 +323,7 @@ class SceneGraphTrainer(TrainerBase):
         self.load_state_dict(checkpoint.contents["trainer"])
         self.start_iter = self.iter + 1
         logger.info("Resuming from %s after %d steps.", checkpoint.source, self.start_iter)
-        report_changes(self.cfg, checkpoint)
+        run_folder.report_changes(self.cfg, checkpoint)
         if self.start_iter <= self.max_iter:  # Also applies a changed schedule to the next step.
             rate = self.cfg.SOLVER.BASE_LR
             earlier = stored_value(checkpoint, "SOLVER.BASE_LR") or rate

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 import torch
@@ -15,7 +16,7 @@ from sgg_d2 import (
     SceneGraphTrainer,
 )
 from sgg_d2.data import load_dataset, register_datasets
-from sgg_d2.engine import evaluate_checkpoint
+from sgg_d2.engine import DebiasingUpdateHook, RelationSetupHook, evaluate_checkpoint
 from tests.support import HEAD, TASKS, read_lines, run_config, write_lines
 
 DLFE = "roi_heads.relation.scorings.dlfe."
@@ -118,9 +119,34 @@ def test_a_resumed_run_keeps_its_seed_takes_a_new_rate_and_refuses_a_new_optimis
 def test_starting_anew_sets_the_earlier_run_aside(world, tmp_path):
     train(run_config(world, tmp_path))
     earlier = weights(tmp_path)
-    SceneGraphTrainer(run_config(world, tmp_path, "sgcls"))
-    assert not (tmp_path / "last_checkpoint").exists()
+    metrics = (tmp_path / "metrics.json").read_text()
+    train(run_config(world, tmp_path, "sgcls"))
     assert_equal_weights(weights(tmp_path / "earlier_run_1"), earlier)
+    assert (tmp_path / "earlier_run_1" / "metrics.json").read_text() == metrics
+    assert "loss_object" in read_lines(tmp_path / "metrics.json")[0]
+
+
+def contents_of(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+@pytest.mark.parametrize(
+    ("resume", "opts"), [(False, ()), (True, ()), (False, ("MODEL.DEBIAS.TRAINING", "stl"))]
+)
+def test_constructing_a_trainer_touches_no_file(trained, world, tmp_path, resume, opts):
+    shutil.copytree(trained("predcls"), tmp_path / "finished")
+    before = contents_of(tmp_path)
+    for name in ("finished", "new"):
+        SceneGraphTrainer(run_config(world, tmp_path / name, "predcls", *opts), resume)
+    assert contents_of(tmp_path) == before
+
+
+def test_testing_an_untrained_model_keeps_the_results_of_an_earlier_run(trained, world, tmp_path):
+    folder = shutil.copytree(trained("predcls"), tmp_path / "finished")
+    before = contents_of(folder)
+    SceneGraphTrainer(run_config(world, folder, "predcls", HEAD + "SCORING", "biased")).test()
+    assert contents_of(folder).items() > before.items()
+    assert (folder / "inference" / "results.json").exists()
 
 
 def test_a_failed_validation_does_not_lose_the_training(world, tmp_path):
@@ -300,8 +326,14 @@ class StockTrainer(DefaultTrainer):
         return SceneGraphEvaluator(cfg, name)
 
 
-def test_the_hook_is_all_that_a_stock_trainer_and_rcnn_need(world, tmp_path):
+@pytest.fixture(scope="module")
+def _stock_datasets(world):
     register_datasets({"stock_train": world / "train.jsonl", "stock_test": world / "test.jsonl"})
+
+
+@pytest.mark.usefixtures("_stock_datasets")
+@pytest.mark.parametrize("hooks", [[DLFEHook], [RelationSetupHook, DebiasingUpdateHook]])
+def test_the_hooks_are_all_that_a_stock_trainer_and_rcnn_need(world, tmp_path, hooks):
     vocabulary = load_dataset("stock_train").vocabulary
     cfg = run_config(
         world,
@@ -314,7 +346,7 @@ def test_the_hook_is_all_that_a_stock_trainer_and_rcnn_need(world, tmp_path):
     cfg.MY_PROJECT = CfgNode({"KEY": 3})
     trainer = StockTrainer(cfg)
     backbone = {key: value.clone() for key, value in trainer.model.backbone.state_dict().items()}
-    trainer.register_hooks([DLFEHook()])
+    trainer.register_hooks([hook() for hook in hooks])
     trainer.train()
 
     assert_equal_weights(dict(trainer.model.backbone.state_dict()), backbone)
