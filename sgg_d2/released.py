@@ -34,7 +34,7 @@ _REPLACES = {
     "data.datasets": "engine.datasets",
     "data.formats.base": ".splits .scene",
     "data.formats.vg150": ".vg150_names .vg150_tables",
-    "data.images": ".videos",
+    "data.images": ".image_sizes .videos",
     "data.inspection": ".inspection_report",
     "data.loading": "utils.seeding",
     "data.mapper": ".mirroring",

@@ -11,7 +11,7 @@ from detectron2.config import CfgNode
 from sgg_d2.config import use_own_architecture
 from sgg_d2.data.annotations import Annotations, Record
 from sgg_d2.data.catalog import load_dataset
-from sgg_d2.data.image_sizes import check_image_sizes
+from sgg_d2.data.images import check_image_sizes
 from sgg_d2.data.records import headers_of, pack
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.structures import Vocabulary

@@ -4,19 +4,26 @@ import logging
 import os
 import struct
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import count
+from itertools import count, islice
+from time import perf_counter, thread_time
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from sgg_d2.data.records import Record, headers_of
 from sgg_d2.errors import MAX_PIXELS, InputError, check_limit, located
 from sgg_d2.utils.files import PathLike
 from sgg_d2.utils.imports import explain_missing_dependency
+from sgg_d2.utils.progress import progress
 
 logger = logging.getLogger(__name__)
 
+VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg"}
+
+_FILES_AT_ONCE, _THREADS = 512, 16
 _SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
 _TURNS_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -120,7 +127,28 @@ def check_size(actual: tuple[int, int], path: str, width: int | None, height: in
         )
 
 
-VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg"}
+def check_image_sizes(records: Sequence[Record]) -> None:
+    """Raises for the first image that cannot be opened, or has another size than is stated."""
+    headers, is_disk_slow = headers_of(records), False
+    with (
+        progress(None, "Checking images", total=len(records), unit="image", leave=False) as bar,
+        ThreadPoolExecutor(_THREADS) as pool,
+    ):
+        while batch := list(islice(headers, _FILES_AT_ONCE)):
+            start, busy = perf_counter(), thread_time()
+            # Threads wait for a disk together, but on cached files they only slow each other.
+            list(pool.map(_check_record, batch) if is_disk_slow else map(_check_record, batch))
+            is_disk_slow |= perf_counter() - start > 4 * (thread_time() - busy) + 0.05
+            bar.update(len(batch))
+
+
+def _check_record(record: Record) -> None:
+    path, exif = record["file_name"], record.get("exif", True)
+    stated = record.get("width"), record.get("height")
+    # Finding a PNG's EXIF data means decoding it, which is not worth it if its size agrees.
+    is_png = str(path).lower().endswith(".png")
+    if not is_png or stated != read_image_size(path, exif=False):
+        check_size(read_image_size(path, exif), path, *stated)
 
 
 def read_frames(path: PathLike, step: int) -> Iterator[tuple[int, np.ndarray]]:

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from tabulate import tabulate
+
 from sgg_d2.data.findings import Dropped, Findings, Suspicious
 from sgg_d2.data.formats.base import Scene
 from sgg_d2.data.formats.dataset_files import DatasetFiles
@@ -156,12 +158,10 @@ def as_dict(inspection: Inspection) -> dict[str, Any]:
 
 
 def as_text(inspection: Inspection) -> str:
+    names = f"{len(inspection.classes):,} classes, {len(inspection.predicates):,} predicates"
     sections = [
-        [
-            f"{inspection.format}: {len(inspection.classes):,} classes, "
-            f"{len(inspection.predicates):,} predicates"
-        ],
-        _count_lines(inspection),
+        [f"{inspection.format}: {names}"],
+        [_count_table(inspection)],
         _text_lines(inspection.texts),
         _finding_lines("Dropped", inspection.findings, Dropped),
         _finding_lines("Kept, but worth a look", inspection.findings, Suspicious),
@@ -198,13 +198,12 @@ def _findings_as_dict(findings: Findings, group: type[Dropped | Suspicious]) -> 
     }
 
 
-def _count_lines(inspection: Inspection) -> list[str]:
-    rows = [(split, [counts[x] for x in COUNTED]) for split, counts in inspection.splits.items()]
+def _count_table(inspection: Inspection) -> str:
+    rows = [[split, *map(counts.get, COUNTED)] for split, counts in inspection.splits.items()]
     if len(rows) != 1:
-        rows.append(("total", list(map(inspection.total, COUNTED))))
-    width = max(len(name) for name, _ in rows)
-    header = " " * width + "".join(f"{what:>12}" for what in COUNTED)
-    return [header, *(name.ljust(width) + "".join(f"{n:12,}" for n in row) for name, row in rows)]
+        rows.append(["total", *map(inspection.total, COUNTED)])
+    # A split is named after its file, which may look like a number.
+    return tabulate(rows, ["", *COUNTED], "plain", intfmt=",", disable_numparse=[0])
 
 
 def _text_lines(texts: Counter[str]) -> list[str]:

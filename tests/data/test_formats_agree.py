@@ -422,6 +422,16 @@ class TestLimits:
         assert "d.json" in str(caught.value)
         assert "the record after 7" in str(caught.value)
 
+    def test_the_limit_holds_for_a_record_and_not_for_its_section(self, tmp_path, monkeypatch):
+        monkeypatch.setattr(files, "MAX_RECORD_CHARACTERS", 100_000)
+        monkeypatch.setattr(json_stream, "STREAM_FROM_BYTES", 0)
+        many = [{"item": ["a" * 1000, 0.5]}] * 300
+        content = {"skipped": many, "by.id": {"7": {}, "8": 1}, "scalar": 3, "list": many}
+        (tmp_path / "d.json").write_text(json.dumps(content))
+        members = json_stream.read_members(tmp_path / "d.json", ["list", "scalar", "by.id"])
+        listed = [("list", position, item) for position, item in enumerate(many)]
+        assert list(members) == [("by.id", "7", {}), ("by.id", "8", 1), *listed]
+
     @pytest.mark.parametrize(
         ("changes", "message"),
         [

@@ -16,7 +16,7 @@ from PIL import Image
 from sgg_d2 import InputError
 from sgg_d2.batch.inputs import list_requests
 from sgg_d2.cli import main
-from sgg_d2.data import catalog, image_sizes, load_dataset, read_annotations, register_datasets
+from sgg_d2.data import catalog, images, load_dataset, read_annotations, register_datasets
 from sgg_d2.data.datasets import check_images
 from sgg_d2.data.loading import _MappedRecords
 from sgg_d2.evaluation import SceneGraphEvaluator, evaluator
@@ -142,26 +142,26 @@ def test_evaluators_share_one_counting_table(folders, monkeypatch):
 
 @pytest.mark.parametrize("options", [{}, {"progressive": True}, {"comment": b"\xff\xc0" * 9000}])
 @pytest.mark.parametrize(("orientation", "exif"), [(1, True), (6, True), (6, False)])
-def test_the_quick_check_of_a_jpeg_knows_its_size(tmp_path, options, orientation, exif):
+def test_the_check_of_a_jpeg_knows_its_size(tmp_path, options, orientation, exif):
     tags = Image.Exif()
     tags[0x0112] = orientation
     path = write_image(tmp_path / "a.jpg", **options, exif=tags if orientation > 1 else b"")
     width, height = (30, 40) if exif and orientation == 6 else (40, 30)
     record = {"file_name": str(path), "exif": exif}
-    image_sizes.check_image_sizes([record | {"width": width, "height": height}])
+    images.check_image_sizes([record | {"width": width, "height": height}])
     with pytest.raises(InputError, match=f"is {width} x {height} pixels"):
-        image_sizes.check_image_sizes([record | {"width": height, "height": width}])
+        images.check_image_sizes([record | {"width": height, "height": width}])
 
 
 def test_on_a_slow_disk_threads_check_and_the_first_wrong_image_is_named(folders, monkeypatch):
-    threads, real = set(), image_sizes._check
+    threads, real = set(), images._check_record
     monkeypatch.setattr(
-        image_sizes, "_check", lambda x: threads.add(threading.get_ident()) or real(x)
+        images, "_check_record", lambda x: threads.add(threading.get_ident()) or real(x)
     )
-    monkeypatch.setattr(image_sizes, "_FILES_AT_ONCE", 10)
-    monkeypatch.setattr(image_sizes, "perf_counter", count(step=60).__next__)
+    monkeypatch.setattr(images, "_FILES_AT_ONCE", 10)
+    monkeypatch.setattr(images, "perf_counter", count(step=60).__next__)
     records = list(read_annotations(folders[0] / "data.jsonl").records)
     records[13]["width"] = records[14]["width"] = 41
     with pytest.raises(InputError, match=r"/13/frame\.jpg: is 40 x 30 pixels"):
-        image_sizes.check_image_sizes(records)
+        images.check_image_sizes(records)
     assert len(threads) > 1

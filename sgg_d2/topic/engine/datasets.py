@@ -8,7 +8,7 @@ from detectron2.config import CfgNode
 from sgg_d2.data.annotations import Annotations, Record
 from sgg_d2.data.catalog import joint_vocabulary
 from sgg_d2.data.datasets import Datasets, translate_all
-from sgg_d2.data.image_sizes import check_image_sizes
+from sgg_d2.data.images import check_image_sizes
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.structures import Vocabulary
 from sgg_d2.topic.data import load_topic_dataset
