@@ -11,7 +11,7 @@ setup(
     packages=[*find_packages(include=["sgg_d2*"]), "sgg_d2.configs"],
     package_dir={"sgg_d2.configs": str(CONFIGS)},
     package_data={
-        "sgg_d2": ["py.typed", "weights/*"],
+        "sgg_d2": ["py.typed", "visualization/templates/*", "weights/*"],
         "sgg_d2.configs": [str(path.relative_to(CONFIGS)) for path in CONFIGS.rglob("*.yaml")],
     },
     include_package_data=False,

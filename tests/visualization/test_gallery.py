@@ -1,6 +1,7 @@
 import os
 import shutil
 import tracemalloc
+from html.parser import HTMLParser
 from itertools import permutations
 
 import numpy as np
@@ -97,8 +98,8 @@ def test_the_keyboard_highlights_within_the_right_image(browser, show):
 def test_boxes_lie_on_the_photograph_and_all_fits_the_window(browser, show, size, window):
     show([scene(*size, file_name="long" * 40)], window=window)
     photo, box = (
-        browser.execute_script("return arguments[0].getBoundingClientRect()", each)
-        for each in find(browser, "img, [data-position='0']")
+        browser.execute_script("return arguments[0].getBoundingClientRect()", element)
+        for element in find(browser, "img, [data-position='0']")
     )
     assert photo["width"] / photo["height"] == pytest.approx(size[0] / size[1], rel=0.02)
     assert box["x"] == pytest.approx(photo["x"] + 0.1 * photo["width"], abs=0.1)
@@ -130,6 +131,45 @@ def test_the_top_of_the_page_counts_the_images(browser, show, total, words):
     [header] = find(browser, "header")
     assert f"Showing {words}." in header.text
     assert header.rect["y"] < find(browser, "section")[0].rect["y"]
+
+
+class Page(HTMLParser):
+    """Reads a gallery without a browser: its elements' attributes, and the words of its body."""
+
+    def __init__(self, path):
+        super().__init__()
+        self.elements, self.text = [], ""
+        self.feed(path.read_text(encoding="utf-8").partition("<body>")[2])
+        self.text = " ".join(self.text.split())
+
+    def handle_starttag(self, tag, attributes):
+        self.elements.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_no_text_of_a_graph_is_read_as_markup_or_as_a_template(tmp_path):
+    text = "<i>\"'&amp;{{ 7 * 7 }}<!--"
+    image, graph = scene(label=text, file_name=text, captions=[text])
+    graph.relations.append(GraphRelation(2, "on", 0, sentence=text))
+    write_gallery(tmp_path / "gallery.html", [(image, graph)], total=3)
+    page = Page(tmp_path / "gallery.html")
+    assert "i" not in dict(page.elements)
+    assert page.text.replace(text, "X") == (
+        "X X 1 X 2 street X X 1 near X 2 0.90 X 2 X street X (street, X 1) 3 relations "
+        "Scene graphs Showing 1 of 3 images. Point at a triplet, or tab to it, to see its boxes."
+    )
+
+
+def test_boxes_are_placed_in_percent_and_cut_at_the_edge(tmp_path):
+    write_gallery(tmp_path / "gallery.html", [scene()])
+    boxes = [x for _, x in Page(tmp_path / "gallery.html").elements if "data-position" in x]
+    assert [(box["class"], box["style"].partition("inset:")[2]) for box in boxes] == [
+        ("box left", "20.00% 60.00% 10.00% 10.00%"),
+        ("box right", "0.00% 0.00% 50.00% 60.00%"),
+        ("box left", "0.00% 0.00% 0.00% 0.00%"),
+    ]
 
 
 def test_a_bad_image_is_named_and_leaves_no_file(tmp_path):
