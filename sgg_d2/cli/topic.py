@@ -8,9 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sgg_d2.cli import (
-    predict,
-)
+from sgg_d2.cli import predict
 from sgg_d2.cli.console import log_file
 from sgg_d2.cli.options import add_opts, positive, speed_opts
 from sgg_d2.errors import InputError, abridged, located
@@ -266,9 +264,11 @@ def _importance_rule(args: argparse.Namespace) -> _MakeCounter:
 def _from_visual_genome(
     dataset: "DatasetFiles", make_counter: _MakeCounter, args: argparse.Namespace
 ) -> _Splits:
+    from tabulate import tabulate
+
     from sgg_d2.topic.data.building.visual_genome import build_visual_genome
     from sgg_d2.topic.data.building.writing import write_vggn
-    from sgg_d2.topic.data.coco_captions import CocoCaptions
+    from sgg_d2.topic.data.sources import CocoCaptions
     from sgg_d2.utils.files import write_json
 
     if not args.captions:
@@ -286,17 +286,16 @@ def _from_visual_genome(
     write_json(args.output / "vocabulary.json", names)
     if args.hdf5:
         write_vggn(built, args.output / "hdf5")
-    for what, count in (built.counts | {kind: len(own) for kind, own in names.items()}).items():
-        print(f"{count:9,}  {what}")
-    return {split: [image.graph for image in own] for split, own in built.splits.items()}
+    counts = built.counts | {kind: len(listed) for kind, listed in names.items()}
+    print(tabulate([(count, what) for what, count in counts.items()], tablefmt="plain", intfmt=","))
+    return {split: [image.graph for image in images] for split, images in built.splits.items()}
 
 
 def _from_any_format(
     dataset: "DatasetFiles", make_counter: _MakeCounter, args: argparse.Namespace
 ) -> _Splits:
     from sgg_d2.data.findings import Dropped
-    from sgg_d2.topic.data.building.other_sources import describe_dataset
-    from sgg_d2.topic.data.coco_captions import CocoCaptions, caption_files_beside
+    from sgg_d2.topic.data.sources import CocoCaptions, caption_files_beside, describe_dataset
 
     for option in filter(vars(args).get, _FOR_VISUAL_GENOME):
         flag = "--" + option.replace("_", "-")

@@ -15,15 +15,7 @@ def add_topic_config(cfg: CfgNode) -> None:
     topic = cfg.TOPIC = CfgNode()
     # TopicGraphHead, SCAN, TopRelationsCaptioner, or another name in TOPIC_HEAD_REGISTRY.
     topic.HEAD = "TopicGraphHead"
-    _add_text_keys(topic)
-    _add_captioner_keys(topic)
-    _add_importance_keys(topic)
-    _add_application_keys(topic)
-    _add_training_keys(topic)
-    _add_test_keys(topic)
 
-
-def _add_text_keys(topic: CfgNode) -> None:
     # The vocabulary. If it is empty, our trainer takes that of MODEL.WEIGHTS or builds one.
     topic.WORDS = []
     # A word that the training data has less often becomes <UNK>.
@@ -31,8 +23,6 @@ def _add_text_keys(topic: CfgNode) -> None:
     # Longer training sentences are left out, and decoding stops one step later.
     topic.MAX_WORDS = 17
 
-
-def _add_captioner_keys(topic: CfgNode) -> None:
     # UpDown, Transformer, TriLSTM, or another name in CAPTIONER_REGISTRY.
     topic.CAPTIONER = "UpDown"
     # The weights of the two losses; the second is the paper's lambda. 0 leaves a task out.
@@ -62,8 +52,6 @@ def _add_captioner_keys(topic: CfgNode) -> None:
     # Encode subject, object and union alone, as the authors' code does, and not the whole image.
     topic.TRANSFORMER.ENCODE_EACH_PAIR = False
 
-
-def _add_importance_keys(topic: CfgNode) -> None:
     importance = topic.IMPORTANCE = CfgNode()
     # none trains the captioner. attention or labels trains only this head, on MODEL.WEIGHTS.
     importance.SUPERVISION = "none"
@@ -82,8 +70,6 @@ def _add_importance_keys(topic: CfgNode) -> None:
     # Leave dropout on in the frozen captioner, as the authors' code does.
     importance.KEEP_DROPOUT = False
 
-
-def _add_application_keys(topic: CfgNode) -> None:
     # graphs.jsonl files from `topic predict` or `predict`. TopRelationsCaptioner reads the first
     # TOP_K relations of each image in them, and SCAN is also tested on queries made of those.
     topic.GRAPHS = []
@@ -104,8 +90,6 @@ def _add_application_keys(topic: CfgNode) -> None:
     topic.SCAN.GALLERY_SIZE = 1000
     topic.SCAN.NUM_DRAWS = 3
 
-
-def _add_training_keys(topic: CfgNode) -> None:
     # Sampled from each training image.
     topic.CAPTIONS_PER_IMAGE = 5
     topic.PAIRS_PER_IMAGE = 64
@@ -118,8 +102,6 @@ def _add_training_keys(topic: CfgNode) -> None:
     # Use only the first so many images of each training, validation and test set. Empty is all.
     topic.FIRST_IMAGES = []
 
-
-def _add_test_keys(topic: CfgNode) -> None:
     topic.BEAM_WIDTH = 3
     # importance, likelihood, product or random. Empty is the first of these that the model has.
     topic.RANKING = ""

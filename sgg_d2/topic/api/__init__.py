@@ -1,7 +1,6 @@
 """Topic models for single images and for folders."""
 
-from sgg_d2.topic.api.folder_run import TopicFolderRun
-from sgg_d2.topic.api.predictor import RelationsCaptioner, TopicPredictor
+from sgg_d2.topic.api.predictor import RelationsCaptioner, TopicFolderRun, TopicPredictor
 from sgg_d2.topic.api.search import ImageSearch
 from sgg_d2.topic.api.triplets import TripletRanker
 

@@ -1,21 +1,24 @@
 """Trained topic models on single images: `TopicPredictor` and `RelationsCaptioner`."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from sgg_d2.api.given import GivenChecker, GivenObjects, LabelMap
 from sgg_d2.api.predictor import ImageLike, Selection, as_rgb
+from sgg_d2.batch.run import FolderRun
 from sgg_d2.data.preprocessing import build_augmentations, given_objects, transform_image
 from sgg_d2.errors import InputError
 from sgg_d2.structures import GraphObject, SceneGraph, Task
 from sgg_d2.topic.checkpoints import load_topic_model
 from sgg_d2.topic.graphs import relations_in_words
+from sgg_d2.topic.picture import draw_topic_graph
 from sgg_d2.topic.structures import Description, pad_sentences
-from sgg_d2.topic.text import tokenize
+from sgg_d2.topic.text.words import PredicateFinder
 from sgg_d2.utils.files import PathLike
 
 
@@ -52,35 +55,6 @@ class LoadedModel:
         if given is not None:
             inputs["given_objects"] = given_objects(inputs["image"], boxes, given.classes)
         return self.model([inputs | other_inputs])[0]
-
-
-_ARTICLES = ("a", "an", "the")
-UNNAMED = "related to"
-
-
-class PredicateFinder:
-    """Finds the predicate of the training data that a sentence holds."""
-
-    def __init__(self, predicates: Iterable[str]) -> None:
-        self._by_words: dict[tuple[str, ...], str] = {}
-        for name in predicates:
-            words = tokenize(name.replace("_", " "))
-            self._by_words.setdefault(tuple(words[:-1] if _ends_in_article(words) else words), name)
-
-    def __call__(self, sentence: str) -> str:
-        """The longest that leads up to an article, or else the longest anywhere."""
-        words = tuple(tokenize(sentence))
-        found = [
-            (end < len(words) and words[end] in _ARTICLES, end - start, -start, name)
-            for start in range(len(words))
-            for end in range(start + 1, len(words) + 1)
-            if (name := self._by_words.get(words[start:end]))
-        ]
-        return max(found)[-1] if found else UNNAMED
-
-
-def _ends_in_article(words: list[str]) -> bool:
-    return len(words) > 1 and words[-1] in _ARTICLES
 
 
 class TopicPredictor(LoadedModel):
@@ -197,3 +171,13 @@ class RelationsCaptioner(LoadedModel):
         top_relations = pad_sentences(words, self.cfg.TOPIC.MAX_WORDS)
         output = self.output_for(as_rgb(image, graph.exif), given, top_relations=top_relations)
         return output["description"].caption
+
+
+class TopicFolderRun(FolderRun):
+    predictor: TopicPredictor
+
+    def infer(self, rgb: np.ndarray, given: GivenObjects | None) -> Any:
+        return self.predictor.run(rgb, given, num_candidates(self.settings.selection))
+
+    def draw(self, rgb: np.ndarray, graph: SceneGraph, output: Any) -> Image.Image:
+        return draw_topic_graph(rgb, graph, output["description"])

@@ -2,18 +2,76 @@
 
 import logging
 import os
-from collections.abc import Sequence
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path, PureWindowsPath
 
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.formats import open_dataset
-from sgg_d2.errors import InputError, abridged
-from sgg_d2.topic.data.coco_captions import CocoCaptions, caption_files_beside
+from sgg_d2.data.formats.base import Scene
+from sgg_d2.data.formats.dataset_files import DatasetFiles
+from sgg_d2.data.formats.json_stream import read_members
+from sgg_d2.errors import InputError, abridged, located
+from sgg_d2.structures import SceneGraph
 from sgg_d2.topic.data.preparation import MentionCounter, prepare
-from sgg_d2.topic.text import MAX_WORDS
+from sgg_d2.topic.text import MAX_WORDS, relational_sentence
+from sgg_d2.utils import checks
 from sgg_d2.utils.files import PathLike
+from sgg_d2.utils.progress import progress
 
 logger = logging.getLogger(__name__)
+
+
+class CocoCaptions:
+    """The captions of one or more files, by an image's id or by its file name."""
+
+    def __init__(self, paths: Iterable[PathLike]) -> None:
+        self._captions: dict[str, list[str]] = {}
+        self._ids: dict[str, str] = {}
+        for path in paths:
+            self._read(Path(path).expanduser())
+
+    def of_id(self, image_id: str) -> list[str]:
+        return self._captions.get(image_id, [])
+
+    def id_of(self, file_name: str) -> str:
+        """Folders are ignored. An image that no file lists has the id ""."""
+        return self._ids.get(PureWindowsPath(file_name).name, "")
+
+    def of_file(self, file_name: str) -> list[str]:
+        return self.of_id(self.id_of(file_name))
+
+    def _read(self, path: Path) -> None:
+        captions = defaultdict(list)
+        for section, number, item in read_members(path, ("images", "annotations")):
+            with located(f"{path}, {section}[{number}]"):
+                if section == "images":
+                    checks.as_mapping(item, "the entry", "id", "file_name")
+                    self._list(checks.as_text(item["file_name"], "'file_name'"), item["id"])
+                    continue
+                checks.as_mapping(item, "the entry", "image_id", "caption")
+                if caption := checks.as_name(item["caption"], "'caption'").strip():
+                    captions[checks.as_id(item["image_id"], "'image_id'")].append(caption)
+        if not captions:
+            raise InputError(f"{path}: has no captions under 'annotations'")
+        # The 2014 and 2017 files hold the same images, which must not get each caption twice.
+        self._captions |= captions
+
+    def _list(self, file_name: str, stored_id: object) -> None:
+        name, image_id = PureWindowsPath(file_name).name, checks.as_id(stored_id, "'id'")
+        if self._ids.setdefault(name, image_id) != image_id:
+            raise InputError(f"the images {self._ids[name]} and {image_id} are both called {name}")
+
+
+def caption_files_beside(annotation_files: Iterable[Path]) -> list[Path]:
+    """captions_X.json for each instances_X.json that has one."""
+    partners = (
+        path.with_name(path.name.replace("instances", "captions", 1))
+        for path in annotation_files
+        if path.name.startswith("instances")
+    )
+    return [path for path in partners if path.is_file()]
 
 
 def load_topic_dataset(
@@ -67,3 +125,43 @@ def _with_captions(annotations: Annotations, files: Sequence[Path]) -> Annotatio
         "With %s, %d of %d images have captions", files[0].name, num_captioned, len(records)
     )
     return Annotations(records, annotations.vocabulary)
+
+
+def describe_dataset(
+    dataset: DatasetFiles,
+    captions: CocoCaptions,
+    make_counter: Callable[[Iterable[str]], MentionCounter],
+) -> dict[str, list[SceneGraph]]:
+    """The graphs of each split. What they already have stays as it is."""
+    splits = {
+        part.split: list(replace(dataset, parts=[part]).scenes_in_pixels())
+        for part in dataset.parts
+    }
+    dataset.warn_of_losses()
+    scenes = [scene for own in splits.values() for scene in own]
+    if not scenes:
+        raise dataset.nothing_read()
+    counter = make_counter({label for scene in scenes for label in _labels(scene)})
+    for scene in progress(scenes, "Finding important relations", unit="image"):
+        _describe(scene, captions, counter)
+    return {split: [scene.graph for scene in own] for split, own in splits.items()}
+
+
+def _labels(scene: Scene) -> list[str]:
+    labels = [item.label or "" for item in scene.graph.objects]
+    if "" in labels:
+        raise InputError(f"{scene.place}: object {labels.index('')}: has no 'label'")
+    return labels
+
+
+def _describe(scene: Scene, captions: CocoCaptions, counter: MentionCounter) -> None:
+    graph, labels = scene.graph, _labels(scene)
+    graph.captions = graph.captions or captions.of_file(scene.file_name)
+    ends = [(labels[each.subject], labels[each.object]) for each in graph.relations]
+    counts = counter(captions.id_of(scene.file_name) or scene.image_id, graph.captions, ends)
+    for at, (each, (subject, object_)) in enumerate(zip(graph.relations, ends, strict=True)):
+        sentence = each.sentence or relational_sentence(subject, each.predicate, object_)
+        # Without captions nothing is known, and captions that come later should still count.
+        is_wanted = each.importance is None and graph.captions
+        importance = counts[at] if is_wanted else each.importance
+        graph.relations[at] = replace(each, sentence=sentence, importance=importance)

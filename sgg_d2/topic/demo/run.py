@@ -11,9 +11,15 @@ from sgg_d2.api.predictor import Selection
 from sgg_d2.batch.inputs import list_requests
 from sgg_d2.batch.run import RunSettings
 from sgg_d2.topic.api import TopicFolderRun, TopicPredictor
-from sgg_d2.topic.demo import figures
-from sgg_d2.topic.demo.figures import CUTOFFS
-from sgg_d2.topic.demo.workshop import WORLD_SIZES, Workshop
+from sgg_d2.topic.demo.workshop import (
+    CUTOFFS,
+    WORLD_SIZES,
+    Workshop,
+    caption_figures,
+    chance,
+    exact_sentences,
+    relation_figures,
+)
 from sgg_d2.topic.evaluation import format_results
 from sgg_d2.topic.modeling.ranking import RANKINGS
 from sgg_d2.utils.files import write_json
@@ -43,12 +49,12 @@ def run_demo(
     logger.info("4/4 Testing and drawing")
     test, (_, outputs) = shop.dataset("test"), shop.run(weights, "test")
     summary: dict[str, Any] = {
-        **figures.caption_figures(test, outputs, meteor),
-        **figures.relation_figures(test, outputs, meteor),
-        "exact_sentences": figures.exact_sentences(outputs),
+        **caption_figures(test, outputs, meteor),
+        **relation_figures(test, outputs, meteor),
+        "exact_sentences": exact_sentences(outputs),
         "rankings": {name: _recalls(shop, weights, name) for name in RANKINGS},
     }
-    summary["rankings"]["chance"] = {f"R-ns@{k}": figures.chance(test, k) for k in CUTOFFS}
+    summary["rankings"]["chance"] = {f"R-ns@{k}": chance(test, k) for k in CUTOFFS}
     requests = list_requests([], Path(shop.path("test")))[:_NUM_PICTURES]
     settings = RunSettings(Selection(top_k=max(CUTOFFS)))
     # Importance alone also ranks two unrelated objects high, if both are in a spotlight.
@@ -70,5 +76,5 @@ def format_demo_results(summary: Mapping[str, Any]) -> str:
 
 def _recalls(shop: Workshop, weights: Path, ranking: str) -> dict[str, float]:
     opts = ["TOPIC.RANKING", ranking, "TOPIC.TEST.DECODED_PAIRS", 0]
-    results = figures.relation_figures(shop.dataset("test"), shop.run(weights, "test", opts)[1])
+    results = relation_figures(shop.dataset("test"), shop.run(weights, "test", opts)[1])
     return {f"R-ns@{k}": results["important_relations"][f"important-R-ns@{k}"] for k in CUTOFFS}

@@ -1,20 +1,222 @@
 """The drawn world's version of each table of Wang et al. (2021), and one for both methods."""
 
 import logging
+import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, cached_property
 from itertools import product
+from pathlib import Path
+from statistics import fmean
+from typing import Any, NamedTuple
 
 from tabulate import tabulate
 
+from sgg_d2.api import SceneGraphPredictor
+from sgg_d2.api.predictor import Selection
+from sgg_d2.batch.inputs import list_requests
+from sgg_d2.batch.run import FolderRun, RunSettings
 from sgg_d2.errors import unknown_name
-from sgg_d2.topic.demo.applications import Applications
-from sgg_d2.topic.demo.figures import CUTOFFS
-from sgg_d2.topic.demo.systems import ALL_PAIRS, CAPTIONERS, SHARED, Row, Systems
-from sgg_d2.topic.demo.workshop import Workshop
-from sgg_d2.topic.modeling.importance import INPUTS, POOLINGS
+from sgg_d2.evaluation.evaluator import Results
+from sgg_d2.topic.api import TopicFolderRun, TopicPredictor, TripletRanker
+from sgg_d2.topic.api.triplets import rerank
+from sgg_d2.topic.demo.workshop import (
+    CUTOFFS,
+    Workshop,
+    caption_figures,
+    evaluate,
+    exact_sentences,
+    relation_figures,
+)
+from sgg_d2.topic.demo.world import TRIPLETS_SPLIT
+from sgg_d2.topic.graphs import PredictedGraphs
+from sgg_d2.topic.modeling.ranking import INPUTS, POOLINGS
+from sgg_d2.topic.retrieval import GROUP_PREFIX, NUM_SENTENCES, RetrievalEvaluator
 from sgg_d2.utils.files import nan_to_none, read_json, write_json, write_text
+from sgg_d2.utils.progress import progress
 
 logger = logging.getLogger(__name__)
+
+
+Row = dict[str, Any]
+
+
+class Variant(NamedTuple):
+    architecture: str
+    image_weight: float
+    relation_weight: float
+
+
+# IC is image captions and RC relational ones. The number is the weight of the latter, lambda.
+CAPTIONERS = {
+    "TriLSTM": Variant("TriLSTM", 0, 1),
+    "UD": Variant("UpDown", 1, 0),
+    "UD-RC": Variant("UpDown", 0, 1),
+    **{f"UD-ICRC {weight}": Variant("UpDown", 1, weight) for weight in (0.1, 0.7, 3)},
+    "Transformer": Variant("Transformer", 1, 0),
+    "Transformer-RC": Variant("Transformer", 0, 1),
+    "Transformer-ICRC 0.7": Variant("Transformer", 1, 0.7),
+}
+SHARED = "UD-ICRC 0.7"  # The one under the importance heads.
+ALL_PAIRS = "UD-ICRC-attn, all pairs"
+
+
+class Systems:
+    def __init__(self, shop: Workshop, meteor: bool) -> None:
+        self.shop, self.meteor, self.test = shop, meteor, shop.dataset("test")
+        self._trained: dict[str, Path] = {}
+        self.relations = cache(self._relations)  # Three tables show them.
+
+    def folder(self, name: str) -> Path:
+        return self.shop.folder / "models" / name.replace(" ", "_")
+
+    def train(self, name: str, config: str, start: Path, opts: Sequence[Any] = ()) -> Path:
+        if name not in self._trained:
+            logger.info("Training %s", name)
+            self._trained[name] = self.shop.train(config, self.folder(name), start, opts)
+        return self._trained[name]
+
+    def captioner(self, name: str) -> Path:
+        keys = "TOPIC.CAPTIONER", "TOPIC.IMAGE_WEIGHT", "TOPIC.RELATION_WEIGHT"
+        opts = [part for pair in zip(keys, CAPTIONERS[name], strict=True) for part in pair]
+        return self.train(name, "captioner", self.shop.detector, opts)
+
+    def head(
+        self,
+        supervision: str,
+        inputs: str = "SOUS",
+        pooling: str = "max",
+        nouns_only: bool = False,
+        captioner: str = SHARED,
+        all_pairs: bool = False,
+    ) -> Path:
+        """By default it sees only annotated pairs, as in the paper and unlike the demo's."""
+        opts = [
+            *("TOPIC.CAPTIONER", CAPTIONERS[captioner].architecture),
+            *("TOPIC.IMPORTANCE.SUPERVISION", supervision, "TOPIC.IMPORTANCE.INPUT", inputs),
+            *("TOPIC.IMPORTANCE.POOLING", pooling, "TOPIC.IMPORTANCE.ALL_PAIRS", all_pairs),
+            *("TOPIC.IMPORTANCE.NOUN_TAGGER", "classes" if nouns_only else ""),
+        ]
+        name = f"{captioner} {supervision} {inputs} {pooling}" + " nouns" * nouns_only
+        name += " all pairs" * all_pairs
+        return self.train(name, "importance", self.captioner(captioner), opts)
+
+    def captions(self, name: str) -> Row:
+        opts = ["TOPIC.RANKING", "random", "TOPIC.TEST.DECODED_PAIRS", 0]
+        _, outputs = self.shop.run(self.captioner(name), "test", opts)
+        return as_row(caption_figures(self.test, outputs, self.meteor))
+
+    def best(self, weights: Path, ranking: str = "importance") -> Row:
+        """The recalls, for which only the top pairs need sentences."""
+        opts = ["TOPIC.RANKING", ranking, "TOPIC.TEST.DECODED_PAIRS", max(CUTOFFS)]
+        _, outputs = self.shop.run(weights, "test", opts)
+        return as_row(relation_figures(self.test, outputs, self.meteor))
+
+    def _relations(self, name: str) -> Row:
+        _, outputs = self.shop.run(self.captioner(name), "test")
+        exact = {"exact": exact_sentences(outputs)}
+        return exact | as_row(relation_figures(self.test, outputs, self.meteor))
+
+
+def as_row(results: Results) -> Row:
+    """All groups' figures together. Every recall here is one of important relations."""
+    return {
+        name.replace("important-", ""): value
+        for group in results.values()
+        for name, value in group.items()
+    }
+
+
+_WEIGHTS_TO_TRY = (0.5, 1, 2, 4, 8, 16)
+
+
+class Applications:
+    def __init__(self, systems: Systems) -> None:
+        self.systems, self.shop = systems, systems.shop
+
+    def retrieval(self) -> Iterator[Row]:
+        """One SCAN searches all test scenes."""
+        systems = self.systems
+        scan = systems.train("SCAN", "scan", self.shop.detector)
+        model, outputs = self.shop.run(scan, "test", head="SCAN")
+        sources = {
+            "TriLSTM": systems.captioner("TriLSTM"),
+            "UD-ICRC": systems.captioner(SHARED),
+            "UD-ICRC-attn": systems.head("attention"),
+            ALL_PAIRS: systems.head("attention", all_pairs=True),
+            "UD-ICRC-label": systems.head("labels"),
+        }
+        for name, weights in sources.items():
+            graphs = PredictedGraphs([self._write_graphs(name, TopicPredictor(weights), ["test"])])
+            evaluator = RetrievalEvaluator(
+                systems.test, model.head.score, graphs, cutoffs=(*CUTOFFS, 10)
+            )
+            results = evaluate(evaluator, outputs)
+            for query in ("top-1", "top-5", "top-5-joined"):
+                yield {"model": name, "query": query, **results[GROUP_PREFIX + query]}
+        yield {"model": "(annotated)", "query": "a caption", **results[GROUP_PREFIX + "captions"]}
+
+    def downstream(self) -> Iterator[Row]:
+        systems = self.systems
+        predictors: dict[str, TopicPredictor | SceneGraphPredictor] = {
+            "random": TopicPredictor.from_checkpoint(systems.captioner(SHARED), ranking="random"),
+            "MOTIFS": SceneGraphPredictor.from_checkpoint(self._motifs, scoring="biased"),
+            "topic": TopicPredictor(systems.head("attention", all_pairs=True)),
+        }
+        files = {x: self._write_graphs(x, predictors[x], ["train", "test"]) for x in predictors}
+        for k in CUTOFFS:
+            for source, file in files.items():
+                opts = ["TOPIC.GRAPHS", [str(file)], "TOPIC.TOP_K", k]
+                name = f"captioner from top {k} {source}"
+                weights = systems.train(name, "top_relations", self.shop.detector, opts)
+                _, outputs = self.shop.run(weights, "test", head="TopRelationsCaptioner")
+                results = caption_figures(systems.test, outputs, systems.meteor)
+                yield {"k": k, "source": source} | as_row(results)
+
+    def triplets(self) -> Iterator[Row]:
+        """The weight between 0 and infinity is the best on the validation scenes."""
+        for scoring in ("biased", "dlfe"):
+            motifs = SceneGraphPredictor.from_checkpoint(self._motifs, scoring=scoring)
+            head = self.systems.head("attention", "SOU", all_pairs=True)
+            ranker = TripletRanker(head, triplets=motifs, weight=0)
+            validation = self._score_weights(ranker, "val", _WEIGHTS_TO_TRY)
+            best = max(validation, key=lambda row: fmean(row[f"triplet-R@{k}"] for k in CUTOFFS))
+            for row in self._score_weights(ranker, "test", [0, best["weight"], math.inf]):
+                yield row | {"scoring": scoring, "weight": str(row["weight"])}
+
+    @cached_property
+    def _motifs(self) -> Path:
+        logger.info("Training MOTIFS")
+        opts = [
+            *("MODEL.WEIGHTS", self.shop.detector, "MODEL.RELATION_HEAD.TASK", "predcls"),
+            *("DATASETS.TRAIN", [self.shop.path(TRIPLETS_SPLIT)]),
+        ]
+        return self.shop.train_plain("motifs", self.systems.folder("MOTIFS"), opts)
+
+    def _write_graphs(
+        self, name: str, predictor: TopicPredictor | SceneGraphPredictor, splits: Sequence[str]
+    ) -> Path:
+        requests = [x for split in splits for x in list_requests([], Path(self.shop.path(split)))]
+        settings = RunSettings(Selection(NUM_SENTENCES), pictures=False)
+        run_class = TopicFolderRun if isinstance(predictor, TopicPredictor) else FolderRun
+        job = run_class(predictor, requests, self.shop.folder / "graphs" / name, settings)
+        job.run()
+        return job.graphs_file
+
+    def _score_weights(
+        self, ranker: TripletRanker, split: str, weights: Sequence[float]
+    ) -> list[Row]:
+        dataset, explained = self.shop.dataset(split), []
+        for record in progress(dataset.records, "Predicting", unit="image", leave=False):
+            boxes = [item["bbox"] for item in record["annotations"]]
+            labels = [dataset.vocabulary.classes[x["category_id"]] for x in record["annotations"]]
+            explained.append((record, ranker.explain(record["file_name"], boxes, labels, None)))
+        rows = []
+        for weight in weights:
+            outputs = [(record, {"graph": rerank(*both, weight)}) for record, both in explained]
+            results = relation_figures(dataset, outputs, triplets=True)
+            rows.append({"weight": weight} | as_row(results))
+        return rows
+
 
 Tables = dict[str, list[Row]]
 

@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
 from detectron2.config import CfgNode
+from detectron2.evaluation import DatasetEvaluator
 from torch import Tensor, nn
 
 from sgg_d2.checkpoint import Checkpoint
@@ -17,6 +19,7 @@ from sgg_d2.config.loading import SHIPPED_CONFIGS
 from sgg_d2.data.annotations import Annotations, Record
 from sgg_d2.data.datasets import Datasets
 from sgg_d2.engine import SceneGraphTrainer
+from sgg_d2.evaluation.evaluator import Results
 from sgg_d2.layers.pooling import RegionPooler
 from sgg_d2.modeling.cache import DetectorCache
 from sgg_d2.structures.instances import Detections
@@ -26,6 +29,7 @@ from sgg_d2.topic.data import load_topic_dataset
 from sgg_d2.topic.demo.world import write_topic_world
 from sgg_d2.topic.engine import TopicMapper, TopicTrainer
 from sgg_d2.topic.engine.datasets import top_relations_for, with_classes
+from sgg_d2.topic.evaluation import CaptionEvaluator, RelationalCaptionEvaluator
 from sgg_d2.utils import checks
 from sgg_d2.utils.progress import progress
 
@@ -180,3 +184,41 @@ class _Trainer(TopicTrainer):
         model = super().build_model(training, start, is_resumed)
         self._workshop.shared.serve_training(model)
         return model
+
+
+CUTOFFS = (1, 3, 5)
+
+
+def evaluate(evaluator: DatasetEvaluator, outputs: Sequence[Output]) -> Results:
+    evaluator.process(*zip(*outputs, strict=True))
+    return dict(evaluator.evaluate())
+
+
+def caption_figures(dataset: Annotations, outputs: Sequence[Output], meteor: bool) -> Results:
+    return evaluate(CaptionEvaluator(dataset, meteor, spice=False), outputs)
+
+
+def relation_figures(
+    dataset: Annotations, outputs: Sequence[Output], meteor: bool = False, triplets: bool = False
+) -> Results:
+    return evaluate(RelationalCaptionEvaluator(dataset, CUTOFFS, meteor, None, triplets), outputs)
+
+
+def exact_sentences(outputs: Sequence[Output]) -> float:
+    """The percentage of annotated pairs whose sentence is the annotated one, word for word."""
+    hits = []
+    for record, output in outputs:
+        written = {(x.subject, x.object): x.sentence for x in output["graph"].relations}
+        annotated = zip(record["relations"], record["sentences"], strict=True)
+        hits += [written[subject, object_] == true for (subject, object_, _), true in annotated]
+    return 100 * fmean(hits)
+
+
+def chance(dataset: Annotations, k: int) -> float:
+    """The expected percentage of important pairs among k drawn from each image's ordered pairs."""
+    return 100 * fmean(
+        min(k / (len(record["annotations"]) * (len(record["annotations"]) - 1)), 1)
+        for record in dataset.records
+        for count in record["importance"]
+        if count
+    )

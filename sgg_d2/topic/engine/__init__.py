@@ -1,6 +1,6 @@
 """Training and testing of topic models."""
 
-from sgg_d2.topic.engine.mapper import TopicMapper
+from sgg_d2.topic.engine.datasets import TopicMapper
 from sgg_d2.topic.engine.testing import TopicTester, evaluate_checkpoint, format_results
 from sgg_d2.topic.engine.trainer import TopicTrainer
 

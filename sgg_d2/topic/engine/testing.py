@@ -18,8 +18,7 @@ from sgg_d2.errors import InputError
 from sgg_d2.evaluation.evaluator import Results
 from sgg_d2.topic import evaluation
 from sgg_d2.topic.checkpoints import restore_topic_model
-from sgg_d2.topic.engine.datasets import load_groups, top_relations_for, with_classes
-from sgg_d2.topic.engine.mapper import TopicMapper
+from sgg_d2.topic.engine.datasets import TopicMapper, load_groups, top_relations_for, with_classes
 from sgg_d2.topic.graphs import PredictedGraphs
 from sgg_d2.topic.retrieval import GROUP_PREFIX, NUM_SENTENCES, RetrievalEvaluator
 from sgg_d2.topic.text import WordVocabulary

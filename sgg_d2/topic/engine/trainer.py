@@ -34,7 +34,7 @@ from sgg_d2.topic.checkpoints import (
     stored_settings,
 )
 from sgg_d2.topic.engine import datasets as data
-from sgg_d2.topic.engine.mapper import TopicMapper
+from sgg_d2.topic.engine.datasets import TopicMapper
 from sgg_d2.topic.engine.testing import TopicTester
 from sgg_d2.topic.modeling import TOPIC_HEAD_REGISTRY, TopRelationsCaptioner
 from sgg_d2.topic.modeling.validation import validate_topic_config

@@ -1,13 +1,11 @@
 """detectron2 evaluators for models that write a `SceneGraph`, and their results as text."""
 
-import math
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from detectron2.evaluation import DatasetEvaluator
 from detectron2.utils import comm
-from tabulate import tabulate
 
 from sgg_d2.data.annotations import Annotations, record_arrays
 from sgg_d2.errors import InputError, located
@@ -15,7 +13,7 @@ from sgg_d2.structures import GraphObject, GraphRelation, SceneGraph
 from sgg_d2.topic.data import load_topic_dataset, prepare
 from sgg_d2.topic.evaluation.captions import score_captions
 from sgg_d2.topic.evaluation.java import Meteor, shared_meteor
-from sgg_d2.topic.evaluation.relational import CUTOFFS, REFERENCE, Figures, RelationalCaptionMetrics
+from sgg_d2.topic.evaluation.relational import CUTOFFS, Figures, RelationalCaptionMetrics
 from sgg_d2.topic.text import WordVocabulary
 
 _TEXT_KEYS = {"captions", "sentences", "importance"}
@@ -133,40 +131,3 @@ def _gathered(by_position: dict[int, Any]) -> dict[int, Any]:
     """What all ranks have, in the order of the data set. Every rank has to call it."""
     joined = {key: value for each in comm.gather(by_position) for key, value in each.items()}
     return dict(sorted(joined.items()))
-
-
-_TITLES = {
-    "captions": "Image captions",
-    "relational_captions": "Relational captions",
-    "important_relations": "Important relations",
-}
-_UNAVAILABLE = "n/a"
-_FORMS = "reference: as Wang et al. (2021) compute it; such a recall is about the plain one squared"
-
-
-def format_results(results: Mapping[str, Mapping[str, float]]) -> str:
-    """A table for each group that `results` has. Groups of other evaluators are ignored."""
-    groups = {title: results[key] for key, title in _TITLES.items() if key in results}
-    parts = [_table(title, figures) for title, figures in groups.items()]
-    known = [
-        name for each in groups.values() for name, value in each.items() if not math.isnan(value)
-    ]
-    if any(name.startswith(REFERENCE) for name in known):
-        parts.append(_FORMS)
-    return "\n\n".join(parts)
-
-
-def _table(title: str, figures: Mapping[str, float]) -> str:
-    if all(map(math.isnan, figures.values())):
-        return f"{title}: {_UNAVAILABLE}"
-    names = [name for name in figures if not name.startswith(REFERENCE)]
-    forms = {"plain": "", "reference": REFERENCE} if len(names) < len(figures) else {"": ""}
-    rows = [[name, *(_cell(figures.get(form + name)) for form in forms.values())] for name in names]
-    alignment = ["left", *["right"] * len(forms)]
-    return tabulate(rows, [title, *forms], disable_numparse=True, colalign=alignment)
-
-
-def _cell(value: float | None) -> str:
-    if value is None:
-        return ""
-    return _UNAVAILABLE if math.isnan(value) else f"{value:.2f}"

@@ -16,15 +16,15 @@ from sgg_d2.topic.modeling.captioners import CAPTIONER_REGISTRY, Captioner
 from sgg_d2.topic.modeling.decoder import teacher_forcing
 from sgg_d2.topic.modeling.features import ObjectBranch, UnionBranch
 from sgg_d2.topic.modeling.head import TOPIC_HEAD_REGISTRY, WritingHead, owner_of_each_row
-from sgg_d2.topic.modeling.importance import (
+from sgg_d2.topic.modeling.layers import Memory
+from sgg_d2.topic.modeling.ranking import (
     ImportanceHead,
+    PairRanker,
     attention_loss,
     label_loss,
     pair_attention,
     pool_attention,
 )
-from sgg_d2.topic.modeling.layers import Memory
-from sgg_d2.topic.modeling.ranking import PairRanker
 from sgg_d2.topic.structures import Description, TopicImage
 from sgg_d2.topic.text import BOUNDARY
 

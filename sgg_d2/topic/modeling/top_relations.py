@@ -8,8 +8,7 @@ from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from torch import Tensor, nn
 
-from sgg_d2.topic.modeling.captioners.base import lstm_settings
-from sgg_d2.topic.modeling.decoder import Context, Decoder, State
+from sgg_d2.topic.modeling.decoder import Context, Decoder, State, lstm_settings
 from sgg_d2.topic.modeling.head import TOPIC_HEAD_REGISTRY, WritingHead
 from sgg_d2.topic.modeling.layers import AdditiveAttention, Memory, masked_softmax, with_celu
 from sgg_d2.topic.structures import Description, TopicImage

@@ -7,8 +7,7 @@ from detectron2.config import CfgNode
 from sgg_d2.errors import InputError, unknown_name
 from sgg_d2.topic.modeling.captioners import CAPTIONER_REGISTRY
 from sgg_d2.topic.modeling.head import TOPIC_HEAD_REGISTRY
-from sgg_d2.topic.modeling.importance import INPUTS, POOLINGS
-from sgg_d2.topic.modeling.ranking import RANKINGS
+from sgg_d2.topic.modeling.ranking import INPUTS, POOLINGS, RANKINGS
 
 _SIZES = (
     *("MAX_WORDS", "MIN_WORD_COUNT", "CAPTIONS_PER_IMAGE", "PAIRS_PER_IMAGE", "BEAM_WIDTH"),

@@ -48,13 +48,40 @@ def relational_sentence(
     object_attribute: str = "",
 ) -> str:
     """Such as "the brown dog is lying on the sofa"."""
-    verb = _words(predicate)
-    if verb and verb[-1] in _ARTICLES:
-        verb.pop()
+    verb = _predicate_words(predicate)
     if not verb or not _is_finite_verb(verb[0]):
         verb.insert(0, "is")
     before, after = f"the {subject_attribute} {subject}", f"the {object_attribute} {object}"
     return " ".join([*_words(before), *verb, *_words(after)])
+
+
+UNNAMED = "related to"  # The predicate of a sentence that holds no known one.
+
+
+class PredicateFinder:
+    """Finds the predicate of the training data that a sentence holds."""
+
+    def __init__(self, predicates: Iterable[str]) -> None:
+        self._by_words: dict[tuple[str, ...], str] = {}
+        for name in predicates:
+            self._by_words.setdefault(tuple(_predicate_words(name) or _words(name)), name)
+
+    def __call__(self, sentence: str) -> str:
+        """The longest that leads up to an article, or else the longest anywhere."""
+        words = tuple(tokenize(sentence))
+        found = [
+            (end < len(words) and words[end] in _ARTICLES, end - start, -start, name)
+            for start in range(len(words))
+            for end in range(start + 1, len(words) + 1)
+            if (name := self._by_words.get(words[start:end]))
+        ]
+        return max(found)[-1] if found else UNNAMED
+
+
+def _predicate_words(predicate: str) -> list[str]:
+    """Returns the words without a final article, which belongs to the object."""
+    words = _words(predicate)
+    return words[:-1] if words and words[-1] in _ARTICLES else words
 
 
 def _words(name: str) -> list[str]:

@@ -12,7 +12,6 @@ from sgg_d2 import InputError, SceneGraph, SceneGraphPredictor
 from sgg_d2.cli import main
 from sgg_d2.structures import GraphObject, GraphRelation
 from sgg_d2.topic import ImageSearch, TopicPredictor, TopicTrainer, TripletRanker, draw_topic_graph
-from sgg_d2.topic.api.predictor import PredicateFinder
 from sgg_d2.topic.api.triplets import rerank
 from sgg_d2.topic.structures import Description
 from sgg_d2.visualization import write_gallery
@@ -122,21 +121,6 @@ def test_mistakes_are_named(
     weights = trained("predcls") / "model_final.pth" if name == "motifs" else topic_weights(name)
     assert topic("predict", scene[0], "--weights", weights, "--output", tmp_path, *options) == 1
     assert message in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(
-    ("sentence", "predicate"),
-    [
-        ("the lamp is on the top of the table", "on the top of"),
-        ("the man is standing on the box", "Standing_on"),
-        ("the top hat is on the top", "on"),
-        ("the cup is in the box", "in a"),
-        ("the <UNK> the box", "related to"),
-    ],
-)
-def test_the_predicate_of_a_sentence(sentence, predicate):
-    known = ["on", "on the top of", "Standing_on", "in a", "top hat is"]
-    assert PredicateFinder(known)(sentence) == predicate
 
 
 @pytest.mark.parametrize(

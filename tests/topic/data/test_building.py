@@ -16,9 +16,8 @@ from sgg_d2.data.formats.vggn import split_by_flags
 from sgg_d2.errors import InputError
 from sgg_d2.topic.data import MentionCounter, load_topic_dataset
 from sgg_d2.topic.data.building.annotations import Region, merge_duplicates
-from sgg_d2.topic.data.building.limiting import Limits
-from sgg_d2.topic.data.building.visual_genome import build_visual_genome
-from sgg_d2.topic.data.coco_captions import CocoCaptions
+from sgg_d2.topic.data.building.visual_genome import Limits, build_visual_genome
+from sgg_d2.topic.data.sources import CocoCaptions
 from sgg_d2.topic.text.parsers import NounOrderParser, load_spacy
 from tests.support import read_lines, write_image, write_lines
 
@@ -170,7 +169,7 @@ def test_flags_of_vg150(genome):
         "val": [],
         "test": [1],
     }
-    with pytest.raises(InputError, match="is not an HDF5 file with the table 'split'"):
+    with pytest.raises(InputError, match=r"captions.json: is not a whole HDF5 file"):
         build(genome, vg150=genome / "captions.json")
 
 

@@ -2,6 +2,7 @@
 
 import math
 import random
+import subprocess
 import sys
 from dataclasses import replace
 from itertools import permutations
@@ -300,3 +301,8 @@ def test_ranks_and_their_order_change_nothing(dataset, monkeypatch):
     monkeypatch.setattr(evaluators.comm, "gather", lambda own: other.append(own) or other)
     run(RelationalCaptionEvaluator(dataset), [3, 1])
     assert run(RelationalCaptionEvaluator(dataset), [2, 1, 0]) == whole
+
+
+def test_the_metrics_need_neither_torch_nor_detectron2():
+    code = "import sys, sgg_d2.topic.evaluation; print(*{'torch', 'detectron2'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

@@ -7,9 +7,9 @@ from sgg_d2 import InputError
 from sgg_d2.topic.modeling.decoder import teacher_forcing
 from sgg_d2.topic.modeling.features import pair_geometry
 from sgg_d2.topic.modeling.head import draw_exactly
-from sgg_d2.topic.modeling.importance import INPUTS
 from sgg_d2.topic.modeling.layers import Memory
 from sgg_d2.topic.modeling.meta_arch import inherit_relations
+from sgg_d2.topic.modeling.ranking import INPUTS
 from sgg_d2.topic.modeling.scan import ranking_loss, similarities
 from sgg_d2.topic.structures import pad_sentences
 from tests.topic.support import CAPTIONERS, IMPORTANCE, describe, random_input, tiny_model

@@ -4,8 +4,7 @@ import pytest
 import torch
 
 from sgg_d2.modeling.relation.ranking import all_pairs
-from sgg_d2.topic.modeling.importance import attention_loss, pair_attention, pool_attention
-from sgg_d2.topic.modeling.ranking import PairRanker
+from sgg_d2.topic.modeling.ranking import PairRanker, attention_loss, pair_attention, pool_attention
 
 # The last row stands for the end of the sentence, which must not count.
 ATTENTION = torch.tensor([[0.7, 0.2, 0.1], [0.2, 0.3, 0.5], [0.1, 0.8, 0.1], [0.0, 0.0, 1.0]])

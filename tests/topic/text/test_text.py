@@ -12,6 +12,7 @@ from sgg_d2.topic.text import (
     tokenize,
 )
 from sgg_d2.topic.text.parsers import load_spacy
+from sgg_d2.topic.text.words import PredicateFinder
 from sgg_d2.utils.imports import MissingDependencyError
 
 
@@ -79,3 +80,18 @@ def test_a_missing_tagger_says_what_to_install(name, monkeypatch):
 def test_an_unknown_tagger_lists_the_known():
     with pytest.raises(InputError, match="choose from 'classes', 'spacy', 'nltk'"):
         build_noun_tagger("stanford")
+
+
+@pytest.mark.parametrize(
+    ("sentence", "predicate"),
+    [
+        ("the lamp is on the top of the table", "on the top of"),
+        ("the man is standing on the box", "Standing_on"),
+        ("the top hat is on the top", "on"),
+        ("the cup is in the box", "in a"),
+        ("the <UNK> the box", "related to"),
+    ],
+)
+def test_the_predicate_of_a_sentence(sentence, predicate):
+    known = ["on", "on the top of", "Standing_on", "in a", "top hat is"]
+    assert PredicateFinder(known)(sentence) == predicate

@@ -4,13 +4,12 @@ import logging
 import os
 import random
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from sgg_d2.data.findings import Dropped, Suspicious
+from sgg_d2.data.formats.hdf5 import read_tables
 from sgg_d2.data.formats.image_finder import ImageFinder
 from sgg_d2.data.formats.json_stream import read_entries, read_members
 from sgg_d2.data.formats.vggn import TEST_FLAG, TRAIN_FLAG, split_by_flags
@@ -18,7 +17,6 @@ from sgg_d2.data.formats.visual_genome import CORRUPT_IMAGE_IDS, FORMAT
 from sgg_d2.data.images import read_image_size
 from sgg_d2.errors import InputError, located
 from sgg_d2.structures import GraphObject, GraphRelation, SceneGraph
-from sgg_d2.topic.data.building import limiting
 from sgg_d2.topic.data.building.annotations import (
     AnnotationReader,
     Region,
@@ -26,14 +24,87 @@ from sgg_d2.topic.data.building.annotations import (
     is_large_enough,
     merge_duplicates,
 )
-from sgg_d2.topic.data.building.limiting import BuiltImage, Limits
-from sgg_d2.topic.data.coco_captions import CocoCaptions
-from sgg_d2.topic.data.preparation import MentionCounter
+from sgg_d2.topic.data.preparation import MentionCounter, fits
+from sgg_d2.topic.data.sources import CocoCaptions
 from sgg_d2.topic.text import WordVocabulary, relational_sentence
 from sgg_d2.utils import checks
 from sgg_d2.utils.progress import progress
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Limits:
+    relations_per_image: int = 50
+    classes: int = 3000
+    attributes: int = 800
+    attributes_per_box: int = 10
+    min_word_count: int = 6
+
+
+@dataclass
+class BuiltImage:
+    image_id: str
+    coco_id: str
+    flag: int | None
+    graph: SceneGraph
+    attributes: list[list[str]]  # Of each object.
+
+    @property
+    def is_complete(self) -> bool:
+        return bool(self.graph.relations and self.graph.captions)
+
+    def limit_text(self, max_relations: int) -> None:
+        """Keeps the most important relations. Text that is too long is dropped, not cut."""
+        graph = self.graph
+        ranked = sorted(graph.relations, key=lambda each: -(each.importance or 0))
+        graph.relations = [each for each in ranked[:max_relations] if fits(each.sentence or "")]
+        graph.captions = list(filter(fits, graph.captions))
+
+    def limit_names(self, classes: set[str], attributes: set[str], per_box: int) -> None:
+        graph = self.graph
+        kept = [at for at, item in enumerate(graph.objects) if item.label in classes]
+        moved = {old: new for new, old in enumerate(kept)}
+        graph.objects = [graph.objects[at] for at in kept]
+        graph.relations = [
+            replace(each, subject=moved[each.subject], object=moved[each.object])
+            for each in graph.relations
+            if each.subject in moved and each.object in moved
+        ]
+        self.attributes = [
+            [name for name in self.attributes[at] if name in attributes][:per_box] for at in kept
+        ]
+
+
+def choose_classes(images: Sequence[BuiltImage], limit: int) -> list[str]:
+    """All that are in an important relation, and as many of the most frequent others as fit."""
+    ranked = _by_frequency(str(item.label) for image in images for item in image.graph.objects)
+    needed = {
+        image.graph.objects[end].label
+        for image in images
+        for each in image.graph.relations
+        if each.importance
+        for end in (each.subject, each.object)
+    }
+    others = [name for name in ranked if name not in needed][: max(limit - len(needed), 0)]
+    chosen = needed.union(others)
+    return [name for name in ranked if name in chosen]
+
+
+def choose_attributes(images: Sequence[BuiltImage], limit: int) -> list[str]:
+    return _by_frequency(name for each in images for own in each.attributes for name in own)[:limit]
+
+
+def choose_words(images: Sequence[BuiltImage], min_count: int) -> WordVocabulary:
+    captions = [caption for image in images for caption in image.graph.captions]
+    sentences = [each.sentence or "" for image in images for each in image.graph.relations]
+    return WordVocabulary.build(captions + sentences, min_count)
+
+
+def _by_frequency(names: Iterable[str]) -> list[str]:
+    counts = Counter(names)
+    return sorted(counts, key=lambda name: (-counts[name], name))
+
 
 _TRAIN_PERCENT = 70
 
@@ -84,13 +155,7 @@ def _read_list(path: Path) -> list[ListedImage]:
 
 
 def _read_flags(path: Path, num_images: int) -> list[int]:
-    import h5py
-
-    try:
-        with h5py.File(path, "r") as file:
-            flags = np.ravel(file["split"]).tolist()
-    except (OSError, KeyError):
-        raise InputError(f"{path}: is not an HDF5 file with the table 'split'") from None
+    flags = read_tables(path, {"split": None})["split"].ravel().tolist()
     if len(flags) != num_images:
         raise InputError(f"{path}: has {len(flags)} images, but image_data.json has {num_images}")
     return flags
@@ -164,8 +229,8 @@ def build_visual_genome(
     for image in built:
         image.limit_text(limits.relations_per_image)
     counted = built if count_all_splits else [each for each in built if each.flag == TRAIN_FLAG]
-    classes = limiting.choose_classes(counted, limits.classes)
-    attributes = limiting.choose_attributes(counted, limits.attributes)
+    classes = choose_classes(counted, limits.classes)
+    attributes = choose_attributes(counted, limits.attributes)
     kept_names = set(classes), set(attributes)
     for image in built:
         image.limit_names(*kept_names, limits.attributes_per_box)
@@ -175,7 +240,7 @@ def build_visual_genome(
     if not any(splits.values()):
         raise InputError(f"{folder}: no image is left that has both a relation and a caption")
     counted = built if count_all_splits else splits["train"]
-    words = limiting.choose_words(counted, limits.min_word_count)
+    words = choose_words(counted, limits.min_word_count)
     return BuiltDataset(splits, classes, attributes, words, counts)
 
 

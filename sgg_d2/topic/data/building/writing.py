@@ -13,8 +13,7 @@ from sgg_d2.data.formats.jsonl import write_graphs
 from sgg_d2.export.datasets import relative_image_path
 from sgg_d2.export.writers import open_export
 from sgg_d2.structures import SceneGraph
-from sgg_d2.topic.data.building.limiting import BuiltImage
-from sgg_d2.topic.data.building.visual_genome import BuiltDataset
+from sgg_d2.topic.data.building.visual_genome import BuiltDataset, BuiltImage
 from sgg_d2.topic.text import BOUNDARY, MAX_WORDS, WordVocabulary, normalize_text
 from sgg_d2.utils.files import atomic_path, write_json
 

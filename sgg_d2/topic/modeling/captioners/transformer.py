@@ -8,8 +8,7 @@ from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 
 from sgg_d2.errors import InputError
-from sgg_d2.topic.modeling.captioners.base import CAPTIONER_REGISTRY, Captioner
-from sgg_d2.topic.modeling.decoder import Context, State
+from sgg_d2.topic.modeling.decoder import CAPTIONER_REGISTRY, Captioner, Context, State
 from sgg_d2.topic.modeling.layers import Memory, with_relu
 
 
