@@ -226,15 +226,15 @@ def _read_labels(
     pairs = list(zip(classes, box_names, strict=True))
     if labels is None:
         chosen = [
-            own if name is None or (class_names is not None and isinstance(own, int)) else name
-            for own, name in pairs
+            label if name is None or (class_names is not None and isinstance(label, int)) else name
+            for label, name in pairs
         ]
     if class_names is not None:
         return _named(chosen, class_names, "class_names", meant)
-    own_names = columns.class_names
-    if own_names is None and labels is not None:
-        own_names = {n: name for n, name in pairs if isinstance(n, int) and isinstance(name, str)}
-    return _named(chosen, own_names, "the result") if own_names else chosen
+    carried = columns.class_names
+    if carried is None and labels is not None:
+        carried = {n: name for n, name in pairs if isinstance(n, int) and isinstance(name, str)}
+    return _named(chosen, carried, "the result") if carried else chosen
 
 
 def _as_labels(values: Any, count: int) -> list[str | int | None]:

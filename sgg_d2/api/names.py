@@ -67,7 +67,7 @@ def read_names(source: Names, kind: str) -> dict[int, str]:
 
 
 def distinct_names(names: Iterable[str], kind: str) -> tuple[str, ...]:
-    """The names in alphabetical order, so that theirs changes nothing, and each of them once."""
+    """Sorts names, so that their order changes nothing, and keeps each of them once."""
     spellings = defaultdict(list)
     for name in sorted(names):
         spellings[fold(name)].append(name)

@@ -227,7 +227,6 @@ class SceneGraphPredictor(BasePredictor):
         Returns:
             The graph, with boxes in pixels of the image and relations best first.
         """
-        check_strength(strength)
         selection = self.selection(top_k, graph_constraint, min_score, merge_iou, short)
         if isinstance(scores, str):
             scores, box_scores = None, scores
@@ -242,6 +241,7 @@ class SceneGraphPredictor(BasePredictor):
         )
         extras: dict[str, Any] = {"predicates": predicates, "box_scores": box_scores}
         if scoring is not None or strength is not None:
+            check_strength(strength)
             extras["options"] = CallOptions(scoring, strength)
             selection = replace(selection, scoring=scoring)
         # Only those that are set, since a subclass's `run` may take none of them.
@@ -281,7 +281,8 @@ class SceneGraphPredictor(BasePredictor):
             return None
         if boxes is None and self._class_names:
             raise InputError("classes are for a separate detector or for given boxes; name either")
-        return self.given(boxes, labels)
+        has_nothing_to_check = boxes is None and labels is None and self.task is Task.SGDET
+        return None if has_nothing_to_check else self.given(boxes, labels)
 
     def needs_image(self, given: GivenObjects | None) -> bool:
         """Says whether the graph of these objects depends on the image's pixels."""

@@ -27,9 +27,13 @@ _TURNS = {
 
 
 def custom_record(instances: Instances, scoring: str, orientation: int) -> dict[str, Any]:
-    """Objects by score, and pairs by predicate score alone. Background is index 0.
+    """Turns a model's output into one image's entry of custom_prediction.json.
+
+    Objects are sorted by score, and pairs by predicate score alone. Background is index 0.
 
     Args:
+        instances: the output, with `relations`.
+        scoring: the name of the scoring whose scores are written.
         orientation: the EXIF turn that the image got before the model saw it.
     """
     instances = instances[instances.scores.argsort(descending=True, stable=True)]
@@ -50,7 +54,7 @@ def custom_record(instances: Instances, scoring: str, orientation: int) -> dict[
 
 
 def _in_their_frame(boxes: Tensor, size: tuple[int, int], orientation: int) -> Tensor:
-    """Readers assume the stored pixels, resized to 600 / 1000, whatever size a model used."""
+    """Moves (N, 4) boxes into the stored pixels resized to 600 / 1000, which readers assume."""
     height, width = size
     swaps_axes, *flips = _TURNS[orientation]
     corners = boxes.unflatten(1, (2, 2)) / torch.tensor([width, height])
@@ -61,7 +65,12 @@ def _in_their_frame(boxes: Tensor, size: tuple[int, int], orientation: int) -> T
 
 
 def write_custom_prediction(folder: Path, lines: Path, vocabulary: Vocabulary) -> None:
-    """`lines` has a JSON list on each: an image's path and its `custom_record`."""
+    """Writes custom_prediction.json and custom_data_info.json into a folder.
+
+    Args:
+        lines: a file with a JSON list on each line: an image's path and its `custom_record`.
+        vocabulary: the names that the records' labels index.
+    """
     file_names: list[str] = []
     with (
         atomic_path(folder / "custom_prediction.json") as partial,

@@ -30,6 +30,143 @@ from sgg_d2.utils.files import read_json
 logger = logging.getLogger(__name__)
 
 _Index = tuple[dict[str, SceneGraph], dict[int, str]]  # Images and class names, by their ids.
+IMAGE_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jfif", ".jp2", ".png", ".bmp", ".gif"),
+    *(".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """One input of a run.
+
+    Attributes:
+        path: an image or a video.
+        place: names the file, or the record of its boxes, in messages.
+        given: that record, if boxes are given.
+    """
+
+    path: Path
+    place: str
+    given: SceneGraph | None = None
+
+    @property
+    def is_video(self) -> bool:
+        return self.path.suffix.lower() in VIDEO_SUFFIXES
+
+    @property
+    def exif(self) -> bool:
+        return self.given is None or self.given.exif
+
+    def read(self, frame_step: int) -> Iterator[tuple[int | None, np.ndarray]]:
+        """Yields each picture's frame number, which is None for an image, and its RGB pixels."""
+        if self.is_video:
+            yield from read_frames(self.path, frame_step)
+        elif self.given is None:
+            yield None, read_image(self.path)
+        else:
+            with located(self.place):
+                rgb = read_image(self.path, self.exif)
+                check_image_size(rgb, str(self.path), self.given.width, self.given.height)
+            yield None, rgb
+
+
+def list_requests(
+    inputs: Sequence[Path],
+    boxes_file: Path | None = None,
+    *,
+    coco_annotations: Path | None = None,
+    min_box_score: float | None = None,
+    output: Path | None = None,
+    class_names: Mapping[int, str] | None = None,
+) -> list[Request]:
+    """Lists the images and videos of a run, each with its boxes if those are given.
+
+    Args:
+        inputs: files and folders. If there are none, the boxes file names the images.
+        boxes_file: JSONL, or COCO results or annotations in a .json file.
+        coco_annotations: has the file and class names that COCO results lack.
+        min_box_score: boxes with a lower score are left out.
+        output: the run's own folder, whose drawings are no input.
+        class_names: what the boxes' class numbers stand for.
+    """
+    files = [file for path in inputs for file in _find_files(path, output)]
+    if boxes_file is None:
+        if not files:
+            raise InputError("name an image or a folder, or give --boxes")
+        return [Request(file, str(file)) for file in files]
+    graphs: Iterable[tuple[str, SceneGraph]]
+    if boxes_file.suffix.lower() == ".json" and not JSONL.recognizes(Candidate(boxes_file)):
+        graphs = read_coco_boxes(boxes_file, coco_annotations, files, class_names)
+    else:
+        graphs = read_graphs(boxes_file, class_names)
+    records = [
+        Request(Path(str(graph.file_name)), place, _boxes_only(graph, min_box_score))
+        for place, graph in graphs
+    ]
+    if not records:
+        raise InputError(f"{boxes_file}: has no records")
+    requests = list(_match(files, records, boxes_file)) if files else records
+    if video := next((request for request in requests if request.is_video), None):
+        raise InputError(f"{video.place}: boxes can be given for images, not for videos")
+    return requests
+
+
+def _boxes_only(graph: SceneGraph, min_score: float | None) -> SceneGraph:
+    objects = [
+        x for x in graph.objects if min_score is None or x.score is None or x.score >= min_score
+    ]
+    return replace(graph, objects=objects, relations=[])
+
+
+def _find_files(path: Path, output: Path | None) -> list[Path]:
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder")
+    if not path.is_dir():
+        return [path]
+    found = sorted(_walk(path, visited=set()))
+    files = [file for file in found if file.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES]
+    if len(files) < len(found):
+        suffixes = (
+            {file.suffix.lower() or file.name for file in found} - IMAGE_SUFFIXES - VIDEO_SUFFIXES
+        )
+        logger.info(
+            "%s: passing over %d other files (%s)",
+            path,
+            len(found) - len(files),
+            abridged(sorted(suffixes)),
+        )
+    if output is not None:
+        files = list(filterfalse(OutputFolder(output).holds_as_drawing, files))
+    if not files:
+        raise InputError(f"{path}: holds no images or videos")
+    return files
+
+
+def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
+    """Yields all files that are not hidden, also behind links to folders, each folder once."""
+    if folder.resolve() not in visited:
+        visited.add(folder.resolve())
+        for entry in sorted(folder.glob("[!.]*"), key=lambda entry: (entry.is_symlink(), entry)):
+            yield from _walk(entry, visited) if entry.is_dir() else [entry]
+
+
+def _match(files: list[Path], records: list[Request], boxes_file: Path) -> Iterator[Request]:
+    """Finds each file's record by its path or, failing that, by a unique ending of the path."""
+    by_path = defaultdict(list)
+    for record in records:
+        by_path[os.path.realpath(record.path)].append(record)
+    lost = [record for record in records if not os.path.exists(record.path)]
+    of_lost = PathEndings(str(record.path) for record in lost)
+    of_files = PathEndings(map(str, files if lost else ()))
+    for position, file in enumerate(files):
+        matches = by_path.get(os.path.realpath(file))
+        if matches is None:
+            best = of_lost.find(str(file)).position
+            if best is None or of_files.find(of_lost.paths[best]).position != position:
+                raise InputError(f"{boxes_file}: has no record for {file}")
+            matches = [lost[best]]
+        yield from (replace(record, path=file) for record in matches)
 
 
 def read_coco_boxes(
@@ -88,11 +225,11 @@ def _standard_index(path: Path, files: Sequence[Path]) -> _Index:
         _plain_id(id_): SceneGraph(file_name=str(file))
         for id_, file in zip(ids, files, strict=True)
     }
-    return graphs, {each["id"]: each["name"] for each in COCO_CATEGORIES if each["isthing"]}
+    return graphs, {kind["id"]: kind["name"] for kind in COCO_CATEGORIES if kind["isthing"]}
 
 
 def _by_category_id(names: Mapping[int, str], entries: list[Any], path: Path) -> dict[int, str]:
-    """COCO counts classes from 1, and many detectors from 0. The ids may show which it is."""
+    """Numbers a list of names from 1, as COCO does, unless the ids show that they start at 0."""
     ids = {_plain_id(entry.get("category_id")) for entry in entries if isinstance(entry, dict)}
     if not isinstance(names, ListedNames) or "0" in ids:
         return dict(names)
@@ -130,137 +267,6 @@ def _read_object(entry: dict[str, Any], names: dict[int, str]) -> GraphObject:
 
 
 def _plain_id(value: Any) -> str:
-    """139, 139.0, "139" and "000139" are one id."""
+    """Spells an id so that 139, 139.0, "139" and "000139" are the same."""
     text = str(value).strip().removesuffix(".0")
     return (text.lstrip("0") or "0") if text.isdecimal() else text
-
-
-IMAGE_SUFFIXES = {
-    *(".jpg", ".jpeg", ".jfif", ".jp2", ".png", ".bmp", ".gif"),
-    *(".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm"),
-}
-
-
-@dataclass(frozen=True, slots=True)
-class Request:
-    """An image or a video, and any record of its boxes. `place` names either in messages."""
-
-    path: Path
-    place: str
-    given: SceneGraph | None = None
-
-    @property
-    def is_video(self) -> bool:
-        return self.path.suffix.lower() in VIDEO_SUFFIXES
-
-    @property
-    def exif(self) -> bool:
-        return self.given is None or self.given.exif
-
-    def read(self, frame_step: int) -> Iterator[tuple[int | None, np.ndarray]]:
-        """The frame number, which is None for an image, and the RGB pixels of each picture."""
-        if self.is_video:
-            yield from read_frames(self.path, frame_step)
-        elif self.given is None:
-            yield None, read_image(self.path)
-        else:
-            with located(self.place):
-                rgb = read_image(self.path, self.exif)
-                check_image_size(rgb, str(self.path), self.given.width, self.given.height)
-            yield None, rgb
-
-
-def list_requests(
-    inputs: Sequence[Path],
-    boxes_file: Path | None = None,
-    *,
-    coco_annotations: Path | None = None,
-    min_box_score: float | None = None,
-    output: Path | None = None,
-    class_names: Mapping[int, str] | None = None,
-) -> list[Request]:
-    """The images and videos of `inputs`, or if there are none, the images of the boxes file.
-
-    Args:
-        boxes_file: JSONL, or COCO results or annotations in a .json file.
-        coco_annotations: has the file and class names that COCO results lack.
-        output: the run's own folder, whose drawings are no input.
-        class_names: what the boxes' class numbers stand for.
-    """
-    files = [file for path in inputs for file in _find_files(path, output)]
-    if boxes_file is None:
-        if not files:
-            raise InputError("name an image or a folder, or give --boxes")
-        return [Request(file, str(file)) for file in files]
-    graphs: Iterable[tuple[str, SceneGraph]]
-    if boxes_file.suffix.lower() == ".json" and not JSONL.recognizes(Candidate(boxes_file)):
-        graphs = read_coco_boxes(boxes_file, coco_annotations, files, class_names)
-    else:
-        graphs = read_graphs(boxes_file, class_names)
-    records = [
-        Request(Path(str(graph.file_name)), place, _boxes_only(graph, min_box_score))
-        for place, graph in graphs
-    ]
-    if not records:
-        raise InputError(f"{boxes_file}: has no records")
-    requests = list(_match(files, records, boxes_file)) if files else records
-    if video := next((each for each in requests if each.is_video), None):
-        raise InputError(f"{video.place}: boxes can be given for images, not for videos")
-    return requests
-
-
-def _boxes_only(graph: SceneGraph, min_score: float | None) -> SceneGraph:
-    objects = [
-        x for x in graph.objects if min_score is None or x.score is None or x.score >= min_score
-    ]
-    return replace(graph, objects=objects, relations=[])
-
-
-def _find_files(path: Path, output: Path | None) -> list[Path]:
-    if not path.exists():
-        raise InputError(f"{path}: no such file or folder")
-    if not path.is_dir():
-        return [path]
-    found = sorted(_walk(path, visited=set()))
-    files = [file for file in found if file.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES]
-    if len(files) < len(found):
-        suffixes = (
-            {file.suffix.lower() or file.name for file in found} - IMAGE_SUFFIXES - VIDEO_SUFFIXES
-        )
-        logger.info(
-            "%s: passing over %d other files (%s)",
-            path,
-            len(found) - len(files),
-            abridged(sorted(suffixes)),
-        )
-    if output is not None:
-        files = list(filterfalse(OutputFolder(output).holds_as_drawing, files))
-    if not files:
-        raise InputError(f"{path}: holds no images or videos")
-    return files
-
-
-def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
-    """All files that are not hidden, also behind links to folders, each folder once."""
-    if folder.resolve() not in visited:
-        visited.add(folder.resolve())
-        for entry in sorted(folder.glob("[!.]*"), key=lambda entry: (entry.is_symlink(), entry)):
-            yield from _walk(entry, visited) if entry.is_dir() else [entry]
-
-
-def _match(files: list[Path], records: list[Request], boxes_file: Path) -> Iterator[Request]:
-    """By path or, where a record's leads nowhere, by an ending that is unique on both sides."""
-    by_path = defaultdict(list)
-    for record in records:
-        by_path[os.path.realpath(record.path)].append(record)
-    lost = [record for record in records if not os.path.exists(record.path)]
-    of_lost = PathEndings(str(record.path) for record in lost)
-    of_files = PathEndings(map(str, files if lost else ()))
-    for position, file in enumerate(files):
-        matches = by_path.get(os.path.realpath(file))
-        if matches is None:
-            best = of_lost.find(str(file)).position
-            if best is None or of_files.find(of_lost.paths[best]).position != position:
-                raise InputError(f"{boxes_file}: has no record for {file}")
-            matches = [lost[best]]
-        yield from (replace(record, path=file) for record in matches)

@@ -21,30 +21,39 @@ Position = tuple[int, int]  # Of a picture: its file's among the inputs, and its
 
 
 class EarlierLines:
-    """Which line of an earlier run belongs to which picture."""
+    """Looks up the line of graphs.jsonl that an earlier run wrote for a picture.
+
+    Args:
+        base: the folder from which relative file names start.
+    """
 
     def __init__(self, base: Path) -> None:
-        """`base` is the folder that relative file names start from."""
         self._base = base
         self._numbers: dict[tuple[str, int | None], deque[int]] = defaultdict(deque)
 
     def key(self, file_name: str | None, frame: int | None) -> tuple[str, int | None]:
-        """The same however the path is spelt."""
+        """Identifies a picture, however its path is spelt."""
         return os.path.realpath(self._base / str(file_name)), frame
 
     def add(self, graph: SceneGraph, number: int) -> None:
+        """Notes that the line of this number, counted from 0, holds this graph."""
         self._numbers[self.key(graph.file_name, graph.frame)].append(number)
 
     def take(self, file_name: str, frame: int | None) -> int | None:
-        """A picture that is listed twice gets its lines in turn."""
+        """Returns a picture's line number, if any. One listed twice gets its lines in turn."""
         numbers = self._numbers.get(self.key(file_name, frame)) if self._numbers else None
         return numbers.popleft() if numbers else None
 
 
 class Journal:
-    """Files with one line per picture each, of which the first holds the graphs.
+    """Writes results line by line, so that an interrupted run can be resumed.
 
     For each picture, in any order, `keep` its line among the `earlier` ones or `append` a new one.
+
+    Args:
+        paths: files that get one line for each picture. The first holds the graphs.
+        resume: whether the lines that they have already stay.
+        base: the folder from which relative file names in those lines start.
     """
 
     def __init__(self, paths: Sequence[Path], resume: bool, base: Path) -> None:
@@ -65,10 +74,11 @@ class Journal:
         return len(self._lines)
 
     def keep(self, position: Position, line_number: int) -> None:
+        """Makes a line that is already written the result of the picture at this position."""
         self._lines[position] = line_number
 
     def append(self, position: Position, records: Sequence[Any]) -> None:
-        """Takes a record for each file. Nothing on disk changes before the first call."""
+        """Writes a record to each file. Nothing on disk changes before the first call."""
         self.start()
         for path, record in zip(self._paths, records, strict=True):
             # A file name that is not Unicode has lone surrogates; escaped, they are valid JSON.
@@ -110,7 +120,7 @@ def _whole_lines(path: Path) -> Iterator[bytes]:
 
 
 def _line_starts(path: Path) -> list[int]:
-    """And the end of the last line."""
+    """Lists the offset at which each whole line starts, and then the end of the last one."""
     return list(accumulate(map(len, _whole_lines(path)), initial=0))
 
 
@@ -126,13 +136,14 @@ _DERIVED_FILES = (
 
 
 def is_drawing(path: Path) -> bool:
-    """Drawings are marked, since pictures/ may also be where a user keeps photographs."""
+    """Says whether we drew this file, since a user may keep photographs in pictures/ too."""
     with suppress(OSError, ValueError), Image.open(path) as image:
         return image.info.get(_MARK[0]) == _MARK[1]
     return False
 
 
 def encode_drawing(drawing: Image.Image) -> bytes:
+    """Encodes a drawing as PNG, with the mark by which `is_drawing` knows it."""
     mark, buffer = PngImagePlugin.PngInfo(), io.BytesIO()
     mark.add_text(*_MARK)
     drawing.save(buffer, "png", compress_level=3, pnginfo=mark)
@@ -140,6 +151,8 @@ def encode_drawing(drawing: Image.Image) -> bytes:
 
 
 class OutputFolder:
+    """The folder of a run: its run.json, which describes the run, and the drawings in pictures/."""
+
     def __init__(self, path: Path) -> None:
         if path.exists() and not path.is_dir():
             raise InputError(f"{path}: is a file, not a folder")
@@ -150,6 +163,7 @@ class OutputFolder:
         self._numbers: dict[str, Iterator[int]] = defaultdict(lambda: count(1))
 
     def holds_as_drawing(self, file: Path) -> bool:
+        """Says whether a file is one of this folder's drawings, which a new run would remove."""
         return self.pictures.resolve() in file.resolve().parents and is_drawing(file)
 
     def begin(self, description: Mapping[str, Any]) -> None:
@@ -162,7 +176,11 @@ class OutputFolder:
         write_json(self._run_file, {**description, "working_folder": os.getcwd()})
 
     def continued_from(self, description: Mapping[str, Any]) -> Path | None:
-        """The working folder of the run to go on with, or None if there is none."""
+        """Returns the working folder of the run to resume, or None if there is no such run.
+
+        Raises:
+            InputError: if that run was begun with another `description`.
+        """
         if not self._run_file.exists():
             return None
         content = read_json(self._run_file)
@@ -176,7 +194,10 @@ class OutputFolder:
         return Path(earlier["working_folder"])
 
     def reserve_name(self, stem: str) -> str:
-        """Files in different folders may share a name, and some file systems ignore case."""
+        """Returns a name for an input's drawings that no other input or user's file has.
+
+        Files in different folders may share a name, and some file systems ignore case.
+        """
         stem = stem[:60]  # Leaves room within 255 bytes for a number and the suffix.
         names = (stem if n == 1 else f"{stem}-{n}" for n in self._numbers[stem])
         name = next(filter(self._is_free, names))
@@ -184,6 +205,7 @@ class OutputFolder:
         return name
 
     def save_drawing(self, encoded: bytes, name: str, frame: int | None) -> None:
+        """Writes the drawing of an image or a video frame under a name from `reserve_name`."""
         file = f"{name}.png" if frame is None else f"{name}/frame_{frame:06d}.png"
         with atomic_path(self.pictures / file) as partial:
             partial.write_bytes(encoded)

@@ -34,8 +34,11 @@ from sgg_d2.visualization import draw_scene_graph, write_gallery
 
 logger = logging.getLogger(__name__)
 
+CUSTOM_PREDICTION = "custom-prediction"
+
 
 def finished_graphs(path: Path) -> Iterator[SceneGraph]:
+    """Reads back the graphs that a run has written, one at a time."""
     with open(path, encoding="utf-8") as file:
         yield from (SceneGraph.from_dict(parse_json(line)) for line in file)
 
@@ -43,7 +46,13 @@ def finished_graphs(path: Path) -> Iterator[SceneGraph]:
 def with_pixels(
     graphs: Iterator[SceneGraph], requests: Sequence[Request], frame_step: int, lines: EarlierLines
 ) -> Iterator[tuple[np.ndarray, SceneGraph]]:
-    """`graphs` are in the order of `requests`, less those that failed."""
+    """Reads the pictures of finished graphs again, and yields each RGB array with its graph.
+
+    Args:
+        graphs: in the order of `requests`, without the pictures that could not be read.
+        frame_step: see `RunSettings`.
+        lines: says whether two paths name the same picture.
+    """
     graph = next(graphs, None)
     for request in requests:
         path = os.path.realpath(request.path)
@@ -56,11 +65,8 @@ def with_pixels(
                     graph = next(graphs, None)
 
 
-CUSTOM_PREDICTION = "custom-prediction"
-
-
 class Predictor(Protocol):
-    """What a run needs of a `SceneGraphPredictor`, or of another kind of model."""
+    """What a run needs of a model. `SceneGraphPredictor` explains the members."""
 
     cfg: CfgNode
     model: Any
@@ -83,8 +89,10 @@ class Predictor(Protocol):
 
 @dataclass(frozen=True)
 class RunSettings:
-    """
+    """The choices of `sgg-d2 predict` that concern the run, and not the model.
+
     Attributes:
+        selection: which relations each graph lists.
         frame_step: of a video, every frame whose number is a multiple of this is used.
         pictures: whether to draw pictures/ and gallery.html.
         gallery_size: how many pictures the gallery holds, from the first.
@@ -115,10 +123,20 @@ class _Result:
 
 
 class FolderRun:
-    """Writes graphs.jsonl as results come, and at the end the gallery and the exports.
+    """Predicts on many pictures. It writes graphs.jsonl as it goes, then gallery and exports.
 
     All boxes and labels are checked first. A file that cannot be read is logged and skipped.
     Several ranks share the work, and only the first one writes.
+
+    Args:
+        predictor: the model.
+        requests: the images and videos, from `list_requests`.
+        folder: where everything is written.
+        settings: what to write.
+
+    Attributes:
+        num_graphs, num_failed: after `run`, how many graphs the file has, and how many inputs
+            could not be read.
     """
 
     def __init__(
@@ -137,17 +155,19 @@ class FolderRun:
         self._writes_custom = CUSTOM_PREDICTION in self.settings.exports
         self._has_begun = False
         self._warnings: set[str] = set()
-        # Only our own predictor may use another detector, or do without the images.
-        self._own = predictor if isinstance(predictor, SceneGraphPredictor) else None
+        # Only a SceneGraphPredictor may use another detector, or do without the images.
+        self._graph_predictor = predictor if isinstance(predictor, SceneGraphPredictor) else None
         predictor.given.labels.report_unknown(self._given_labels())
         self._given = [self._check(request) for request in requests]
-        self._finder = self._own.load_detector() if self._own and None in self._given else None
+        self._finder = None
+        if self._graph_predictor and None in self._given:
+            self._finder = self._graph_predictor.load_detector()
 
     def run(self, resume: bool = False) -> None:
-        """With `resume`, the pictures that graphs.jsonl already has are not done again."""
+        """Does the job. With `resume`, the pictures that graphs.jsonl has are not done again."""
         journal = self._open_journal(resume) if comm.is_main_process() else None
         earlier = comm.all_gather(journal.earlier if journal is not None else None)[0]
-        results = gathered(self._own_results(earlier))
+        results = gathered(self._results_of_rank(earlier))
         if journal is None:
             deque(results, maxlen=0)
         else:
@@ -165,10 +185,11 @@ class FolderRun:
         self._export(journal)
 
     def infer(self, rgb: np.ndarray, given: GivenObjects | None) -> Any:
-        """The model's whole output for one picture."""
+        """Returns the model's whole output for one (H, W, 3) RGB picture."""
         return self.predictor.run(rgb, given)
 
     def draw(self, rgb: np.ndarray, graph: SceneGraph, output: Any) -> Image.Image:
+        """Draws a graph beside its picture. A subclass may show more of the model's `output`."""
         return draw_scene_graph(rgb, graph)
 
     def _check(self, request: Request) -> GivenObjects | None:
@@ -196,12 +217,14 @@ class FolderRun:
         return sorted({item.label for record in records for item in record.objects if item.label})
 
     def _all_unknown_labels(self) -> str:
-        """So that they can be dealt with in one go."""
+        """Ends a message with every unknown label of the run, so that one map can mend all."""
         labels = self.predictor.given.labels
         unknown = [x for x in labels.unknown(self._given_labels()) if not labels.drops(x)]
         if not unknown or labels.takes_any_label:
             return ""
-        advice = "--drop-unknown-labels leaves such boxes out, and " if self._own else ""
+        advice = (
+            "--drop-unknown-labels leaves such boxes out, and " if self._graph_predictor else ""
+        )
         return f". {advice}--label-map can rename or drop: {', '.join(map(repr, unknown))}"
 
     def _open_journal(self, resume: bool) -> Journal:
@@ -214,8 +237,8 @@ class FolderRun:
             raise InputError(f"{self._folder.path}: resume from {begun_in}, or with absolute paths")
         return Journal(files, resume=self._has_begun, base=begun_in or Path.cwd())
 
-    def _own_results(self, earlier: EarlierLines) -> Iterator[_Result]:
-        """Ranks take turns with files, and with the frames of a video."""
+    def _results_of_rank(self, earlier: EarlierLines) -> Iterator[_Result]:
+        """Yields this rank's share. Ranks take turns with files, and with a video's frames."""
         turns: dict[Path, int] = {}  # One rank does all records of a file, which keeps their order.
         for number, request in enumerate(self.requests):
             turn, name = turns.setdefault(request.path, len(turns)), str(request.path)
@@ -273,7 +296,7 @@ class FolderRun:
                 bar.update(max(number + (frame is None) - bar.n, 0))
 
     def _begin(self, journal: Journal) -> None:
-        """An earlier run is replaced only once there is a result to replace it with."""
+        """Clears an earlier run away, which waits until there is a first result to replace it."""
         if not self._has_begun:
             self._has_begun = True
             self._custom_lines.unlink(missing_ok=True)
@@ -281,10 +304,11 @@ class FolderRun:
             self._folder.begin(self._describe())
 
     def _read(self, number: int, reports: bool) -> Iterator[tuple[int | None, np.ndarray | None]]:
-        """The frames of a request. An absent image that nothing would look at is None."""
+        """Yields a request's frames. An absent image that nothing would look at is None."""
         request, given = self.requests[number], self._given[number]
         is_shown = self.settings.pictures or self._writes_custom
-        if self._own and not (is_shown or self._own.needs_image(given) or request.path.exists()):
+        is_read = not self._graph_predictor or self._graph_predictor.needs_image(given)
+        if not (is_shown or is_read or request.path.exists()):
             yield None, None
             return
         try:
@@ -317,20 +341,22 @@ class FolderRun:
         return self.predictor.vocabulary.union(Vocabulary(tuple(names), ()))
 
     def _describe(self) -> dict[str, object]:
-        """What must stay the same for a resumed run's graphs to be of one kind."""
+        """Lists what must stay the same for a resumed run's graphs to be of one kind."""
         weights = self.predictor.model.roi_heads.relation.state_dict().values()
         cfg = self.predictor.cfg.clone()
         del cfg.MODEL["WEIGHTS"], cfg.MODEL["DEVICE"]
         # What a run does not use stays out, so that runs begun by earlier releases can go on.
         del cfg.MODEL["OPEN_PRIOR"]
         max_boxes, finder = cfg.pop("PREDICT").MAX_BOXES, self._finder
-        given = [each for each in self._given if each is not None]
+        given = [objects for objects in self._given if objects is not None]
         extras = {
             "detector": finder and [finder.detector.name, finder.classes, max_boxes],
-            "detector's scores": self._own and finder and self._own.box_scores,
-            "predicates": self._own and self._own.chosen_predicates,
-            "labels": [each.names for each in given if each.names],
-            "box scores": [each.scores for each in given if each.scores_rank],
+            "detector's scores": self._graph_predictor
+            and finder
+            and self._graph_predictor.box_scores,
+            "predicates": self._graph_predictor and self._graph_predictor.chosen_predicates,
+            "labels": [objects.names for objects in given if objects.names],
+            "box scores": [objects.scores for objects in given if objects.scores_rank],
         }
         return asdict(self.settings.selection) | {
             **{key: _fingerprint(value) if value else None for key, value in extras.items()},

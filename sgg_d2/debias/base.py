@@ -16,16 +16,17 @@ from sgg_d2.structures.scored_image import ScoredImage
 
 
 def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
-    """Of (P,) values. The weights may be a mask."""
+    """Averages (P,) values by (P,) weights, which may be a mask. No weight at all gives 0."""
     return (values * weights).sum() / weights.sum().float().clamp(min=1e-30)
 
 
 def mean_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """Gives the mean cross-entropy of (P, L) logits in float32, and 0 if there are none."""
     return F.cross_entropy(logits.float(), labels, reduction="sum") / max(len(labels), 1)
 
 
 def weighted_cross_entropy(logits: Tensor, labels: Tensor, class_weights: Tensor) -> Tensor:
-    """The mean in which each row counts by the weight of its label."""
+    """Gives the mean cross-entropy in which each row counts by the (L,) weight of its label."""
     return weighted_mean(F.cross_entropy(logits, labels, reduction="none"), class_weights[labels])
 
 
@@ -51,6 +52,7 @@ class TrainingPairs:
 
     @property
     def is_annotated(self) -> Tensor:
+        """The (P,) mask of the pairs whose label is not background."""
         return self.labels < self.logits.shape[1] - 1
 
 
@@ -69,17 +71,25 @@ class PairPredictions:
 
     @classmethod
     def from_probabilities(cls, probabilities: Tensor) -> "PairPredictions":
+        """Wraps (P, K + 1) probabilities that are already computed."""
         predictions = cls(probabilities.log)
         predictions.probabilities = probabilities
         return predictions
 
     @cached_property
     def probabilities(self) -> Tensor:
+        """The (P, K + 1) softmax of the logits, in float32."""
         return self.logits().float().softmax(dim=1)
 
 
 class DebiasingMethod(nn.Module):
-    """Every step is optional. State is kept in buffers, so that each checkpoint has it."""
+    """The base of `Scoring` and `TrainingMethod`, with the steps by which they follow training.
+
+    Every step is optional. State is kept in float32 buffers, so that each checkpoint has it.
+
+    Attributes:
+        name: what users call it in configs and on the command line.
+    """
 
     name: ClassVar[str]
 
@@ -89,16 +99,17 @@ class DebiasingMethod(nn.Module):
 
     @classmethod
     def build(cls: type[_Method], cfg: CfgNode) -> _Method:
+        """Makes the method from a model's config."""
         return cls(cfg.MODEL.RELATION_HEAD.NUM_PREDICATES)
 
     def expect_features(self, width: int) -> None:
         """Is told, once the model is built, of pair features that are not FEATURE_DIM wide."""
 
     def start_from(self, counts: Tensor, num_images: int) -> None:
-        """Sees the (K,) training counts, and how many images an epoch will have."""
+        """Is told, before training, the (K,) counts of predicates and the images of an epoch."""
 
     def observe(self, batch: TrainingPairs) -> Sequence[Tensor]:
-        """Sums over the batch, without gradient and of the same shapes for every batch."""
+        """Returns sums over a batch, without gradient and of the same shapes for every batch."""
         return ()
 
     def update(self, sums: Sequence[Tensor]) -> None:
@@ -113,32 +124,40 @@ class TrainingMethod(DebiasingMethod):
 
     @classmethod
     def weigh_images(cls, records: Sequence[dict], counts: Tensor) -> Tensor | None:
-        """(I,) how often to draw each training record, in proportion. None is all alike."""
+        """Returns the (I,) relative chance of drawing each record, or None if all are alike."""
         return None
 
     def losses(self, batch: TrainingPairs) -> dict[str, Tensor]:
-        """Always under the same keys. "loss_predicate" takes the place of the cross-entropy."""
+        """Returns losses, always under the same keys. "loss_predicate" replaces cross-entropy."""
         return {}
 
 
 class Scoring(DebiasingMethod):
-    """Turns what a model says about pairs into the scores that rank triplets."""
+    """Turns what a model says about pairs into the scores that rank triplets.
+
+    Attributes:
+        needs_branches: whether it reads `PairPredictions.branch_logits`, as TDE does.
+        is_normalized: whether the scores of a pair sum to 1.
+        is_estimated: whether it rests on figures that were measured on the model.
+        how_to_prepare: the advice that a user gets if it is not ready.
+    """
 
     needs_branches = False
-    is_normalized = False  # Whether the scores of a pair sum to 1.
-    is_estimated = True  # Whether it rests on figures that were measured on the model.
+    is_normalized = False
+    is_estimated = True
     how_to_prepare = "train with DLFEHook"
 
     @property
     def is_ready(self) -> bool:
-        """False until it has seen the data that it needs."""
+        """Whether it has seen the data that it needs."""
         return True
 
     def forward(self, pairs: PairPredictions) -> Tensor:
-        """(P, K + 1) scores with the full correction."""
+        """Gives the (P, K + 1) scores with the full correction."""
         raise NotImplementedError
 
     def score(self, pairs: PairPredictions, strength: float) -> Tensor:
+        """Gives the (P, K + 1) scores with as much of the correction as `strength` says."""
         full = self(pairs)
         return full if strength == 1 else self.temper(pairs.probabilities, full, strength)
 
@@ -155,7 +174,7 @@ class Scoring(DebiasingMethod):
 
 
 class FittedScoring(Scoring):
-    """Is fitted to a trained model, in a pass over the "train" or the "val" `split`."""
+    """A scoring that is fitted to a trained model, in one pass over the "train" or "val" split."""
 
     split: ClassVar[str]
     how_to_prepare = "run `sgg-d2 fit-scorings` on them"
@@ -173,7 +192,7 @@ class FittedScoring(Scoring):
         self.is_fitted.fill_(False)  # It was fitted to the weights as they were.
 
     def measure(self, image: ScoredImage) -> Tensor:
-        """Sums over one image, on the CPU and of the same shape for every image."""
+        """Returns sums over one image, on the CPU and of the same shape for every image."""
         raise NotImplementedError
 
     def fit(self, sums: Tensor) -> None:
@@ -183,7 +202,7 @@ class FittedScoring(Scoring):
 
 @DEBIASING_REGISTRY.register()
 class Biased(Scoring):
-    """The probabilities as trained: those of a pair being *labelled* with each predicate."""
+    """Keeps the probabilities as trained: those of a pair being *labelled* with each predicate."""
 
     name = "biased"
 
@@ -192,5 +211,5 @@ class Biased(Scoring):
 
 
 def registered(kind: type[_Method]) -> dict[str, type[_Method]]:
-    """The registered subclasses of `kind` by name."""
+    """Returns the registered subclasses of `kind` under their names."""
     return {method.name: method for _, method in DEBIASING_REGISTRY if issubclass(method, kind)}

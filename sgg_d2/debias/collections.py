@@ -29,7 +29,10 @@ _LONGEST_NAME = 64
 
 @DEBIASING_REGISTRY.register()
 class Auto(FittedScoring):
-    """Only keeps the choice: `Scorings.resolve` follows it, and `engine.choosing` makes it."""
+    """Stands for the scoring and strength that did best on validation data.
+
+    It only stores that choice, which `calibration.choosing` makes and `Scorings.resolve` follows.
+    """
 
     name = "auto"
     split = "none"
@@ -44,10 +47,12 @@ class Auto(FittedScoring):
 
     @property
     def choice(self) -> tuple[str, float]:
+        """The chosen scoring's name, and its strength."""
         name = bytes(self.method.tolist()).rstrip(b"\0").decode(errors="replace")
         return name, round(float(self.strength), 6)
 
     def choose(self, method: str, strength: float) -> None:
+        """Stores the name of a scoring and its strength."""
         self.method.copy_(torch.tensor(list(method.encode().ljust(_LONGEST_NAME, b"\0"))))
         self.strength.fill_(strength)
         self.is_fitted.fill_(True)
@@ -58,7 +63,7 @@ _Other = TypeVar("_Other", bound=DebiasingMethod)
 
 
 class Methods(nn.Module, Generic[_Method]):
-    """Methods by name. It adds up what they observe, so that none of them knows of ranks."""
+    """Holds methods by name, and adds up what they observe so that none of them knows of ranks."""
 
     def __init__(self, methods: Mapping[str, _Method]) -> None:
         super().__init__()
@@ -71,6 +76,7 @@ class Methods(nn.Module, Generic[_Method]):
         return self.by_name[name]
 
     def of_class(self, kind: type[_Other]) -> _Other:
+        """Returns the method of this class."""
         method = self[kind.name]
         assert isinstance(method, kind)
         return method
@@ -79,11 +85,13 @@ class Methods(nn.Module, Generic[_Method]):
         return name in self.by_name
 
     def start_from(self, counts: Tensor, num_images: int) -> None:
+        """Calls `DebiasingMethod.start_from` of every method."""
         for method in self.by_name.values():
             method.start_from(counts, num_images)
 
     @torch.no_grad()
     def observe(self, batch: TrainingPairs) -> None:
+        """Lets every method observe a batch, and keeps the sums until the next `update`."""
         with torch.autocast(batch.logits.device.type, enabled=False):
             for name, method in self.by_name.items():
                 sums = method.observe(batch)
@@ -92,7 +100,7 @@ class Methods(nn.Module, Generic[_Method]):
 
     @torch.no_grad()
     def update(self) -> None:
-        """Every rank has to call it, once for each optimiser step."""
+        """Hands each method its sums over all ranks. Every rank calls it once an optimiser step."""
         observed, self._observed = self._observed, {}
         parts = [part for sums in observed.values() for part in sums]
         if parts:
@@ -105,7 +113,7 @@ class Methods(nn.Module, Generic[_Method]):
             self[name].update(sums)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        """A checkpoint may be older than a method, or be from a run that had another."""
+        """Loads also a checkpoint that is older than a method, or from a run that had another."""
         stored = {key[len(prefix) :].partition(".")[0] for key in state if key.startswith(prefix)}
         for name in self.by_name.keys() - stored:
             state.update(self[name].state_dict(prefix=f"{prefix}{name}."))
@@ -117,9 +125,11 @@ class Methods(nn.Module, Generic[_Method]):
 
 
 class Scorings(Methods[Scoring]):
+    """The scorings that one model offers."""
+
     @classmethod
     def build(cls, cfg: CfgNode, has_branches: bool) -> "Scorings":
-        """All that suit the predictor."""
+        """Builds every registered scoring that suits a predictor with or without branches."""
         scorings = {
             name: scoring.build(cfg)
             for name, scoring in registered(Scoring).items()
@@ -135,51 +145,58 @@ class Scorings(Methods[Scoring]):
 
     @property
     def ready(self) -> list[str]:
+        """The names of the scorings that these weights were prepared for."""
         return [name for name, scoring in self.by_name.items() if scoring.is_ready]
 
     def check(self, name: str) -> None:
         """Refuses a scoring that these weights were not prepared for."""
-        for each in (name, self.resolve(name)[0]):
-            if each not in self:
-                raise unknown_name("scoring", each, self.ready)
-            if not self[each].is_ready:
+        for needed in (name, self.resolve(name)[0]):
+            if needed not in self:
+                raise unknown_name("scoring", needed, self.ready)
+            if not self[needed].is_ready:
                 raise InputError(
-                    f"the weights lack what {each!r} scoring needs; "
-                    f"{self[each].how_to_prepare}, or choose from {self.ready}"
+                    f"the weights lack what {needed!r} scoring needs; "
+                    f"{self[needed].how_to_prepare}, or choose from {self.ready}"
                 )
 
     def resolve(self, name: str, strength: float | None = None) -> tuple[str, float]:
-        """The method and strength that these stand for. Only "auto" has a strength of its own."""
+        """Returns the scoring and strength that these stand for: "auto" stands for its choice."""
         scoring, default = self.by_name.get(name), 1.0
         if isinstance(scoring, Auto) and scoring.is_ready:
             name, default = scoring.choice
         return name, default if strength is None else strength
 
     def score(self, pairs: PairPredictions, name: str, strength: float | None = None) -> Tensor:
+        """Gives the (P, K + 1) scores of pairs under the scoring of this name."""
         name, strength = self.resolve(name, strength)
         return self[name].score(pairs, strength)
 
 
 class TrainingMethods(Methods[TrainingMethod]):
+    """The training methods of one model."""
+
     @classmethod
     def build(cls, cfg: CfgNode) -> "TrainingMethods":
+        """Builds the methods that MODEL.DEBIAS.TRAINING names."""
         return cls({method.name: method.build(cfg) for method in training_methods_of(cfg)})
 
     def losses(self, batch: TrainingPairs) -> dict[str, Tensor]:
+        """Joins the methods' losses. "loss_predicate" is the cross-entropy unless one sets it."""
         losses: dict[str, Tensor] = {}
         for name, method in self.by_name.items():
-            own = method.losses(batch)
-            if clashes := sorted(own.keys() & losses.keys()):
+            added = method.losses(batch)
+            if clashes := sorted(added.keys() & losses.keys()):
                 raise InputError(
                     f"MODEL.DEBIAS.TRAINING: {name!r} and another method both set {clashes[0]}"
                 )
-            losses |= own
+            losses |= added
         if "loss_predicate" not in losses:
             losses["loss_predicate"] = mean_cross_entropy(batch.logits, batch.labels)
         return losses
 
 
 def training_methods_of(cfg: CfgNode) -> list[type[TrainingMethod]]:
+    """Returns the classes that MODEL.DEBIAS.TRAINING names, each of them once."""
     known = registered(TrainingMethod)
     with located("MODEL.DEBIAS.TRAINING"):
         for name in cfg.MODEL.DEBIAS.TRAINING:

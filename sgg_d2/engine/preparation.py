@@ -24,7 +24,7 @@ from sgg_d2.data.word_vectors import read_word_vectors
 from sgg_d2.debias import training_methods_of
 from sgg_d2.engine.layout_fitting import fit_layout_prior
 from sgg_d2.errors import InputError, abridged
-from sgg_d2.modeling.predictors import DataPrior, OpenPrior
+from sgg_d2.modeling.predictors import DataPrior
 from sgg_d2.modeling.predictors.context import START_WORD
 from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 from sgg_d2.structures import Vocabulary
@@ -57,8 +57,6 @@ def adopt_table_sizes(cfg: CfgNode, start: Checkpoint | None) -> None:
     """Sets the sizes in MODEL.OPEN_PRIOR to those of the weights that the model starts from."""
     if start is not None and (stored := stored_value(start, "MODEL.OPEN_PRIOR")):
         cfg.MODEL.OPEN_PRIOR.SIZES.update(stored["SIZES"])
-    if OpenPrior.__name__ == cfg.MODEL.RELATION_HEAD.PREDICTOR:  # Some training methods need it.
-        cfg.MODEL.RELATION_HEAD.FEATURE_DIM = OpenPrior.feature_dim(cfg)
 
 
 def load_renamed(model: GeneralizedRCNN, start: Checkpoint, vocabulary: Vocabulary) -> None:

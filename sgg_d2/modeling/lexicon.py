@@ -37,7 +37,7 @@ _IRREGULAR_VERBS = {
     **{"ran": "run", "rode": "ride", "sat": "sit", "slept": "sleep", "stood": "stand"},
     **{"swam": "swim", "threw": "throw", "wore": "wear"},
 }
-# What may follow a thing's own word to say how it is, as in "car parked" and "door open".
+# What may follow a head noun to say how it is, as in "car parked" and "door open".
 _STATE = re.compile(r"\w{2,}ing|\w{2,}ed|open|shut|empty|full|broken|left|right|large|small")
 _PREPOSITION = re.compile(r" (?:of|with|in|on|for|at) ")
 _AMOUNTS = re.compile(r"^.*\b(?:pair|piece|slice|group|bunch|pile|stack|herd|flock|row|set)s? of ")
@@ -46,7 +46,8 @@ _PLURALS = (("", ""), ("ies", "y"), ("ves", "f"), ("ves", "fe"), ("s", ""), ("es
 
 @dataclass(frozen=True)
 class Concept:
-    """
+    """A relation that the model tells apart from others, with the ways of saying it.
+
     Attributes:
         name: what `parent` refers to.
         says: its wordings, best first.
@@ -62,7 +63,8 @@ class Concept:
 
 @dataclass(frozen=True)
 class Lexicon:
-    """
+    """The names and concepts that the model knows, and the rules that find others among them.
+
     Attributes:
         anchors: names in the form that `plain` gives.
         words: other names, each of which the model holds as a mix of anchors.
@@ -74,7 +76,7 @@ class Lexicon:
     concepts: Sequence[Concept] = ()
 
     def find_label(self, label: str) -> int | None:
-        """Where a label stands in the anchors followed by the words, or None if it is unknown.
+        """Returns a label's place in the anchors followed by the words, or None if it is unknown.
 
         Letter case, plurals, numbers and describing words do not matter: "Small_Red_Cars 2" is
         "car". Of several names in one label, as in "sofa/couch", the first known one counts.
@@ -84,6 +86,7 @@ class Lexicon:
         return next((row for row in found if row is not None), None)
 
     def supports(self, predicate: str) -> bool:
+        """Says whether a predicate is a wording of some concept."""
         return self._find_predicate(predicate) is not None
 
     def route(self, predicates: Sequence[str]) -> np.ndarray:
@@ -117,7 +120,7 @@ class Lexicon:
         return routes
 
     def _find_name(self, name: str) -> int | None:
-        """English puts a thing's own word last, or just before a preposition."""
+        """Finds a name by its head noun, which English puts last or just before a preposition."""
         words = _PREPOSITION.split(_AMOUNTS.sub("", name))[0].split()[-4:]
         if len(words) > 1 and _STATE.fullmatch(words[-1]) and not self._is_anchor(words[-1]):
             words = words[:-1] if self._is_anchor(words[-2]) else words
@@ -140,7 +143,7 @@ class Lexicon:
                     yield self._row_of_name[form]
 
     def _find_predicate(self, predicate: str) -> tuple[int, float, float] | None:
-        """Its row of `route`, its rank among the concept's wordings, and its share."""
+        """Returns its row of `route`, its rank among the concept's wordings, and its share."""
         words = _predicate_words(predicate)
         if found := self._wordings.get(_stemmed(words)):
             return found
@@ -161,23 +164,23 @@ class Lexicon:
     def _wordings(self) -> dict[str, tuple[int, float, float]]:
         found: dict[str, tuple[int, float, float]] = {}
         for row, concept in enumerate(self.concepts):
-            for own_row, wordings, share in (
+            for route_row, wordings, share in (
                 (row, concept.says, 1.0),
                 (row + len(self.concepts), concept.reversed, _REVERSED_SHARE),
             ):
                 for rank, wording in enumerate(wordings):
-                    found.setdefault(_stemmed(_predicate_words(wording)), (own_row, rank, share))
+                    found.setdefault(_stemmed(_predicate_words(wording)), (route_row, rank, share))
         return found
 
 
 def plain(name: str) -> str:
-    """A name as lower-case words: "TrafficLight_2" becomes "traffic light"."""
+    """Writes a name as lower-case words: "TrafficLight_2" becomes "traffic light"."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", name)
     return " ".join(re.findall(r"[^\W\d_]+", spaced.casefold().replace("'s ", " ")))
 
 
 def singular_forms(name: str) -> list[str]:
-    """The name, and what it would be if it were a regular plural."""
+    """Returns the name, and what it would be if it were a regular plural."""
     return [name.removesuffix(end) + singular for end, singular in _PLURALS if name.endswith(end)]
 
 

@@ -21,8 +21,10 @@ class Task(str, Enum):
 
     @property
     def boxes_given(self) -> bool:
+        """Whether the objects' boxes are given, as in PredCls and SGCls."""
         return self is not Task.SGDET
 
     @property
     def labels_given(self) -> bool:
+        """Whether their labels are given too, as in PredCls."""
         return self is Task.PREDCLS

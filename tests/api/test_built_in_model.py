@@ -265,3 +265,19 @@ def test_a_trained_model_ranks_and_lists_as_released_unless_asked(trained):
     )
     chosen = predictor.vocabulary.predicates[1].upper()
     assert {x.predicate for x in predictor(*arguments, predicates=[chosen]).relations} == {chosen}
+
+
+def test_any_detectors_output_goes_straight_into_a_relation_head():
+    class Fixed(Detector):
+        def candidates(self, rgb, classes):
+            scores = torch.tensor([0.9, 0.8, 0.7, 0.6])
+            return torch.tensor(BOXES), torch.arange(len(classes)), scores
+
+    found = Fixed("fixed", None)(BLANK, LABELS)
+    predictor = SceneGraphPredictor.pretrained()
+    with torch.no_grad():
+        (instances,) = predictor.model.roi_heads.relation.predict([found])
+    graph = predictor.to_graph(instances, None, predictor.selection(top_k=5))
+    expected = predictor(None, BOXES, LABELS, 5, scores=found.scores)
+    assert graph.sentences() == expected.sentences()
+    assert instances.scores.tolist() == found.scores.tolist()

@@ -80,12 +80,12 @@ class Detector:
 
     @torch.no_grad()
     def __call__(self, rgb: np.ndarray, classes: Sequence[str], max_boxes: int = 40) -> Detections:
-        """The best `max_boxes` distinct objects of these classes, best first and on the CPU.
+        """Finds the best `max_boxes` distinct objects of these classes, best first, on the CPU.
 
         Their boxes are in pixels of `rgb`, and their `given_labels` index `vocabulary.classes`.
         """
         classes, size = tuple(classes), (rgb.shape[0], rgb.shape[1])
-        corners, labels, scores = (each.cpu() for each in self.candidates(rgb, classes))
+        corners, labels, scores = (part.cpu() for part in self.candidates(rgb, classes))
         boxes, scores = Boxes(corners.float()), scores.float()
         boxes.clip(size)
         if self.calibration is not None:

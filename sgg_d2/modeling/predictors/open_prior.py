@@ -92,14 +92,15 @@ class RelationKnowledge(nn.Module):
 
     @cached_property
     def lexicon(self) -> Lexicon:
+        """The names and concepts, which are unpacked from `text` on first use."""
         if not self.text.any():  # No weights were loaded.
             return Lexicon()
         tables = json.loads(zlib.decompress(self.text.cpu().numpy().tobytes()))
-        concepts = [Concept(**each) for each in tables.pop("concepts")]
+        concepts = [Concept(**fields) for fields in tables.pop("concepts")]
         return Lexicon(**tables, concepts=concepts)
 
     def kinds_of(self, labels: Sequence[str]) -> Tensor:
-        """(N, B) each label as a mix of kinds. An unknown one is zero, which leaves the floors."""
+        """Writes N labels as (N, B) mixes of kinds. An unknown one is zero, leaving the floors."""
         kinds = self.anchor_kinds.new_zeros(len(labels), self.anchor_kinds.shape[1])
         for position, label in enumerate(labels):
             for row, share in self._mix_of(label):
@@ -107,11 +108,11 @@ class RelationKnowledge(nn.Module):
         return kinds
 
     def anchors_of(self, label: str) -> dict[str, float]:
-        """The anchors that a label is taken for, with their shares. An unknown one has none."""
+        """Returns the anchors that a label is taken for, with their shares, if it is known."""
         return {self.lexicon.anchors[row]: share for row, share in self._mix_of(label) if share}
 
     def rates_between(self, kinds: Tensor) -> Tensor:
-        """(U, U, Q) each concept's rate from each of (U, B) labels to each, floors included."""
+        """Gives the concepts' (U, U, Q) rates between (U, B) labels, floors included."""
         (num_labels, num_kinds), num_concepts = kinds.shape, len(self.floors)
         subjects, concepts, objects = self.triplets.long().unbind(dim=1)
         by_object = kinds.new_zeros(num_kinds * num_concepts, num_labels).index_add_(
@@ -123,7 +124,7 @@ class RelationKnowledge(nn.Module):
         return rates.mul_((totals / 0.02) ** -self.damping).add_(self.floors)
 
     def likelihood_ratios(self, cues: Tensor) -> Tensor:
-        """(P, 2, len(CUES)) cues to (P, 2, Q), for both directions of each pair."""
+        """Turns (P, 2, len(CUES)) cues into (P, 2, Q) ratios, for both directions of a pair."""
         from_either_end = torch.cat([cues, cues.flip(1)], dim=2)
         return (from_either_end @ self.cue_powers + self.log_weights).clamp(max=20).exp()
 
@@ -141,7 +142,7 @@ class RelationKnowledge(nn.Module):
 
 @dataclass(eq=False, kw_only=True)
 class _NamedContext(Context):
-    """Its `as_subject` and `as_object` are (N, K + 1) logits.
+    """The context of `OpenPrior`, in which `as_subject` and `as_object` are (N, K + 1) logits.
 
     Attributes:
         boxes: (N, 4).
@@ -197,7 +198,8 @@ class OpenPrior(RelationPredictor):
         self.register_buffer("predicate_keys", torch.zeros(num_predicates, dtype=torch.int64))
         self.register_buffer("routes", torch.zeros(2 * sizes.CONCEPTS, num_predicates))
 
-        self.feature_weight = nn.Parameter(torch.zeros(num_predicates + 1, self.feature_dim(cfg)))
+        self.pair_feature_dim = self.feature_dim(cfg)
+        self.feature_weight = nn.Parameter(torch.zeros(num_predicates + 1, self.pair_feature_dim))
         self.class_weight = nn.Parameter(torch.zeros(num_classes, num_predicates + 1, 2))
         self.register_buffer("feature_start", torch.zeros(self.feature_weight.shape))
         self.register_buffer("class_start", torch.zeros(self.class_weight.shape))
@@ -206,16 +208,16 @@ class OpenPrior(RelationPredictor):
 
     @staticmethod
     def feature_dim(cfg: CfgNode) -> int:
-        """How many features a pair has, which is F."""
+        """Returns F, the number of features that a pair has."""
         return 1 + NUM_LAYOUT_FEATURES + 2 * len(CUES) + 2 * cfg.MODEL.OPEN_PRIOR.SIZES.CONCEPTS
 
     def knows_label(self, label: str) -> bool:
-        is_own = _keys_of([label]).item() in self.class_keys
-        return is_own or self.knowledge.lexicon.find_label(label) is not None
+        was_trained = _keys_of([label]).item() in self.class_keys
+        return was_trained or self.knowledge.lexicon.find_label(label) is not None
 
     def knows_predicate(self, predicate: str) -> bool:
-        is_own = _keys_of([predicate]).item() in self.predicate_keys
-        return is_own or self.knowledge.lexicon.supports(predicate)
+        was_trained = _keys_of([predicate]).item() in self.predicate_keys
+        return was_trained or self.knowledge.lexicon.supports(predicate)
 
     @torch.no_grad()
     def load_renamed(self, state: Mapping[str, Tensor], names: Vocabulary) -> None:
@@ -317,19 +319,19 @@ class OpenPrior(RelationPredictor):
 
 
 def _keys_of(names: Sequence[str]) -> Tensor:
-    """(N,) a number for each name, by which its weights are found again."""
+    """Gives (N,) numbers for the names, by which its weights are found again."""
     digests = (hashlib.sha256(name.encode(errors="replace")).digest() for name in map(fold, names))
-    return torch.tensor([int.from_bytes(each[:7], "big") for each in digests], dtype=torch.int64)
+    return torch.tensor([int.from_bytes(code[:7], "big") for code in digests], dtype=torch.int64)
 
 
 def _rows_for(wanted: Tensor, keys: Tensor, table: Tensor) -> Tensor:
-    """The rows of `table` that belong to the `wanted` ones of its `keys`, and zeros for others."""
+    """Takes the rows of `table` for the `wanted` ones of its `keys`, and zeros for other keys."""
     row_of = {key: row for row, key in enumerate(keys.tolist())}
     rows = [row_of.get(key, len(table)) for key in wanted.tolist()]
     return torch.cat([table, table.new_zeros(1, *table.shape[1:])])[rows]
 
 
 def _predicate_rows(wanted: Tensor, keys: Tensor, table: Tensor, dim: int = 0) -> Tensor:
-    """As `_rows_for`, along a dimension whose last entry is the background's."""
+    """Does as `_rows_for`, along a dimension whose last entry is the background's."""
     table = table.transpose(0, dim)
     return torch.cat([_rows_for(wanted, keys, table[:-1]), table[-1:]]).transpose(0, dim)

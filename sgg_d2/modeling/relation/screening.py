@@ -2,7 +2,7 @@
 
 It needs no training. The closest pairs are scored first. Every other pair then borrows the union
 feature of the scored pair that is laid out most like it, and with its own labels and context that
-gives an estimate. The best estimates are scored in earnest, and lend in their turn.
+gives an estimate. The best estimates are scored exactly, and lend in their turn.
 """
 
 from collections.abc import Callable
@@ -20,9 +20,10 @@ _BOXES = ContinuousBoxes()
 
 @dataclass(frozen=True)
 class PairScreen:
-    """
+    """Chooses, in a few rounds, the pairs of an image that `--fast` scores.
+
     Attributes:
-        num_pairs: how many pairs of an image are scored in earnest. 0 is all.
+        num_pairs: how many pairs of an image are scored exactly. 0 is all.
         shares: of those, in the first round and in each one after it.
         reserved: the share of a later round that is dealt evenly among the predicates, so that
             the rare ones get candidates however low their estimates are.
@@ -39,7 +40,14 @@ class PairScreen:
         object_scores: Tensor,
         score: Callable[[PairPredictions], Tensor],
     ) -> tuple[Tensor, PairPredictions]:
-        """Chooses among (P, 2) pairs of objects with (N,) scores, for the scoring `score`."""
+        """Returns the (`num_pairs`, 2) chosen pairs, and what the model says of them.
+
+        Args:
+            scorer: scores the pairs of the image.
+            pairs: the (P, 2) candidates, of which there are more than `num_pairs`.
+            object_scores: (N,).
+            score: gives the (P, K + 1) scores of the scoring that is to rank.
+        """
         subjects, objects = scorer.image.boxes[pairs].unbind(dim=1)
         layouts = _layouts(subjects, objects, scorer.image.image_size)
         certainty = object_scores[pairs].prod(dim=1)
@@ -54,15 +62,15 @@ class PairScreen:
             chosen = left[self.best(estimates[:, :-1] * certainty[left, None], size)]
             scored = torch.cat([scored, chosen])
             unions = torch.cat([unions, scorer.unions_of(pairs[chosen])])
-        own = torch.arange(len(scored), device=scored.device)
-        return pairs[scored], scorer.predictions_from(pairs[scored], unions, own)
+        rows = torch.arange(len(scored), device=scored.device)
+        return pairs[scored], scorer.predictions_from(pairs[scored], unions, rows)
 
     def _round_sizes(self) -> list[int]:
         later = [int(share * self.num_pairs) for share in self.shares[1:]]
         return [self.num_pairs - sum(later), *filter(None, later)]
 
     def best(self, estimates: Tensor, count: int) -> Tensor:
-        """The rows of (P, K) estimates to score next."""
+        """Returns the `count` rows of (P, K) estimates to score next."""
         priority = estimates.amax(dim=1)
         quota = int(self.reserved * count / estimates.shape[1])
         priority[estimates.topk(quota, dim=0).indices] = torch.inf
@@ -70,19 +78,19 @@ class PairScreen:
 
 
 def _layouts(subjects: Tensor, objects: Tensor, image_size: tuple[int, int]) -> Tensor:
-    """(P, 15) how the two boxes lie to each other, wherever in the image they are."""
+    """Encodes as (P, 15) how two boxes lie to each other, wherever in the image they are."""
     return encode_pairs(subjects, objects, image_size, _BOXES)[:, 2 * BOX_ENCODING_DIM :]
 
 
 def _closeness(subjects: Tensor, objects: Tensor) -> Tensor:
-    """(P,) from 0 to 1: how nearly the two boxes together span their enclosure."""
+    """Measures as (P,), from 0 to 1, how nearly two boxes together span their enclosure."""
     spanned = _BOXES.sizes(subjects) + _BOXES.sizes(objects)
     spans = spanned / _BOXES.sizes(enclosures(subjects, objects)).clamp(min=1e-6)
     return spans.amin(dim=1) / 2
 
 
 def _first_round(promise: Tensor, count: int) -> Tensor:
-    """The most promising, and an even sample of the rest to lend to the pairs that are apart."""
+    """Picks the most promising pairs, and an even sample of the rest to lend to distant ones."""
     order = promise.argsort(descending=True, stable=True)
     num_sampled = count // 8
     best, rest = order.tensor_split([count - num_sampled])
