@@ -1,9 +1,8 @@
-"""Small layers, some of which run in inference on weights that were prepared once.
+"""Small layers from which the models are built.
 
-They keep their parameters and keys, and in training they are the stock layers.
-
-With one row and column of zeros, a padded convolution of an R x R map is a cyclic one, and so a
-product at each frequency. For R = 7 that is 94 products for each pair of channels, not 441.
+The `Prepared` layers are faster in inference, where they run on a packed, folded or transformed
+copy of their weights. They keep the parameters and keys of the stock layers, and in training they
+are the stock layers.
 """
 
 import math
@@ -12,7 +11,7 @@ from itertools import chain, product
 from typing import Any
 
 import torch
-from detectron2.layers import Conv2d, FrozenBatchNorm2d
+from detectron2.layers import Conv2d, FrozenBatchNorm2d, cat
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -22,23 +21,35 @@ from sgg_d2.utils.ranks import sum_over_ranks
 # With fewer rows, a product takes as long as reading its weights, whichever library does it.
 _MANY_ROWS = 64
 _MANY_WEIGHTS = 2**20
+# With fewer channels or maps, the Fourier transforms cost more than they save.
+_MIN_CHANNELS = 64
+_MIN_MAPS = 32
 
 
 class Prepared(nn.Module):
-    """Keeps what `prepare` returns for as long as the module's weights stay the same."""
+    """A layer that keeps what `prepare` returns for as long as its weights stay the same.
 
-    _prepared: tuple[object, Sequence[Tensor]] | None = None
+    It keeps one result for each number format, and threads may share it.
+    """
+
+    _prepared: tuple[object, dict[torch.dtype, Sequence[Tensor]]] | None = None
 
     def prepare(self, dtype: torch.dtype) -> Sequence[Tensor]:
+        """Computes from the weights the tensors that inference in this format needs."""
         raise NotImplementedError
 
     def prepared_for(self, inputs: Tensor) -> Sequence[Tensor]:
-        device, dtype = inputs.device.type, working_type(inputs)
-        key = dtype, [compat.state_of(each) for each in chain(self.parameters(), self.buffers())]
-        if self._prepared is None or self._prepared[0] != key:
-            with torch.no_grad(), torch.autocast(device, enabled=False):
-                self._prepared = key, [each.detach() for each in self.prepare(dtype)]
-        return self._prepared[1]
+        """Returns the prepared tensors for the format in which these inputs will be computed."""
+        dtype = working_type(inputs)
+        state = [compat.state_of(tensor) for tensor in chain(self.parameters(), self.buffers())]
+        # Read only once, since another thread may replace it. At worst both do the same work.
+        prepared_state, by_dtype = self._prepared or (None, {})
+        if prepared_state != state:
+            self._prepared = state, (by_dtype := {})
+        if dtype not in by_dtype:
+            with torch.no_grad(), torch.autocast(inputs.device.type, enabled=False):
+                by_dtype[dtype] = [tensor.detach() for tensor in self.prepare(dtype)]
+        return by_dtype[dtype]
 
     def __getstate__(self) -> dict[str, object]:
         return super().__getstate__() | {"_prepared": None}  # Packed tensors cannot be copied.
@@ -50,16 +61,20 @@ class Prepared(nn.Module):
 
 
 def working_type(inputs: Tensor) -> torch.dtype:
+    """Returns autocast's number format where that is on, and otherwise that of the inputs."""
     device = inputs.device.type
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else inputs.dtype
 
 
 def is_inferring(module: nn.Module) -> bool:
+    """Says whether the module is in eval mode, with no autograd, tracer or compiler recording."""
     is_recorded = torch.is_grad_enabled() or torch.jit.is_tracing() or torch.compiler.is_compiling()
     return not (module.training or is_recorded)
 
 
 class PreparedLinear(Prepared, nn.Linear):
+    """An `nn.Linear` that infers on weights already cast to 16 bits, or packed for oneDNN."""
+
     def prepare(self, dtype: torch.dtype) -> Sequence[Tensor]:
         if dtype == torch.float32:
             return [compat.pack_for_onednn(self.weight), self.bias]
@@ -79,7 +94,7 @@ class PreparedLinear(Prepared, nn.Linear):
 
 
 class FoldedConv2d(Prepared, Conv2d):
-    """Has its frozen batch norm in its weights, and works in channels-last memory."""
+    """A `Conv2d` that infers channels-last, with its frozen batch norm folded into its weights."""
 
     weight: Tensor
     bias: Tensor | None
@@ -104,8 +119,74 @@ class FoldedConv2d(Prepared, Conv2d):
         return maps if self.activation is None else self.activation(maps)
 
 
+def transforms(resolution: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Builds the real Fourier transforms that turn a 3 x 3 convolution into F products.
+
+    Args:
+        resolution: R, the height and width of the maps.
+
+    Returns:
+        The (F, R * R) transform of a flattened map, the (F, 9) transform of a kernel, and the
+        (R * R, F) transform from the products of the two back to a map.
+    """
+    period = resolution + 1
+    pixels = torch.tensor(list(product(range(resolution), repeat=2)), dtype=torch.float64)
+    taps = torch.tensor(list(product((-1, 0, 1), repeat=2)), dtype=torch.float64)
+    terms = []
+    for frequency in product(range(period), repeat=2):
+        mirrored = tuple(-component % period for component in frequency)
+        wave = pixels.new_tensor(frequency) * 2 * math.pi / period
+        cos, sin = (pixels @ wave).cos(), (pixels @ wave).sin()
+        tap_cos, tap_sin = (taps @ wave).cos(), (taps @ wave).sin()
+        if frequency == mirrored:
+            terms.append((cos, tap_cos, cos))
+        elif frequency < mirrored:  # Both at once, as a complex product in Gauss's three real ones.
+            terms.append((cos - sin, tap_cos, 2 * (cos - sin)))
+            terms.append((cos, tap_sin - tap_cos, -2 * sin))
+            terms.append((sin, tap_sin + tap_cos, 2 * cos))
+    of_map, of_kernel, back = map(torch.stack, zip(*terms, strict=True))
+    return of_map, of_kernel, back.T / period**2
+
+
+class SpectralConv2d(Prepared, nn.Conv2d):
+    """A padded 3 x 3 convolution that infers on many R x R maps by way of the Fourier transform.
+
+    With one more row and column of zeros, the convolution is a cyclic one, and so a product at each
+    frequency. For R = 7 that is 94 products for each pair of channels, not 441.
+    """
+
+    bias: Tensor
+
+    def __init__(self, in_channels: int, out_channels: int, resolution: int) -> None:
+        super().__init__(in_channels, out_channels, 3, padding=1)
+        self.resolution = resolution
+
+    def prepare(self, dtype: torch.dtype) -> Sequence[Tensor]:
+        of_map, of_kernel, back = (x.to(self.weight) for x in transforms(self.resolution))
+        kernels = torch.tensordot(of_kernel, self.weight.flatten(2).permute(2, 1, 0), dims=1)
+        return [tensor.to(dtype).contiguous() for tensor in (of_map, kernels, back)]
+
+    def forward(self, *parts: Tensor) -> Tensor:
+        """Convolves the concatenation of (N, C_i, R, R) parts into (N, out_channels, R, R)."""
+        first = parts[0]
+        is_worth_it = len(first) >= _MIN_MAPS and self.out_channels >= _MIN_CHANNELS
+        if not (is_inferring(self) and first.is_cpu and is_worth_it):
+            maps = cat(parts, dim=1)
+            dtype = self.weight.dtype if self.training else maps.dtype
+            return F.conv2d(maps, self.weight.to(dtype), self.bias.to(dtype), padding=1)
+        of_map, kernels, back = self.prepared_for(first)
+        products = kernels.new_zeros(len(kernels), len(first), self.out_channels)
+        widths = [part.shape[1] for part in parts]
+        for part, part_kernels in zip(parts, kernels.split(widths, dim=1), strict=True):
+            spectra = of_map @ part.to(of_map.dtype).flatten(2).transpose(1, 2)
+            products.baddbmm_(spectra.transpose(0, 1), part_kernels)
+        maps = (back @ products.transpose(0, 1)).add_(self.bias)
+        return maps.transpose(1, 2).unflatten(2, first.shape[2:])
+
+
 def use_prepared_layers(model: nn.Module) -> None:
-    """Changes their classes in place, since detectron2's FPN also keeps its layers in lists."""
+    """Turns a model's linear and convolutional layers into `PreparedLinear` and `FoldedConv2d`."""
+    # The classes change in place, since detectron2's FPN also keeps its layers in plain lists.
     for layer in model.modules():
         if type(layer) is nn.Linear and layer.bias is not None:
             layer.__class__ = PreparedLinear
@@ -113,11 +194,24 @@ def use_prepared_layers(model: nn.Module) -> None:
             layer.__class__ = FoldedConv2d
 
 
+def freeze(module: nn.Module) -> None:
+    """Stops a module's gradients, and keeps it in eval mode whatever its parent is told."""
+    module.requires_grad_(False)
+    use_prepared_layers(module)
+    module.register_forward_pre_hook(_enter_eval_mode)
+
+
+def _enter_eval_mode(module: nn.Module, _: Any) -> None:
+    if module.training:
+        module.eval()
+
+
 class BatchNorm(nn.BatchNorm1d):
-    """Batch norm of vectors or maps that is also right after a short run, and for a single row.
+    """A batch norm of vectors or maps that is also right after a short run, and for a single row.
 
     With the published momenta, running statistics take thousands of steps to leave their initial
     values. Here they follow the latest tenth of the run until `momentum` is the faster rate.
+    A batch with one value per channel has no variance, so it uses the running statistics.
     """
 
     def __init__(self, num_features: int, momentum: float = 0.1) -> None:
@@ -137,9 +231,10 @@ class BatchNorm(nn.BatchNorm1d):
 
 
 class RowDropout(nn.Module):
-    """Zeroes whole rows in training. The others keep their scale, since a row is all or nothing.
+    """Zeroes each row of an (N, ...) tensor with some probability, in training.
 
-    A model that never saw a row in training sees none in testing either.
+    The other rows keep their scale, since a row is all or nothing. With probability 1 the model
+    never sees a row in training, so all rows are zeroed in testing too.
     """
 
     def __init__(self, probability: float) -> None:
@@ -154,7 +249,13 @@ class RowDropout(nn.Module):
 
 
 class RunningMean(nn.Module):
-    """The exponential mean of the rows that all ranks have seen, without a bias towards zero."""
+    """Keeps an exponential moving average of the rows that all ranks see.
+
+    Attributes:
+        mean: (width,) the average, corrected for its start at zero.
+        rate: the weight of a new batch.
+        num_updates: how many batches have counted.
+    """
 
     mean: Tensor
     num_updates: Tensor
@@ -167,6 +268,7 @@ class RunningMean(nn.Module):
 
     @torch.no_grad()
     def update(self, rows: Tensor) -> None:
+        """Adds (N, width) rows, unless none or not finite. Every rank has to call it."""
         totals = sum_over_ranks(F.pad(rows.float().sum(dim=0), (0, 1), value=len(rows)))
         batch_mean = totals[:-1] / totals[-1]
         is_usable = batch_mean.isfinite().all()  # Not so for an empty batch.
@@ -177,80 +279,8 @@ class RunningMean(nn.Module):
 
 
 def xavier_linear(in_features: int, out_features: int) -> nn.Linear:
+    """Builds a linear layer with Xavier-normal weights and a bias of zero."""
     layer = nn.Linear(in_features, out_features)
     nn.init.xavier_normal_(layer.weight)
     nn.init.zeros_(layer.bias)
     return layer
-
-
-def freeze(module: nn.Module) -> None:
-    """Stops its gradients, and keeps it in eval mode whatever its parent is told."""
-    module.requires_grad_(False)
-    use_prepared_layers(module)
-    module.register_forward_pre_hook(_enter_eval_mode)
-
-
-def _enter_eval_mode(module: nn.Module, _: Any) -> None:
-    if module.training:
-        module.eval()
-
-
-# With fewer, the transforms cost more than they save.
-_MIN_CHANNELS = 64
-_MIN_MAPS = 32
-
-
-def transforms(resolution: int) -> tuple[Tensor, Tensor, Tensor]:
-    """(F, R * R) for a map, (F, 9) for a kernel, and (R * R, F) back from their F products."""
-    period = resolution + 1
-    pixels = torch.tensor(list(product(range(resolution), repeat=2)), dtype=torch.float64)
-    taps = torch.tensor(list(product((-1, 0, 1), repeat=2)), dtype=torch.float64)
-    terms = []
-    for frequency in product(range(period), repeat=2):
-        mirrored = tuple(-each % period for each in frequency)
-        wave = pixels.new_tensor(frequency) * 2 * math.pi / period
-        cos, sin = (pixels @ wave).cos(), (pixels @ wave).sin()
-        tap_cos, tap_sin = (taps @ wave).cos(), (taps @ wave).sin()
-        if frequency == mirrored:
-            terms.append((cos, tap_cos, cos))
-        elif frequency < mirrored:  # Both at once, as a complex product in Gauss's three real ones.
-            terms.append((cos - sin, tap_cos, 2 * (cos - sin)))
-            terms.append((cos, tap_sin - tap_cos, -2 * sin))
-            terms.append((sin, tap_sin + tap_cos, 2 * cos))
-    of_map, of_kernel, back = map(torch.stack, zip(*terms, strict=True))
-    return of_map, of_kernel, back.T / period**2
-
-
-class SpectralConv2d(Prepared, nn.Conv2d):
-    """`nn.Conv2d(in_channels, out_channels, 3, padding=1)` for maps of one resolution."""
-
-    bias: Tensor
-
-    def __init__(self, in_channels: int, out_channels: int, resolution: int) -> None:
-        super().__init__(in_channels, out_channels, 3, padding=1)
-        self.resolution = resolution
-
-    def prepare(self, dtype: torch.dtype) -> Sequence[Tensor]:
-        of_map, of_kernel, back = (x.to(self.weight) for x in transforms(self.resolution))
-        kernels = torch.tensordot(of_kernel, self.weight.flatten(2).permute(2, 1, 0), dims=1)
-        return [each.to(dtype).contiguous() for each in (of_map, kernels, back)]
-
-    def forward(self, *parts: Tensor) -> Tensor:
-        """(N, C_i, R, R) parts that together have all channels, to (N, out_channels, R, R)."""
-        first = parts[0]
-        is_worth_it = len(first) >= _MIN_MAPS and self.out_channels >= _MIN_CHANNELS
-        if not (is_inferring(self) and first.is_cpu and is_worth_it):
-            maps = first if len(parts) == 1 else torch.cat(parts, dim=1)
-            return super().forward(maps) if self.training else self._plainly(maps)
-        of_map, kernels, back = self.prepared_for(first)
-        products = kernels.new_zeros(len(kernels), len(first), self.out_channels)
-        widths = [part.shape[1] for part in parts]
-        for part, own_kernels in zip(parts, kernels.split(widths, dim=1), strict=True):
-            spectra = of_map @ part.to(of_map.dtype).flatten(2).transpose(1, 2)
-            products.baddbmm_(spectra.transpose(0, 1), own_kernels)
-        maps = (back @ products.transpose(0, 1)).add_(self.bias)
-        return maps.transpose(1, 2).unflatten(2, first.shape[2:])
-
-    def _plainly(self, maps: Tensor) -> Tensor:
-        weight, bias = (parameter.to(maps.dtype) for parameter in self.parameters())
-        return nn.functional.conv2d(maps, weight, bias, padding=1)
