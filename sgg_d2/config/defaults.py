@@ -37,7 +37,7 @@ def _add_detector_keys(model: CfgNode) -> None:
     model.TIMM.NAME = "resnet18.a1_in1k"
     # Download the model's pretrained weights, unless MODEL.WEIGHTS is set.
     model.TIMM.PRETRAINED = True
-    # Stages are named by stride: res2 has stride 4, res5 stride 32.
+    # Stages are named by stride: res2 has stride 4, res5 stride 32. A ViT has only last_feat.
     model.TIMM.OUT_FEATURES = ["res2", "res3", "res4", "res5"]
 
     # For build_tiny_backbone: the channels of res1, res2 and so on, each at half the size.

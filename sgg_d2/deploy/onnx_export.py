@@ -51,6 +51,8 @@ def export_onnx(
     )
     if type(kind := predictor.model.roi_heads.relation.predictor) is not MOTIFS:
         raise InputError(f"{weights}: only MOTIFS can be exported, not {type(kind).__name__}")
+    if getattr(predictor.model.backbone, "is_vit", False):
+        raise InputError(f"{weights}: a ViT's resampled position embedding cannot be exported")
     if Path(output).resolve() == Path(weights).resolve():
         raise InputError(f"{output}: is the checkpoint itself")
     with atomic_path(output) as partial:

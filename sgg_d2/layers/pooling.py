@@ -1,5 +1,6 @@
-"""Pools boxes from the feature maps of one image."""
+"""Pools the regions of boxes from the feature maps of one image."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,10 +17,14 @@ from sgg_d2.layers.boxes import build_box_convention
 
 
 class GatheringROIAlign(ROIAlign):
-    """Gives what `ROIAlign` gives, in channels-last memory. Maps should be in that layout too."""
+    """Computes `ROIAlign` as a weighted gather of pixels, which is faster on a CPU.
+
+    The result is in channels-last memory, and the maps should be too. It falls back to `ROIAlign`
+    on other devices, in a trace, for maps that need a gradient and for an adaptive sampling ratio.
+    """
 
     def forward(self, maps: Tensor, regions: Tensor) -> Tensor:
-        """(B, C, H, W) and (N, 5) rows of image and box, to (N, C, R, R)."""
+        """Pools (N, C, R, R) from (B, C, H, W) maps for (N, 5) rows of image index and box."""
         can_gather = self.sampling_ratio > 0 and not torch.jit.is_tracing()
         if not can_gather or maps.device.type != "cpu" or maps.requires_grad:
             return super().forward(maps.float(), regions.float()).to(maps.dtype)
@@ -44,7 +49,7 @@ class GatheringROIAlign(ROIAlign):
     def _taps(
         self, starts: Tensor, ends: Tensor, num_bins: int, size: int
     ) -> tuple[Tensor, Tensor]:
-        """Along one axis: (N, bins, 2 * ratio) the pixels that each bin reads, and how much."""
+        """Returns the pixels that each bin reads on one axis and weights, (N, bins, 2 * ratio)."""
         ratio = self.sampling_ratio
         lengths = ends - starts if self.aligned else (ends - starts).clamp(min=1)
         steps = (torch.arange(num_bins * ratio).view(num_bins, ratio) + 0.5) / ratio
@@ -58,20 +63,29 @@ class GatheringROIAlign(ROIAlign):
 
 
 def gathering(pooler: ROIPooler) -> ROIPooler:
-    """The same pooler, changed to use `GatheringROIAlign` wherever it used `ROIAlign`."""
-    pooler.level_poolers = nn.ModuleList(
-        GatheringROIAlign(x.output_size, x.spatial_scale, x.sampling_ratio, x.aligned)
-        if isinstance(x, ROIAlign)
-        else x
-        for x in pooler.level_poolers
-    )
+    """Changes a pooler to use `GatheringROIAlign` wherever it used `ROIAlign`, and returns it."""
+    for level in pooler.level_poolers:
+        if isinstance(level, ROIAlign):
+            level.__class__ = GatheringROIAlign
     return pooler
 
 
 class RegionPooler(nn.Module):
+    """Pools boxes from an FPN, from the raw stages of a backbone or from the one map of a ViT.
+
+    Args:
+        channels: the number of channels of each level of `pooler`, under its feature map's name.
+        pooler: the detectron2 pooler for those levels.
+
+    Attributes:
+        in_features: the names of the maps that it reads.
+        resolution: R, the height and width of a pooled region.
+        channels: the number of channels that `forward` returns.
+        stacked_channels: the number of channels of all levels together.
+    """
+
     @configurable
     def __init__(self, *, channels: Mapping[str, int], pooler: ROIPooler) -> None:
-        """`channels` has the width of each level of `pooler`, under its feature map's name."""
         super().__init__()
         self.in_features = list(channels)
         self.pooler = gathering(pooler)
@@ -88,22 +102,30 @@ class RegionPooler(nn.Module):
             if name not in input_shape:
                 with located("MODEL.RELATION_HEAD.IN_FEATURES"):
                     raise unknown_name("backbone output", name, input_shape)
+        strides = [input_shape[name].stride for name in names]
         pooler = build_box_convention(cfg).pooler_class(
             output_size=cfg.MODEL.RELATION_HEAD.POOLER_RESOLUTION,
-            scales=[1 / input_shape[name].stride for name in names],
+            # `ROIPooler` numbers its levels by these, and so accepts only powers of two.
+            scales=[2.0 ** -round(math.log2(stride)) for stride in strides],
             sampling_ratio=cfg.MODEL.ROI_BOX_HEAD.POOLER_SAMPLING_RATIO,
             pooler_type=cfg.MODEL.ROI_BOX_HEAD.POOLER_TYPE,
         )
+        for level, stride in zip(pooler.level_poolers, strides, strict=True):
+            level.spatial_scale = 1 / stride
         return {"channels": {name: input_shape[name].channels for name in names}, "pooler": pooler}
 
     def forward(self, maps: Mapping[str, Tensor], boxes: Tensor) -> Tensor:
-        """(N, 4) to (N, channels, R, R): from the level that suits each box's size, in an FPN."""
+        """Pools (N, channels, R, R) for (N, 4) boxes from the (1, C_l, H_l, W_l) maps of an image.
+
+        If all levels have the same number of channels, as in an FPN, a box is pooled from the one
+        that suits its size. Otherwise it is pooled from all, and the results are concatenated.
+        """
         if not self._is_pyramid:
             return torch.cat(self.pool_levels(maps, boxes), dim=1)
         return self.pooler([maps[name] for name in self.in_features], [Boxes(boxes)])
 
     def pool_levels(self, maps: Mapping[str, Tensor], boxes: Tensor) -> list[Tensor]:
-        """(N, 4) to (N, C_l, R, R) from each level l."""
+        """Pools (N, 4) boxes from every level l, and returns one (N, C_l, R, R) for each."""
         regions = F.pad(boxes, (1, 0))  # All in image 0.
         levels = zip(self.in_features, self.pooler.level_poolers, strict=True)
         return [pool(maps[name], regions) for name, pool in levels]

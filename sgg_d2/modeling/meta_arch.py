@@ -147,6 +147,11 @@ class SceneGraphRCNN(GeneralizedRCNN):
         given: Sequence[Instances] | None,
         targets: Sequence[Instances] | None,
     ) -> list[Detections]:
+        if len(inputs) > 1 and getattr(self.backbone, "is_vit", False):
+            # One image at a time: a ViT would attend to the padding of a batch.
+            batch: Any = inputs, given, targets
+            singles = ([part and part[i : i + 1] for part in batch] for i in range(len(inputs)))
+            return [self._run_detector(*single)[0] for single in singles]
         images = self.preprocess_image(inputs)
         features = self.backbone(images.tensor)
         if given is not None:
