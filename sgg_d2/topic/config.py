@@ -1,4 +1,4 @@
-"""The keys under TOPIC. Their defaults are the published Up-Down model's."""
+"""Adds the config keys under TOPIC. Their defaults are those of the published Up-Down model."""
 
 import importlib
 
@@ -8,7 +8,7 @@ from sgg_d2.config import add_sgg_config
 
 
 def add_topic_config(cfg: CfgNode) -> None:
-    """Adds the keys of `add_sgg_config` and those below, and registers the models."""
+    """Adds the keys of `add_sgg_config` and those under TOPIC, and registers the topic models."""
     add_sgg_config(cfg)
     importlib.import_module("sgg_d2.topic.modeling")
 

@@ -1,4 +1,4 @@
-"""Reads a file of graphs that were predicted earlier, to build on them or to score them."""
+"""Reads files of graphs that were predicted earlier, to build on them or to score them."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,12 @@ from sgg_d2.utils.progress import progress
 
 
 class PredictedGraphs:
-    """The graphs of some graphs.jsonl files, by image, however its path is spelt."""
+    """Looks up a record's graph in graphs.jsonl files, however the image's path is spelt.
+
+    Args:
+        paths: the files to read.
+        top_k: keep only so many relations of each graph. None keeps all.
+    """
 
     def __init__(self, paths: Iterable[PathLike], top_k: int | None = None) -> None:
         self._paths = list(paths)
@@ -33,12 +38,13 @@ class PredictedGraphs:
             raise InputError(f"{files}: has no graph for {record['file_name']}") from None
 
     def check_covers(self, dataset: Annotations) -> None:
+        """Raises an `InputError` if any image of the data set has no graph."""
         for record in dataset.records:
             self[record]
 
 
 def relations_in_words(graph: SceneGraph) -> list[str]:
-    """Each relation's sentence or, for a plain triplet, its three names."""
+    """Returns each relation's sentence or, if it has none, the three names of its triplet."""
     return [
         relation.sentence or " ".join(filter(None, triplet)).replace("_", " ")
         for relation, triplet in zip(graph.relations, graph.triplets(), strict=True)
@@ -48,7 +54,17 @@ def relations_in_words(graph: SceneGraph) -> list[str]:
 def score_graphs(
     dataset: Annotations, graphs: PredictedGraphs, cutoffs: Sequence[int], meteor: bool = True
 ) -> dict[str, dict[str, float]]:
-    """Every image needs a graph. Captions are scored if any graph has one."""
+    """Scores the graphs' relations and, if any graph has one, their captions.
+
+    Args:
+        dataset: the ground truth. Each of its images needs a graph.
+        graphs: the predictions.
+        cutoffs: the K of the recalls.
+        meteor: whether to compute METEOR and SPICE, which need Java.
+
+    Returns:
+        The groups of figures of `CaptionEvaluator` and `RelationalCaptionEvaluator`.
+    """
     predicted = [graphs[record] for record in dataset.records]
     parts: list[DatasetEvaluator] = [
         RelationalCaptionEvaluator(dataset, cutoffs, meteor, triplets=True)

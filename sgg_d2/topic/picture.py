@@ -1,4 +1,4 @@
-"""The picture of a topic scene graph: boxes, caption, ranked sentences and attention."""
+"""Draws a topic scene graph: the boxes, the caption, the ranked sentences and the attention."""
 
 import math
 import textwrap
@@ -39,10 +39,13 @@ def draw_topic_graph(
     description: Description | None = None,
     max_relations: int = 8,
 ) -> Image.Image:
-    """Draws the boxes on `image` (H, W, 3; RGB, uint8), and beside it what is said of them.
+    """Draws the boxes on the image, and the caption and the best relations beside it.
 
     Args:
-        description: adds where the captioner looked for each word of the caption.
+        image: an (H, W, 3) uint8 RGB array.
+        graph: the graph of that image, with its relations best first.
+        description: adds a map of where the captioner looked for each word of the caption.
+        max_relations: how many relations to list.
     """
     check_arguments(image, max_relations)
     description = description or Description()
@@ -67,7 +70,8 @@ def draw_topic_graph(
 def _positions_to_show(
     graph: SceneGraph, relations: Sequence[GraphRelation], description: Description
 ) -> list[int]:
-    shown = {end for each in relations for end in (each.subject, each.object)}
+    """Chooses the objects to draw: all of a few, or else the related and attended ones."""
+    shown = {end for relation in relations for end in (relation.subject, relation.object)}
     if len(graph.objects) <= FEW_OBJECTS:
         return list(range(len(graph.objects)))
     if description.object_attention is not None:
@@ -77,7 +81,7 @@ def _positions_to_show(
 
 
 def _sheet(heading: str, width: float, num_rows: int) -> Canvas:
-    """With the heading in row 0."""
+    """Returns a canvas with the heading in row 0, and `num_rows` free rows below it."""
     canvas = Canvas(math.ceil(max(width, text_width(heading))) + 2, (num_rows + 1) * ROW_HEIGHT)
     canvas.text((0, _middle(0)), heading, GRAY)
     return canvas
@@ -108,7 +112,7 @@ def _draw_caption(caption: str) -> Image.Image:
 
 
 def _draw_ranking(relations: Sequence[GraphRelation], total: int, nodes: Nodes) -> Image.Image:
-    """Each row has a bar for the score, the two objects, and the sentence."""
+    """Draws a row for each relation: a bar for its score, its two objects and its sentence."""
     if not relations:
         return _sheet("No relations", 0, 0).finish()
     texts = [display_name(x.sentence or x.predicate, MAX_SENTENCE_LENGTH) for x in relations]
@@ -131,7 +135,7 @@ def _draw_ranking(relations: Sequence[GraphRelation], total: int, nodes: Nodes) 
 
 
 def _draw_attention(description: Description, nodes: Nodes) -> Image.Image:
-    """A row for each object and a column for each word, and then one for all words together."""
+    """Draws a heat map with a row for each object, and columns for the words and their pool."""
     assert description.word_attention is not None
     assert description.object_attention is not None
     words = [*map(display_name, str(description.caption).split()), "pooled"]

@@ -1,4 +1,4 @@
-"""Whether the words of an image find that image again."""
+"""Measures whether an image's captions or best relations find that image again in a gallery."""
 
 from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean
@@ -25,19 +25,20 @@ Strategy = Callable[[Sequence[str]], list[Query]]
 # The queries that are made of an image's sentences, which are best first.
 STRATEGIES: dict[str, Strategy] = {
     "top-1": lambda sentences: [sentences[:1]],
-    "top-5": lambda sentences: [[each] for each in sentences],
+    "top-5": lambda sentences: [[sentence] for sentence in sentences],
     "top-5-joined": lambda sentences: [[" ".join(sentences)]],
     "top-5-mean": lambda sentences: [sentences],
 }
 
 
 def rank_of_source(scores: np.ndarray, source: int) -> int:
-    """The place, from 1, of image `source` among the (images,) scores. Ties go by position."""
-    own = scores[source]
-    return int((scores > own).sum() + (scores[:source] == own).sum()) + 1
+    """Returns the rank, from 1, of image `source` by the (images,) scores. Ties go by position."""
+    wanted = scores[source]
+    return int((scores > wanted).sum() + (scores[:source] == wanted).sum()) + 1
 
 
 def rank_figures(ranks: Sequence[int], cutoffs: Sequence[int] = CUTOFFS) -> dict[str, float]:
+    """Returns the recall at each cutoff in percent, and the median rank. Without ranks, NaN."""
     if not ranks:
         return dict.fromkeys([*(f"R@{k}" for k in cutoffs), "median-rank"], np.nan)
     recalls = {f"R@{k}": 100 * fmean(rank <= k for rank in ranks) for k in cutoffs}
@@ -45,7 +46,19 @@ def rank_figures(ranks: Sequence[int], cutoffs: Sequence[int] = CUTOFFS) -> dict
 
 
 class RetrievalEvaluator(DatasetEvaluator):
-    """Queries with the images' own captions and, given `graphs`, with their best relations."""
+    """Searches galleries of a data set's images, with each image's captions as the queries.
+
+    The model's output for an image must have its "regions". The results have a group of
+    `rank_figures` for each kind of query, whose name begins with `GROUP_PREFIX`.
+
+    Args:
+        dataset: the images, with their captions.
+        score: compares texts with the regions of images, as `SCAN.score` does.
+        graphs: adds the queries that `STRATEGIES` make of each image's best relations.
+        gallery_size: how many images are searched at once.
+        num_draws: the figures are means over so many random galleries.
+        cutoffs: the K of the recalls.
+    """
 
     def __init__(
         self,
@@ -59,12 +72,14 @@ class RetrievalEvaluator(DatasetEvaluator):
         records, self._cutoffs = dataset.records, cutoffs
         self._score, self._image_ids = score, [record["image_id"] for record in records]
         self._queries: dict[str, list[list[Query]]] = {
-            "captions": [[[each] for each in record["captions"]] for record in records]
+            "captions": [[[caption] for caption in record["captions"]] for record in records]
         }
         if graphs is not None:
             best = [relations_in_words(graphs[record])[:NUM_SENTENCES] for record in records]
             for name, strategy in STRATEGIES.items():
-                self._queries[name] = [strategy(own) if own else [] for own in best]
+                self._queries[name] = [
+                    strategy(sentences) if sentences else [] for sentences in best
+                ]
         # The same for every system. A data set that fits into one gallery needs only one.
         self._galleries = [
             sorted(np.random.default_rng(draw).permutation(len(records))[:gallery_size].tolist())
@@ -80,7 +95,7 @@ class RetrievalEvaluator(DatasetEvaluator):
             self._regions[given["image_id"]] = output["regions"].cpu()
 
     def evaluate(self) -> dict[str, dict[str, float]]:
-        regions = {key: value for each in comm.gather(self._regions) for key, value in each.items()}
+        regions = {key: value for part in comm.gather(self._regions) for key, value in part.items()}
         if not comm.is_main_process():
             return {}
         results = {}

@@ -1,4 +1,4 @@
-"""What topic models read of an image, and what they say about it."""
+"""The values that a topic head reads of an image, and those that it returns."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 
 def pad_sentences(sentences: Sequence[Sequence[int]], length: int | None = None) -> Tensor:
-    """(S, length) word ids. Longer sentences are cut; by default none is."""
+    """Stacks lists of word ids into an (S, length) tensor that is padded with `BOUNDARY`.
+
+    Longer sentences are cut. The default length is that of the longest.
+    """
     if length is None:
         length = max(map(len, sentences), default=0)
     rows = [[*words[:length], *[BOUNDARY] * (length - len(words))] for words in sentences]
@@ -31,13 +34,13 @@ def _no_rows() -> Tensor:
 
 @dataclass(eq=False)
 class ImageText:
-    """The C captions and R relations of one image, as rows of L word ids.
+    """The C captions and R relations of one training image, as rows of L word ids.
 
     Attributes:
-        captions: (C, L).
-        is_noun: (C, L) for the words of the captions; all False where nothing was tagged.
-        pairs: (R, 2) positions of subject and object.
-        sentences: (R, L).
+        captions: (C, L) word ids.
+        is_noun: (C, L) which words of the captions are nouns. All are False if none were tagged.
+        pairs: (R, 2) the indices of each relation's subject and object.
+        sentences: (R, L) the word ids of each relation.
         is_important: (R,) whether a caption mentions the relation.
     """
 
@@ -48,22 +51,24 @@ class ImageText:
     is_important: Tensor = field(default_factory=_no_rows)
 
     def to(self, device: torch.device) -> "ImageText":
-        return ImageText(*(getattr(self, each.name).to(device) for each in fields(self)))
+        """Returns a copy on the given device."""
+        return ImageText(*(getattr(self, member.name).to(device) for member in fields(self)))
 
     def with_relations(self, rows: Tensor, pairs: Tensor) -> "ImageText":
-        """The relations in (M,) `rows`, now between the (M, 2) `pairs`."""
+        """Returns a copy with only the relations in (M,) `rows`, moved to the (M, 2) `pairs`."""
         sentences, is_important = self.sentences[rows], self.is_important[rows]
         return ImageText(self.captions, self.is_noun, pairs, sentences, is_important)
 
 
 @dataclass(eq=False)
 class TopicImage:
-    """One image of N objects, as a topic head gets it.
+    """One image with N objects, as a topic head receives it.
 
     Attributes:
-        box_features: computes (N, D) features that owe nothing to any captioner.
-        class_probabilities: computes them, as (N, classes).
-        text: in training.
+        detections: the objects' boxes, and the feature maps of the frozen backbone.
+        box_features: a function that computes the detector's (N, D) features of the boxes.
+        class_probabilities: a function that computes the (N, classes) probabilities.
+        text: the annotations, in training.
         top_relations: (k, L) word ids, for a captioner that reads another model's relations.
         ranker: ranks the pairs in this call, in place of the head's default.
     """
@@ -79,6 +84,7 @@ class TopicImage:
         return len(self.detections)
 
     def with_sampled_relations(self, limit: int) -> "TopicImage":
+        """Returns the image with at most `limit` of its relations, drawn at random."""
         if len(self.text.pairs) <= limit:
             return self
         rows = torch.randperm(len(self.text.pairs))[:limit]
@@ -87,18 +93,20 @@ class TopicImage:
 
 @dataclass(eq=False)
 class Description:
-    """What a model says about an image of N objects. All P pairs are listed best first.
+    """What a model says about an image with N objects. All P pairs are listed best first.
+
+    The Greek letters are those of Wang et al. (2021).
 
     Attributes:
-        caption: None if the model writes none, or there is no object.
-        word_attention: (words, N) where the captioner looked for each word: the paper's alpha.
-        object_attention: (N,) that, pooled over words: gamma.
-        pairs: (P, 2) subject and object.
-        scores: (P,) from 0 to 1, which rank the pairs; None if their order is random.
-        pair_attention: (P,) what the attention makes of each pair: beta.
-        importance: (P,) what the importance head does: eta.
-        sentences: those of the first pairs.
-        log_likelihoods: of those sentences.
+        caption: None if the model writes no captions, or the image has no object.
+        word_attention: (words, N) where the captioner looked for each word (alpha).
+        object_attention: (N,) that attention, pooled over the words (gamma).
+        pairs: (P, 2) the indices of subject and object.
+        scores: (P,) the values from 0 to 1 that rank the pairs, or None if the order is random.
+        pair_attention: (P,) the distribution over pairs that the attention implies (beta).
+        importance: (P,) the distribution that the importance head predicts (eta).
+        sentences: those of the first pairs, which may be fewer than P.
+        log_likelihoods: one for each of those sentences.
     """
 
     caption: str | None = None
@@ -112,7 +120,10 @@ class Description:
     log_likelihoods: list[float] = field(default_factory=list)
 
     def to_graph(self, objects: Sequence[GraphObject]) -> SceneGraph:
-        """Its predicates are empty, since only `TopicPredictor` knows their names."""
+        """Returns the caption and the ranked pairs as a graph over `objects`.
+
+        Its predicates are empty, since only `TopicPredictor` knows their names.
+        """
         scores = [] if self.scores is None else self.scores.tolist()
         relations = [
             GraphRelation(subject, "", object_, score, sentence=sentence)
@@ -124,5 +135,5 @@ class Description:
         return SceneGraph(list(objects), relations, captions=captions)
 
     def padded_log_likelihoods(self) -> list[float]:
-        """One for each pair, which is NaN if the pair has no sentence."""
+        """Returns a log-likelihood for every pair, which is NaN if the pair has no sentence."""
         return self.log_likelihoods + [math.nan] * (len(self.pairs) - len(self.log_likelihoods))

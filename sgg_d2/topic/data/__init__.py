@@ -1,4 +1,4 @@
-"""Data sets with captions, relational sentences and importance."""
+"""Loads data sets with captions, relational sentences and importance."""
 
 from sgg_d2.topic.data.preparation import MentionCounter, prepare
 from sgg_d2.topic.data.sources import load_topic_dataset

@@ -25,31 +25,43 @@ logger = logging.getLogger(__name__)
 
 
 def same_head_word(first: str, second: str) -> bool:
-    """Stands in for WordNet: "lights" fits "traffic light", but "man" does not fit "person"."""
+    """Returns whether two names end in the same word or its plural. It stands in for WordNet.
+
+    So "lights" fits "traffic light", but "man" does not fit "person".
+    """
     first, second = head_word(first), head_word(second)
     return first in (second, second + "s") or first + "s" == second
 
 
 @dataclass(frozen=True)
 class MentionCounter:
-    """Direction matters. Predicates and boxes do not, so all instances of two names count alike."""
+    """Counts the captions that mention each relation, which is that relation's importance.
+
+    The direction matters. Predicates and boxes do not, so all relations between the same two names
+    count alike.
+
+    Attributes:
+        parser: finds the (subject, object) pairs of nouns in each caption.
+        compatible: tells whether a caption's noun can stand for a class name.
+        aliases: the standard spelling of any of the captions' nouns.
+    """
 
     parser: CaptionParser
     compatible: Callable[[str, str], bool] = same_head_word
-    aliases: Mapping[str, str] = field(default_factory=dict)  # For the captions' nouns.
+    aliases: Mapping[str, str] = field(default_factory=dict)
 
     def __call__(
         self, image_id: int | str, captions: Sequence[str], relations: Sequence[NounPair]
     ) -> list[int]:
-        """The count for each relation, which is given as the names of its two ends."""
+        """Returns a count for each relation, which is given as the names of its two ends."""
         if not captions or not relations:
             return [0] * len(relations)
-        of_each_caption = [
+        by_caption = [
             [(self._spell(subject), self._spell(object_)) for subject, object_ in pairs]
             for pairs in self.parser(str(image_id), captions)
         ]
         counts = {
-            ends: sum(self._is_among(ends, mentions) for mentions in of_each_caption)
+            ends: sum(self._is_among(ends, mentions) for mentions in by_caption)
             for ends in set(relations)
         }
         return [counts[ends] for ends in relations]
@@ -75,14 +87,17 @@ def prepare(
     max_words: int = MAX_WORDS,
     count_mentions: MentionCounter | None = None,
 ) -> Annotations:
-    """A copy in which each record has "captions", "sentences" and "importance", in plain form.
+    """Returns a copy in which every record has "captions", "sentences" and "importance".
 
-    Text that is too long is dropped, and so is a relation of an object with itself. All important
-    relations stay, and of the others the first for each ordered pair. No image is dropped.
+    All text is normalised. Text that is too long is dropped, and so is a relation of an object with
+    itself. All important relations stay, and of the others the first for each ordered pair. No
+    image is dropped.
 
     Args:
-        count_mentions: gives an importance where there is none. The default goes by the order
-            of class names in the captions, so that it is the same on every machine.
+        annotations: any data set. Sentences that it lacks are made from its triplets.
+        max_words: the length of the longest caption or sentence to keep.
+        count_mentions: gives an importance where there is none. The default goes by the order of
+            class names in the captions, so that it is the same on every machine.
     """
     names = annotations.vocabulary
     count_mentions = count_mentions or MentionCounter(NounOrderParser(names.classes))
@@ -97,6 +112,7 @@ def prepare(
 
 
 def fits(text: str, max_words: int = MAX_WORDS) -> bool:
+    """Returns whether the text has at least one word and at most `max_words`."""
     return 0 < len(tokenize(text)) <= max_words
 
 
@@ -104,7 +120,7 @@ def _complete_text(record: Record, names: Vocabulary, count_mentions: MentionCou
     labels = [names.classes[item["category_id"]] for item in record.get("annotations", [])]
     rows = record.get("relations", [])
     listed = checks.as_list(record.get("captions") or [], "'captions'")
-    captions = [checks.as_name(each, "each of 'captions'") for each in listed]
+    captions = [checks.as_name(value, "each of 'captions'") for value in listed]
     sentences = [
         normalize_text(checks.as_name(sentence, "each of 'sentences'"))
         or relational_sentence(labels[subject], names.predicates[predicate], labels[object_])
@@ -117,13 +133,14 @@ def _complete_text(record: Record, names: Vocabulary, count_mentions: MentionCou
         ends = [(labels[subject], labels[object_]) for subject, object_, _ in rows]
         counts = count_mentions(record["image_id"], captions, ends)
         importance = [
-            count if own is None else own for own, count in zip(importance, counts, strict=True)
+            count if given is None else given
+            for given, count in zip(importance, counts, strict=True)
         ]
     return {
         "relations": rows,
         "captions": list(map(normalize_text, captions)),
         "sentences": sentences,
-        "importance": [checks.as_integer(each, "each 'importance'", 0) for each in importance],
+        "importance": [checks.as_integer(value, "each 'importance'", 0) for value in importance],
     }
 
 
@@ -136,6 +153,7 @@ def _per_relation(record: Record, key: str) -> list[Any]:
 
 
 def _select(record: Record, max_words: int, losses: Counter[str]) -> Record:
+    """Returns the text and the relations that stay, and counts the others in `losses`."""
     captions = [caption for caption in record["captions"] if fits(caption, max_words)]
     losses[f"captions of no or over {max_words} words"] += len(record["captions"]) - len(captions)
     kept, unimportant_pairs = [], set()

@@ -1,4 +1,4 @@
-"""Topic data sets by name: SOURCE[+CAPTIONS.json]."""
+"""Reads a data set of any format together with its captions, such as those of COCO."""
 
 import logging
 import os
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 class CocoCaptions:
-    """The captions of one or more files, by an image's id or by its file name."""
+    """Reads COCO caption files (Chen et al., 2015), and looks captions up by id or file name."""
 
     def __init__(self, paths: Iterable[PathLike]) -> None:
         self._captions: dict[str, list[str]] = {}
@@ -33,13 +33,15 @@ class CocoCaptions:
             self._read(Path(path).expanduser())
 
     def of_id(self, image_id: str) -> list[str]:
+        """Returns the captions of the image with this id, or an empty list."""
         return self._captions.get(image_id, [])
 
     def id_of(self, file_name: str) -> str:
-        """Folders are ignored. An image that no file lists has the id ""."""
+        """Returns the id of an image, whatever its folder, or "" if no file lists it."""
         return self._ids.get(PureWindowsPath(file_name).name, "")
 
     def of_file(self, file_name: str) -> list[str]:
+        """Returns the captions of the image with this file name, or an empty list."""
         return self.of_id(self.id_of(file_name))
 
     def _read(self, path: Path) -> None:
@@ -65,7 +67,7 @@ class CocoCaptions:
 
 
 def caption_files_beside(annotation_files: Iterable[Path]) -> list[Path]:
-    """captions_X.json for each instances_X.json that has one."""
+    """Returns captions_X.json for each instances_X.json that has one in its folder."""
     partners = (
         path.with_name(path.name.replace("instances", "captions", 1))
         for path in annotation_files
@@ -77,10 +79,12 @@ def caption_files_beside(annotation_files: Iterable[Path]) -> list[Path]:
 def load_topic_dataset(
     name: PathLike, *, max_words: int = MAX_WORDS, count_mentions: MentionCounter | None = None
 ) -> Annotations:
-    """Loads anything that `load_dataset` does, and applies `prepare`.
+    """Loads any data set that `load_dataset` can, adds its captions and applies `prepare`.
 
-    "+FILE.json" after the name gives images without captions those of a COCO caption file, by
-    file name. COCO's own instances_X.json finds the captions_X.json beside it.
+    Args:
+        name: SOURCE or SOURCE+CAPTIONS.json. The COCO caption file serves the images that have no
+            captions, by file name. COCO's instances_X.json finds the captions_X.json beside it.
+        max_words, count_mentions: see `prepare`.
     """
     from detectron2.data import DatasetCatalog, MetadataCatalog
 
@@ -100,7 +104,7 @@ def load_topic_dataset(
 
 
 def _parse(name: str) -> tuple[str, list[Path]]:
-    """A + may also be part of either path."""
+    """Splits a name into the source and any caption file. Either path may contain a + too."""
     name = os.path.expanduser(name)
     if name.lower().endswith(".json") and not os.path.exists(name):
         cuts = [at for at, character in enumerate(name) if character == "+"]
@@ -132,19 +136,28 @@ def describe_dataset(
     captions: CocoCaptions,
     make_counter: Callable[[Iterable[str]], MentionCounter],
 ) -> dict[str, list[SceneGraph]]:
-    """The graphs of each split. What they already have stays as it is."""
+    """Adds the captions, sentences and importance that a data set lacks. Nothing is dropped.
+
+    Args:
+        dataset: the files, of any format.
+        captions: serves the images that have none.
+        make_counter: builds the rule for importance from the class names.
+
+    Returns:
+        The graphs of each split.
+    """
     splits = {
         part.split: list(replace(dataset, parts=[part]).scenes_in_pixels())
         for part in dataset.parts
     }
     dataset.warn_of_losses()
-    scenes = [scene for own in splits.values() for scene in own]
+    scenes = [scene for listed in splits.values() for scene in listed]
     if not scenes:
         raise dataset.nothing_read()
     counter = make_counter({label for scene in scenes for label in _labels(scene)})
     for scene in progress(scenes, "Finding important relations", unit="image"):
         _describe(scene, captions, counter)
-    return {split: [scene.graph for scene in own] for split, own in splits.items()}
+    return {split: [scene.graph for scene in listed] for split, listed in splits.items()}
 
 
 def _labels(scene: Scene) -> list[str]:
@@ -157,11 +170,11 @@ def _labels(scene: Scene) -> list[str]:
 def _describe(scene: Scene, captions: CocoCaptions, counter: MentionCounter) -> None:
     graph, labels = scene.graph, _labels(scene)
     graph.captions = graph.captions or captions.of_file(scene.file_name)
-    ends = [(labels[each.subject], labels[each.object]) for each in graph.relations]
+    ends = [(labels[relation.subject], labels[relation.object]) for relation in graph.relations]
     counts = counter(captions.id_of(scene.file_name) or scene.image_id, graph.captions, ends)
-    for at, (each, (subject, object_)) in enumerate(zip(graph.relations, ends, strict=True)):
-        sentence = each.sentence or relational_sentence(subject, each.predicate, object_)
+    for at, (relation, (subject, object_)) in enumerate(zip(graph.relations, ends, strict=True)):
+        sentence = relation.sentence or relational_sentence(subject, relation.predicate, object_)
         # Without captions nothing is known, and captions that come later should still count.
-        is_wanted = each.importance is None and graph.captions
-        importance = counts[at] if is_wanted else each.importance
-        graph.relations[at] = replace(each, sentence=sentence, importance=importance)
+        is_wanted = relation.importance is None and graph.captions
+        importance = counts[at] if is_wanted else relation.importance
+        graph.relations[at] = replace(relation, sentence=sentence, importance=importance)

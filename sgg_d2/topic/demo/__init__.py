@@ -1,1 +1,1 @@
-"""Topic scene graphs on the drawn world: the demo, and its version of the published tables."""
+"""Runs the topic demo on a drawn world, and makes that world's version of the published tables."""

@@ -1,4 +1,4 @@
-"""The demo: both training stages on the drawn world, and how well each ranking finds its topic."""
+"""Runs both training stages on the drawn world, and measures how well each ranking does."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -37,34 +37,46 @@ def run_demo(
     opts: Sequence[Any] = (),
     meteor: bool = True,
 ) -> dict[str, Any]:
-    """Returns what it writes to results.json. `opts` change the configs of all stages."""
-    shop = Workshop(folder, seed, opts)
+    """Draws the world, trains a detector, a captioner and an importance head, and tests them.
+
+    Args:
+        folder: gets the data, the models, results.json and the pictures.
+        seed: that of the world and of training.
+        sizes: the number of scenes in each split.
+        opts: KEY VALUE pairs that change the configs of all stages.
+        meteor: whether to start Java for METEOR.
+
+    Returns:
+        The contents of results.json.
+    """
+    workshop = Workshop(folder, seed, opts)
     logger.info("1/4 Drawing %d scenes, and training the detector", sum(sizes.values()))
-    shop.lay_foundations(sizes)
+    workshop.lay_foundations(sizes)
     logger.info("2/4 Training the captioner")
-    captioner = shop.train("captioner", shop.folder / "captioner", shop.detector)
+    captioner = workshop.train("captioner", workshop.folder / "captioner", workshop.detector)
     logger.info("3/4 Training the importance head from the captioner's attention")
-    weights = shop.train("importance", shop.folder, captioner)
+    weights = workshop.train("importance", workshop.folder, captioner)
 
     logger.info("4/4 Testing and drawing")
-    test, (_, outputs) = shop.dataset("test"), shop.run(weights, "test")
+    test, (_, outputs) = workshop.dataset("test"), workshop.run(weights, "test")
     summary: dict[str, Any] = {
         **caption_figures(test, outputs, meteor),
         **relation_figures(test, outputs, meteor),
         "exact_sentences": exact_sentences(outputs),
-        "rankings": {name: _recalls(shop, weights, name) for name in RANKINGS},
+        "rankings": {name: _recalls(workshop, weights, name) for name in RANKINGS},
     }
     summary["rankings"]["chance"] = {f"R-ns@{k}": chance(test, k) for k in CUTOFFS}
-    requests = list_requests([], Path(shop.path("test")))[:_NUM_PICTURES]
+    requests = list_requests([], Path(workshop.path("test")))[:_NUM_PICTURES]
     settings = RunSettings(Selection(top_k=max(CUTOFFS)))
     # Importance alone also ranks two unrelated objects high, if both are in a spotlight.
     predictor = TopicPredictor.from_checkpoint(weights, ranking="product")
-    TopicFolderRun(predictor, requests, shop.folder, settings).run()
-    write_json(shop.folder / "results.json", summary)
+    TopicFolderRun(predictor, requests, workshop.folder, settings).run()
+    write_json(workshop.folder / "results.json", summary)
     return summary
 
 
 def format_demo_results(summary: Mapping[str, Any]) -> str:
+    """Returns the result of `run_demo` as text tables."""
     rows = [{"ranking": name, **recalls} for name, recalls in summary["rankings"].items()]
     return (
         f"{format_results(summary)}\n\n"
@@ -74,7 +86,7 @@ def format_demo_results(summary: Mapping[str, Any]) -> str:
     )
 
 
-def _recalls(shop: Workshop, weights: Path, ranking: str) -> dict[str, float]:
+def _recalls(workshop: Workshop, weights: Path, ranking: str) -> dict[str, float]:
     opts = ["TOPIC.RANKING", ranking, "TOPIC.TEST.DECODED_PAIRS", 0]
-    results = relation_figures(shop.dataset("test"), shop.run(weights, "test", opts)[1])
+    results = relation_figures(workshop.dataset("test"), workshop.run(weights, "test", opts)[1])
     return {f"R-ns@{k}": results["important_relations"][f"important-R-ns@{k}"] for k in CUTOFFS}

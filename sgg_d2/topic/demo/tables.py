@@ -1,4 +1,7 @@
-"""The drawn world's version of each table of Wang et al. (2021), and one for both methods."""
+"""Makes the drawn world's version of each table of Wang et al. (2021).
+
+One more table combines their importance with a debiased scene graph model.
+"""
 
 import logging
 import math
@@ -41,6 +44,8 @@ Row = dict[str, Any]
 
 
 class Variant(NamedTuple):
+    """A captioner's architecture, and the weights of its two losses."""
+
     architecture: str
     image_weight: float
     relation_weight: float
@@ -61,6 +66,12 @@ ALL_PAIRS = "UD-ICRC-attn, all pairs"
 
 
 class Systems:
+    """The models that the tables compare. Each is trained when it is first needed.
+
+    The methods that train a model return the path of its weights, and those that test one return a
+    row of figures.
+    """
+
     def __init__(self, shop: Workshop, meteor: bool) -> None:
         self.shop, self.meteor, self.test = shop, meteor, shop.dataset("test")
         self._trained: dict[str, Path] = {}
@@ -70,12 +81,14 @@ class Systems:
         return self.shop.folder / "models" / name.replace(" ", "_")
 
     def train(self, name: str, config: str, start: Path, opts: Sequence[Any] = ()) -> Path:
+        """Trains the model `name` from the config topic/demo/CONFIG.yaml, unless that is done."""
         if name not in self._trained:
             logger.info("Training %s", name)
             self._trained[name] = self.shop.train(config, self.folder(name), start, opts)
         return self._trained[name]
 
     def captioner(self, name: str) -> Path:
+        """Trains one of `CAPTIONERS`."""
         keys = "TOPIC.CAPTIONER", "TOPIC.IMAGE_WEIGHT", "TOPIC.RELATION_WEIGHT"
         opts = [part for pair in zip(keys, CAPTIONERS[name], strict=True) for part in pair]
         return self.train(name, "captioner", self.shop.detector, opts)
@@ -89,7 +102,10 @@ class Systems:
         captioner: str = SHARED,
         all_pairs: bool = False,
     ) -> Path:
-        """By default it sees only annotated pairs, as in the paper and unlike the demo's."""
+        """Trains an importance head on a captioner, with these keys of TOPIC.IMPORTANCE.
+
+        By default it sees only annotated pairs, as in the paper and unlike in the demo.
+        """
         opts = [
             *("TOPIC.CAPTIONER", CAPTIONERS[captioner].architecture),
             *("TOPIC.IMPORTANCE.SUPERVISION", supervision, "TOPIC.IMPORTANCE.INPUT", inputs),
@@ -101,12 +117,13 @@ class Systems:
         return self.train(name, "importance", self.captioner(captioner), opts)
 
     def captions(self, name: str) -> Row:
+        """Tests the image captions of one of `CAPTIONERS`."""
         opts = ["TOPIC.RANKING", "random", "TOPIC.TEST.DECODED_PAIRS", 0]
         _, outputs = self.shop.run(self.captioner(name), "test", opts)
         return as_row(caption_figures(self.test, outputs, self.meteor))
 
     def best(self, weights: Path, ranking: str = "importance") -> Row:
-        """The recalls, for which only the top pairs need sentences."""
+        """Tests the recalls of a ranking, for which only the best pairs need sentences."""
         opts = ["TOPIC.RANKING", ranking, "TOPIC.TEST.DECODED_PAIRS", max(CUTOFFS)]
         _, outputs = self.shop.run(weights, "test", opts)
         return as_row(relation_figures(self.test, outputs, self.meteor))
@@ -118,7 +135,10 @@ class Systems:
 
 
 def as_row(results: Results) -> Row:
-    """All groups' figures together. Every recall here is one of important relations."""
+    """Joins all groups of figures into one row.
+
+    The names lose "important-", since every recall here is one of important relations.
+    """
     return {
         name.replace("important-", ""): value
         for group in results.values()
@@ -130,11 +150,13 @@ _WEIGHTS_TO_TRY = (0.5, 1, 2, 4, 8, 16)
 
 
 class Applications:
+    """Makes the tables in which other models put the topic scene graphs to use."""
+
     def __init__(self, systems: Systems) -> None:
         self.systems, self.shop = systems, systems.shop
 
     def retrieval(self) -> Iterator[Row]:
-        """One SCAN searches all test scenes."""
+        """Yields how well one SCAN model finds the test scenes by each system's relations."""
         systems = self.systems
         scan = systems.train("SCAN", "scan", self.shop.detector)
         model, outputs = self.shop.run(scan, "test", head="SCAN")
@@ -156,6 +178,7 @@ class Applications:
         yield {"model": "(annotated)", "query": "a caption", **results[GROUP_PREFIX + "captions"]}
 
     def downstream(self) -> Iterator[Row]:
+        """Yields how good the captions are that a model writes from each system's top relations."""
         systems = self.systems
         predictors: dict[str, TopicPredictor | SceneGraphPredictor] = {
             "random": TopicPredictor.from_checkpoint(systems.captioner(SHARED), ranking="random"),
@@ -173,7 +196,10 @@ class Applications:
                 yield {"k": k, "source": source} | as_row(results)
 
     def triplets(self) -> Iterator[Row]:
-        """The weight between 0 and infinity is the best on the validation scenes."""
+        """Yields the recalls of MOTIFS' triplets at three weights of importance.
+
+        They are 0, infinity, and the one that is best on the validation scenes.
+        """
         for scoring in ("biased", "dlfe"):
             motifs = SceneGraphPredictor.from_checkpoint(self._motifs, scoring=scoring)
             head = self.systems.head("attention", "SOU", all_pairs=True)
@@ -246,9 +272,16 @@ _LAYOUTS = {
 def make_tables(
     shop: Workshop, sizes: Mapping[str, int], meteor: bool = True, names: Sequence[str] = ()
 ) -> Tables:
-    """Trains the systems of the named tables, or of all.
+    """Trains the systems of the tables, and writes tables.json and tables.md after each table.
 
-    Writes tables.json and tables.md as each table is finished. A resumed run keeps the others.
+    Args:
+        shop: where the models are trained. If it resumes, the tables that it has are kept.
+        sizes: the number of scenes in each split.
+        meteor: whether to start Java for METEOR.
+        names: the tables to make. The default is all.
+
+    Returns:
+        The rows of each table.
     """
     for name in names:
         if name not in _LAYOUTS:
@@ -276,7 +309,7 @@ def make_tables(
 
 
 def format_tables(tables: Tables) -> str:
-    """As Markdown."""
+    """Returns the tables as Markdown."""
     parts = []
     for name, rows in tables.items():
         title, columns = _LAYOUTS[name]

@@ -1,4 +1,4 @@
-"""Trains and tests many models on one drawn world, without repeating the frozen detector's work."""
+"""Trains and scores many models on one drawn world, and runs their frozen detector only once."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -39,7 +39,7 @@ Regions = defaultdict[Tensor, dict[tuple[float, ...], Tensor]]
 
 
 class SharedWork:
-    """Keeps each image's input, feature maps and pooled boxes. That changes no result."""
+    """Keeps each image's input, feature maps and pooled boxes in memory. No result changes."""
 
     def __init__(self, folder: Path) -> None:
         self.cache = _MemoryCache(folder)
@@ -47,10 +47,14 @@ class SharedWork:
         self._regions: dict[Any, Regions] = {}
 
     def make_mapper(self, *args: Any, **kwargs: Any) -> TopicMapper:
+        """Returns a `TopicMapper` that reads no image which another has read before."""
         return _RememberingMapper(self._images, *args, **kwargs)
 
     def serve_training(self, model: Any) -> None:
-        """Testing pools every pair once, which is not worth keeping."""
+        """Gives a model that is to be trained the shared feature maps and pooled boxes.
+
+        Testing pools every pair only once, so there the boxes are not worth keeping.
+        """
         model.cache = self.cache
         for parent in list(model.modules()):
             for name, pooler in parent.named_children():
@@ -111,12 +115,20 @@ Output = tuple[Record, dict[str, Any]]
 
 
 class Workshop:
-    """All its models stand on one frozen detector, and no image is augmented."""
+    """The folder of one drawn world, in which models are trained on one frozen detector.
+
+    No image is augmented, so that all models can share the detector's work.
+
+    Args:
+        folder: gets the data and the models.
+        seed: that of the world and of training.
+        opts: KEY VALUE pairs that change every config.
+        resume: keep any model that is already finished.
+    """
 
     def __init__(
         self, folder: Path, seed: int, opts: Sequence[Any] = (), resume: bool = False
     ) -> None:
-        """`opts` change every config. With `resume`, a model that is finished is kept."""
         self.folder, self.seed = folder.resolve(), checks.as_integer(seed, "the seed", minimum=0)
         self.opts, self.resume = opts, resume
         self.detector = self.folder / "detector" / FINAL
@@ -129,28 +141,31 @@ class Workshop:
         self.train_plain("detector", self.detector.parent)
 
     def path(self, split: str) -> str:
+        """Returns the JSONL file of a split."""
         return str(self.folder / "data" / f"{split}.jsonl")
 
     def dataset(self, split: str) -> Annotations:
+        """Returns the annotations of a split, which are read only once."""
         if split not in self._datasets:
             self._datasets[split] = load_topic_dataset(self.path(split))
         return self._datasets[split]
 
     def train_plain(self, name: str, output: Path, opts: Sequence[Any] = ()) -> Path:
-        """The detector, or a scene graph model, of the other demo."""
+        """Trains the detector or a scene graph model from demo/NAME.yaml. Returns its weights."""
         file = SHIPPED_CONFIGS / "demo" / f"{name}.yaml"
         return self._train(SceneGraphTrainer, load_config(file, self._opts(output, opts)))
 
     def train(self, name: str, output: Path, weights: Path, opts: Sequence[Any] = ()) -> Path:
+        """Trains a model from topic/demo/NAME.yaml, starting at `weights`. Returns its weights."""
         file = SHIPPED_CONFIGS / "topic" / "demo" / f"{name}.yaml"
-        own = ["MODEL.WEIGHTS", weights, "DATASETS.TEST", [self.path("test")], *opts]
-        cfg = load_config(file, self._opts(output, own), add_keys=add_topic_config)
+        changes = ["MODEL.WEIGHTS", weights, "DATASETS.TEST", [self.path("test")], *opts]
+        cfg = load_config(file, self._opts(output, changes), add_keys=add_topic_config)
         return self._train(partial(_Trainer, workshop=self), cfg)
 
     def run(
         self, weights: Path, split: str, opts: Sequence[Any] = (), head: str = "TopicGraphHead"
     ) -> tuple[Any, list[Output]]:
-        """The model, and its output for each record."""
+        """Loads a model, and returns it together with a (record, output) for each image."""
         cfg, model, names = load_topic_model(weights, opts, head=head)
         model.cache = self.shared.cache
         (dataset,) = with_classes({split: self.dataset(split)}, names.classes).values()
@@ -167,9 +182,9 @@ class Workshop:
             make_trainer(cfg).train()
         return weights
 
-    def _opts(self, output: Path, own: Sequence[Any]) -> list[Any]:
+    def _opts(self, output: Path, changes: Sequence[Any]) -> list[Any]:
         data = ["DATASETS.TRAIN", [self.path("train")]]
-        return ["SEED", self.seed, *data, *own, *self.opts, "OUTPUT_DIR", output]
+        return ["SEED", self.seed, *data, *changes, *self.opts, "OUTPUT_DIR", output]
 
 
 class _Trainer(TopicTrainer):
@@ -190,22 +205,25 @@ CUTOFFS = (1, 3, 5)
 
 
 def evaluate(evaluator: DatasetEvaluator, outputs: Sequence[Output]) -> Results:
+    """Returns the evaluator's results for the (record, output) pairs of `Workshop.run`."""
     evaluator.process(*zip(*outputs, strict=True))
     return dict(evaluator.evaluate())
 
 
 def caption_figures(dataset: Annotations, outputs: Sequence[Output], meteor: bool) -> Results:
+    """Scores the captions of the outputs, without SPICE."""
     return evaluate(CaptionEvaluator(dataset, meteor, spice=False), outputs)
 
 
 def relation_figures(
     dataset: Annotations, outputs: Sequence[Output], meteor: bool = False, triplets: bool = False
 ) -> Results:
+    """Scores the ranked relations of the outputs, at `CUTOFFS`."""
     return evaluate(RelationalCaptionEvaluator(dataset, CUTOFFS, meteor, None, triplets), outputs)
 
 
 def exact_sentences(outputs: Sequence[Output]) -> float:
-    """The percentage of annotated pairs whose sentence is the annotated one, word for word."""
+    """Returns the percentage of annotated pairs that get their sentence word for word."""
     hits = []
     for record, output in outputs:
         written = {(x.subject, x.object): x.sentence for x in output["graph"].relations}
@@ -215,7 +233,7 @@ def exact_sentences(outputs: Sequence[Output]) -> float:
 
 
 def chance(dataset: Annotations, k: int) -> float:
-    """The expected percentage of important pairs among k drawn from each image's ordered pairs."""
+    """Returns the expected recall of important pairs, in percent, of k random ordered pairs."""
     return 100 * fmean(
         min(k / (len(record["annotations"]) * (len(record["annotations"]) - 1)), 1)
         for record in dataset.records

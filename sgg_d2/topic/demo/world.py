@@ -1,4 +1,4 @@
-"""The drawn world with a topic: relations are in a spotlight, and captions name them."""
+"""Draws scenes with a topic: one or two relations are in a spotlight, and captions name those."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -41,7 +41,7 @@ def write_topic_world(folder: Path, sizes: Mapping[str, int], seed: int = 0) -> 
 
 
 def _most_precise(graph: SceneGraph) -> SceneGraph:
-    """A scene lists a precise predicate before the vague one that follows from it."""
+    """Keeps the first relation of each pair, since a precise one precedes the vague one."""
     first: dict[tuple[int, int], GraphRelation] = {}
     for relation in graph.relations:
         first.setdefault((relation.subject, relation.object), relation)
@@ -49,7 +49,7 @@ def _most_precise(graph: SceneGraph) -> SceneGraph:
 
 
 def _choose_salient(graph: SceneGraph, random: Random) -> list[GraphRelation]:
-    """One or two that share no object. Class, size and place play no part."""
+    """Draws one or two relations that share no object. Class, size and place play no part."""
     stated: dict[frozenset[int], GraphRelation] = {}
     for relation in graph.relations:
         stated.setdefault(frozenset((relation.subject, relation.object)), relation)
@@ -64,6 +64,7 @@ def _enclosure(graph: SceneGraph, relation: GraphRelation) -> tuple[float, ...]:
 
 
 def _with_text(graph: SceneGraph, salient: Sequence[GraphRelation], random: Random) -> SceneGraph:
+    """Adds captions about the salient relations, and every relation's sentence and importance."""
     triplets = {
         relation: tuple(map(str, names))
         for relation, names in zip(graph.relations, graph.triplets(), strict=True)
@@ -71,12 +72,16 @@ def _with_text(graph: SceneGraph, salient: Sequence[GraphRelation], random: Rand
     captions, mentions = [], Counter[GraphRelation]()
     for number in range(NUM_CAPTIONS):
         count = random.randint(1, len(salient)) if number else len(salient)
-        told = [_either_way(each, random) for each in random.sample(list(salient), count)]
-        captions.append(_caption([triplets[each] for each in told], random))
+        told = [_either_way(relation, random) for relation in random.sample(list(salient), count)]
+        captions.append(_caption([triplets[relation] for relation in told], random))
         mentions.update(told)
     relations = [
-        replace(each, sentence=relational_sentence(*triplets[each]), importance=mentions[each])
-        for each in graph.relations
+        replace(
+            relation,
+            sentence=relational_sentence(*triplets[relation]),
+            importance=mentions[relation],
+        )
+        for relation in graph.relations
     ]
     return replace(graph, relations=relations, captions=captions)
 
@@ -88,7 +93,7 @@ def _either_way(relation: GraphRelation, random: Random) -> GraphRelation:
 
 
 def _caption(triplets: Sequence[Sequence[str]], random: Random) -> str:
-    """Such as "there is a cup on the table and an apple near a tree"."""
+    """Writes a caption such as "there is a cup on the table and an apple near a tree"."""
 
     def with_article(noun: str) -> str:
         return f"{random.choice(['the', *['an' if noun[0] in 'aeiou' else 'a'] * 2])} {noun}"

@@ -1,4 +1,4 @@
-"""Training and testing of topic models."""
+"""Trains and tests topic models."""
 
 from sgg_d2.topic.engine.datasets import TopicMapper
 from sgg_d2.topic.engine.testing import TopicTester, evaluate_checkpoint, format_results

@@ -1,4 +1,4 @@
-"""The data of a topic run, checked up front."""
+"""Loads and checks the data of a topic run, and turns its records into the model's inputs."""
 
 import logging
 import re
@@ -30,7 +30,7 @@ GROUPS = ("TRAIN", "VAL", "TEST")
 
 
 def load_groups(cfg: CfgNode, groups: Sequence[str] = GROUPS) -> Datasets:
-    """The data sets that these keys of DATASETS name."""
+    """Loads the data sets that these keys of DATASETS name, cut to TOPIC.FIRST_IMAGES."""
     limits = dict(zip(GROUPS, cfg.TOPIC.FIRST_IMAGES, strict=False))
     datasets: Datasets = {}
     for group in groups:
@@ -46,12 +46,16 @@ def load_groups(cfg: CfgNode, groups: Sequence[str] = GROUPS) -> Datasets:
 
 
 def with_classes(datasets: Datasets, classes: Sequence[str]) -> Datasets:
-    """Under a model's classes. Predicates are only words to it, so the data may have any."""
+    """Renumbers the data's labels to a model's classes.
+
+    Predicates are only words to a topic model, so the data may have any.
+    """
     predicates = joint_vocabulary(datasets.values()).predicates
     return translate_all(datasets, Vocabulary(tuple(classes), predicates))
 
 
 def build_words(training: Annotations, min_count: int) -> list[str]:
+    """Returns the words that occur at least `min_count` times in the training data, and <UNK>."""
     words = _frequent_words(training, min_count)
     if len(words) == 1:
         raise InputError(
@@ -62,19 +66,22 @@ def build_words(training: Annotations, min_count: int) -> list[str]:
 
 
 def warn_of_new_words(training: Annotations, words: Sequence[str], min_count: int) -> None:
-    """For a model whose words were fixed before it met this data."""
+    """Warns of frequent training words that a model with these `words` cannot learn."""
     known = WordVocabulary(words)
     if new := [word for word in _frequent_words(training, min_count) if word not in known]:
         logger.warning("The model cannot learn these words, which become <UNK>: %s", abridged(new))
 
 
 def _frequent_words(training: Annotations, min_count: int) -> Sequence[str]:
-    texts = (text for each in training.records for text in each["captions"] + each["sentences"])
+    texts = (text for x in training.records for text in x["captions"] + x["sentences"])
     return WordVocabulary.build(texts, min_count).words
 
 
 def trainable_records(training: Annotations, needs: Sequence[str]) -> list[Record]:
-    """Those with boxes and any of the fields in `needs`. Each field must occur in some."""
+    """Returns the records that have boxes and any of the fields in `needs`.
+
+    It raises an `InputError` if no such record has one of those fields.
+    """
     boxed = [record for record in training.records if record.get("annotations")]
     for key in needs:
         if not any(any(record[key]) for record in boxed):
@@ -94,7 +101,10 @@ _HINTS: Mapping[str, str] = {
 
 
 def top_relations_for(cfg: CfgNode, datasets: Sequence[Annotations]) -> PredictedGraphs | None:
-    """The graphs that a `TopRelationsCaptioner` reads. Any image that lacks one shows now."""
+    """Reads TOPIC.GRAPHS for a `TopRelationsCaptioner`, and returns None for any other head.
+
+    An image without a graph is reported now, and not in the middle of the run.
+    """
     if cfg.TOPIC.HEAD != "TopRelationsCaptioner" or not datasets:
         return None
     graphs = PredictedGraphs(cfg.TOPIC.GRAPHS, cfg.TOPIC.TOP_K)
@@ -107,10 +117,17 @@ _SIDE = re.compile(r"\b(left|right)(most|hand|wards?)?\b")
 
 
 class TopicMapper:
-    """The result is that of a `SceneGraphMapper` in testing, and in training also has "text".
+    """Turns a record with captions and sentences into the input of a `TopicRCNN`.
 
-    Training on detections has "annotated_boxes" in place of "given_objects". With `graphs` there
-    are "top_relations". An image whose text speaks of left or right is not flipped.
+    The input is that of a `SceneGraphMapper` in testing. In training it also has the `ImageText`
+    under "text", and for SGDet "annotated_boxes" in place of "given_objects". An image whose text
+    speaks of left or right is not flipped.
+
+    Args:
+        cfg: the run's config, with its TOPIC.WORDS.
+        is_train: whether to augment the image and add its text.
+        class_names: the nouns of the noun tagger "classes".
+        graphs: adds each image's relations in these graphs as "top_relations".
     """
 
     def __init__(
@@ -150,21 +167,23 @@ class TopicMapper:
         return inputs
 
     def read_image(self, record: Record) -> dict[str, Any]:
+        """Returns the resized image and its objects, without any text."""
         names_a_side = any(map(_SIDE.search, record["captions"] + record["sentences"]))
         return (self._same_side if names_a_side else self._any_side)(record)
 
     def encode(self, sentences: Sequence[str]) -> torch.Tensor:
+        """Returns the (S, TOPIC.MAX_WORDS) padded word ids of the sentences."""
         return pad_sentences(list(map(self.words.encode, sentences)), self.max_words)
 
     def _text(self, record: Record, positions: list[int]) -> ImageText:
-        """`positions` are those, in the record, of the boxes that the model gets."""
+        """Encodes the text. `positions` are the record's indices of the boxes that remain."""
         moved = {old: new for new, old in enumerate(positions)}
         kept = {
             row: (moved[subject], moved[object_])
             for row, (subject, object_, _) in enumerate(record["relations"])
             if subject in moved and object_ in moved
         }
-        tags = [_tag(self.tagger, each) if self.tagger else () for each in record["captions"]]
+        tags = [_tag(self.tagger, text) if self.tagger else () for text in record["captions"]]
         return ImageText(
             captions=self.encode(record["captions"]),
             is_noun=pad_sentences(tags, self.max_words).bool(),

@@ -25,6 +25,15 @@ from sgg_d2.topic.text import WordVocabulary
 
 
 class TopicTester(Tester):
+    """Runs a topic model on data sets, with the evaluators that fit its head.
+
+    Args:
+        cfg: the model's config.
+        datasets: the data sets by name.
+        is_validation: leave out the slow METEOR and SPICE, and the queries from TOPIC.GRAPHS.
+        make_mapper: takes the arguments of `TopicMapper`.
+    """
+
     def __init__(
         self,
         cfg: CfgNode,
@@ -32,7 +41,6 @@ class TopicTester(Tester):
         is_validation: bool = False,
         make_mapper: Callable[..., TopicMapper] = TopicMapper,
     ) -> None:
-        """Validation leaves out the slow METEOR and SPICE, and the queries from TOPIC.GRAPHS."""
         self._datasets, self._make_mapper = datasets, make_mapper
         self._is_validation = is_validation
         super().__init__(cfg, datasets, triplet_counts=None)
@@ -78,6 +86,7 @@ def evaluate_checkpoint(cfg: CfgNode) -> dict[str, Results]:
 
 
 def format_results(results: Results) -> str:
+    """Returns the results of any topic model on one data set as text tables."""
     retrieval = [
         {"Query": name.removeprefix(GROUP_PREFIX), **figures}
         for name, figures in results.items()

@@ -1,4 +1,4 @@
-"""Metrics for image captions and relational captions. Only the evaluators need detectron2."""
+"""Scores image captions and relational captions. Only the evaluators need detectron2."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""BLEU, ROUGE-L and CIDEr-D as COCO's benchmark defines them, and all caption figures."""
+"""Scores image captions, with BLEU, ROUGE-L and CIDEr-D as COCO's benchmark defines them."""
 
 import math
 from collections import Counter
@@ -20,13 +20,18 @@ _CIDER_SIGMA = 6
 
 
 def bleu(candidates: Sequence[Words], references: Sequence[Sequence[Words]]) -> list[float]:
-    """BLEU-1 to BLEU-4 of a corpus, which has one candidate and some references for each image."""
+    """Returns BLEU-1 to BLEU-4 of a corpus, from 0 to 1.
+
+    Args:
+        candidates: the words of one caption for each image.
+        references: the words of each image's annotated captions.
+    """
     matched, written, expected_length = Counter[int](), Counter[int](), 0
-    for candidate, own in zip(candidates, references, strict=True):
-        expected_length += min(map(len, own), key=lambda n: (abs(n - len(candidate)), n))
+    for candidate, truths in zip(candidates, references, strict=True):
+        expected_length += min(map(len, truths), key=lambda n: (abs(n - len(candidate)), n))
         for order in _ORDERS:
             counts, allowed = _ngrams(candidate, order), Counter[_Ngram]()
-            for reference in own:
+            for reference in truths:
                 allowed |= _ngrams(reference, order)
             matched[order] += (counts & allowed).total()
             written[order] += counts.total()
@@ -36,8 +41,8 @@ def bleu(candidates: Sequence[Words], references: Sequence[Sequence[Words]]) -> 
 
 
 def rouge_l(candidate: Words, references: Sequence[Words]) -> float:
-    """Of one image. Precision and recall may come from different references."""
-    common = [(n, len(each)) for each in references if (n := _common_length(candidate, each))]
+    """Returns one image's ROUGE-L. Precision and recall may come from different references."""
+    common = [(n, len(truth)) for truth in references if (n := _common_length(candidate, truth))]
     if not common:
         return 0.0
     precision = max(shared for shared, _ in common) / len(candidate)
@@ -46,10 +51,13 @@ def rouge_l(candidate: Words, references: Sequence[Words]) -> float:
 
 
 def cider_d(candidates: Sequence[Words], references: Sequence[Sequence[Words]]) -> list[float]:
-    """Of each image. An n-gram weighs by how few of these images have it, so one alone scores 0."""
+    """Returns the CIDEr-D of each image. The arguments are those of `bleu`.
+
+    An n-gram weighs more the fewer of these images have it, so a single image scores 0.
+    """
     num_images_with = Counter[_Ngram]()
-    for own in references:
-        num_images_with.update({g for each in own for n in _ORDERS for g in _ngrams(each, n)})
+    for truths in references:
+        num_images_with.update({g for text in truths for n in _ORDERS for g in _ngrams(text, n)})
 
     def vector(words: Words, order: int) -> _Vector:
         return {
@@ -63,8 +71,8 @@ def cider_d(candidates: Sequence[Words], references: Sequence[Sequence[Words]]) 
         return penalty * fmean(cosines)
 
     return [
-        10 * fmean(similarity(candidate, reference) for reference in own)
-        for candidate, own in zip(candidates, references, strict=True)
+        10 * fmean(similarity(candidate, reference) for reference in truths)
+        for candidate, truths in zip(candidates, references, strict=True)
     ]
 
 
@@ -73,7 +81,7 @@ def _ngrams(words: Words, order: int) -> Counter[_Ngram]:
 
 
 def _common_length(first: Words, second: Words) -> int:
-    """The length of the longest common subsequence."""
+    """Returns the length of the longest common subsequence."""
     row = [0] * (len(second) + 1)
     for word in first:
         above, row = row, [0]
@@ -99,24 +107,29 @@ def score_captions(
     meteor: Meteor | None = None,
     spice: bool = False,
 ) -> dict[str, float]:
-    """The figures times 100, with NaN for those that are unavailable.
+    """Computes all of `CAPTION_METRICS` for a corpus.
 
     Args:
         candidates: one caption for each image.
-        references: the captions that people wrote for each. An image with none is skipped.
+        references: the annotated captions of each image. An image with none is skipped.
+        meteor: the scorer to use, or None to leave METEOR out.
+        spice: whether to compute SPICE.
+
+    Returns:
+        The figures times 100, with NaN for those that are unavailable.
     """
     if len(candidates) != len(references):
         raise InputError(f"{len(candidates)} candidates, but references for {len(references)}")
     written, wanted = [], []
-    for candidate, own in zip(candidates, references, strict=True):
-        listed = checks.as_list(own, "the references of an image")
+    for candidate, truths in zip(candidates, references, strict=True):
+        listed = checks.as_list(truths, "the references of an image")
         if texts := list(filter(None, map(normalize_text, listed))):
             written.append(normalize_text(candidate))
             wanted.append(texts)
 
     figures = dict.fromkeys(CAPTION_METRICS, math.nan)
     if written:
-        words = list(map(tokenize, written)), [list(map(tokenize, own)) for own in wanted]
+        words = list(map(tokenize, written)), [list(map(tokenize, truths)) for truths in wanted]
         figures.update(zip(_BLEU, bleu(*words), strict=True))
         figures["ROUGE-L"] = fmean(map(rouge_l, *words))
         figures["CIDEr-D"] = fmean(cider_d(*words))

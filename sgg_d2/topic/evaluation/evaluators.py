@@ -1,4 +1,4 @@
-"""detectron2 evaluators for models that write a `SceneGraph`, and their results as text."""
+"""The detectron2 evaluators for models whose output has a `SceneGraph` under "graph"."""
 
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ _TEXT_KEYS = {"captions", "sentences", "importance"}
 
 
 class _TopicEvaluator(DatasetEvaluator):
-    """Keeps each image under its place in the data set, so that ranks do not change a figure."""
+    """Keeps results by their image's place in the data set, so that ranks change no figure."""
 
     def __init__(self, dataset: str | Annotations, meteor: bool) -> None:
         if not isinstance(dataset, Annotations):
@@ -49,7 +49,12 @@ class _TopicEvaluator(DatasetEvaluator):
 
 
 class CaptionEvaluator(_TopicEvaluator):
-    """The figures of `score_captions`, under "captions". Images that have none are skipped."""
+    """Scores the first caption of each graph, and reports `score_captions` under "captions".
+
+    Args:
+        dataset: the ground truth, or its name. Images without captions are skipped.
+        meteor, spice: whether to compute these two, which need Java.
+    """
 
     def __init__(self, dataset: str | Annotations, meteor: bool = True, spice: bool = True) -> None:
         self.uses_spice = spice
@@ -59,7 +64,7 @@ class CaptionEvaluator(_TopicEvaluator):
         self._written: dict[int, str] = {}
 
     def evaluate(self) -> dict[str, Figures]:
-        """The figures of all ranks on the first, and nothing on the others."""
+        """Returns the figures over all ranks on the first rank, and nothing on the others."""
         written = _gathered(self._written)
         if not comm.is_main_process():
             return {}
@@ -77,7 +82,17 @@ class CaptionEvaluator(_TopicEvaluator):
 
 
 class RelationalCaptionEvaluator(_TopicEvaluator):
-    """The groups of `RelationalCaptionMetrics.compute`. An output may have "log_likelihoods"."""
+    """Scores each graph's ranked relations, and reports `RelationalCaptionMetrics.compute`.
+
+    The plain mAP needs outputs that also have "log_likelihoods".
+
+    Args:
+        dataset: the ground truth, or its name.
+        cutoffs: the K of the recalls.
+        meteor: whether to start Java for the figures that rest on METEOR.
+        words: the model's vocabulary. Other words then become <UNK> in the annotations too.
+        triplets: whether to add the recall of important triplets.
+    """
 
     def __init__(
         self,
@@ -87,7 +102,6 @@ class RelationalCaptionEvaluator(_TopicEvaluator):
         words: WordVocabulary | None = None,
         triplets: bool = False,
     ) -> None:
-        """With the model's `words`, the others become <UNK> in the annotated sentences too."""
         self.cutoffs = cutoffs
         self.words = words
         self.triplets = triplets
@@ -97,7 +111,7 @@ class RelationalCaptionEvaluator(_TopicEvaluator):
         self._metrics = RelationalCaptionMetrics(self.cutoffs)
 
     def evaluate(self) -> dict[str, Figures]:
-        """The figures of all ranks on the first, and nothing on the others."""
+        """Returns the figures over all ranks on the first rank, and nothing on the others."""
         total = RelationalCaptionMetrics(self.cutoffs)
         total.images = _gathered(self._metrics.images)
         return OrderedDict(total.compute(self.triplets)) if comm.is_main_process() else {}
@@ -113,7 +127,7 @@ class RelationalCaptionEvaluator(_TopicEvaluator):
         boxes, labels, rows = (array.tolist() for array in record_arrays(record))
         sentences = record["sentences"]
         if self.words is not None:
-            sentences = [self.words.decode(self.words.encode(each)) for each in sentences]
+            sentences = [self.words.decode(self.words.encode(text)) for text in sentences]
         objects = [
             GraphObject(tuple(box), names.classes[label])
             for box, label in zip(boxes, labels, strict=True)
@@ -128,6 +142,6 @@ class RelationalCaptionEvaluator(_TopicEvaluator):
 
 
 def _gathered(by_position: dict[int, Any]) -> dict[int, Any]:
-    """What all ranks have, in the order of the data set. Every rank has to call it."""
-    joined = {key: value for each in comm.gather(by_position) for key, value in each.items()}
+    """Gathers the results of all ranks, in the order of the data set. Every rank must call it."""
+    joined = {key: value for part in comm.gather(by_position) for key, value in part.items()}
     return dict(sorted(joined.items()))

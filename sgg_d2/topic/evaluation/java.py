@@ -1,4 +1,4 @@
-"""METEOR 1.5 (Denkowski and Lavie, 2014) and SPICE (Anderson et al., 2016), which run in Java."""
+"""Runs METEOR 1.5 (Denkowski and Lavie, 2014) and SPICE (Anderson et al., 2016) in Java."""
 
 import logging
 import math
@@ -18,13 +18,14 @@ logger = logging.getLogger(__name__)
 
 
 def find_java() -> str:
+    """Returns the path of the java program, or raises a `MissingDependencyError`."""
     if java := shutil.which("java"):
         return java
     raise MissingDependencyError("Java is not installed. Get it with: conda install openjdk")
 
 
 def scorer_folder(name: str) -> Path:
-    """One of pycocoevalcap's folders."""
+    """Returns the folder in which pycocoevalcap keeps the scorer of this name."""
     with explain_missing_dependency():
         import pycocoevalcap
 
@@ -37,7 +38,7 @@ _CACHED_PAIRS = 2**20
 
 
 class Meteor:
-    """One Java process, which lives until `close` or the end of Python. Scores are from 0 to 1."""
+    """Scores sentences from 0 to 1 in a Java process, which lives until `close` or Python ends."""
 
     def __init__(self) -> None:
         self._process = subprocess.Popen(
@@ -55,18 +56,18 @@ class Meteor:
         self._ask_pair("ready", "ready")
 
     def score(self, hypothesis: str, references: Iterable[str]) -> float:
-        """Against the best of the references, or 0 if there is none. It is not symmetric."""
+        """Returns the score against the best reference, or 0 without any. It is not symmetric."""
         distinct = set(references)
         if hypothesis in distinct:  # No other can do better.
             distinct = {hypothesis}
-        return max((self._score_pair(hypothesis, each) for each in distinct), default=0.0)
+        return max((self._score_pair(hypothesis, text) for text in distinct), default=0.0)
 
     def corpus_score(self, hypotheses: Sequence[str], references: Sequence[Sequence[str]]) -> float:
-        """Pools the counts of all sentences, which is not the mean of their scores."""
+        """Returns the score of all sentences' pooled counts, which is not their mean score."""
         # Plain text has none of the bars and line ends that the program's protocol uses.
         counts = [
-            self._ask("SCORE", *map(normalize_text, (*own, hypothesis)))[0]
-            for hypothesis, own in zip(hypotheses, references, strict=True)
+            self._ask("SCORE", *map(normalize_text, (*truths, hypothesis)))[0]
+            for hypothesis, truths in zip(hypotheses, references, strict=True)
         ]
         # Each sentence's score comes first.
         return float(self._ask("EVAL", *counts, num_answers=len(counts) + 1)[-1])
@@ -93,7 +94,7 @@ class Meteor:
 
 
 def shared_meteor() -> Meteor | None:
-    """The one process of this program, or None with a warning where METEOR cannot run."""
+    """Returns the scorer that this program shares, or None with a warning if it cannot run."""
     meteor = _start_once()
     if meteor and not meteor.close.alive:
         _start_once.cache_clear()
@@ -121,12 +122,12 @@ _LAST_JAVA = 14  # Later ones have no JavaScript engine.
 
 
 def spice_score(candidates: Sequence[str], references: Sequence[Sequence[str]]) -> float:
-    """The mean over images, from 0 to 1, or NaN where SPICE cannot run."""
+    """Returns the mean SPICE of the images, from 0 to 1, or NaN where SPICE cannot run."""
     if not _can_run():  # Otherwise pycocoevalcap would start to download CoreNLP.
         return math.nan
     from pycocoevalcap.spice.spice import Spice
 
-    truth = {number: list(own) for number, own in enumerate(references)}
+    truth = {number: list(truths) for number, truths in enumerate(references)}
     written = {number: [candidate] for number, candidate in enumerate(candidates)}
     try:
         return float(Spice().compute_score(truth, written)[0])

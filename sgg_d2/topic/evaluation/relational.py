@@ -1,7 +1,7 @@
-"""mAP, METEOR and the recalls of relational captions, pooled over a whole data set.
+"""Computes mAP, METEOR and the recalls of relational captions, pooled over a whole data set.
 
-P is the number of predicted relations, G of annotated ones, I of important ones and K of cutoffs.
-A METEOR that cannot be known, for want of the program or of a sentence, is NaN.
+P is the number of predicted relations, G of annotated ones, I of important ones and K of cutoffs. A
+METEOR that cannot be known, for want of the program or of a sentence, is NaN.
 """
 
 import math
@@ -22,7 +22,12 @@ _STEPS = 100
 
 
 def average_precision(hits: np.ndarray, num_truths: int) -> float:
-    """The mean, over recalls 0, 0.01, ..., 0.99, of the best precision at or beyond that recall."""
+    """Returns the mean, over recalls 0, 0.01, ..., 0.99, of the best precision from there on.
+
+    Args:
+        hits: a flag for each prediction, best first.
+        num_truths: the number of annotations. The result is NaN if there are none.
+    """
     if not num_truths:
         return math.nan
     ranks = np.flatnonzero(hits) + 1  # Precision peaks only at hits.
@@ -33,12 +38,15 @@ def average_precision(hits: np.ndarray, num_truths: int) -> float:
 
 
 def plain_recall(hits: np.ndarray) -> float:
-    """`hits` has a flag for each annotated item."""
+    """Returns the share of annotations that were found, from a flag for each of them."""
     return float(np.mean(hits)) if len(hits) else math.nan
 
 
 def reference_recall(hits: np.ndarray) -> float:
-    """What Wang et al. (2021) report as recall: about its square, and dependent on the order."""
+    """Returns the recall as Wang et al. (2021) compute it, from a flag for each annotation.
+
+    It is about the square of the plain recall, and depends on the order of the flags.
+    """
     return average_precision(hits, len(hits))
 
 
@@ -48,7 +56,13 @@ _OVERLAP_TO_RECALL = 0.5
 
 @dataclass
 class ImportantMatches:
-    """(K, I) each: what the top predictions hold for the important relations."""
+    """What an image's top predictions hold for each important relation, at each cutoff.
+
+    Attributes:
+        pair_found: (K, I) whether a prediction overlaps both of its boxes.
+        triplet_found: (K, I) whether such a prediction also has its three names.
+        meteor: (K, I) the METEOR of its sentence against the best such prediction.
+    """
 
     pair_found: np.ndarray
     triplet_found: np.ndarray
@@ -57,30 +71,38 @@ class ImportantMatches:
 
 @dataclass
 class SentenceMatches:
-    """Each prediction is assigned the annotated relation that it overlaps most."""
+    """The annotated relation that each of an image's predictions overlaps most.
 
-    assigned: np.ndarray  # (P,)
-    overlap: np.ndarray  # (P,)
-    meteor: np.ndarray  # (P,) against the assigned sentence.
-    truth_meteor: np.ndarray  # (G,) of an annotated sentence against all predicted ones.
+    Attributes:
+        assigned: (P,) the index of that relation.
+        overlap: (P,) the overlap with it, as `pair_overlaps` gives it.
+        meteor: (P,) the METEOR against its sentence.
+        truth_meteor: (G,) the METEOR of each annotated sentence against all predicted ones.
+    """
+
+    assigned: np.ndarray
+    overlap: np.ndarray
+    meteor: np.ndarray
+    truth_meteor: np.ndarray
 
 
 def pair_overlaps(predicted: SceneGraph, truth: SceneGraph) -> np.ndarray:
-    """(P, G) the smaller of the subjects' IoU and the objects' IoU."""
+    """Returns the (P, G) overlaps: the smaller of the subjects' IoU and the objects' IoU."""
     ious = inclusive_iou(_boxes(predicted), _boxes(truth))
     ours, theirs = pairs_of(predicted), pairs_of(truth)
     return np.minimum(*(ious[ours[:, end, None], theirs[:, end]] for end in (0, 1)))
 
 
 def pairs_of(graph: SceneGraph) -> np.ndarray:
-    """(R, 2) positions of subjects and objects."""
-    return np.array([(each.subject, each.object) for each in graph.relations], int).reshape(-1, 2)
+    """Returns the (R, 2) indices of the subject and the object of the graph's relations."""
+    return np.array([(x.subject, x.object) for x in graph.relations], int).reshape(-1, 2)
 
 
 def match_important(
     predicted: SceneGraph, truth: SceneGraph, cutoffs: Sequence[int], meteor: Meteor | None
 ) -> ImportantMatches:
-    is_important = np.array([bool(each.importance) for each in truth.relations], bool)
+    """Looks for each important relation of `truth` among the top predictions, at each cutoff."""
+    is_important = np.array([bool(relation.importance) for relation in truth.relations], bool)
     covers = pair_overlaps(predicted, truth)[:, is_important].T >= _OVERLAP_TO_RECALL
     sought = list(compress(zip(_sentences(truth), truth.triplets(), strict=True), is_important))
     sentences, triplets = _sentences(predicted), predicted.triplets()
@@ -99,6 +121,7 @@ def match_important(
 def match_sentences(
     predicted: SceneGraph, truth: SceneGraph, meteor: Meteor | None
 ) -> SentenceMatches:
+    """Assigns each prediction to an annotated relation, and compares their sentences."""
     written, wanted = _sentences(predicted), _sentences(truth)
     if None in written:  # These figures are defined over all pairs.
         meteor = None
@@ -108,8 +131,8 @@ def match_sentences(
     scores = np.zeros(len(written))
     for rank in np.flatnonzero(overlap >= min(OVERLAP_THRESHOLDS)):  # No other can be a hit.
         scores[rank] = _score(meteor, written[rank], [wanted[assigned[rank]]])
-    of_truth = np.array([_score(meteor, sentence, written) for sentence in wanted])
-    return SentenceMatches(assigned, overlap, scores, of_truth)
+    truth_meteor = np.array([_score(meteor, sentence, written) for sentence in wanted])
+    return SentenceMatches(assigned, overlap, scores, truth_meteor)
 
 
 def _boxes(graph: SceneGraph) -> np.ndarray:
@@ -117,7 +140,7 @@ def _boxes(graph: SceneGraph) -> np.ndarray:
 
 
 def _sentences(graph: SceneGraph) -> list[str | None]:
-    return [each.sentence for each in graph.relations]
+    return [relation.sentence for relation in graph.relations]
 
 
 def _score(meteor: Meteor | None, hypothesis: str | None, references: list[str | None]) -> float:
@@ -137,17 +160,30 @@ _RECALLS: dict[str, _Recall] = {"": plain_recall, REFERENCE: reference_recall}
 
 @dataclass
 class ScoredImage:
+    """What the metrics keep of one image.
+
+    Attributes:
+        important, sentences: the results of `match_important` and `match_sentences`.
+        log_likelihoods: (P,) those of the predicted sentences, or NaN.
+        shuffled: (P,) the predictions' indices, in an order that is independent of the ranking.
+    """
+
     important: ImportantMatches
     sentences: SentenceMatches
-    log_likelihoods: np.ndarray  # (P,) or NaN.
-    shuffled: np.ndarray  # (P,) the ranks in an order that owes nothing to the ranking.
+    log_likelihoods: np.ndarray
+    shuffled: np.ndarray
 
 
 class RelationalCaptionMetrics:
-    """Call `update` for each image, then `compute`. Without `meteor`, only R-ns is available."""
+    """Accumulates the metrics over a data set: call `update` for each image, then `compute`.
+
+    Args:
+        cutoffs: the K of the recalls.
+        meteor: compares sentences. Without it, only the recalls that ignore them (R-ns) are known.
+    """
 
     def __init__(self, cutoffs: Sequence[int] = CUTOFFS, meteor: Meteor | None = None) -> None:
-        self.cutoffs = [checks.as_integer(each, "each cutoff", 1) for each in cutoffs]
+        self.cutoffs = [checks.as_integer(cutoff, "each cutoff", 1) for cutoff in cutoffs]
         self.meteor = meteor
         self.images: dict[int, ScoredImage] = {}
 
@@ -158,12 +194,12 @@ class RelationalCaptionMetrics:
         log_likelihoods: Sequence[float] | None = None,
         position: int | None = None,
     ) -> None:
-        """Adds an image.
+        """Scores one image.
 
         Args:
-            truth: its relations have a `sentence` and an `importance`.
-            predicted: best first. A `sentence` is None where it was not decoded.
-            log_likelihoods: of each predicted sentence. Only the plain mAP needs them.
+            truth: the annotations, whose relations have a `sentence` and an `importance`.
+            predicted: the relations, best first. A `sentence` is None where it was not decoded.
+            log_likelihoods: one for each predicted sentence. Only the plain mAP needs them.
             position: the image's place in the data set, if images come in another order.
         """
         position = len(self.images) if position is None else position
@@ -179,7 +215,9 @@ class RelationalCaptionMetrics:
         )
 
     def compute(self, triplets: bool = False) -> dict[str, Figures]:
-        """Two groups of figures, in percent. One that is unavailable or undefined is NaN.
+        """Returns the groups "relational_captions" and "important_relations", in percent.
+
+        A figure that is unavailable or undefined is NaN.
 
         Args:
             triplets: adds "important-triplet-R@K", for which all three names must be right.
@@ -198,13 +236,13 @@ class RelationalCaptionMetrics:
     def _important_figures(self, images: list[ImportantMatches], triplets: bool) -> Figures:
         figures: Figures = {}
         for form, recall in _RECALLS.items():
-            own = {}
+            recalls = {}
             for row, k in enumerate(self.cutoffs):
                 scores = _joined([image.meteor[row] for image in images])
-                own[f"R@{k}"] = _mean_over_language(recall, scores)
-                own[f"R-ns@{k}"] = recall(_joined([image.pair_found[row] for image in images]))
-            own["mean"] = fmean(own.values()) if own else math.nan
-            figures |= {f"{form}important-{name}": value for name, value in own.items()}
+                recalls[f"R@{k}"] = _mean_over_language(recall, scores)
+                recalls[f"R-ns@{k}"] = recall(_joined([image.pair_found[row] for image in images]))
+            recalls["mean"] = fmean(recalls.values()) if recalls else math.nan
+            figures |= {f"{form}important-{name}": value for name, value in recalls.items()}
         for row, k in enumerate(self.cutoffs if triplets else ()):
             hits = _joined([image.triplet_found[row] for image in images])
             figures[f"important-triplet-R@{k}"] = plain_recall(hits)
@@ -230,16 +268,16 @@ def _mean_over_language(recall: _Recall, scores: np.ndarray) -> float:
 
 
 def _plain_map(images: list[ScoredImage], num_truths: int) -> float:
-    """Predictions go by falling likelihood, and only the first to hit an annotation counts."""
+    """Returns the mAP by falling likelihood, where only an annotation's first hit counts."""
     likelihoods = _joined([image.log_likelihoods for image in images])
     if np.isnan(likelihoods).any():
         return math.nan
     order = np.argsort(-likelihoods, kind="stable")
     matches = [image.sentences for image in images]
-    overlap = _joined([each.overlap for each in matches])[order]
-    meteor = _joined([each.meteor for each in matches])[order]
-    starts = np.cumsum([0, *(len(each.truth_meteor) for each in matches)])
-    assigned = _joined([each.assigned + starts[at] for at, each in enumerate(matches)])[order]
+    overlap = _joined([match.overlap for match in matches])[order]
+    meteor = _joined([match.meteor for match in matches])[order]
+    starts = np.cumsum([0, *(len(match.truth_meteor) for match in matches)])
+    assigned = _joined([match.assigned + starts[at] for at, match in enumerate(matches)])[order]
 
     def first_claims(hits: np.ndarray) -> np.ndarray:
         claims, kept = np.flatnonzero(hits), np.zeros_like(hits)
@@ -250,14 +288,14 @@ def _plain_map(images: list[ScoredImage], num_truths: int) -> float:
 
 
 def _reference_map(images: list[ScoredImage], num_truths: int) -> float:
-    """Predictions go image by image, unsorted, and may hit an annotation any number of times."""
+    """Returns the mAP as published: unsorted, and with any number of hits on an annotation."""
     overlap = _joined([_with_forced_misses(image) for image in images])
     meteor = _joined([image.sentences.meteor[image.shuffled] for image in images])
     return fmean(average_precision(hits, num_truths) for hits in _hits(overlap, meteor))
 
 
 def _with_forced_misses(image: ScoredImage) -> np.ndarray:
-    """The shuffled overlaps, with the slip of an index that the published figures contain.
+    """Returns the shuffled overlaps, with an indexing mistake that the published figures have.
 
     A prediction that is assigned annotation g misses if prediction g overlaps nothing.
     """
@@ -267,6 +305,7 @@ def _with_forced_misses(image: ScoredImage) -> np.ndarray:
 
 
 def _hits(overlap: np.ndarray, meteor: np.ndarray) -> list[np.ndarray]:
+    """Returns the flags of the hits for every combination of the two kinds of threshold."""
     thresholds = product(OVERLAP_THRESHOLDS, LANGUAGE_THRESHOLDS)
     return [(overlap >= boxes) & (meteor > words) for boxes, words in thresholds]
 

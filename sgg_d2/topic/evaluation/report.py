@@ -17,11 +17,11 @@ _FORMS = "reference: as Wang et al. (2021) compute it; such a recall is about th
 
 
 def format_results(results: Mapping[str, Mapping[str, float]]) -> str:
-    """A table for each group that `results` has. Groups of other evaluators are ignored."""
+    """Returns a table for each group of figures. The groups of other evaluators are ignored."""
     groups = {title: results[key] for key, title in _TITLES.items() if key in results}
     parts = [_table(title, figures) for title, figures in groups.items()]
     known = [
-        name for each in groups.values() for name, value in each.items() if not math.isnan(value)
+        name for group in groups.values() for name, value in group.items() if not math.isnan(value)
     ]
     if any(name.startswith(REFERENCE) for name in known):
         parts.append(_FORMS)

@@ -1,4 +1,4 @@
-"""The networks. Importing this registers them with detectron2."""
+"""The networks of the topic models. Importing this package registers them with detectron2."""
 
 from sgg_d2.topic.modeling.captioners import CAPTIONER_REGISTRY, Captioner
 from sgg_d2.topic.modeling.graph_head import TopicGraphHead

@@ -1,4 +1,7 @@
-"""What all models that write sentences share: their steps, their loss and beam search."""
+"""The base classes of the models that write sentences, with their loss and beam search.
+
+In shapes, S is the number of sentences, T of steps, K of attended vectors and P of pairs.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -13,28 +16,47 @@ from torch.nn import functional as F
 from sgg_d2.topic.modeling.layers import Memory
 from sgg_d2.topic.text import BOUNDARY
 
-IGNORED = -1
+IGNORED = -1  # A target that is padding.
 
-# Each has a row for each sentence. The context stays as it is, and the state changes at each step.
 Context = tuple[Tensor, ...]
 State = tuple[Tensor, ...]
 
 
 class Decoder(nn.Module, ABC):
-    """Writes S sentences over V tokens, and attends to K vectors while it does."""
+    """A language model that writes S sentences word by word while it attends to K vectors.
 
-    output: nn.Module  # From features to logits.
+    A subclass implements `start` and `step`. The context holds what the sentences are about and
+    stays the same, and the state changes at every step. Both are tuples of tensors with S rows.
+
+    Attributes:
+        output: the layer that maps the features of a step to logits over the tokens.
+    """
+
+    output: nn.Module
 
     @abstractmethod
     def start(self, context: Context) -> State:
-        """The state before the first token."""
+        """Returns the state before the first token."""
 
     @abstractmethod
     def step(self, context: Context, state: State, tokens: Tensor) -> tuple[Tensor, Tensor, State]:
-        """Reads (S,) tokens. Returns (S, D) features, (S, K) attention and the next state."""
+        """Reads one token of every sentence.
+
+        Args:
+            context: what the sentences are about.
+            state: the result of `start` or of the previous step.
+            tokens: (S,) the previous word ids.
+
+        Returns:
+            The (S, D) features for `output`, the (S, K) attention weights, and the next state.
+        """
 
     def read(self, context: Context, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """All steps for (S, T) known tokens: (S, T, D) features and (S, T, K) attention."""
+        """Runs all steps on (S, T) known tokens.
+
+        Returns:
+            The (S, T, D) features and the (S, T, K) attention weights.
+        """
         state, features, attention = self.start(context), [], []
         for column in tokens.unbind(dim=1):
             step_features, step_attention, state = self.step(context, state, column)
@@ -43,9 +65,13 @@ class Decoder(nn.Module, ABC):
         return torch.stack(features, dim=1), torch.stack(attention, dim=1)
 
     def loss(self, context: Context, words: Tensor, per_token: bool = False) -> Tensor:
-        """The cross-entropy of (S, L) padded sentences.
+        """Returns the cross-entropy of the sentences under teacher forcing.
 
-        As published, the divisor counts the padding up to the longest of them, unless `per_token`.
+        Args:
+            context: what the sentences are about.
+            words: (S, L) word ids, padded with `BOUNDARY`.
+            per_token: divide by the number of real tokens. By default, as published, the divisor
+                also counts the padding up to the longest sentence.
         """
         inputs, targets = teacher_forcing(words)
         features, _ = self.read(context, inputs)
@@ -55,7 +81,12 @@ class Decoder(nn.Module, ABC):
 
 
 def teacher_forcing(words: Tensor) -> tuple[Tensor, Tensor]:
-    """(S, L) padded sentences to (S, T) inputs and targets, one longer than the longest."""
+    """Turns (S, L) padded sentences into the inputs and targets of a decoder.
+
+    Returns:
+        Two (S, T) tensors, where T is one more than the longest sentence. The inputs begin with
+        `BOUNDARY`. The targets end with it, and are padded with `IGNORED`.
+    """
     lengths = (words != BOUNDARY).sum(dim=1, keepdim=True)
     words = words[:, : int(lengths.max())]
     inputs, targets = (F.pad(words, side, value=BOUNDARY) for side in ((1, 0), (0, 1)))
@@ -64,18 +95,18 @@ def teacher_forcing(words: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def select_rows(tensors: tuple[Tensor, ...], rows: Tensor) -> tuple[Tensor, ...]:
-    """Of a context or a state."""
-    return tuple(each.index_select(0, rows) for each in tensors)
+    """Returns the given rows of every tensor of a context or a state."""
+    return tuple(tensor.index_select(0, rows) for tensor in tensors)
 
 
 @dataclass(eq=False)
 class Decoded:
-    """The best hypothesis for each of S sentences.
+    """The best hypothesis of a beam search for each of S sentences.
 
     Attributes:
-        tokens: (S, T) words, and then the boundary token unless the steps ran out.
-        log_probabilities: (S, T) of each token up to the first boundary, and then zero.
-        attention: (S, T, K) at the step that wrote each token.
+        tokens: (S, T) the word ids, followed by `BOUNDARY` unless the steps ran out.
+        log_probabilities: (S, T) those of the tokens up to the first boundary, and then zero.
+        attention: (S, T, K) the attention weights at the step that wrote each token.
     """
 
     tokens: Tensor
@@ -85,7 +116,17 @@ class Decoded:
 
 @torch.no_grad()
 def beam_search(decoder: Decoder, context: Context, width: int, max_steps: int) -> Decoded:
-    """A hypothesis scores its summed log-probabilities, and keeps its place once it has ended."""
+    """Finds the most likely sentence for every row of the context.
+
+    A hypothesis is scored by the sum of its log-probabilities, without a length penalty. One that
+    has ended keeps its place in the beam.
+
+    Args:
+        decoder: the language model.
+        context: what the S sentences are about.
+        width: how many hypotheses are kept for each sentence.
+        max_steps: the most tokens to write, including the one that ends a sentence.
+    """
     sentences = torch.arange(len(context[0]), device=context[0].device)
     first_rows = sentences * width
     context = select_rows(context, sentences.repeat_interleave(width))
@@ -113,9 +154,10 @@ def beam_search(decoder: Decoder, context: Context, width: int, max_steps: int) 
 
 
 def _trace_back(history: list[tuple[Tensor, Tensor, Tensor, Tensor]], rows: Tensor) -> Decoded:
+    """Follows the parents back from the given rows of the last step, and collects their tokens."""
     steps = []
     for parents, *values in reversed(history):
-        steps.append([each[rows] for each in values])
+        steps.append([value[rows] for value in values])
         rows = parents[rows]
     return Decoded(*(torch.stack(column, dim=1) for column in zip(*reversed(steps), strict=True)))
 
@@ -124,29 +166,43 @@ CAPTIONER_REGISTRY = Registry("CAPTIONER")
 
 
 class Captioner(Decoder):
-    """Built as `cls(cfg, num_tokens)`. A pair is by default a set: subject, object and union."""
+    """A decoder that writes about a whole image, or about one pair in it, with the same weights.
 
-    # If False it gets features without their projection, writes no image captions, and cannot
-    # carry an importance head.
+    A subclass is registered in `CAPTIONER_REGISTRY` and built as `cls(cfg, num_tokens)`. By default
+    a pair is described as a set of three vectors: its subject, its object and their union.
+
+    Attributes:
+        reads_sets: whether it can describe any set of vectors. If False, it gets the visual
+            features without their projection, writes no image captions, and cannot carry an
+            importance head.
+    """
+
     reads_sets = True
 
     def encode(self, objects: Memory) -> Memory:
-        """Lets the objects of each image see each other."""
+        """Returns the objects' features after those of one image have exchanged information."""
         return objects
 
     def set_context(self, memory: Memory) -> Context:
-        """For a sentence about each set, such as the encoded objects of an image."""
+        """Returns the context for one sentence about each set, such as an image's objects."""
         return tuple(memory)
 
     def pair_context(
         self, objects: Memory, encoded: Memory, pairs: Tensor, unions: Tensor
     ) -> Context:
-        """For (P, 3) rows of image, subject and object, with their (P, D) union features."""
+        """Returns the context for one sentence about each of P pairs.
+
+        Args:
+            objects: the features of every image's objects.
+            encoded: what `encode` made of those.
+            pairs: (P, 3) the indices of the image, the subject and the object.
+            unions: (P, D) the features of the pairs' union boxes.
+        """
         return self.set_context(Memory.stack(*encoded.ends(pairs), unions))
 
 
 def lstm_settings(cfg: CfgNode, num_tokens: int) -> dict[str, Any]:
-    """The arguments that all recurrent decoders have."""
+    """Returns the constructor arguments that all recurrent decoders share."""
     return {
         "num_tokens": num_tokens,
         "hidden_dim": cfg.TOPIC.LSTM.HIDDEN_DIM,

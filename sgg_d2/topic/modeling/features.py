@@ -1,4 +1,4 @@
-"""The visual features of objects and of pairs, which are trained with the captioner."""
+"""Computes the visual features of objects and pairs. These layers train with the captioner."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,7 +17,15 @@ _GEOMETRY_INPUTS = 6
 
 
 def pair_geometry(subjects: Tensor, objects: Tensor) -> Tensor:
-    """Two (P, 4) boxes to (P, 6): offset, relative size, the two shapes, and overlap."""
+    """Describes how the two boxes of each pair lie to each other.
+
+    Args:
+        subjects, objects: (P, 4) boxes as x1, y1, x2, y2.
+
+    Returns:
+        (P, 6) the x and y offsets of the centres, the relative size, the two aspect ratios, and the
+        intersection's share of the enclosing box.
+    """
     sizes, other_sizes, enclosing = (
         (boxes[:, 2:] - boxes[:, :2]).clamp(min=1)
         for boxes in (subjects, objects, enclosures(subjects, objects))
@@ -36,11 +44,19 @@ def pair_geometry(subjects: Tensor, objects: Tensor) -> Tensor:
 
 
 class ObjectBranch(nn.Module):
+    """Pools each object's box from the feature maps, and passes it through two linear layers.
+
+    Args:
+        pooler: crops boxes from the backbone's feature maps.
+        dim: the width of the two layers.
+        width: what their output is projected to, or None for no projection.
+        dropout: the rate after every layer.
+    """
+
     @configurable
     def __init__(
         self, *, pooler: RegionPooler, dim: int, width: int | None, dropout: float
     ) -> None:
-        """The features are `dim` wide, and then projected to `width` unless that is None."""
         super().__init__()
         self.pooler = pooler
         self.mlp = _region_mlp(pooler, dim, dropout)
@@ -58,14 +74,20 @@ class ObjectBranch(nn.Module):
         }
 
     def forward(self, images: Sequence[TopicImage]) -> Memory:
-        """A set for each image."""
-        found = [image.detections for image in images]
-        pooled = torch.cat([self.pooler(each.feature_maps, each.boxes) for each in found])
+        """Returns the objects' features, as one set for each image."""
+        detections = [image.detections for image in images]
+        pooled = torch.cat(
+            [self.pooler(objects.feature_maps, objects.boxes) for objects in detections]
+        )
         return Memory.from_rows(self.projection(self.mlp(pooled)), list(map(len, images)))
 
 
 class UnionBranch(nn.Module):
-    """Its geometry is all that tells a pair from the reversed one."""
+    """Computes a pair's features from the box that encloses it, and from its geometry.
+
+    Only the geometry tells a pair from the reversed one. It is embedded in `geometry_dim`
+    dimensions, and the other arguments are those of `ObjectBranch`.
+    """
 
     @configurable
     def __init__(
@@ -88,12 +110,12 @@ class UnionBranch(nn.Module):
         cls, cfg: CfgNode, input_shape: Mapping[str, ShapeSpec], width: int | None
     ) -> dict[str, Any]:
         sizes = cfg.TOPIC.FEATURES
-        own = {"dim": sizes.UNION_DIM, "geometry_dim": sizes.GEOMETRY_DIM}
-        return ObjectBranch.from_config(cfg, input_shape, width) | own
+        dims = {"dim": sizes.UNION_DIM, "geometry_dim": sizes.GEOMETRY_DIM}
+        return ObjectBranch.from_config(cfg, input_shape, width) | dims
 
     def forward(self, images: Sequence[TopicImage], pairs: Sequence[Tensor]) -> Tensor:
-        """(P, width) for the (P_i, 2) pairs of all images."""
-        ends = [image.detections.boxes[own] for image, own in zip(images, pairs, strict=True)]
+        """Returns (P, width) features for the pairs of all images, which have (P_i, 2) each."""
+        ends = [image.detections.boxes[rows] for image, rows in zip(images, pairs, strict=True)]
         pooled = [
             self.pooler(image.detections.feature_maps, enclosures(*boxes.unbind(dim=1)))
             for image, boxes in zip(images, ends, strict=True)

@@ -1,4 +1,4 @@
-"""The topic scene graph model: features, one captioner for two tasks, and the importance head."""
+"""The head of a topic scene graph model (Wang et al., 2021): a captioner and its importance."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -31,7 +31,10 @@ from sgg_d2.topic.text import BOUNDARY
 
 @dataclass(frozen=True)
 class Recipe:
-    """What is trained, and from what. The config's keys of the same names say more."""
+    """The settings that decide which parts of a `TopicGraphHead` are trained, and on what.
+
+    Each field holds the config key of the same name under TOPIC or TOPIC.IMPORTANCE.
+    """
 
     image_weight: float = 1.0
     relation_weight: float = 0.7
@@ -45,7 +48,20 @@ class Recipe:
 
 @TOPIC_HEAD_REGISTRY.register()
 class TopicGraphHead(WritingHead):
-    """Without an importance head the captioner is trained, and with one only that head."""
+    """Writes a caption for the image and a sentence for each pair, and ranks the pairs.
+
+    It is trained in two stages. Without an importance head, the visual features and the captioner
+    learn. With one, they are frozen and only that head learns.
+
+    Args:
+        objects, unions: compute the visual features of objects and of pairs.
+        captioner: writes both the caption and the pairs' sentences.
+        importance: scores the pairs. It is None in the first stage.
+        recipe: what is trained.
+        ranker: ranks the pairs of an image that brings no ranker with it.
+        pairs_per_chunk: how many pairs are scored or decoded at once, which bounds the memory.
+        kwargs: the arguments of `WritingHead`.
+    """
 
     @configurable
     def __init__(
@@ -108,6 +124,7 @@ class TopicGraphHead(WritingHead):
         return tuple(field for field, weight in weights.items() if weight)
 
     def train(self, mode: bool = True) -> "TopicGraphHead":
+        """Sets the mode, but leaves frozen parts without dropout unless the recipe keeps it."""
         super().train(mode)
         for part in self._frozen_parts():
             part.train(mode and self.recipe.keep_dropout)
@@ -131,6 +148,7 @@ class TopicGraphHead(WritingHead):
         return losses
 
     def predict(self, image: TopicImage) -> dict[str, Any]:
+        """Returns the image's `Description` under "description". It is empty without objects."""
         if not len(image):
             return {"description": Description()}
         objects = self.objects([image])
@@ -161,18 +179,19 @@ class TopicGraphHead(WritingHead):
         return self.captioner.loss(context, sentences, self.loss_per_token)
 
     def _attention_loss(self, images: Sequence[TopicImage]) -> Tensor:
+        """Teaches the importance head the captioner's attention on one caption of each image."""
         images = [image for image in images if len(image.text.captions)]
         pairs = [self._pairs_to_align(image) for image in images]
         if not any(map(len, pairs)):
             return self.zero_loss()
         objects = self.objects(images)
-        drawn = [(each.text, int(torch.randint(len(each.text.captions), ()))) for each in images]
+        drawn = [(image.text, int(torch.randint(len(image.text.captions), ()))) for image in images]
         inputs, targets = teacher_forcing(torch.stack([text.captions[i] for text, i in drawn]))
         is_noun = torch.stack([text.is_noun[i] for text, i in drawn])[:, : inputs.shape[1] - 1]
         context = self.captioner.set_context(self.captioner.encode(objects))
         _, attention = self.captioner.read(context, inputs[:, :-1])
         pooled = pool_attention(attention, targets[:, :-1] > BOUNDARY, is_noun, self.recipe.pooling)
-        wanted = [pair_attention(*each) for each in zip(pooled, pairs, strict=True)]
+        wanted = list(map(pair_attention, pooled, pairs))
         return attention_loss(self._score(images, objects, pairs), wanted)
 
     def _pairs_to_align(self, image: TopicImage) -> Tensor:
@@ -191,6 +210,7 @@ class TopicGraphHead(WritingHead):
     def _score(
         self, images: Sequence[TopicImage], objects: Memory, pairs: Sequence[Tensor]
     ) -> Tensor:
+        """Returns the (P,) importance logits of the pairs of all images."""
         assert self.importance is not None
         unions = self.unions(images, pairs) if self.importance.reads_unions else None
         return self.importance(images, objects, _with_owners(pairs), unions).float()
@@ -198,6 +218,7 @@ class TopicGraphHead(WritingHead):
     def _write_sentences(
         self, image: TopicImage, objects: Memory, encoded: Memory, pairs: Tensor
     ) -> tuple[list[str], Tensor]:
+        """Returns the sentences of (P, 2) pairs and their (P,) log-likelihoods."""
         sentences: list[str] = []
         likelihoods = [objects.vectors.new_zeros(0)]
         if self.writes_sentences and len(pairs):
@@ -210,6 +231,7 @@ class TopicGraphHead(WritingHead):
         return sentences, torch.cat(likelihoods)
 
     def _with_caption(self, description: Description, encoded: Memory) -> Description:
+        """Adds the caption, and the attention that the captioner paid while it wrote it."""
         decoded = self.decode(self.captioner, self.captioner.set_context(encoded))
         tokens, attention = decoded.tokens[0], decoded.attention[0]
         is_word = tokens != BOUNDARY
@@ -254,5 +276,5 @@ class TopicGraphHead(WritingHead):
 
 
 def _with_owners(pairs: Sequence[Tensor]) -> Tensor:
-    """The (P_i, 2) pairs of each image to (P, 3) rows of image, subject and object."""
+    """Joins the (P_i, 2) pairs of the images into (P, 3) rows of image, subject and object."""
     return torch.cat([owner_of_each_row(pairs)[:, None], torch.cat(list(pairs))], dim=1)

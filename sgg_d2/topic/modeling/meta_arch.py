@@ -1,4 +1,4 @@
-"""`TopicRCNN`: the frozen detector of a scene graph model, under a topic head."""
+"""`TopicRCNN` puts a topic head on the frozen detector of a scene graph model."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -30,9 +30,19 @@ PAIRS_PER_RELATION = 4
 
 
 def inherit_relations(text: ImageText, annotated: Tensor, detected: Tensor) -> ImageText:
-    """Moves relations from the (G, 4) annotated to the (N, 4) detected boxes, whatever the classes.
+    """Moves an image's relations from its annotated boxes to the detected ones.
 
-    Each goes to a few pairs, drawn in proportion to the product of their two overlaps.
+    Each relation goes to up to `PAIRS_PER_RELATION` pairs of detections that overlap its boxes by
+    more than `MIN_IOU`, whatever their classes. They are drawn in proportion to the product of the
+    two IoUs.
+
+    Args:
+        text: the annotations, whose `pairs` index `annotated`.
+        annotated: (G, 4) boxes.
+        detected: (N, 4) boxes.
+
+    Returns:
+        The same annotations with `pairs` that index `detected`.
     """
     overlaps = pairwise_iou(Boxes(annotated), Boxes(detected))
     subjects, objects = (overlaps * (overlaps > MIN_IOU))[text.pairs.T]
@@ -48,7 +58,7 @@ def inherit_relations(text: ImageText, annotated: Tensor, detected: Tensor) -> I
 
 @ROI_HEADS_REGISTRY.register()
 class TopicROIHeads(RelationHeads):
-    """Has a `TopicHead` as its `relation`, and uses whatever it is given of boxes and labels."""
+    """ROI heads whose `relation` is a `TopicHead`. They use any boxes and labels that are given."""
 
     def __init__(self, cfg: CfgNode, input_shape: Mapping[str, ShapeSpec]) -> None:
         validate_topic_config(cfg)
@@ -66,14 +76,17 @@ class TopicROIHeads(RelationHeads):
 
     @torch.no_grad()
     def box_features(self, image: Detections) -> Tensor:
-        """(N, D) from the box head, or else straight from the backbone."""
+        """Returns (N, D) features of the boxes from the box head, or else from the backbone."""
         if self.plain_pooler is not None:
             return self.plain_pooler(image.feature_maps, image.boxes).flatten(1)
         maps = [image.feature_maps[name] for name in self.box_in_features]
         return self.box_head(self.box_pooler(maps, [Boxes(image.boxes)]))
 
     def class_probabilities(self, image: Detections) -> Tensor:
-        """(N, C), without background. They are even if nothing tells the classes."""
+        """Returns (N, C) class probabilities, without the background.
+
+        They are uniform if there are neither given labels nor a box head.
+        """
         if image.given_labels is not None:
             return F.one_hot(image.given_labels, self.num_classes).float()
         if image.class_logits is not None:

@@ -1,4 +1,4 @@
-"""Which pairs of an image are ranked, by what, and which of them are put into words."""
+"""Ranks the pairs of an image, by an importance that is learned from a captioner's attention."""
 
 import math
 import zlib
@@ -20,10 +20,15 @@ POOLINGS = ("max", "mean")
 
 
 def pool_attention(attention: Tensor, is_word: Tensor, is_noun: Tensor, pooling: str) -> Tensor:
-    """(..., T, N) attention to (..., N), over the nouns or, where there are none, all words.
+    """Pools a caption's attention over its nouns or, if it has none, over all its words.
 
     Args:
-        is_word, is_noun: (..., T).
+        attention: (..., T, N) the weights of T words on N objects.
+        is_word, is_noun: (..., T) masks.
+        pooling: "max" or "mean".
+
+    Returns:
+        (..., N) the attention on each object.
     """
     counted = torch.where(is_noun.any(dim=-1, keepdim=True), is_noun, is_word)[..., None]
     if pooling == "max":
@@ -32,27 +37,37 @@ def pool_attention(attention: Tensor, is_word: Tensor, is_noun: Tensor, pooling:
 
 
 def pair_attention(object_attention: Tensor, pairs: Tensor) -> Tensor:
-    """(N,) pooled attention to a distribution over the (P, 2) pairs."""
+    """Turns the (N,) attention on objects into a (P,) distribution over the (P, 2) pairs."""
     return object_attention[pairs].sum(dim=1).softmax(dim=0)
 
 
 def attention_loss(scores: Tensor, targets: Sequence[Tensor]) -> Tensor:
-    """The KL divergence of each image's scores from its target, summed, per pair.
+    """Returns the KL divergence of each image's scores from its target, averaged over all pairs.
 
     Args:
-        scores: (P,) for the pairs of all images.
+        scores: (P,) the logits of the pairs of all images.
         targets: a (P_i,) distribution for each image.
     """
-    predicted = [own.log_softmax(dim=0) for own in scores.float().split(list(map(len, targets)))]
+    predicted = [part.log_softmax(dim=0) for part in scores.float().split(list(map(len, targets)))]
     return F.kl_div(torch.cat(predicted), torch.cat(list(targets)).float(), reduction="batchmean")
 
 
 def label_loss(scores: Tensor, is_important: Tensor) -> Tensor:
+    """Returns the binary cross-entropy of (P,) logits against (P,) importance labels."""
     return F.binary_cross_entropy_with_logits(scores.float(), is_important.float())
 
 
 class ImportanceHead(nn.Module):
-    """Scores a pair by how well it agrees with the image as a whole."""
+    """Scores a pair by how well its features agree with the mean of the image's objects.
+
+    Args:
+        inputs: which features describe a pair. It is one of `INPUTS`, where U is the union, SO the
+            subject and the object, and a last S their classes.
+        width: that of the projected visual features.
+        key_dim: the width in which pair and image are compared.
+        num_classes, class_dim: the size of the class embedding, which only "SOUS" has.
+        dropout: the rate after the two projections.
+    """
 
     @configurable
     def __init__(
@@ -65,7 +80,6 @@ class ImportanceHead(nn.Module):
         class_dim: int,
         dropout: float,
     ) -> None:
-        """`inputs` is one of `INPUTS`, and `width` that of the projected features."""
         super().__init__()
         self.reads_ends, self.reads_unions = "SO" in inputs, "U" in inputs
         self.classes = nn.Embedding(num_classes, class_dim) if inputs == "SOUS" else None
@@ -95,7 +109,14 @@ class ImportanceHead(nn.Module):
     def forward(
         self, images: Sequence[TopicImage], objects: Memory, pairs: Tensor, unions: Tensor | None
     ) -> Tensor:
-        """(P,) for (P, 3) rows of image, subject and object, with (P, width) unions if needed."""
+        """Returns the (P,) importance logits.
+
+        Args:
+            images: supply the class probabilities.
+            objects: the features of every image's objects.
+            pairs: (P, 3) the indices of the image, the subject and the object.
+            unions: (P, width) the union features if `reads_unions`, and otherwise None.
+        """
         parts = list(objects.ends(pairs)) if self.reads_ends else []
         if unions is not None:
             parts.append(unions)
@@ -115,10 +136,12 @@ Writer = Callable[[Tensor], tuple[list[str], Tensor]]
 
 @dataclass(frozen=True)
 class PairRanker:
-    """
+    """Decides which pairs of an image are ranked, by what, and which of them get a sentence.
+
     Attributes:
-        max_pairs: of more pairs than this, a random part is ranked.
-        decoded_pairs: how many of the best get a sentence. None is all.
+        ranking: one of `RANKINGS`. "product" multiplies importance and likelihood.
+        max_pairs: if an image has more pairs, only so many random ones are ranked. None is all.
+        decoded_pairs: how many of the best pairs get a sentence. None is all.
     """
 
     ranking: str
@@ -134,16 +157,21 @@ class PairRanker:
         return self.ranking in ("likelihood", "product")
 
     def candidates(self, boxes: Tensor) -> Tensor:
-        """(P, 2) ordered pairs of the (N, 4) boxes, shuffled by the boxes alone."""
+        """Returns the (P, 2) pairs to rank, in a random order that the (N, 4) boxes determine."""
         pairs = all_pairs(len(boxes), boxes.device)
         seed = zlib.crc32(boxes.round().long().cpu().numpy().tobytes())
         order = torch.randperm(len(pairs), generator=torch.Generator().manual_seed(seed))
         return pairs[order[: self.max_pairs]]
 
     def rank(self, pairs: Tensor, importance: Tensor | None, write: Writer) -> Description:
-        """Ranks by the (P,) scores of the importance head. Ties keep the order of `pairs`.
+        """Sorts the pairs, best first, and describes the best ones. Ties keep their order.
 
         Unless the ranking needs every likelihood, only the best pairs are decoded.
+
+        Args:
+            pairs: (P, 2) the indices of subject and object.
+            importance: (P,) the logits of the importance head, if the model has one.
+            write: returns the sentences of some pairs, and their log-likelihoods.
         """
         keys = pairs.new_zeros(len(pairs), dtype=torch.float32)
         if importance is not None and self.uses_importance:

@@ -1,4 +1,4 @@
-"""SCAN (Lee et al., 2018): each word of a text looks for its region in an image."""
+"""SCAN (Lee et al., 2018) matches texts with images by letting each word attend to regions."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -24,7 +24,13 @@ _TEXTS_PER_CHUNK = 32
 
 
 def similarities(regions: Memory, words: Memory, pooling: str = "mean") -> Tensor:
-    """(texts, images) for images of N unit regions and texts of T unit words."""
+    """Returns the (texts, images) similarity of every text to every image.
+
+    Args:
+        regions: the unit vectors of each image's regions.
+        words: the unit vectors of each text's words.
+        pooling: "mean" or "logsumexp", which pools the similarities of a text's words.
+    """
     region_vectors, word_vectors = (x.vectors * x.mask[..., None] for x in (regions, words))
     products = torch.einsum("qtd,ind->qitn", word_vectors, region_vectors)
     fits = F.leaky_relu(products, _SLOPE)
@@ -41,15 +47,18 @@ def similarities(regions: Memory, words: Memory, pooling: str = "mean") -> Tenso
 
 
 def ranking_loss(scores: Tensor, is_match: Tensor, margin: float, hardest: bool = True) -> Tensor:
-    """The hinge loss over (B, B) scores whose diagonal has the matching texts and images.
+    """Returns the hinge loss that ranks matching texts and images above all others.
 
     Args:
-        is_match: (B, B) the entries that are no negatives.
+        scores: (B, B) similarities, with the matching pairs on the diagonal.
+        is_match: (B, B) the entries that do not count as negatives.
+        margin: by how much a match should beat a negative.
+        hardest: count only the hardest negative of each text and image, and not their sum.
     """
-    own = scores.diagonal()
+    matching = scores.diagonal()
     other_images, other_texts = (
         (margin + scores - wanted).clamp(min=0).masked_fill(is_match, 0)
-        for wanted in (own[:, None], own[None, :])
+        for wanted in (matching[:, None], matching[None, :])
     )
     if hardest:
         return other_images.amax(dim=1).sum() + other_texts.amax(dim=0).sum()
@@ -58,7 +67,17 @@ def ranking_loss(scores: Tensor, is_match: Tensor, margin: float, hardest: bool 
 
 @TOPIC_HEAD_REGISTRY.register()
 class SCAN(TopicHead):
-    """Its output has the (N, D) "regions" of an image, which `score` compares with texts."""
+    """Embeds an image's regions and a text's words in one space, for retrieval.
+
+    Its output for an image is the (N, D) "regions", which `score` compares with texts.
+
+    Args:
+        box_feature_dim: the width of the detector's features of a box.
+        joint_dim, word_dim: the widths of the shared space and of the word embedding.
+        pooling, margin: see `similarities` and `ranking_loss`.
+        all_negatives_iters: for so many steps the loss sums over all negatives.
+        kwargs: the arguments of `TopicHead`.
+    """
 
     @configurable
     def __init__(
@@ -86,17 +105,17 @@ class SCAN(TopicHead):
         cls, cfg: CfgNode, input_shape: Mapping[str, ShapeSpec], box_feature_dim: int
     ) -> dict[str, Any]:
         names = ("joint_dim", "word_dim", "pooling", "margin", "all_negatives_iters")
-        own = {name: cfg.TOPIC.SCAN[name.upper()] for name in names}
-        return cls.shared_settings(cfg) | own | {"box_feature_dim": box_feature_dim}
+        settings = {name: cfg.TOPIC.SCAN[name.upper()] for name in names}
+        return cls.shared_settings(cfg) | settings | {"box_feature_dim": box_feature_dim}
 
     def losses(self, images: Sequence[TopicImage]) -> dict[str, Tensor]:
-        """Each image of the batch brings one of its captions."""
-        of_each = [image.text.captions for image in images]
-        captions = torch.stack([own[int(torch.randint(len(own), ()))] for own in of_each])
+        """Returns the ranking loss for a batch in which each image brings one of its captions."""
+        by_image = [image.text.captions for image in images]
+        captions = torch.stack([rows[int(torch.randint(len(rows), ()))] for rows in by_image])
         scores = similarities(self._regions(images), self._words(captions), self.pooling)
         # A caption that another image also has, word for word, is no negative for that image.
-        is_same = (captions[:, None] == torch.cat(of_each)).all(dim=2).float()
-        is_match = is_same @ F.one_hot(owner_of_each_row(of_each)).float() > 0
+        is_same = (captions[:, None] == torch.cat(by_image)).all(dim=2).float()
+        is_match = is_same @ F.one_hot(owner_of_each_row(by_image)).float() > 0
         hardest = get_event_storage().iter >= self.all_negatives_iters
         return {"loss_matching": ranking_loss(scores.float(), is_match, self.margin, hardest)}
 
@@ -105,13 +124,22 @@ class SCAN(TopicHead):
 
     @torch.no_grad()
     def score(self, texts: Sequence[str], regions: Sequence[Tensor]) -> Tensor:
-        """(texts, images) on the CPU. Without regions or without words, a score is -inf."""
+        """Compares every text with every image.
+
+        Args:
+            texts: the queries.
+            regions: the (N_i, D) "regions" that `predict` gave for each image.
+
+        Returns:
+            The (texts, images) similarities on the CPU. An image without regions, or a text without
+            words, scores -inf.
+        """
         device = self.embedding.weight.device
         gallery = Memory.from_rows(torch.cat(list(regions)).to(device), list(map(len, regions)))
         tokens = pad_sentences([self.words.encode(text) for text in texts]).to(device)
         scores = torch.full((len(texts), len(regions)), -torch.inf, device=device)
-        spoken = (tokens != BOUNDARY).any(dim=1).nonzero()[:, 0]
-        for rows in spoken.split(_TEXTS_PER_CHUNK) if len(spoken) else ():
+        with_words = (tokens != BOUNDARY).any(dim=1).nonzero()[:, 0]
+        for rows in with_words.split(_TEXTS_PER_CHUNK) if len(with_words) else ():
             scores[rows] = similarities(gallery, self._words(tokens[rows]), self.pooling).float()
         return scores.masked_fill(~gallery.mask.any(dim=1), -torch.inf).cpu()
 

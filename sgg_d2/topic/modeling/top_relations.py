@@ -1,4 +1,4 @@
-"""A captioner that reads objects and a few relations in words, after Li and Jiang (2019)."""
+"""Captions an image from its objects and a few relations in words, after Li and Jiang (2019)."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,7 +16,7 @@ from sgg_d2.topic.text import BOUNDARY
 
 
 class HierarchicalDecoder(Decoder):
-    """Attends to objects and to relations, and then weighs the two against each other."""
+    """An LSTM that attends to objects and to relations, and then weighs the two results."""
 
     def __init__(
         self, *, num_tokens: int, hidden_dim: int, attention_dim: int, word_dim: int, dropout: float
@@ -33,6 +33,7 @@ class HierarchicalDecoder(Decoder):
         self.output = nn.Sequential(nn.Dropout(dropout), nn.Linear(hidden_dim, num_tokens))
 
     def context(self, objects: Memory, relations: Memory) -> Context:
+        """Returns the context for one caption of each image, from its objects and relations."""
         keys = self.to_objects.key(objects.vectors), self.to_relations.key(relations.vectors)
         has_any = torch.stack([objects.mask.any(dim=1), relations.mask.any(dim=1)], dim=1)
         return *objects, *relations, *keys, has_any
@@ -47,14 +48,22 @@ class HierarchicalDecoder(Decoder):
         both = self.from_seen(torch.stack([of_objects, of_relations], dim=1))
         both = (both + self.from_state(state[0])[:, None]).tanh()
         shares = masked_softmax(self.choice(both)[..., 0], has_any)
-        seen = (shares[..., None] * both).sum(dim=1)
-        state = self.lstm(torch.cat([seen, self.embedding(tokens)], dim=1), state)
+        attended = (shares[..., None] * both).sum(dim=1)
+        state = self.lstm(torch.cat([attended, self.embedding(tokens)], dim=1), state)
         return state[0], weights, state
 
 
 @TOPIC_HEAD_REGISTRY.register()
 class TopRelationsCaptioner(WritingHead):
-    """Reads the `top_relations` of each image, which another model has written."""
+    """Writes a caption from an image's objects and the `top_relations` that another model wrote.
+
+    Args:
+        decoder: writes the caption.
+        box_feature_dim: the width of the detector's features of a box.
+        word_vector_dim: that of the word vectors, whose average describes a relation.
+        dropout: the rate after the projections of objects and relations.
+        kwargs: the arguments of `WritingHead`.
+    """
 
     @configurable
     def __init__(
@@ -87,7 +96,7 @@ class TopRelationsCaptioner(WritingHead):
 
     @torch.no_grad()
     def start_from(self, vectors: Mapping[str, Any]) -> None:
-        """Takes a vector for any of the words, such as GloVe's."""
+        """Initialises the embeddings of the words that have pretrained vectors, such as GloVe's."""
         for number, word in enumerate(self.words.words, start=1):
             if word in vectors:
                 self.word_vectors.weight[number] = torch.as_tensor(vectors[word])

@@ -1,4 +1,4 @@
-"""Refuses settings of a topic model that would fail deep inside a run, or not fail at all."""
+"""Checks the config keys under TOPIC."""
 
 from operator import attrgetter
 
@@ -22,7 +22,7 @@ _FRACTIONS = ("DROPOUT", "TRANSFORMER.DROPOUT")
 
 
 def validate_topic_config(cfg: CfgNode) -> None:
-    """Refuses settings that would otherwise fail deep inside a run, or not fail at all."""
+    """Raises an `InputError` for settings that would fail deep inside a run, or go unnoticed."""
     topic = cfg.TOPIC
     for keys, is_valid, expected in (
         (_SIZES, lambda value: value > 0, "positive"),

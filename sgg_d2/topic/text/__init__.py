@@ -1,4 +1,4 @@
-"""Words: tokens, vocabularies, sentences and nouns. Nothing here needs torch."""
+"""Handles words: tokens, vocabularies, sentences and nouns. Nothing here needs torch."""
 
 from sgg_d2.topic.text.parsers import NOUN_TAGGERS, NounTagger, build_noun_tagger
 from sgg_d2.topic.text.words import (

@@ -19,6 +19,7 @@ _MODEL = "en_core_web_sm"
 
 @cache
 def load_spacy() -> Any:
+    """Loads spaCy's small English pipeline, once."""
     with explain_missing_dependency():
         import_module("spacy")
         return import_module(_MODEL).load(exclude=["ner"])
@@ -31,7 +32,12 @@ _NOUN_TAGS = ("NN", "NNS", "NNP", "NNPS")
 
 
 def build_noun_tagger(name: str, class_names: Iterable[str] = ()) -> NounTagger:
-    """Only "classes" uses the names, and only it needs nothing installed. Each can be pickled."""
+    """Returns a function that tells which of a sentence's tokens are nouns. It can be pickled.
+
+    Args:
+        name: one of `NOUN_TAGGERS`. Only "classes" needs nothing installed.
+        class_names: for "classes", the names whose last words count as nouns.
+    """
     if name not in NOUN_TAGGERS:
         raise unknown_name("noun tagger", name, NOUN_TAGGERS)
     if name == "classes":
@@ -42,7 +48,7 @@ def build_noun_tagger(name: str, class_names: Iterable[str] = ()) -> NounTagger:
 
 
 def head_word(name: str) -> str:
-    """The "light" of "traffic light"."""
+    """Returns the last word of a name, such as the "light" of "traffic light"."""
     return "".join(tokenize(name.replace("_", " "))[-1:])
 
 
@@ -79,7 +85,7 @@ _NOUNS, _VERBS = ("NOUN", "PROPN"), ("VERB", "AUX")
 
 
 class NounOrderParser:
-    """Pairs each class name in a caption with the next one. It needs nothing installed."""
+    """A `CaptionParser` that pairs each class name with the next. It needs nothing installed."""
 
     def __init__(self, class_names: Iterable[str]) -> None:
         self.tag = build_noun_tagger("classes", class_names)
@@ -91,7 +97,11 @@ class NounOrderParser:
 
 
 class FileParser:
-    """Reads another parser's output: {image id: [[[subject, predicate, object], ...], ...]}."""
+    """A `CaptionParser` that looks up another parser's output in a JSON file.
+
+    The file maps an image's id to a list of [subject, predicate, object] triples for each of its
+    captions.
+    """
 
     def __init__(self, path: PathLike) -> None:
         self.pairs: dict[str, list[list[NounPair]]] = {}
@@ -115,7 +125,10 @@ def _ends(triple: Any) -> NounPair:
 
 
 class DependencyParser:
-    """Pairs the lemmas of nouns that a verb or a preposition joins in spaCy's parse."""
+    """A `CaptionParser` that pairs the lemmas of nouns which a verb or a preposition joins.
+
+    It needs spaCy, for the dependency parse.
+    """
 
     def __init__(self) -> None:
         self.pipeline = load_spacy()
@@ -123,7 +136,7 @@ class DependencyParser:
     def __call__(self, image_id: str, captions: Sequence[str]) -> list[list[NounPair]]:
         return [
             list(dict.fromkeys(pair for token in document for pair in _pairs_at(token)))
-            for document in self.pipeline.pipe(" ".join(each.lower().split()) for each in captions)
+            for document in self.pipeline.pipe(" ".join(text.lower().split()) for text in captions)
         ]
 
 
@@ -134,16 +147,18 @@ def _pairs_at(token: _Token) -> Iterator[NounPair]:
 
 
 def _subjects(verb: _Token) -> list[_Token]:
-    own = [child for child in verb.children if child.dep_ in ("nsubj", "nsubjpass")]
-    if verb.dep_ in ("acl", "relcl") and not _noun_lemmas(own):  # "a man who rides", or "riding"
+    subjects = [child for child in verb.children if child.dep_ in ("nsubj", "nsubjpass")]
+    if verb.dep_ in ("acl", "relcl") and not _noun_lemmas(
+        subjects
+    ):  # "a man who rides", or "riding"
         return [verb.head]
-    if not own and verb.dep_ in ("conj", "advcl", "xcomp"):  # "sits and eats", "sits eating"
+    if not subjects and verb.dep_ in ("conj", "advcl", "xcomp"):  # "sits and eats", "sits eating"
         return _subjects(verb.head) if verb.head.pos_ in _VERBS else [verb.head]
-    return own
+    return subjects
 
 
 def _objects(token: _Token) -> Iterator[_Token]:
-    """Direct objects, and those at the end of a chain such as "next to" or "out of"."""
+    """Yields direct objects, and those at the end of a chain such as "next to" or "out of"."""
     for child in token.children:
         if child.dep_ in ("dobj", "pobj"):
             yield child
@@ -152,6 +167,6 @@ def _objects(token: _Token) -> Iterator[_Token]:
 
 
 def _noun_lemmas(tokens: Iterable[_Token]) -> list[str]:
-    """Nouns that "and" joins share their roles."""
-    together = (each for token in tokens for each in (token, *token.conjuncts))
-    return [each.lemma_ for each in together if each.pos_ in _NOUNS]
+    """Returns the lemmas of the nouns among the tokens, and of those that "and" joins to them."""
+    together = (word for token in tokens for word in (token, *token.conjuncts))
+    return [word.lemma_ for word in together if word.pos_ in _NOUNS]

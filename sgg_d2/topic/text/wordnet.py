@@ -1,4 +1,4 @@
-"""The nouns of WordNet 3.0 (Miller, 1995).
+"""Reads the nouns of WordNet 3.0 (Miller, 1995).
 
 Its files are read directly, since NLTK cannot open the copy that Linux distributions ship.
 """
@@ -25,8 +25,14 @@ _Folder = Path | zipfile.Path
 
 
 class WordNet:
+    """Tells whether two nouns can name the same thing.
+
+    Args:
+        folder: where WordNet's files are. By default they are looked for in $WNSEARCHDIR, in the
+            system's folders and in NLTK's.
+    """
+
     def __init__(self, folder: PathLike | None = None) -> None:
-        """Without a folder, looks in $WNSEARCHDIR, in the system's places and in NLTK's."""
         found = _find(folder)
         try:
             index, data, irregular = (list(_rows(found / name)) for name in _FILES)
@@ -38,19 +44,19 @@ class WordNet:
         self._meanings = cache(self._look_up)
 
     def compatible(self, first: str, second: str) -> bool:
-        """Whether a sense of one noun is a sense of the other, or an ancestor of one."""
+        """Returns whether a sense of one noun is a sense of the other, or an ancestor of one."""
         (senses, lineage), (other_senses, other_lineage) = map(self._meanings, (first, second))
         return bool(senses & other_lineage or other_senses & lineage)
 
     def _look_up(self, noun: str) -> tuple[set[str], set[str]]:
-        """The senses of the noun's lemma, and the same with all their ancestors."""
+        """Returns the senses of the noun's lemma, and those together with all their ancestors."""
         lemma = min(self._base_forms("_".join(noun.lower().split())), key=len, default="")
         senses = {sense for form in self._base_forms(lemma) for sense in self._senses[form]}
         lineage: set[str] = set()
         generation = senses
         while generation:
             lineage |= generation
-            generation = {up for each in generation for up in self._parents.get(each, ())} - lineage
+            generation = {up for node in generation for up in self._parents.get(node, ())} - lineage
         return senses, lineage
 
     def _base_forms(self, word: str) -> list[str]:
@@ -63,7 +69,7 @@ class WordNet:
 
 
 def _rows(file: _Folder) -> Iterator[list[str]]:
-    """The fields of each entry, less its definition. The lines of the licence are indented."""
+    """Yields the fields of each entry without its definition. The indented licence is skipped."""
     for line in file.read_text(encoding="utf-8").splitlines():
         if line and not line.startswith(" "):
             yield line.partition("|")[0].split()

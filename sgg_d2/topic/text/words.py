@@ -1,4 +1,4 @@
-"""Sentences as tokens, triplets as sentences, and the words behind a captioner's token ids."""
+"""Splits text into words, turns triplets into sentences and back, and numbers the words."""
 
 import string
 import unicodedata
@@ -17,22 +17,23 @@ _IN_NAMES = str.maketrans(_FOLDED | dict.fromkeys(string.punctuation + "™…",
 
 
 def tokenize(text: str) -> list[str]:
-    """Lower-case words. Punctuation leaves no gap, so "t-shirt" is one word."""
+    """Splits text into lower-case words. Punctuation leaves no gap, so "t-shirt" is one word."""
     words = _lower(text).translate(_NOT_IN_SENTENCES).split()
     return [UNKNOWN if word == UNKNOWN.lower() else word for word in words]
 
 
 def normalize_text(text: str) -> str:
+    """Returns the words of `tokenize`, joined by single spaces."""
     return " ".join(tokenize(text))
 
 
 def normalize_name(name: str) -> str:
-    """The spelling of an object's name, a predicate or an attribute."""
+    """Returns a class name, predicate or attribute in lower case and without punctuation."""
     return " ".join(_lower(name).translate(_IN_NAMES).split())
 
 
 def _lower(text: str) -> str:
-    """A letter and its accent become one character, however they were typed."""
+    """Lowers the case, and makes a letter and its accent one character, however it was typed."""
     return unicodedata.normalize("NFC", text).lower()
 
 
@@ -47,7 +48,7 @@ def relational_sentence(
     subject_attribute: str = "",
     object_attribute: str = "",
 ) -> str:
-    """Such as "the brown dog is lying on the sofa"."""
+    """Puts a triplet into words, such as "the brown dog is lying on the sofa"."""
     verb = _predicate_words(predicate)
     if not verb or not _is_finite_verb(verb[0]):
         verb.insert(0, "is")
@@ -59,7 +60,7 @@ UNNAMED = "related to"  # The predicate of a sentence that holds no known one.
 
 
 class PredicateFinder:
-    """Finds the predicate of the training data that a sentence holds."""
+    """Finds which of the given predicates a sentence holds."""
 
     def __init__(self, predicates: Iterable[str]) -> None:
         self._by_words: dict[tuple[str, ...], str] = {}
@@ -67,7 +68,10 @@ class PredicateFinder:
             self._by_words.setdefault(tuple(_predicate_words(name) or _words(name)), name)
 
     def __call__(self, sentence: str) -> str:
-        """The longest that leads up to an article, or else the longest anywhere."""
+        """Returns the longest predicate before an article, or else the longest anywhere.
+
+        A sentence that holds none gives `UNNAMED`.
+        """
         words = tuple(tokenize(sentence))
         found = [
             (end < len(words) and words[end] in _ARTICLES, end - start, -start, name)
@@ -89,7 +93,7 @@ def _words(name: str) -> list[str]:
 
 
 def _is_finite_verb(word: str) -> bool:
-    """True of "wears", but not of "across" or "as"."""
+    """Guesses whether a word needs no "is" before it: "wears" does not, but "across" does."""
     return word in _AUXILIARIES or (word.endswith("s") and not word.endswith("ss") and word != "as")
 
 
@@ -97,10 +101,14 @@ BOUNDARY = 0  # The id that both starts and ends a sentence.
 
 
 class WordVocabulary:
-    """`words[0]` has the id 1. The length is the number of ids, with the boundary's."""
+    """Maps words to token ids and back. Its length is the number of ids, including `BOUNDARY`.
+
+    Attributes:
+        words: the words in the order of their ids, from 1. <UNK> stands for any other word, and is
+            added at the end if it is not among them.
+    """
 
     def __init__(self, words: Iterable[str]) -> None:
-        """<UNK> is added at the end if it is not among the words."""
         listed = tuple(words)
         self.words = listed if UNKNOWN in listed else (*listed, UNKNOWN)
         self._ids = {word: number for number, word in enumerate(self.words, start=1)}
@@ -110,7 +118,7 @@ class WordVocabulary:
 
     @classmethod
     def build(cls, sentences: Iterable[str], min_count: int = 6) -> "WordVocabulary":
-        """The words that occur at least so often, by falling count and then alphabetically."""
+        """Keeps the words that occur at least so often, by falling count, then alphabetically."""
         counts = Counter(word for sentence in sentences for word in tokenize(sentence))
         kept = [word for word, count in counts.items() if count >= min_count and word != UNKNOWN]
         return cls(sorted(kept, key=lambda word: (-counts[word], word)))
@@ -125,10 +133,10 @@ class WordVocabulary:
         return isinstance(other, WordVocabulary) and self.words == other.words
 
     def encode(self, text: str) -> list[int]:
-        """An id for each word, without boundaries."""
+        """Returns the id of each word of the text, without boundaries."""
         return [self._ids.get(word, self._ids[UNKNOWN]) for word in tokenize(text)]
 
     def decode(self, ids: Iterable[int]) -> str:
-        """The words before the first boundary or padding."""
-        spoken = takewhile(lambda number: number > BOUNDARY, map(int, ids))
-        return " ".join(self.words[number - 1] for number in spoken)
+        """Returns the words before the first boundary or padding, joined by spaces."""
+        written = takewhile(lambda number: number > BOUNDARY, map(int, ids))
+        return " ".join(self.words[number - 1] for number in written)

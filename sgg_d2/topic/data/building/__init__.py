@@ -1,1 +1,1 @@
-"""Writing topic data sets: from Visual Genome and COCO's captions, or from any other source."""
+"""Builds the topic data set from Visual Genome and COCO's captions, and writes data sets."""

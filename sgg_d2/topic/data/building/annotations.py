@@ -20,7 +20,10 @@ from sgg_d2.utils.files import read_json, read_lines
 
 
 def read_aliases(path: Path) -> dict[str, str]:
-    """Each line is a group of names that stand for its first. The file may be absent."""
+    """Maps names to their standard spelling, from a file that may be absent.
+
+    Each line of the file is a group of names that all stand for its first.
+    """
     aliases: dict[str, str] = {}
     for line in read_lines(path) if path.is_file() else ():
         group = list(filter(None, map(normalize_name, re.split("[,;\t]", line))))
@@ -29,7 +32,7 @@ def read_aliases(path: Path) -> dict[str, str]:
 
 
 def read_attribute_aliases(path: Path) -> dict[str, str]:
-    """An attribute stands for the first lemma of its synset. The file may be absent."""
+    """Maps each attribute to the first lemma of its synset, from a file that may be absent."""
     content = read_json(path) if path.is_file() else {}
     with located(path):
         return {
@@ -39,6 +42,7 @@ def read_attribute_aliases(path: Path) -> dict[str, str]:
 
 
 def spell(stored: object, what: str, aliases: Mapping[str, str]) -> str:
+    """Returns the standard spelling of a stored name. `what` names the field in an error."""
     name = normalize_name(checks.as_name(stored, what))
     return sys.intern(aliases.get(name, name))  # There are millions, but few different ones.
 
@@ -49,35 +53,48 @@ _OVERLAP_OF_ANY_NAMES, _OVERLAP_OF_ONE_NAME = 0.9, 0.6
 
 @dataclass(slots=True)
 class Region:
-    """One annotated object, or several that were merged."""
+    """One annotated object, or several duplicates that were merged.
+
+    Attributes:
+        box: x1, y1, x2, y2.
+        ids: Visual Genome's ids of the objects.
+        names, synsets, attributes: those of all the objects. There is at least one name.
+    """
 
     box: Box
     ids: list[str]
-    names: list[str]  # At least one.
+    names: list[str]
     synsets: list[str]
     attributes: list[str]
 
     def class_name(self, name_counts: Counter[str]) -> str:
+        """Returns the word of the first synset or, without one, the most frequent of the names."""
         if self.synsets:
             return synset_word(self.synsets[0])
         return max(self.names, key=name_counts.__getitem__)
 
 
 def synset_word(synset: str) -> str:
-    """The "traffic light" of "traffic_light.n.01", which is also that synset's first lemma."""
+    """Returns a synset's first lemma, such as "traffic light" for "traffic_light.n.01"."""
     return synset.rsplit(".", 2)[0].replace("_", " ")
 
 
 def is_large_enough(region: Region, image_size: tuple[int, int]) -> bool:
+    """Returns whether the region covers more than 0.2% of an image of this width and height."""
     x1, y1, x2, y2 = region.box
     share = (x2 - x1) * (y2 - y1) / (image_size[0] * image_size[1])
     return x2 > x1 and share > _MIN_SHARE_OF_IMAGE
 
 
 def merge_duplicates(regions: list[Region]) -> list[Region]:
-    """Each region that is still free absorbs the later free ones that duplicate it."""
-    boxes = np.array([each.box for each in regions], float).reshape(-1, 4)
-    names = np.array([each.names[0] for each in regions], str)
+    """Merges the regions that show one object. Each absorbs its later, unmerged duplicates.
+
+    Boxes that nearly coincide are duplicates whatever their names, and are averaged. Boxes of one
+    name also are if they overlap well or one contains the other, and the enclosing box is then
+    kept.
+    """
+    boxes = np.array([region.box for region in regions], float).reshape(-1, 4)
+    names = np.array([region.names[0] for region in regions], str)
     near, far = boxes[:, None, :2], boxes[:, None, 2:]
     shared = (np.minimum(far, boxes[:, 2:]) - np.maximum(near, boxes[:, :2])).clip(0).prod(2)
     overlap = shared / (np.maximum(far, boxes[:, 2:]) - np.minimum(near, boxes[:, :2])).prod(2)
@@ -90,8 +107,8 @@ def merge_duplicates(regions: list[Region]) -> list[Region]:
         if is_free[first]:
             group = np.flatnonzero(is_free & (coincide[first] | alike[first]))
             is_free[group] = False
-            own = boxes[group]
-            box = own.mean(0) if coincide[first, group].all() else _enclosing(own)
+            members = boxes[group]
+            box = members.mean(0) if coincide[first, group].all() else _enclosing(members)
             merged.append(_joined([regions[at] for at in group], tuple(box.tolist())))
     return merged
 
@@ -102,7 +119,7 @@ def _enclosing(boxes: np.ndarray) -> np.ndarray:
 
 def _joined(group: list[Region], box: Box) -> Region:
     def union(key: str) -> list[str]:
-        return list(dict.fromkeys(value for each in group for value in getattr(each, key)))
+        return list(dict.fromkeys(value for region in group for value in getattr(region, key)))
 
     return Region(box, union("ids"), union("names"), union("synsets"), union("attributes"))
 
@@ -111,14 +128,22 @@ Triple = tuple[str, str, str]  # The subject's id, the predicate and the object'
 
 
 class AnnotationReader:
-    """Holds little if images are asked for in the order of the files."""
+    """Reads the objects, attributes and relationships of one image at a time.
+
+    It needs little memory if the images are asked for in the order of the files.
+
+    Attributes:
+        findings: the problems that were met.
+        name_counts: how often each name has occurred in all that has been read.
+        name_aliases: the standard spelling of object names.
+    """
 
     def __init__(self, folder: Path) -> None:
         if not (folder / "relationships.json").is_file():
             raise InputError(f"{folder}: has no relationships.json")
         self.folder = folder
         self.findings = Findings()
-        self.name_counts: Counter[str] = Counter()  # Over all that has been read.
+        self.name_counts: Counter[str] = Counter()
         self.name_aliases = read_aliases(folder / "object_alias.txt")
         self._predicate_aliases = read_aliases(folder / "relationship_alias.txt")
         self._attribute_aliases = read_attribute_aliases(folder / "attribute_synsets.json")
@@ -128,7 +153,10 @@ class AnnotationReader:
         }
 
     def read(self, image_id: str) -> tuple[list[Region], list[Triple]]:
-        """An object may be in any of the three files. One without a name is left out."""
+        """Returns an image's objects and relationships.
+
+        An object may be in any of the three files. One without a name is left out.
+        """
         regions: dict[str, Region] = {}
         triples = []
         for kind, file in self._files.items():
@@ -141,7 +169,7 @@ class AnnotationReader:
                         else:
                             self._add(item, regions)
                 check_limit(len(regions), MAX_OBJECTS_PER_RECORD, "objects")
-        return [each for each in regions.values() if each.names], triples
+        return [region for region in regions.values() if region.names], triples
 
     def _triple(self, item: Any, regions: dict[str, Region]) -> Triple:
         checks.as_mapping(item, "the relationship", "subject", "predicate", "object")
@@ -157,7 +185,7 @@ class AnnotationReader:
             stored = item.get("names") or [item.get("name")]
             names = _spelled(stored, "'names'", self.name_aliases)
             listed = checks.as_list(item.get("synsets") or [], "'synsets'")
-            synsets = [checks.as_text(each, "each of 'synsets'") for each in listed]
+            synsets = [checks.as_text(synset, "each of 'synsets'") for synset in listed]
             regions[key] = Region((x, y, x + width, y + height), [key], names, synsets, [])
             self.name_counts.update(names)
         stored = item.get("attributes") or []
@@ -166,5 +194,5 @@ class AnnotationReader:
 
 
 def _spelled(stored: Any, what: str, aliases: dict[str, str]) -> list[str]:
-    names = (spell(each, f"each of {what}", aliases) for each in checks.as_list(stored, what))
+    names = (spell(name, f"each of {what}", aliases) for name in checks.as_list(stored, what))
     return list(filter(None, names))

@@ -1,4 +1,4 @@
-"""Joins Visual Genome to COCO's captions, after Wang et al. (2021)."""
+"""Joins Visual Genome to COCO's captions and limits its vocabulary, after Wang et al. (2021)."""
 
 import logging
 import os
@@ -35,6 +35,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Limits:
+    """How much of Visual Genome is kept. A word that is rarer than `min_word_count` is <UNK>."""
+
     relations_per_image: int = 50
     classes: int = 3000
     attributes: int = 800
@@ -44,11 +46,20 @@ class Limits:
 
 @dataclass
 class BuiltImage:
+    """One image of the data set that is being built.
+
+    Attributes:
+        image_id, coco_id: its ids in Visual Genome and in COCO.
+        flag: see `ListedImage`.
+        graph: its objects, relations and captions.
+        attributes: the attributes of each of the graph's objects.
+    """
+
     image_id: str
     coco_id: str
     flag: int | None
     graph: SceneGraph
-    attributes: list[list[str]]  # Of each object.
+    attributes: list[list[str]]
 
     @property
     def is_complete(self) -> bool:
@@ -57,19 +68,20 @@ class BuiltImage:
     def limit_text(self, max_relations: int) -> None:
         """Keeps the most important relations. Text that is too long is dropped, not cut."""
         graph = self.graph
-        ranked = sorted(graph.relations, key=lambda each: -(each.importance or 0))
-        graph.relations = [each for each in ranked[:max_relations] if fits(each.sentence or "")]
+        ranked = sorted(graph.relations, key=lambda x: -(x.importance or 0))
+        graph.relations = [x for x in ranked[:max_relations] if fits(x.sentence or "")]
         graph.captions = list(filter(fits, graph.captions))
 
     def limit_names(self, classes: set[str], attributes: set[str], per_box: int) -> None:
+        """Keeps only these classes and attributes, and at most `per_box` attributes an object."""
         graph = self.graph
         kept = [at for at, item in enumerate(graph.objects) if item.label in classes]
         moved = {old: new for new, old in enumerate(kept)}
         graph.objects = [graph.objects[at] for at in kept]
         graph.relations = [
-            replace(each, subject=moved[each.subject], object=moved[each.object])
-            for each in graph.relations
-            if each.subject in moved and each.object in moved
+            replace(relation, subject=moved[relation.subject], object=moved[relation.object])
+            for relation in graph.relations
+            if relation.subject in moved and relation.object in moved
         ]
         self.attributes = [
             [name for name in self.attributes[at] if name in attributes][:per_box] for at in kept
@@ -77,14 +89,14 @@ class BuiltImage:
 
 
 def choose_classes(images: Sequence[BuiltImage], limit: int) -> list[str]:
-    """All that are in an important relation, and as many of the most frequent others as fit."""
+    """Returns all classes of important relations, and the most frequent others up to `limit`."""
     ranked = _by_frequency(str(item.label) for image in images for item in image.graph.objects)
     needed = {
         image.graph.objects[end].label
         for image in images
-        for each in image.graph.relations
-        if each.importance
-        for end in (each.subject, each.object)
+        for relation in image.graph.relations
+        if relation.importance
+        for end in (relation.subject, relation.object)
     }
     others = [name for name in ranked if name not in needed][: max(limit - len(needed), 0)]
     chosen = needed.union(others)
@@ -92,12 +104,15 @@ def choose_classes(images: Sequence[BuiltImage], limit: int) -> list[str]:
 
 
 def choose_attributes(images: Sequence[BuiltImage], limit: int) -> list[str]:
-    return _by_frequency(name for each in images for own in each.attributes for name in own)[:limit]
+    """Returns the `limit` most frequent attributes."""
+    of_objects = (names for image in images for names in image.attributes)
+    return _by_frequency(name for names in of_objects for name in names)[:limit]
 
 
 def choose_words(images: Sequence[BuiltImage], min_count: int) -> WordVocabulary:
+    """Builds the vocabulary of the images' captions and sentences."""
     captions = [caption for image in images for caption in image.graph.captions]
-    sentences = [each.sentence or "" for image in images for each in image.graph.relations]
+    sentences = [relation.sentence or "" for image in images for relation in image.graph.relations]
     return WordVocabulary.build(captions + sentences, min_count)
 
 
@@ -111,28 +126,38 @@ _TRAIN_PERCENT = 70
 
 @dataclass
 class ListedImage:
+    """One entry of image_data.json.
+
+    Attributes:
+        image_id: its id in Visual Genome.
+        coco_id: its id in COCO, if any. Of images that share one, only the first keeps it.
+        size: its width and height.
+        flag: `TRAIN_FLAG` or `TEST_FLAG`. With any other value the image is not used.
+    """
+
     image_id: str
-    coco_id: str | None  # Of images that share one, only the first keeps it.
+    coco_id: str | None
     size: tuple[int, int]
-    flag: int | None = None  # TRAIN_FLAG or TEST_FLAG; with any other the image is not used.
+    flag: int | None = None
 
 
 def list_images(
     path: Path, vg150: Path | None = None, karpathy: Path | None = None
 ) -> list[ListedImage]:
-    """All of image_data.json, in its order.
+    """Reads all images of image_data.json in its order, and flags them for training or testing.
 
     Args:
+        path: image_data.json.
         vg150: VG-SGG.h5, for its flags. Without it the first 70% are for training, as in that file.
         karpathy: dataset_coco.json, whose validation and test images are not to be trained on.
     """
     images = _read_list(path)
-    sound = [image for image in images if image.image_id not in CORRUPT_IMAGE_IDS]
-    num_train = len(sound) * _TRAIN_PERCENT // 100
-    usual = [TRAIN_FLAG] * num_train + [TEST_FLAG] * (len(sound) - num_train)
-    flags = _read_flags(vg150, len(sound)) if vg150 else usual
+    intact = [image for image in images if image.image_id not in CORRUPT_IMAGE_IDS]
+    num_train = len(intact) * _TRAIN_PERCENT // 100
+    usual = [TRAIN_FLAG] * num_train + [TEST_FLAG] * (len(intact) - num_train)
+    flags = _read_flags(vg150, len(intact)) if vg150 else usual
     held_out = _read_held_out(karpathy) if karpathy else set()
-    for image, flag in zip(sound, flags, strict=True):
+    for image, flag in zip(intact, flags, strict=True):
         image.flag = None if flag == TRAIN_FLAG and image.coco_id in held_out else flag
     return images
 
@@ -177,11 +202,19 @@ _CHANCE_OF_ATTRIBUTE = 0.5
 
 @dataclass
 class BuiltDataset:
+    """The result of `build_visual_genome`.
+
+    Attributes:
+        splits: the images of "train", "val" and "test".
+        classes, attributes, words: the vocabularies that were chosen.
+        counts: the sizes of the data before the limits, to compare with the authors'.
+    """
+
     splits: dict[str, list[BuiltImage]]
     classes: list[str]
     attributes: list[str]
     words: WordVocabulary
-    counts: dict[str, int]  # Before the limits, to compare with the authors'.
+    counts: dict[str, int]
 
 
 @dataclass
@@ -202,13 +235,16 @@ def build_visual_genome(
     limits: Limits | None = None,
     count_all_splits: bool = False,
 ) -> BuiltDataset:
-    """Reads Visual Genome's files in `folder`. The same files always give the same result.
+    """Builds the topic data set from Visual Genome. The same files always give the same result.
 
     Args:
-        make_counter: gives the rule for importance, once the class names are known.
-        images: the images' folder, if it is not in `folder`. Sizes come from those it has.
-        vg150, karpathy: as for `list_images`.
-        count_all_splits: whether test images also decide the classes and words, as the authors'.
+        folder: holds Visual Genome's JSON files.
+        captions: COCO's captions.
+        make_counter: builds the rule for importance from the class names.
+        images: the images' folder, if it is not in `folder`. Sizes come from the images it has.
+        vg150, karpathy: see `list_images`.
+        limits: how much to keep. The default is as published.
+        count_all_splits: let test images also decide the classes and words, as the authors did.
     """
     limits, image_list = limits or Limits(), folder / "image_data.json"
     listed = list_images(image_list, vg150, karpathy)
@@ -219,7 +255,7 @@ def build_visual_genome(
     for kind in (*reader.findings.among(Dropped), *reader.findings.among(Suspicious)):
         logger.warning("%s", reader.findings.describe(kind))
 
-    names = {each.class_name(reader.name_counts) for image in clean for each in image.regions}
+    names = {x.class_name(reader.name_counts) for image in clean for x in image.regions}
     counter = replace(make_counter(names), aliases=reader.name_aliases)
     built = [
         _describe(image, captions, counter, reader.name_counts)
@@ -228,7 +264,7 @@ def build_visual_genome(
     counts = _count(built)
     for image in built:
         image.limit_text(limits.relations_per_image)
-    counted = built if count_all_splits else [each for each in built if each.flag == TRAIN_FLAG]
+    counted = built if count_all_splits else [image for image in built if image.flag == TRAIN_FLAG]
     classes = choose_classes(counted, limits.classes)
     attributes = choose_attributes(counted, limits.attributes)
     kept_names = set(classes), set(attributes)
@@ -236,7 +272,7 @@ def build_visual_genome(
         image.limit_names(*kept_names, limits.attributes_per_box)
 
     positions = split_by_flags([image.flag if image.is_complete else None for image in built])
-    splits = {split: [built[at] for at in own] for split, own in positions.items()}
+    splits = {split: [built[at] for at in indices] for split, indices in positions.items()}
     if not any(splits.values()):
         raise InputError(f"{folder}: no image is left that has both a relation and a caption")
     counted = built if count_all_splits else splits["train"]
@@ -247,6 +283,7 @@ def build_visual_genome(
 def _clean(
     images: list[ListedImage], reader: AnnotationReader, finder: ImageFinder
 ) -> Iterator[_CleanImage]:
+    """Yields the images that COCO also has, without their tiny and duplicate objects."""
     for image in progress(images, "Reading Visual Genome", unit="image"):
         regions, triples = reader.read(image.image_id)  # Of every image, for the names' counts.
         if image.coco_id is None:
@@ -256,7 +293,7 @@ def _clean(
             size = read_image_size(path, exif=False)
         else:
             reader.findings.note(Suspicious.MISSING_IMAGE, path)
-        regions = merge_duplicates([each for each in regions if is_large_enough(each, size)])
+        regions = merge_duplicates([region for region in regions if is_large_enough(region, size)])
         graph = SceneGraph([], _relations(regions, triples), path, size[0], size[1], exif=False)
         yield _CleanImage(image, graph, regions)
 
@@ -278,25 +315,25 @@ def _describe(
     listed, graph, coco_id = image.listed, image.graph, str(image.listed.coco_id)
     labels = [region.class_name(name_counts) for region in image.regions]
     attributes = [region.attributes for region in image.regions]
-    graph.objects = [GraphObject(each.box, labels[at]) for at, each in enumerate(image.regions)]
+    graph.objects = list(map(GraphObject, (region.box for region in image.regions), labels))
     graph.captions = captions.of_id(coco_id)
-    ends = [(labels[each.subject], labels[each.object]) for each in graph.relations]
+    ends = [(labels[relation.subject], labels[relation.object]) for relation in graph.relations]
     draw = random.Random(listed.image_id)
 
     def attribute(position: int) -> str:
-        own = attributes[position]
-        return draw.choice(own) if own and draw.random() < _CHANCE_OF_ATTRIBUTE else ""
+        choices = attributes[position]
+        return draw.choice(choices) if choices and draw.random() < _CHANCE_OF_ATTRIBUTE else ""
 
     for at, importance in enumerate(counter(coco_id, graph.captions, ends)):
-        each, (subject, object_) = graph.relations[at], ends[at]
-        adjectives = attribute(each.subject), attribute(each.object)
-        sentence = relational_sentence(subject, each.predicate, object_, *adjectives)
-        graph.relations[at] = replace(each, sentence=sentence, importance=importance)
+        relation, (subject, object_) = graph.relations[at], ends[at]
+        adjectives = attribute(relation.subject), attribute(relation.object)
+        sentence = relational_sentence(subject, relation.predicate, object_, *adjectives)
+        graph.relations[at] = replace(relation, sentence=sentence, importance=importance)
     return BuiltImage(listed.image_id, coco_id, listed.flag, graph, attributes)
 
 
 def _count(images: list[BuiltImage]) -> dict[str, int]:
-    important = [sum(bool(each.importance) for each in image.graph.relations) for image in images]
+    important = [sum(bool(x.importance) for x in image.graph.relations) for image in images]
     return {
         "images with a COCO id": len(images),
         "their captions": sum(len(image.graph.captions) for image in images),

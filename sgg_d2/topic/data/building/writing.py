@@ -1,4 +1,4 @@
-"""A built data set as JSONL, or in the layout of Wang et al. (2021)."""
+"""Writes a built data set as JSONL, or in the HDF5 layout of Wang et al. (2021)."""
 
 import csv
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,7 +22,7 @@ _ATTRIBUTE_COLUMNS = 10
 
 
 def write_splits(splits: Mapping[str, Sequence[SceneGraph]], folder: Path) -> None:
-    """Writes SPLIT.jsonl for each, with the images' paths relative to it."""
+    """Writes SPLIT.jsonl for each split, with the images' paths relative to `folder`."""
     real = folder.resolve()
     for split, graphs in splits.items():
         moved = (
@@ -32,7 +32,7 @@ def write_splits(splits: Mapping[str, Sequence[SceneGraph]], folder: Path) -> No
 
 
 def write_vggn(dataset: BuiltDataset, folder: Path) -> None:
-    """Writes the images of the three splits, in an order that reads back as the same splits."""
+    """Writes the authors' layout, in an order of images that reads back as the same splits."""
     import h5py
 
     images = [image for split in ("val", "train", "test") for image in dataset.splits[split]]
@@ -45,8 +45,11 @@ def write_vggn(dataset: BuiltDataset, folder: Path) -> None:
         file.update(_object_tables(images, ids["label"], ids["attribute"]))
         file.update(_text_tables([image.graph for image in images], dataset.words))
     dictionaries: dict[str, Any] = {}
-    for kind, own in ids.items():
-        dictionaries |= {f"{kind}_to_idx": own, f"idx_to_{kind}": dict(enumerate(own, start=1))}
+    for kind, numbers in ids.items():
+        dictionaries |= {
+            f"{kind}_to_idx": numbers,
+            f"idx_to_{kind}": dict(enumerate(numbers, start=1)),
+        }
     write_json(folder / vggn.DICTIONARY_FILE, dictionaries)
     write_json(
         folder / "VGGN-SGG-sentences.json", list(map(_sentences, images, range(len(images))))
@@ -66,12 +69,12 @@ def _object_tables(
     images: list[BuiltImage], labels: dict[str, int], attributes: dict[str, int]
 ) -> dict[str, np.ndarray]:
     objects = [item for image in images for item in image.graph.objects]
-    listed = [[attributes[name] for name in own] for each in images for own in each.attributes]
+    listed = [[attributes[x] for x in names] for image in images for names in image.attributes]
     spans = _spans("box", [len(image.graph.objects) for image in images])
     pairs = [
-        (first + each.subject, first + each.object)
+        (first + relation.subject, first + relation.object)
         for image, first in zip(images, spans["img_to_first_box"], strict=True)
-        for each in image.graph.relations
+        for relation in image.graph.relations
     ]
     return spans | {
         "bboxes": np.array([item.box for item in objects], np.float32),
@@ -82,13 +85,13 @@ def _object_tables(
 
 
 def _text_tables(graphs: list[SceneGraph], words: WordVocabulary) -> dict[str, np.ndarray]:
-    relations = [each for graph in graphs for each in graph.relations]
-    tables = {"rel_ipt_scores": np.array([[each.importance] for each in relations], np.int32)}
+    relations = [x for graph in graphs for x in graph.relations]
+    tables = {"rel_ipt_scores": np.array([[x.importance] for x in relations], np.int32)}
     for kind, texts in (
         ("rel", [graph.sentences() for graph in graphs]),
         ("cap", [graph.captions for graph in graphs]),
     ):
-        ids = [words.encode(text) for own in texts for text in own]
+        ids = [words.encode(text) for of_image in texts for text in of_image]
         tables |= _spans(kind, list(map(len, texts)))
         tables[f"{kind}_inputs"] = _padded([[BOUNDARY, *w] for w in ids], MAX_WORDS + 1, BOUNDARY)
         tables[f"{kind}_targets"] = _padded([[*w, BOUNDARY] for w in ids], MAX_WORDS + 1, _IGNORED)
@@ -96,7 +99,7 @@ def _text_tables(graphs: list[SceneGraph], words: WordVocabulary) -> dict[str, n
 
 
 def _spans(kind: str, counts: list[int]) -> dict[str, np.ndarray]:
-    """Each image's first and last row. Every image of a split has some."""
+    """Returns the first and the last row of each image. Every image of a split has some."""
     stops = np.cumsum(counts)
     return {f"img_to_first_{kind}": stops - counts, f"img_to_last_{kind}": stops - 1}
 

@@ -1,4 +1,4 @@
-"""Captioners, which write about an image or about one pair in it with the same weights."""
+"""The captioners, which write about an image or about one pair in it with the same weights."""
 
 from sgg_d2.topic.modeling.captioners.recurrent import TriLSTM, UpDown
 from sgg_d2.topic.modeling.captioners.transformer import Transformer

@@ -1,4 +1,4 @@
-"""Up-Down (Anderson et al., 2018): one LSTM decides where to look, and another what to say."""
+"""The two captioners that are made of LSTMs: Up-Down and the TriLSTM baseline."""
 
 from typing import Any
 
@@ -25,6 +25,15 @@ from sgg_d2.topic.modeling.layers import (
 
 @CAPTIONER_REGISTRY.register()
 class UpDown(Captioner):
+    """Up-Down (Anderson et al., 2018): one LSTM decides where to look, and another what to say.
+
+    Args:
+        num_tokens: the size of the vocabulary, with the boundary token.
+        memory_dim: the width of the visual features.
+        hidden_dim, attention_dim, word_dim: those of the LSTMs, the attention and the embedding.
+        dropout: the rate on the inputs of the layers.
+    """
+
     @configurable
     def __init__(
         self,
@@ -59,16 +68,29 @@ class UpDown(Captioner):
 
     def step(self, context: Context, state: State, tokens: Tensor) -> tuple[Tensor, Tensor, State]:
         vectors, mask, keys, mean = context
-        looking, saying = state[:2], state[2:]
-        inputs = torch.cat([saying[0], mean, self.embedding(tokens)], dim=1)
-        looking = self.attention_lstm(self.dropout(inputs), looking)
-        seen, weights = self.attention(Memory(vectors, mask), keys, looking[0])
-        saying = self.language_lstm(self.dropout(torch.cat([seen, looking[0]], dim=1)), saying)
-        return saying[0], weights, (*looking, *saying)
+        top_down, language = state[:2], state[2:]
+        inputs = torch.cat([language[0], mean, self.embedding(tokens)], dim=1)
+        top_down = self.attention_lstm(self.dropout(inputs), top_down)
+        attended, weights = self.attention(Memory(vectors, mask), keys, top_down[0])
+        language = self.language_lstm(
+            self.dropout(torch.cat([attended, top_down[0]], dim=1)), language
+        )
+        return language[0], weights, (*top_down, *language)
 
 
 @CAPTIONER_REGISTRY.register()
 class TriLSTM(Captioner):
+    """TriLSTM (Kim et al., 2019) has one LSTM each for a pair's subject, object and union.
+
+    It writes only the sentences of pairs, and attends to nothing while it does.
+
+    Args:
+        num_tokens: the size of the vocabulary, with the boundary token.
+        object_dim, union_dim: the widths of the visual features, which are not projected.
+        hidden_dim, word_dim: those of the LSTMs and of the embedding.
+        dropout: the rate on the inputs of the LSTMs and of the output layer.
+    """
+
     reads_sets = False
 
     @configurable
@@ -117,7 +139,7 @@ class TriLSTM(Captioner):
         return tuple(layer(features) for layer, features in streams)
 
     def start(self, context: Context) -> State:
-        """The (S, 3, hidden_dim) outputs and cells of the three streams."""
+        """Returns zeros for the (S, 3, hidden_dim) outputs and cells of the three LSTMs."""
         return (context[0].new_zeros(len(context[0]), 3, self.hidden_dim),) * 2
 
     def step(self, context: Context, state: State, tokens: Tensor) -> tuple[Tensor, Tensor, State]:

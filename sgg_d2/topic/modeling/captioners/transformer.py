@@ -14,7 +14,18 @@ from sgg_d2.topic.modeling.layers import Memory, with_relu
 
 @CAPTIONER_REGISTRY.register()
 class Transformer(Captioner):
-    """Its attention is that of the last decoder layer to the memory, averaged over heads."""
+    """Encodes an image's objects with self-attention, and decodes sentences from them.
+
+    The attention that it reports is that of its last decoder layer, averaged over the heads.
+
+    Args:
+        num_tokens: the size of the vocabulary, with the boundary token.
+        width: that of the visual features, and of all layers.
+        num_layers: how many the encoder and the decoder each have.
+        num_heads, feedforward_dim, dropout: as for `nn.TransformerEncoderLayer`.
+        encodes_each_pair: encode a pair's subject, object and union by themselves, as the code of
+            Wang et al. does, and not the objects of the whole image.
+    """
 
     @configurable
     def __init__(
@@ -72,7 +83,7 @@ class Transformer(Captioner):
         return super().pair_context(objects, encoded, pairs, unions)
 
     def start(self, context: Context) -> State:
-        """For each layer, what its self-attention has read: (S, steps so far, width)."""
+        """Returns an empty cache for each layer, which grows to (S, steps so far, width)."""
         return (context[0][:, :0],) * len(self.layers)
 
     def step(self, context: Context, state: State, tokens: Tensor) -> tuple[Tensor, Tensor, State]:
@@ -85,6 +96,7 @@ class Transformer(Captioner):
     def _continue(
         self, context: Context, state: State, tokens: Tensor
     ) -> tuple[Tensor, Tensor, State]:
+        """Reads (S, T) more tokens after those that `state` has cached."""
         num_earlier = state[0].shape[1]
         steps = torch.arange(num_earlier + tokens.shape[1], device=tokens.device)
         is_later = steps > steps[num_earlier:, None]
@@ -98,7 +110,7 @@ class Transformer(Captioner):
 
 
 class _DecoderLayer(nn.Module):
-    """As PyTorch's, which can neither go on from earlier steps nor show its attention."""
+    """A decoder layer that, unlike PyTorch's, caches earlier steps and returns its attention."""
 
     def __init__(self, width: int, num_heads: int, feedforward_dim: int, dropout: float) -> None:
         super().__init__()
@@ -118,16 +130,19 @@ class _DecoderLayer(nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor]:
         queries = self.word_norm(features)
         so_far = torch.cat([earlier, queries], dim=1)
-        read, _ = self.word_attention(queries, so_far, so_far, attn_mask=is_later)
-        features = features + self.dropout(read)
-        seen, attention = self.memory_attention(
+        from_words, _ = self.word_attention(queries, so_far, so_far, attn_mask=is_later)
+        features = features + self.dropout(from_words)
+        from_memory, attention = self.memory_attention(
             self.memory_norm(features), memory.vectors, memory.vectors, ~memory.mask
         )
-        features = features + self.dropout(seen)
+        features = features + self.dropout(from_memory)
         return features + self.dropout(self.feedforward(features)), attention, so_far
 
 
 def sinusoids(positions: Tensor, width: int) -> Tensor:
-    """(T,) to (T, width): sines and cosines in turn, of wavelengths from 2 pi to 20,000 pi."""
+    """Returns the (T, width) encodings of (T,) positions.
+
+    Sines and cosines alternate, with wavelengths from 2 pi to 20,000 pi.
+    """
     angles = positions[:, None] / 10_000 ** (torch.arange(0, width, 2).to(positions) / width)
     return torch.stack([angles.sin(), angles.cos()], dim=2).flatten(1)[:, :width]
