@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from sgg_d2.engine.trainer import SceneGraphTrainer as SceneGraphTrainer
     from sgg_d2.errors import InputError as InputError
     from sgg_d2.evaluation.evaluator import SceneGraphEvaluator as SceneGraphEvaluator
+    from sgg_d2.registry import load_extensions as load_extensions
     from sgg_d2.structures.scene_graph import SceneGraph as SceneGraph
 
 __getattr__, __all__ = lazy_exports(
@@ -29,5 +30,6 @@ __getattr__, __all__ = lazy_exports(
     SceneGraphTrainer="engine.trainer",
     InputError="errors",
     SceneGraphEvaluator="evaluation.evaluator",
+    load_extensions="registry",
     SceneGraph="structures.scene_graph",
 )

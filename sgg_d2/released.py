@@ -10,6 +10,14 @@ from types import ModuleType
 from typing import Any
 
 _TOPIC_COMMANDS = ("caption", "data", "demo", "predict", "score", "search", "tables")
+# Commands that each had a module: the module that has them now, and their functions' name there.
+_COMMANDS = {
+    **{f"topic_{x}": ("topic", x) for x in _TOPIC_COMMANDS},
+    **{f"{x}_checkpoint": ("checkpoints", x) for x in ("import", "strip")},
+    **{x: ("checkpoints", x) for x in ("fit_scorings", "export_onnx")},
+    **{x: ("evaluation", x) for x in ("score", "compare")},
+    **{x: ("installation", x) for x in ("demo", "benchmark", "doctor")},
+}
 # Each module, and the released ones that it took the place of. A leading dot is its own package.
 _REPLACES = {
     "api.given": ".labels",
@@ -111,14 +119,11 @@ _RENAMED = {
     "modeling.sampling": {"all_pairs": "modeling.relation.ranking:all_pairs"},
     "topic.config": {"validate_topic_config": "topic.modeling.validation:validate_topic_config"},
     **{
-        f"cli.topic_{x}": {
-            "add_arguments": f"cli.topic:add_{x}_arguments",
-            "run": f"cli.topic:run_{x}",
-        }
-        for x in _TOPIC_COMMANDS
+        f"cli.{old}": {"add_arguments": f"cli.{new}:add_{x}_arguments", "run": f"cli.{new}:run_{x}"}
+        for old, (new, x) in _COMMANDS.items()
     },
 }
-_MOVED = {f"cli.topic_{command}": "cli.topic" for command in _TOPIC_COMMANDS} | {
+_MOVED = {f"cli.{old}": f"cli.{new}" for old, (new, _) in _COMMANDS.items()} | {
     new.rpartition(".")[0] * old.startswith(".") + old: new
     for new, olds in _REPLACES.items()
     for old in olds.split()

@@ -17,8 +17,9 @@ from PIL import Image
 from sgg_d2 import SceneGraph, model_zoo
 from sgg_d2.cli import build_parser, main
 from sgg_d2.data.synthetic import CLASSES
-from sgg_d2.debias import DEBIASING_REGISTRY
+from sgg_d2.export import EXPORTS
 from sgg_d2.modeling.detector import DEFAULT_DETECTOR
+from sgg_d2.registry import Registry
 from sgg_d2.utils.files import write_json
 from tests.support import from_hub, read_lines, write_lines
 from tests.topic.conftest import topic_weights, topic_world  # noqa: F401
@@ -30,6 +31,7 @@ PINNED = ROOT / "tests" / "compatibility" / "version_1"
 SLOW = re.compile(r"sgg-d2 (train|demo|benchmark|topic demo|topic tables)\b")
 ELSEWHERE = re.compile(
     r"THEIRS|motifs_sgdet\.pth|gqa/|vg/|val2017/|output/(vrd|crowded)|runs/|--detector"
+    r"|--import "  # test_extensions.py runs these.
 )
 WITH_DEFAULT_DETECTOR = ("README.md", "prediction.md", "training.md")
 
@@ -178,9 +180,13 @@ def names_in_scope():
 
 @pytest.fixture
 def _registries_as_they_were():
-    methods, datasets = dict(DEBIASING_REGISTRY), DatasetCatalog.list()
+    datasets = DatasetCatalog.list()
     yield
-    DEBIASING_REGISTRY._obj_map = methods
+    for table in (EXPORTS, *(registry._obj_map for registry in Registry.instances)):
+        for name, part in list(table.items()):
+            # What the manual's code defines belongs to no module.
+            if getattr(part, "read", part).__module__ in ("builtins", None):
+                del table[name]
     for name in set(DatasetCatalog.list()) - set(datasets):
         DatasetCatalog.remove(name)
 

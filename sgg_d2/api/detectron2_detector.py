@@ -198,7 +198,7 @@ def _weights_of(cfg: CfgNode, config_file: Path) -> str:
 
 
 def _stored_config(checkpoint: Checkpoint, opts: Sequence[str]) -> CfgNode:
-    with located(checkpoint.source):
+    with checkpoint.explaining_errors():
         if checkpoint.metadata is None:
             raise InputError(
                 "has no config and names, so sgg_d2 did not write it; give --detector the model's "

@@ -19,7 +19,7 @@ from sgg_d2.api.selection import Selection, to_scene_graph, with_predicates
 from sgg_d2.checkpoint import BUILT_IN_WEIGHTS, Checkpoint
 from sgg_d2.checkpoint.models import required_metadata, restore_model, stored_config
 from sgg_d2.config.validation import check_strength
-from sgg_d2.errors import InputError, abridged, located
+from sgg_d2.errors import InputError, abridged
 from sgg_d2.modeling import SceneGraphRCNN
 from sgg_d2.modeling.detector import Detector
 from sgg_d2.structures import CallOptions, SceneGraph, Task, Vocabulary
@@ -165,7 +165,7 @@ class SceneGraphPredictor(BasePredictor):
             opts = ["MODEL.RELATION_HEAD.STRENGTH", None, *(opts or ())]
         cfg = stored_config(checkpoint, [*(opts or ()), *overrides])
         model = restore_model(cfg, checkpoint)
-        with located(path):
+        with checkpoint.explaining_errors():
             model.roi_heads.relation.check_scoring()
         model.roi_heads.relation.other_scorings = ()
         options: dict[str, Any] = {

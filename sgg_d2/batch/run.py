@@ -26,6 +26,7 @@ from sgg_d2.batch.output_folder import EarlierLines, Journal, OutputFolder, Posi
 from sgg_d2.data.images import read_orientation
 from sgg_d2.errors import InputError, located, unknown_name
 from sgg_d2.export import EXPORTS
+from sgg_d2.registry import load_extensions
 from sgg_d2.structures import SceneGraph, Vocabulary
 from sgg_d2.utils.files import parse_json
 from sgg_d2.utils.progress import progress
@@ -106,6 +107,7 @@ class RunSettings:
     exports: Sequence[str] = ()
 
     def __post_init__(self) -> None:
+        load_extensions()
         for name in self.exports:
             if name not in (known := [*EXPORTS, CUSTOM_PREDICTION]):
                 raise unknown_name("export", name, known)

@@ -21,7 +21,7 @@ from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.catalog import load_dataset
 from sgg_d2.data.counting import count_triplets
 from sgg_d2.data.datasets import load_datasets, shared_images, translate_all
-from sgg_d2.errors import InputError, abridged, located
+from sgg_d2.errors import InputError, abridged
 from sgg_d2.utils.files import PathLike
 
 _HEAD = "MODEL.RELATION_HEAD."
@@ -79,7 +79,7 @@ def fit_scorings(
     if validation:
         choice = fit_on_validation(cfg, model, datasets[validation], metadata.triplet_counts)
     if default_scoring:
-        with located(source):
+        with checkpoint.explaining_errors():
             head.check_scoring()
 
     metadata = replace(metadata, config=with_changes(metadata.config, lasting))

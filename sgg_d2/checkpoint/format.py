@@ -4,19 +4,23 @@ import hashlib
 import io
 import logging
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import torch
+from detectron2 import modeling
 from detectron2.checkpoint import DetectionCheckpointer
+from fvcore.common.registry import Registry
 from torch import Tensor, nn
 
-from sgg_d2 import compat
+from sgg_d2 import compat, registry
 from sgg_d2.checkpoint.files import read_weights_file
 from sgg_d2.config.text import stored_keys, with_changes
+from sgg_d2.debias import Scoring, registered
 from sgg_d2.errors import DivergenceError, InputError, abridged, located
 from sgg_d2.structures import Vocabulary
 from sgg_d2.structures.statistics import TripletCounts
@@ -31,14 +35,25 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Metadata:
-    """A checkpointable. `config` is YAML text, and `triplet_counts` those of the training data."""
+    """What a checkpoint stores beside its weights, under `METADATA_KEY`.
+
+    It can be given to a detectron2 `Checkpointer` as a checkpointable.
+
+    Attributes:
+        config: the model's config, as YAML text.
+        vocabulary: the names of its classes and predicates.
+        triplet_counts: how often each triplet occurs in its training data, if that is known.
+        extensions: for the name of each part from outside this package, its `registry.origin_of`.
+            It serves only for messages. Writing adds the parts that are registered at that time.
+    """
 
     config: str
     vocabulary: Vocabulary
     triplet_counts: TripletCounts | None = None
+    extensions: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     def state_dict(self) -> dict[str, Any]:
-        """Only tensors and plain values, which `torch.load(weights_only=True)` accepts."""
+        """Returns only tensors and plain values, which `torch.load(weights_only=True)` accepts."""
         state: dict[str, Any] = {
             "format_version": FORMAT_VERSION,
             "config": self.config,
@@ -48,13 +63,16 @@ class Metadata:
         if self.triplet_counts is not None:
             state["triplets"] = torch.tensor(self.triplet_counts.triplets)
             state["triplet_counts"] = torch.tensor(self.triplet_counts.counts)
+        if extensions := {**self.extensions, **_extensions_used_by(self.config)}:
+            state["extensions"] = extensions
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """A resumed run describes itself anew."""
+        """Does nothing, since a resumed run makes its metadata anew from its config and data."""
 
     @classmethod
     def from_state_dict(cls, state: Any) -> "Metadata":
+        """Reads what `state_dict` wrote, and raises an `InputError` that names any wrong field."""
         checks.as_mapping(state, "the metadata", "format_version")
         version = checks.as_integer(state["format_version"], "'format_version'")
         if version > FORMAT_VERSION:
@@ -65,7 +83,28 @@ class Metadata:
         checks.as_mapping(state, "the metadata", "config", "classes", "predicates")
         config = checks.as_text(state["config"], "'config'")
         vocabulary = Vocabulary(_names(state, "classes"), _names(state, "predicates"))
-        return cls(config, vocabulary, _counts(state, vocabulary) if "triplets" in state else None)
+        counts = _counts(state, vocabulary) if "triplets" in state else None
+        extensions = checks.as_mapping(state.get("extensions", {}), "'extensions'")
+        for text in (*extensions, *extensions.values()):
+            checks.as_text(text, "each entry of 'extensions'")
+        return cls(config, vocabulary, counts, extensions)
+
+
+def _registered_parts() -> list[tuple[str, Any]]:
+    """Lists the parts in our registries and detectron2's, by the names that a config gives them."""
+    stock = [value for value in vars(modeling).values() if isinstance(value, Registry)]
+    named = [entry for parts in (*stock, *registry.Registry.instances) for entry in parts]
+    return named + [(method.name, method) for _, method in registry.DEBIASING_REGISTRY]
+
+
+def _extensions_used_by(config: str) -> dict[str, str]:
+    """Returns the origin of each part from outside that a model with this config has."""
+    origins = {name: x for name, part in _registered_parts() if (x := registry.origin_of(part))}
+    # A model has every registered scoring, and "auto" may have chosen any of them.
+    used = list(registered(Scoring))
+    for value in stored_keys(config).values() if origins else ():
+        used += value if isinstance(value, list) else [value]
+    return {name: origin for name, origin in origins.items() if name in used}
 
 
 def _names(state: dict[str, Any], key: str) -> tuple[str, ...]:
@@ -90,6 +129,12 @@ def _counts(state: dict[str, Any], vocabulary: Vocabulary) -> TripletCounts:
     return TripletCounts(triplets.numpy(), counts.numpy())
 
 
+def _how_to_supply(origin: str) -> str:
+    kind, _, name = origin.partition(" ")
+    importing = "give it to --import, or in Python to sgg_d2.load_extensions"
+    return f"the {kind} {name!r}; {'install it' if kind == 'package' else importing}"
+
+
 RELATION_PREFIX = "roi_heads.relation."
 # The checkpoint that ships in the package. It is a name, so that a config works on any machine.
 BUILT_IN_WEIGHTS = "sgg_d2://open_prior.pth"
@@ -105,7 +150,13 @@ def first_non_finite(weights: Mapping[str, Any]) -> str | None:
 
 @dataclass(eq=False)
 class Checkpoint:
-    """`metadata` is None for a file that this package did not write."""
+    """A weights file that has been read into memory.
+
+    Attributes:
+        source: the path or address that it was read from, for messages.
+        contents: all that the file holds, with the weights under "model".
+        metadata: its config and names, or None for a file that this package did not write.
+    """
 
     source: str
     contents: dict[str, Any]
@@ -113,6 +164,7 @@ class Checkpoint:
 
     @classmethod
     def read(cls, source: PathLike) -> "Checkpoint":
+        """Reads a path, a URL or an hf:// address. It runs no code that the file holds or names."""
         contents = read_weights_file(str(source))
         metadata = None
         if METADATA_KEY in contents:
@@ -120,8 +172,24 @@ class Checkpoint:
                 metadata = Metadata.from_state_dict(contents[METADATA_KEY])
         return cls(str(source), contents, metadata)
 
+    @contextmanager
+    def explaining_errors(self) -> Iterator[None]:
+        """Names this file in the block's `InputError`s, and any absent extension that caused one.
+
+        It waits for an error because settings may do without a part, such as by another scoring.
+        """
+        with located(self.source):
+            try:
+                yield
+            except (InputError, KeyError) as error:  # A registry's own error is a KeyError.
+                for name, origin in self.metadata.extensions.items() if self.metadata else ():
+                    if repr(name) in str(error) and name not in dict(_registered_parts()):
+                        raise InputError(f"needs {name!r} from {_how_to_supply(origin)}") from None
+                raise
+
     @property
     def has_relation_head(self) -> bool:
+        """Whether any of the weights belongs to a relation head."""
         return any(RELATION_PREFIX in key for key in self.contents["model"])
 
     def without_relation_head(self) -> "Checkpoint":

@@ -130,7 +130,7 @@ def required_metadata(checkpoint: Checkpoint) -> Metadata:
 def stored_config(checkpoint: Checkpoint, opts: Sequence[Any] = ()) -> CfgNode:
     """That of a scene graph model, changed by KEY VALUE pairs."""
     text = required_metadata(checkpoint).config
-    with located(checkpoint.source):
+    with checkpoint.explaining_errors():
         if "TOPIC.HEAD" in stored_keys(text):
             raise InputError("is a topic model; use `sgg-d2 topic predict`")
         cfg = config_from_text(text, [*EXACT_INFERENCE, *opts])
@@ -154,7 +154,7 @@ def refuse_untrained(cfg: CfgNode, checkpoint: Checkpoint) -> None:
 
 def restore_model(cfg: CfgNode, checkpoint: Checkpoint) -> Any:
     """In eval mode, with every weight from the checkpoint, whose memory it shares."""
-    with located(checkpoint.source), SkippingRandomStart():
+    with checkpoint.explaining_errors(), SkippingRandomStart():
         model = build_model(cfg)
     check_task(cfg, checkpoint)
     adopt(model, checkpoint.contents["model"])

@@ -18,6 +18,7 @@ from torch.utils.data import DataLoader, Dataset
 from sgg_d2.data.annotations import Record
 from sgg_d2.data.records import PackedRecords, headers_of
 from sgg_d2.errors import InputError
+from sgg_d2.registry import load_extensions
 from sgg_d2.utils.signals import leave_stops_to_parent
 
 
@@ -162,6 +163,7 @@ class _MappedRecords(Dataset):
 
 def _start_worker(worker: int) -> None:
     leave_stops_to_parent()
+    load_extensions()
     # The collector would write to, and so copy, every object that a forked worker inherits.
     gc.freeze()
 

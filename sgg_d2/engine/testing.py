@@ -17,7 +17,7 @@ from sgg_d2.data.datasets import Datasets, load_datasets, sized_for, translate_a
 from sgg_d2.data.loading import EvaluationLoader, Mapper
 from sgg_d2.data.mapper import SceneGraphMapper
 from sgg_d2.engine.preparation import adopt_table_sizes, load_renamed, takes_vocabulary
-from sgg_d2.errors import InputError, located
+from sgg_d2.errors import InputError
 from sgg_d2.evaluation.evaluator import DetectionEvaluator, Results, SceneGraphEvaluator
 from sgg_d2.structures.statistics import TripletCounts
 from sgg_d2.utils.files import write_json
@@ -95,7 +95,7 @@ def evaluate_checkpoint(cfg: CfgNode) -> dict[str, Results]:
     else:
         model = restore_model(cfg, checkpoint)
     if predicts_relations(cfg):
-        with located(checkpoint.source):
+        with checkpoint.explaining_errors():
             model.roi_heads.relation.check_scoring()
     results = Tester(cfg, datasets, metadata.triplet_counts if metadata else None).run(model)
     write_results(Path(cfg.OUTPUT_DIR, "inference"), results)

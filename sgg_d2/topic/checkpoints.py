@@ -12,7 +12,7 @@ from sgg_d2.checkpoint.models import EXACT_INFERENCE, check_detector_settings, r
 from sgg_d2.config import config_from_text
 from sgg_d2.data.datasets import sized_for
 from sgg_d2.engine.preparation import load_start
-from sgg_d2.errors import InputError, located
+from sgg_d2.errors import InputError
 from sgg_d2.structures import Vocabulary
 from sgg_d2.topic.config import add_topic_config
 from sgg_d2.topic.modeling import TopicRCNN
@@ -86,7 +86,7 @@ def restore_topic_model(
     cfg = sized_for(cfg, checkpoint.metadata.vocabulary)
     cfg.MODEL.WEIGHTS = checkpoint.source
     adopt_stored_settings(cfg, stored, trains_captioner=False)
-    with located(checkpoint.source):
+    with checkpoint.explaining_errors():
         model = build_model(cfg)
         if not isinstance(model, TopicRCNN):
             raise InputError("a topic model needs MODEL.META_ARCHITECTURE TopicRCNN")
@@ -118,5 +118,5 @@ def _stored_config(checkpoint: Checkpoint, opts: Sequence[Any] = ()) -> CfgNode 
     """None for any other kind of model."""
     if checkpoint.metadata is None or "\nTOPIC:" not in checkpoint.metadata.config:
         return None
-    with located(checkpoint.source):
+    with checkpoint.explaining_errors():
         return config_from_text(checkpoint.metadata.config, opts, add_keys=add_topic_config)

@@ -54,6 +54,7 @@ FAULTS = {
     "format version 99": changing(lambda c: c["sgg_d2"].update(format_version=99)),
     "'classes' must be a list": changing(lambda c: c["sgg_d2"].update(classes=7)),
     "'triplets' and": changing(lambda c: c["sgg_d2"]["triplets"].add_(50)),
+    "of 'extensions' must": changing(lambda c: c["sgg_d2"].update(extensions={"Mine": 7})),
     "cut short": cut_short,
     "web page": lambda _, path: path.write_text("\ufeff<!DOCTYPE html><title>Sign in</title>"),
     "could run code": lambda _, path: torch.save({"model": MakesFolder(path.parent / "x")}, path),

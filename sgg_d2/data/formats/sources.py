@@ -11,7 +11,7 @@ from sgg_d2.data.formats.base import SPLITS, Candidate, Format, spellings, split
 from sgg_d2.data.formats.dataset_files import DatasetFiles, Part
 from sgg_d2.data.formats.json_stream import read_entries
 from sgg_d2.errors import InputError, located, unknown_name
-from sgg_d2.registry import FORMAT_REGISTRY, load_extensions
+from sgg_d2.registry import FORMAT_REGISTRY
 from sgg_d2.utils.files import PathLike, read_lines
 
 
@@ -90,7 +90,6 @@ def _folder(name: PathLike | None) -> Path | None:
 
 def _formats() -> list[Format]:
     """Lists the formats of extensions, and then our own."""
-    load_extensions()
     return [*(format_ for _, format_ in FORMAT_REGISTRY), *FORMATS]
 
 
@@ -124,7 +123,8 @@ def _recognize_folder(folder: Path) -> dict[Path, Format | None]:
 
 
 def _may_fit(file: Path) -> bool:
-    return file.suffix.lower() in _SUFFIXES and file.is_file()
+    claims = (format_.recognizes(Candidate(file)) for _, format_ in FORMAT_REGISTRY)
+    return file.is_file() and (file.suffix.lower() in _SUFFIXES or any(claims))
 
 
 def _format_names() -> str:

@@ -36,7 +36,9 @@ def build_detector(
     name = os.fspath(name)
     if not name.strip():
         raise InputError(f"the detector's name is empty; the default is {DEFAULT_DETECTOR}")
-    for _, kind in reversed(list(DETECTOR_REGISTRY)):
+    kinds = [kind for _, kind in DETECTOR_REGISTRY][::-1]
+    # Ours go last, even one that was imported after an extension.
+    for kind in sorted(kinds, key=lambda kind: kind.__module__.startswith("sgg_d2.")):
         detector = kind.load(name, torch.device(device), precision)
         if detector is not None:
             return detector

@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.utils.registry import Registry
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sgg_d2.registry import Registry
 from sgg_d2.topic.modeling.layers import Memory
 from sgg_d2.topic.text import BOUNDARY
 

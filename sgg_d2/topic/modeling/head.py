@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 from detectron2.config import CfgNode
-from detectron2.utils.registry import Registry
 from torch import Tensor, nn
 
 from sgg_d2.layers.boxes import ContinuousBoxes, build_box_convention
+from sgg_d2.registry import Registry
 from sgg_d2.topic.modeling.decoder import Context, Decoded, Decoder, beam_search, select_rows
 from sgg_d2.topic.structures import TopicImage
 from sgg_d2.topic.text import WordVocabulary

@@ -1,0 +1,84 @@
+"""The commands that evaluate: `score` for a file of predictions, and `compare` for checkpoints.
+
+The docstring of each `run_` function is that command's line in --help.
+"""
+
+import argparse
+import logging
+from pathlib import Path
+
+from sgg_d2.cli.options import add_opts, add_speed_arguments, positive, speed_opts
+from sgg_d2.structures import Task
+
+logger = logging.getLogger(__name__)
+
+
+def add_score_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the arguments of `sgg-d2 score`."""
+    add = parser.add_argument
+    add("--ground-truth", required=True, metavar="G", help="annotations in any supported format")
+    add("--predictions", required=True, type=Path, metavar="P.jsonl", help="one record an image")
+    add("--task", required=True, type=str.lower, choices=[task.value for task in Task])
+    add("--training", metavar="T", help="training annotations, for zR@K and head, middle and tail")
+    add("--zero-shot", type=Path, metavar="FILE.json", help="the name triplets that zR@K is on")
+    add("--names", type=Path, metavar="FILE.json", help="all classes and predicates, if G has some")
+    add("--open-images", action="store_true", help="add the Open Images score and its parts")
+    add("--json", action="store_true", help="print one JSON object")
+
+
+def run_score(args: argparse.Namespace) -> None:
+    """Score any model's predictions against annotations."""
+    from sgg_d2.evaluation.ground_truth import Benchmark
+    from sgg_d2.evaluation.scoring import score_predictions
+
+    benchmark = Benchmark(args.ground_truth, args.task, args.training, args.zero_shot, args.names)
+    report = score_predictions(benchmark, args.predictions, with_open_images=args.open_images)
+    print(report.to_json() if args.json else report.to_text())
+    for warning in report.warnings:
+        logger.warning("%s", warning)
+
+
+def add_compare_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the arguments of `sgg-d2 compare`."""
+    add = parser.add_argument
+    add(
+        "--weights",
+        required=True,
+        nargs="+",
+        action="extend",
+        metavar="[NAME=]W",
+        help="checkpoints; those given one name, such as several seeds, are averaged",
+    )
+    add("--test", metavar="DATA", help="(the first checkpoint's DATASETS.TEST)")
+    add("--output", type=Path, default=Path("output/compare"), metavar="DIR", help="(%(default)s)")
+    add("--scorings", nargs="+", default=[], metavar="NAME[:STRENGTH]", help="(all that W has)")
+    add("--borrow", metavar="W", help="also try its DLFE estimate on models of other tasks")
+    add("--true-frequencies", type=Path, metavar="FILE.json", help="judge estimates against these")
+    add_opts(parser)
+    add_speed_arguments(parser)
+
+    add = parser.add_argument_group("the report").add_argument
+    add("--metrics", nargs="+", default=["R", "mR", "ng-mR", "F"], help="(R mR ng-mR F)")
+    add("--cutoffs", nargs="+", type=int, default=[20, 50, 100], metavar="K", help="(20 50 100)")
+    add("--baseline", metavar="MODEL[,SCORING]", help="differences are from it (the first row)")
+    add("--resamples", type=positive, default=1000, metavar="N", help="of the images (1000)")
+    add("--no-figures", dest="figures", action="store_false")
+
+
+def run_compare(args: argparse.Namespace) -> None:
+    """Compare debiasing methods and checkpoints, in tables with intervals and in figures."""
+    from sgg_d2.compare import Layout, compare
+
+    text = compare(
+        args.weights,
+        args.output,
+        args.test,
+        scorings=args.scorings,
+        layout=Layout(args.metrics, args.cutoffs, args.baseline),
+        borrow=args.borrow,
+        true_frequencies=args.true_frequencies,
+        num_resamples=args.resamples,
+        figures=args.figures,
+        opts=[*speed_opts(args), *args.opts],
+    )
+    print(f"{text}\nThe report is in {args.output}")
