@@ -1,4 +1,4 @@
-"""The figures of the DLFE paper, and recall against mean recall over strengths."""
+"""Draws the figures of the DLFE paper, and recall against mean recall over strengths."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -21,31 +21,36 @@ _HEADING_HEIGHT = 40
 def draw_figures(
     leads: Mapping[str, Run], rows: Sequence[Row], cutoff: int, truth: ByPredicate | None
 ) -> Figures:
-    """File names and images. `leads` has the run that single-model figures show, for each task."""
-    for task, of_task in by_task(rows).items():
-        for name, image in _of_task(leads[task], of_task, cutoff, truth):
+    """Yields the file name and the image of each figure, drawing one at a time.
+
+    Args:
+        leads: for each task, the run that is shown in the figures of a single model.
+        rows: the rows of all tasks.
+        cutoff: the K of the recalls that are plotted.
+        truth: the true label frequencies, if they are known.
+    """
+    for task, task_rows in by_task(rows).items():
+        for name, image in _draw_task(leads[task], task_rows, cutoff, truth):
             yield f"{task}_{name}.png", image
-    of_dlfe = {
+    dlfe_by_task = {
         task_name(task): run.label_frequencies["dlfe"]
         for task, run in leads.items()
         if "dlfe" in run.label_frequencies
     }
-    if len(of_dlfe) > 1:
+    if len(dlfe_by_task) > 1:
         predicates, title = next(iter(leads.values())).predicates, "DLFE's estimates by task"
-        yield "label_frequencies.png", _plot_frequencies(title, predicates, of_dlfe, truth)
+        yield "label_frequencies.png", _plot_frequencies(title, predicates, dlfe_by_task, truth)
 
 
-def _of_task(run: Run, rows: Sequence[Row], cutoff: int, truth: ByPredicate | None) -> Figures:
+def _draw_task(run: Run, rows: Sequence[Row], cutoff: int, truth: ByPredicate | None) -> Figures:
     task = task_name(run.entry.task)
     model = f"{run.entry.name}, {task}"
     if grouped := [row for row in rows if f"head-mR@{cutoff}" in row.figures]:
         yield "groups", _plot_groups(task, grouped, cutoff)
     if run.label_frequencies:
         title = f"Estimates of {model}"
-        yield (
-            "label_frequencies",
-            _plot_frequencies(title, run.predicates, run.label_frequencies, truth),
-        )
+        plot = _plot_frequencies(title, run.predicates, run.label_frequencies, truth)
+        yield "label_frequencies", plot
     if run.num_examples:
         title, label = f"Valid examples of {model}", "Examples in one pass (hollow: none)"
         yield "valid_examples", plot_dots(title, run.predicates, run.num_examples, label)
@@ -69,6 +74,7 @@ def _plot_frequencies(
 
 
 def _plot_groups(task: str, rows: Sequence[Row], cutoff: int) -> Image.Image:
+    """Plots the mean recall of each row on the head, middle and tail predicates."""
     panels = {
         metric: {
             group: {row.title: row.estimate(f"{group}-{metric}").value for row in rows}
@@ -81,6 +87,7 @@ def _plot_groups(task: str, rows: Sequence[Row], cutoff: int) -> Image.Image:
 
 
 def _plot_recalls(model: str, run: Run, debiased: str, cutoff: int) -> Image.Image:
+    """Plots the recall of each predicate before and after debiasing, and its change."""
     panels = {}
     for metric in (f"R@{cutoff}", f"ng-R@{cutoff}"):
         before, after = (run.recall_by_predicate(x, metric) for x in ("biased", debiased))
@@ -90,9 +97,10 @@ def _plot_recalls(model: str, run: Run, debiased: str, cutoff: int) -> Image.Ima
 
 
 def _plot_strengths(model: str, run: Run, rows: Sequence[Row], cutoff: int) -> Image.Image:
+    """Plots mean recall against recall, with a curve over the strengths of each method."""
     x, y = f"R@{cutoff}", f"mR@{cutoff}"
     curves = {
-        method: [(figures[x], figures[y]) for figures in (each.compute() for each in metrics)]
+        method: [(result[x], result[y]) for result in (metric.compute() for metric in metrics)]
         for method, metrics in run.curves.items()
     }
     points = {
@@ -105,6 +113,7 @@ def _plot_strengths(model: str, run: Run, rows: Sequence[Row], cutoff: int) -> I
 
 
 def _plot_pair(example: Example, debiased: str) -> Image.Image:
+    """Plots the likeliest and the annotated predicates of one pair, before and after debiasing."""
     before, after = example.distributions
     likeliest = sorted(before, key=lambda name: -max(before[name], after[name]))
     names = sorted({*likeliest[:_SHOWN_PREDICATES], *example.annotated}, key=lambda x: -before[x])
@@ -113,6 +122,7 @@ def _plot_pair(example: Example, debiased: str) -> Image.Image:
 
 
 def _draw_graphs(example: Example, debiased: str) -> Image.Image:
+    """Draws the biased and the debiased graph of one image side by side."""
     first = example.graphs[0]
     rgb = read_image(str(first.file_name), first.exif)
     pictures = [draw_scene_graph(rgb, graph) for graph in example.graphs]

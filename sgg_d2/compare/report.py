@@ -1,4 +1,4 @@
-"""Turns checkpoints into a folder of tables and figures."""
+"""Turns checkpoints into a folder of tables and figures, for `sgg-d2 compare`."""
 
 import logging
 from collections import defaultdict
@@ -21,7 +21,7 @@ from sgg_d2.compare.runs import (
     read_entries,
     run_entry,
 )
-from sgg_d2.compare.tables import Table, as_csv, make_rows, task_name
+from sgg_d2.compare.tables import Layout, Table, as_csv, make_rows, task_name
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.datasets import load_datasets, translate_all
 from sgg_d2.errors import InputError, located, unknown_name
@@ -32,8 +32,136 @@ from sgg_d2.utils.progress import progress
 logger = logging.getLogger(__name__)
 
 
+_SHARED_CACHE_GIB = 2.0
+
+
+def compare(
+    weights: Sequence[str],
+    output: PathLike,
+    test: str | None = None,
+    *,
+    scorings: Sequence[str] = (),
+    layout: Layout | None = None,
+    borrow: str | None = None,
+    true_frequencies: PathLike | None = None,
+    num_resamples: int = 1000,
+    figures: bool = True,
+    opts: Sequence[Any] = (),
+) -> str:
+    """Evaluates checkpoints under several scorings, and writes a report that compares them.
+
+    Each network runs once on each image, however many scorings there are.
+
+    Args:
+        weights: checkpoints, each optionally as NAME=PATH. Those of one name are averaged.
+        output: the folder for the tables and figures.
+        test: a data set; by default the first checkpoint's DATASETS.TEST.
+        scorings: NAME or NAME:STRENGTH; by default all that each checkpoint has. Without a
+            STRENGTH, the scoring that a checkpoint stores runs at the strength that it stores.
+        layout: the columns of the tables, and the row that differences are taken from.
+        borrow: a checkpoint whose DLFE estimate is also tried on the models of other tasks.
+        true_frequencies: a JSON file, against which the estimated label frequencies are judged.
+        num_resamples: how often the test images are resampled for the intervals.
+        figures: whether to draw figures too.
+        opts: KEY VALUE pairs that change the stored config of each of `weights`.
+
+    Returns:
+        The tables as plain text, as they are written to table.txt.
+    """
+    folder, layout = Path(output), layout or Layout()
+    for text in scorings:
+        parse_scoring(text)
+    entries = read_entries(weights, opts)
+    lender = read_entries([borrow])[0] if borrow else None
+    check_same_predicates([*entries, *filter(None, [lender])])
+    predicates = entries[0].metadata.vocabulary.predicates
+    truth = read_true_frequencies(true_frequencies, predicates) if true_frequencies else None
+    test = test or _stored_test_set(entries[0])
+    datasets = load_datasets([test])
+    if not any(len(record.get("relations", ())) for record in datasets[test].records):
+        raise InputError(f"{test}: has no relations to score against")
+    translated = [translate_all(datasets, entry.metadata.vocabulary)[test] for entry in entries]
+
+    folder.mkdir(parents=True, exist_ok=True)
+    runs = _run_all(entries, translated, folder, scorings, lender, figures)
+    rows = make_rows(runs, num_resamples)
+    if missing := [text for text in scorings if all(row.scoring != text for row in rows)]:
+        logger.warning("No checkpoint is prepared for %s; see `sgg-d2 fit-scorings`.", missing)
+    if layout.baseline and not any(map(layout.is_baseline, rows)):
+        titles = [row.title for row in rows]
+        logger.warning("%s. The first row is taken.", unknown_name("row", layout.baseline, titles))
+
+    # The first checkpoint of each task is the one that figures and judged estimates show.
+    leads = {run.entry.task: run for run in reversed(runs)}
+    all_tables = tables.make_tables(rows, layout)
+    if truth:
+        all_tables += [judge_estimates(x, truth) for x in leads.values() if x.label_frequencies]
+    notes = _notes(runs, test, num_resamples)
+    text = tables.to_text(all_tables, notes)
+    write_text(folder / "table.txt", text)
+    write_text(folder / "table.md", tables.to_markdown(all_tables, notes))
+    write_text(folder / "table.tex", tables.to_latex(all_tables, notes))
+    write_text(folder / "table.csv", tables.to_csv(rows, layout))
+    write_text(folder / "label_frequencies.csv", estimates_to_csv(runs))
+    if figures:
+        cutoff = 50 if 50 in layout.cutoffs else layout.cutoffs[0]
+        for name, image in progress(draw_figures(leads, rows, cutoff, truth), "Drawing figures"):
+            with atomic_path(folder / "figures" / name) as partial:
+                image.save(partial)
+    return text
+
+
+def _stored_test_set(entry: Entry) -> str:
+    if len(entry.cfg.DATASETS.TEST) != 1:
+        raise InputError(f"{entry.source}: does not name one test set, so give one with --test")
+    return entry.cfg.DATASETS.TEST[0]
+
+
+def _run_all(
+    entries: Sequence[Entry],
+    datasets: Sequence[Annotations],
+    folder: Path,
+    scorings: Sequence[str],
+    lender: Entry | None,
+    figures: bool,
+) -> list[Run]:
+    """Evaluates each entry on its data set. `lender` is the checkpoint that `borrow` names."""
+    lent = dlfe_frequencies(lender) if lender else None
+    runs: list[Run] = []
+    # Checkpoints on one frozen detector share what it computes.
+    with TemporaryDirectory(prefix=".detector_cache_", dir=folder) as cache:
+        for entry, dataset in zip(entries, datasets, strict=True):
+            entry.cfg.DETECTOR_CACHE.DIR = cache
+            entry.cfg.DETECTOR_CACHE.MAX_GIB = _SHARED_CACHE_GIB * (len(entries) > 1)
+            is_first_of_task = all(run.entry.task != entry.task for run in runs)
+            borrowed = lent if lender and lender.task != entry.task else None
+            runs.append(run_entry(entry, dataset, scorings, borrowed, figures and is_first_of_task))
+    return runs
+
+
+def _notes(runs: Sequence[Run], test: str, num_resamples: int) -> list[str]:
+    """Returns the lines under the tables: what was measured, and what each checkpoint chose."""
+    notes = [
+        f"In percent, on the {runs[0].recalls['biased'].num_scored} images of {test} that have "
+        f"relations. ± gives 95% intervals, from {num_resamples} resamples of those images."
+    ]
+    choices = defaultdict(list)
+    for run in runs:
+        head = run.entry.cfg.MODEL.RELATION_HEAD
+        model = f"{run.entry.name} in {task_name(run.entry.task)}"
+        if run.auto:
+            choices[f"auto of {model}"].append("{} at {:g}".format(*run.auto))
+        if head.STRENGTH is not None and head.SCORING in run.recalls.keys() - {"auto", "biased"}:
+            choices[f"{head.SCORING} of {model}"].append(f"stored strength {head.STRENGTH:g}")
+    notes += [f"{row}: {'; '.join(chosen)}." for row, chosen in choices.items()]
+    return notes
+
+
 def read_true_frequencies(path: PathLike, predicates: Sequence[str]) -> ByPredicate:
-    """A JSON object of predicates and their frequencies, or the demo's results.json."""
+    """Reads the true label frequencies of at least two of `predicates`.
+
+    The file is a JSON object of predicates and their frequencies, or the demo's results.json.
+    """
     content = read_json(path)
     with located(path):
         content = checks.as_mapping(content, "the file")
@@ -51,6 +179,7 @@ def read_true_frequencies(path: PathLike, predicates: Sequence[str]) -> ByPredic
 
 
 def estimates_to_csv(runs: Sequence[Run]) -> str:
+    """Returns CSV text with a line for each run, estimator of label frequencies and predicate."""
     lines = [
         [
             *(run.entry.task, run.entry.name, run.entry.source, estimator, name, estimates[name]),
@@ -65,6 +194,7 @@ def estimates_to_csv(runs: Sequence[Run]) -> str:
 
 
 def judge_estimates(run: Run, truth: ByPredicate) -> Table:
+    """Returns a table of how well each of a run's estimators matches the true label frequencies."""
     true, cells = np.array(list(truth.values())), []
     for estimator, by_name in run.label_frequencies.items():
         estimates = np.array([by_name[name] for name in truth])
@@ -81,117 +211,6 @@ def judge_estimates(run: Run, truth: ByPredicate) -> Table:
 
 
 def _rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
-    """Spearman's, with tied values sharing their ranks."""
+    """Returns Spearman's correlation, with tied values sharing their ranks."""
     a, b = (np.sign(np.subtract.outer(values, values)).sum(axis=1) for values in (first, second))
     return float(a @ b / np.sqrt((a @ a) * (b @ b))) if a.any() and b.any() else np.nan
-
-
-_SHARED_CACHE_GIB = 2.0
-
-
-def compare(
-    weights: Sequence[str],
-    output: PathLike,
-    test: str | None = None,
-    *,
-    scorings: Sequence[str] = (),
-    layout: tables.Layout | None = None,
-    borrow: str | None = None,
-    true_frequencies: PathLike | None = None,
-    num_resamples: int = 1000,
-    figures: bool = True,
-    opts: Sequence[Any] = (),
-) -> str:
-    """Returns the tables as text. Each network runs once on each image.
-
-    Args:
-        weights: checkpoints, each optionally as NAME=PATH. Those of one name are averaged.
-        test: a data set; by default the first checkpoint's DATASETS.TEST.
-        scorings: NAME or NAME:STRENGTH; by default all that each checkpoint has.
-        borrow: a checkpoint whose DLFE estimate is also tried on the models of other tasks.
-        true_frequencies: a JSON file, against which the estimates are judged.
-    """
-    folder, layout = Path(output), layout or tables.Layout()
-    for text in scorings:
-        parse_scoring(text)
-    entries = read_entries(weights, opts)
-    lender = read_entries([borrow])[0] if borrow else None
-    check_same_predicates([*entries, *filter(None, [lender])])
-    predicates = entries[0].metadata.vocabulary.predicates
-    truth = read_true_frequencies(true_frequencies, predicates) if true_frequencies else None
-    test = test or _own_test_data(entries[0])
-    datasets = load_datasets([test])
-    if not any(len(record.get("relations", ())) for record in datasets[test].records):
-        raise InputError(f"{test}: has no relations to score against")
-    translated = [translate_all(datasets, entry.metadata.vocabulary)[test] for entry in entries]
-
-    folder.mkdir(parents=True, exist_ok=True)
-    runs = _run_all(entries, translated, folder, scorings, lender, figures)
-    rows = make_rows(runs, num_resamples)
-    if missing := [text for text in scorings if all(row.scoring != text for row in rows)]:
-        logger.warning("No checkpoint is prepared for %s; see `sgg-d2 fit-scorings`.", missing)
-    if layout.baseline and not any(map(layout.is_baseline, rows)):
-        titles = [row.title for row in rows]
-        logger.warning("%s. The first row is taken.", unknown_name("row", layout.baseline, titles))
-
-    leads = {run.entry.task: run for run in reversed(runs)}
-    made = tables.make_tables(rows, layout)
-    if truth:
-        made += [judge_estimates(x, truth) for x in leads.values() if x.label_frequencies]
-    notes = _notes(runs, test, num_resamples)
-    text = tables.to_text(made, notes)
-    write_text(folder / "table.txt", text)
-    write_text(folder / "table.md", tables.to_markdown(made, notes))
-    write_text(folder / "table.tex", tables.to_latex(made, notes))
-    write_text(folder / "table.csv", tables.to_csv(rows, layout))
-    write_text(folder / "label_frequencies.csv", estimates_to_csv(runs))
-    if figures:
-        cutoff = 50 if 50 in layout.cutoffs else layout.cutoffs[0]
-        for name, image in progress(draw_figures(leads, rows, cutoff, truth), "Drawing figures"):
-            with atomic_path(folder / "figures" / name) as partial:
-                image.save(partial)
-    return text
-
-
-def _own_test_data(entry: Entry) -> str:
-    if len(entry.cfg.DATASETS.TEST) != 1:
-        raise InputError(f"{entry.source}: does not name one test set, so give one with --test")
-    return entry.cfg.DATASETS.TEST[0]
-
-
-def _run_all(
-    entries: Sequence[Entry],
-    datasets: Sequence[Annotations],
-    folder: Path,
-    scorings: Sequence[str],
-    lender: Entry | None,
-    figures: bool,
-) -> list[Run]:
-    lent = dlfe_frequencies(lender) if lender else None
-    runs: list[Run] = []
-    # Checkpoints on one frozen detector share what it computes.
-    with TemporaryDirectory(prefix=".detector_cache_", dir=folder) as cache:
-        for entry, dataset in zip(entries, datasets, strict=True):
-            entry.cfg.DETECTOR_CACHE.DIR = cache
-            entry.cfg.DETECTOR_CACHE.MAX_GIB = _SHARED_CACHE_GIB * (len(entries) > 1)
-            is_lead = all(run.entry.task != entry.task for run in runs)
-            borrowed = lent if lender and lender.task != entry.task else None
-            runs.append(run_entry(entry, dataset, scorings, borrowed, figures and is_lead))
-    return runs
-
-
-def _notes(runs: Sequence[Run], test: str, num_resamples: int) -> list[str]:
-    notes = [
-        f"In percent, on the {runs[0].recalls['biased'].num_scored} images of {test} that have "
-        f"relations. ± gives 95% intervals, from {num_resamples} resamples of those images."
-    ]
-    choices = defaultdict(list)
-    for run in runs:
-        head = run.entry.cfg.MODEL.RELATION_HEAD
-        model = f"{run.entry.name} in {task_name(run.entry.task)}"
-        if run.auto:
-            choices[f"auto of {model}"].append("{} at {:g}".format(*run.auto))
-        if head.STRENGTH is not None and head.SCORING in run.recalls.keys() - {"auto", "biased"}:
-            choices[f"{head.SCORING} of {model}"].append(f"stored strength {head.STRENGTH:g}")
-    notes += [f"{row}: {'; '.join(chosen)}." for row, chosen in choices.items()]
-    return notes

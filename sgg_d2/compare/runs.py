@@ -1,4 +1,4 @@
-"""Runs each checkpoint once over the test images, and scores the result in every way."""
+"""Runs each checkpoint once over the test images, and computes its recalls under every scoring."""
 
 import os
 from collections import Counter
@@ -35,10 +35,25 @@ from sgg_d2.structures import GraphObject, GraphRelation, SceneGraph, Vocabulary
 from sgg_d2.structures.scored_image import ScoredImage
 from sgg_d2.utils import checks
 
+BORROWED = "dlfe-borrowed"  # The row of DLFE with another checkpoint's label frequencies.
+_NUM_EXAMPLES = 3
+_NUM_RELATIONS = 8  # In the graphs of an example.
+
+ByPredicate = dict[str, float]
+
 
 @dataclass(frozen=True)
 class Entry:
-    """Entries of one name and task are runs of one recipe, and are averaged."""
+    """One checkpoint of a comparison.
+
+    Entries of one name and task count as runs of one recipe, such as seeds, and are averaged.
+
+    Attributes:
+        name: the model's name in the tables.
+        source: the checkpoint's path or URL.
+        cfg: its stored config, with the caller's changes.
+        metadata: its vocabulary and training counts.
+    """
 
     name: str
     source: str
@@ -51,26 +66,33 @@ class Entry:
 
 
 def read_entries(weights: Sequence[str], opts: Sequence[Any] = ()) -> list[Entry]:
-    """Each of `weights` is a checkpoint, or NAME=checkpoint."""
+    """Reads the config and metadata of checkpoints, and names those that have no name.
+
+    Args:
+        weights: checkpoints, each as PATH or NAME=PATH.
+        opts: KEY VALUE pairs that change each stored config.
+    """
     entries, is_named = [], []
     for text in weights:
-        name, source = _split(text)
+        name, source = _split_name(text)
         checkpoint = Checkpoint.read(source)
         cfg = stored_config(checkpoint, opts)
         refuse_untrained(cfg, checkpoint)
-        entries.append(Entry(name or _describe(cfg), source, cfg, required_metadata(checkpoint)))
+        metadata = required_metadata(checkpoint)
+        entries.append(Entry(name or _default_name(cfg), source, cfg, metadata))
         is_named.append(bool(name))
     # Two checkpoints that merely look alike may differ in anything, so they keep their own rows.
     alike = Counter((entry.name, entry.task) for entry in entries)
     return [
         entry
         if named or alike[entry.name, entry.task] == 1
-        else replace(entry, name=f"{entry.name} ({_distinction(entry, entries)})")
+        else replace(entry, name=f"{entry.name} ({_distinguishing_path(entry, entries)})")
         for entry, named in zip(entries, is_named, strict=True)
     ]
 
 
 def check_same_predicates(entries: Sequence[Entry]) -> None:
+    """Raises an `InputError` unless all entries have the same predicates, in any order."""
     first, *others = entries
     for entry in others:
         if set(entry.metadata.vocabulary.predicates) != set(first.metadata.vocabulary.predicates):
@@ -81,7 +103,7 @@ def check_same_predicates(entries: Sequence[Entry]) -> None:
 
 
 def parse_scoring(text: str) -> tuple[str, float | None]:
-    """NAME or NAME:STRENGTH."""
+    """Splits NAME or NAME:STRENGTH into a registered scoring's name and a strength or None."""
     name, _, rest = text.partition(":")
     if name not in registered(Scoring):
         raise unknown_name("scoring", name, registered(Scoring))
@@ -91,13 +113,15 @@ def parse_scoring(text: str) -> tuple[str, float | None]:
     return name, strength
 
 
-def _split(text: str) -> tuple[str, str]:
+def _split_name(text: str) -> tuple[str, str]:
+    """Splits NAME=PATH. The name is empty if there is none, or if "=" is part of a path or URL."""
     name, equals, source = text.partition("=")
     is_plain = not equals or Path(text).exists() or "://" in name
     return ("", text) if is_plain else (name.strip(), source)
 
 
-def _describe(cfg: CfgNode) -> str:
+def _default_name(cfg: CfgNode) -> str:
+    """Returns the predictor and its training methods, such as "MOTIFS + reweight"."""
     head = cfg.MODEL.RELATION_HEAD
     name = head.PREDICTOR
     if name == "Causal":
@@ -107,23 +131,22 @@ def _describe(cfg: CfgNode) -> str:
     return " + ".join([name, *cfg.MODEL.DEBIAS.TRAINING])
 
 
-def _distinction(entry: Entry, entries: Sequence[Entry]) -> str:
-    """Its path, less the folders that all have."""
-    shared = os.path.commonprefix([each.source for each in entries]).rpartition("/")[0]
+def _distinguishing_path(entry: Entry, entries: Sequence[Entry]) -> str:
+    """Returns an entry's path without the folders that all entries share."""
+    shared = os.path.commonprefix([other.source for other in entries]).rpartition("/")[0]
     return entry.source.removeprefix(f"{shared}/").removesuffix("/model_final.pth")
-
-
-_NUM_RELATIONS = 8
 
 
 @dataclass(frozen=True)
 class Example:
-    """Two graphs of one image, and one of its pairs. Both lists hold biased, then debiased.
+    """An image on which debiasing changes the best predicate of an annotated pair.
 
     Attributes:
-        pair: the labels of subject and object.
-        annotated: that pair's predicates in the ground truth.
-        distributions: each predicate's share of that pair's scores, background left out.
+        graphs: the biased and the debiased graph of the image.
+        pair: the labels of that pair's subject and object.
+        annotated: the pair's predicates in the ground truth.
+        distributions: each predicate's share of the pair's scores, with background left out;
+            first the biased, then the debiased.
     """
 
     graphs: list[SceneGraph]
@@ -135,7 +158,17 @@ class Example:
 def find_example(
     record: Record, image: ScoredImage, debiased: np.ndarray, vocabulary: Vocabulary
 ) -> Example | None:
-    """None unless an annotated pair changes its best predicate, for better or for worse."""
+    """Looks for an annotated pair whose best predicate changes, for better or for worse.
+
+    Args:
+        record: the image's annotations.
+        image: the model's output for it, with the "biased" scores.
+        debiased: (P, K + 1) scores of its P pairs, with background last.
+        vocabulary: the names of the model's classes and predicates.
+
+    Returns:
+        An example of the first such pair, or None if there is none.
+    """
     both = [image.predicate_scores["biased"][:, :-1], debiased[:, :-1]]
     stands_for = pairs_standing_for(image, image.gt_relations)
     changes = stands_for.any(axis=1) & (both[0].argmax(axis=1) != both[1].argmax(axis=1))
@@ -144,14 +177,14 @@ def find_example(
     row, names = int(changes.argmax()), vocabulary.predicates
     subject, object_ = (vocabulary.classes[label] for label in image.labels[image.pairs[row]])
     return Example(
-        [_graph(record, image, scores, vocabulary) for scores in both],
+        [_example_graph(record, image, scores, vocabulary) for scores in both],
         (subject, object_),
         [names[predicate] for predicate in np.unique(image.gt_relations[stands_for[row], 2])],
         [dict(zip(names, (x[row] / x[row].sum()).tolist(), strict=True)) for x in both],
     )
 
 
-def _graph(
+def _example_graph(
     record: Record, image: ScoredImage, scores: np.ndarray, vocabulary: Vocabulary
 ) -> SceneGraph:
     objects = [
@@ -163,22 +196,20 @@ def _graph(
     return SceneGraph(objects, relations, record["file_name"], exif=record.get("exif", True))
 
 
-BORROWED = "dlfe-borrowed"
-_NUM_EXAMPLES = 3
-
-ByPredicate = dict[str, float]
-
-
 @dataclass(eq=False)
 class Run:
-    """
+    """The results of one checkpoint on the test images.
+
     Attributes:
+        entry: the checkpoint.
         predicates: their names, commonest first where that is known.
-        recalls: under each scoring that gets a row.
-        curves: for each method among those, the recalls at each of STRENGTHS.
+        recalls: the metric of each scoring that gets a row in the tables.
+        curves: for each method among those scorings, its metric at each of STRENGTHS.
         debiased: the scoring that figures set beside the biased one, if there is any.
-        auto: the method and strength behind "auto", if that has a row.
-        label_frequencies, num_examples: of each estimator that the checkpoint has.
+        auto: the method and strength that "auto" stands for, if that has a row.
+        label_frequencies: the estimates of each estimator that the checkpoint has.
+        num_examples: how many examples of each predicate those estimators measured.
+        examples: a few images on which `debiased` changes a prediction.
     """
 
     entry: Entry
@@ -192,6 +223,7 @@ class Run:
     examples: list[Example] = field(default_factory=list)
 
     def recall_by_predicate(self, scoring: str, metric: str) -> ByPredicate:
+        """Returns each predicate's recall in percent, for a `metric` such as "ng-R@50"."""
         return _by_name(self.entry, self.recalls[scoring].per_predicate()[metric].tolist())
 
 
@@ -202,11 +234,14 @@ def run_entry(
     borrowed: ByPredicate | None = None,
     for_figures: bool = False,
 ) -> Run:
-    """
+    """Runs a checkpoint once over a data set, and accumulates the recalls of its scorings.
+
     Args:
-        dataset: under the entry's own vocabulary.
-        wanted: NAME or NAME:STRENGTH of the scorings, of which the entry may lack some.
+        entry: the checkpoint.
+        dataset: test annotations, translated to the entry's vocabulary.
+        wanted: scorings as NAME or NAME:STRENGTH. Those that the entry lacks are skipped.
         borrowed: another model's label frequencies, which get a row beside DLFE's.
+        for_figures: whether to collect the curves and examples that figures need too.
     """
     cfg, vocabulary, counts = entry.cfg, dataset.vocabulary, entry.metadata.triplet_counts
     model = restore_model(cfg, Checkpoint.read(entry.source))
@@ -227,8 +262,8 @@ def run_entry(
     _add_estimates(run, {name: scorings[name] for name in scorings.ready} | methods)
     corrected = [label for label, (method, s) in rows.items() if s and method.name != "biased"]
     if for_figures and corrected:
-        own = cfg.MODEL.RELATION_HEAD.SCORING
-        run.debiased = own if own in corrected else corrected[0]
+        stored = cfg.MODEL.RELATION_HEAD.SCORING
+        run.debiased = stored if stored in corrected else corrected[0]
         new_metric = partial(SceneGraphRecall, *settings)
         run.curves = {x: [new_metric() for _ in STRENGTHS] for x in methods if x != "biased"}
 
@@ -248,6 +283,7 @@ def run_entry(
 
 
 def dlfe_frequencies(entry: Entry) -> ByPredicate:
+    """Returns the label frequencies that DLFE estimated while a checkpoint was trained."""
     model = restore_model(entry.cfg, Checkpoint.read(entry.source))
     dlfe = model.roi_heads.relation.scorings.of_class(DLFE)
     if not dlfe.is_ready:
@@ -258,7 +294,7 @@ def dlfe_frequencies(entry: Entry) -> ByPredicate:
 def _choose_rows(
     entry: Entry, scorings: Scorings, wanted: Sequence[str], borrowed: ByPredicate | None
 ) -> dict[str, tuple[Scoring, float]]:
-    """The method and strength of each row. The biased model always has one."""
+    """Returns the method and strength of each row, by its label. "biased" always has a row."""
     head = entry.cfg.MODEL.RELATION_HEAD
     if not wanted:
         # A model that was debiased in training is not debiased again unless it says so.
@@ -282,6 +318,7 @@ def _choose_rows(
 
 
 def _add_estimates(run: Run, scorings: Mapping[str, Scoring]) -> None:
+    """Copies into `run` the label frequencies and example counts of the scorings that have any."""
     for name, scoring in scorings.items():
         if (frequencies := getattr(scoring, "label_frequencies", None)) is not None:
             run.label_frequencies[name] = _by_name(run.entry, frequencies[:-1].tolist())

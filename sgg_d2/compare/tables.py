@@ -1,4 +1,7 @@
-"""The figures of each model under each scoring, as tables in the layout of the DLFE paper."""
+"""Builds tables of each model under each scoring, in the layout of the DLFE paper.
+
+Tables are written as plain text, Markdown and LaTeX, and all their numbers as CSV.
+"""
 
 import csv
 import io
@@ -18,24 +21,42 @@ from sgg_d2.evaluation.sums import CUTOFFS
 from sgg_d2.export.writers import escape_formula
 from sgg_d2.visualization.content import one_line
 
+GROUPS = ("head", "middle", "tail")
+_METRICS = [
+    *(f"{prefix}{name}" for prefix in ("", "ng-") for name in ("R", "mR", "F", "zR")),
+    *(f"{group}-{prefix}mR" for prefix in ("", "ng-") for group in GROUPS),
+]
+_TASK_NAMES = {"predcls": "PredCls", "sgcls": "SGCls", "sgdet": "SGDet"}
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\^{}", "±": r"$\pm$"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
+_LATEX |= {special: f"\\{special}" for special in "&%$#_{}"}
 _ERRORS_IN_95_PERCENT = 1.96
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """`margin` is half the width of the 95% interval."""
+    """A measured `value`, and as `margin` half the width of its 95% bootstrap interval."""
 
     value: float
     margin: float
 
     @classmethod
     def of(cls, resampled: np.ndarray) -> "Estimate":
+        """Summarizes (1 + B,) values: first on the test images, then on B resamples of them."""
         return cls(float(resampled[0]), _ERRORS_IN_95_PERCENT * float(standard_error(resampled)))
 
 
 @dataclass(frozen=True, eq=False)
 class Row:
-    """`figures` has (runs, 1 + B) for each metric: on the test images, then on their resamples."""
+    """The results of one model under one scoring, for all the runs that share the model's name.
+
+    Attributes:
+        task: "predcls", "sgcls" or "sgdet".
+        model: the name of the runs.
+        scoring: NAME or NAME:STRENGTH.
+        figures: for each metric, such as "R@50", (runs, 1 + B) values in percent: first on the
+            test images, then on B resamples of them.
+    """
 
     task: str
     model: str
@@ -51,14 +72,18 @@ class Row:
         return self.model if self.scoring == "biased" else f"{self.model}, {self.scoring}"
 
     def estimate(self, metric: str) -> Estimate:
+        """Returns the mean over runs of a metric such as "R@50", or NaN if the row lacks it."""
         return Estimate.of(self._mean(metric))
 
     def difference(self, baseline: "Row", metric: str) -> Estimate:
-        """Paired: both are resampled alike, so an image that is hard for both adds no doubt."""
+        """Returns this row's metric minus the baseline's, with the interval of a paired test.
+
+        Both rows are resampled alike, so an image that is hard for both does not widen it.
+        """
         return Estimate.of(self._mean(metric) - baseline._mean(metric))
 
     def spread(self, metric: str) -> float:
-        """The standard deviation between runs."""
+        """Returns the standard deviation of a metric between runs, or NaN for a single run."""
         has_spread = self.num_runs > 1 and metric in self.figures
         return float(self.figures[metric][:, 0].std(ddof=1)) if has_spread else np.nan
 
@@ -68,6 +93,7 @@ class Row:
 
 
 def make_rows(runs: Sequence[Run], num_resamples: int) -> list[Row]:
+    """Returns a row for each task, model name and scoring. All rows share the same resamples."""
     weights = draw_resamples(runs[0].recalls["biased"].num_scored, num_resamples)
     groups = defaultdict(list)
     for run in runs:
@@ -79,20 +105,15 @@ def make_rows(runs: Sequence[Run], num_resamples: int) -> list[Row]:
     ]
 
 
-GROUPS = ("head", "middle", "tail")
-_METRICS = [
-    *(f"{prefix}{name}" for prefix in ("", "ng-") for name in ("R", "mR", "F", "zR")),
-    *(f"{group}-{prefix}mR" for prefix in ("", "ng-") for group in GROUPS),
-]
-_TASK_NAMES = {"predcls": "PredCls", "sgcls": "SGCls", "sgdet": "SGDet"}
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\^{}", "±": r"$\pm$"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
-_LATEX |= {special: f"\\{special}" for special in "&%$#_{}"}
-
-
 @dataclass(frozen=True)
 class Layout:
-    """The columns of the main tables. `baseline` is MODEL or MODEL,SCORING; None the first row."""
+    """The columns of the main tables, and the row that differences are taken from.
+
+    Attributes:
+        metrics: names without a cutoff, such as "ng-mR". Each is a column.
+        cutoffs: the values of K that every column shows, out of 20, 50 and 100.
+        baseline: MODEL or MODEL,SCORING; None stands for the first row.
+    """
 
     metrics: Sequence[str] = ("R", "mR", "ng-mR", "F")
     cutoffs: Sequence[int] = CUTOFFS
@@ -107,59 +128,68 @@ class Layout:
                 raise unknown_name("cutoff", str(cutoff), map(str, CUTOFFS))
 
     def baseline_among(self, rows: Sequence[Row]) -> Row:
-        """Of one task. If it has no such row, its first."""
+        """Returns the baseline among the rows of one task, or the first if it is not there."""
         return next((row for row in rows if self.is_baseline(row)), rows[0])
 
     def is_baseline(self, row: Row) -> bool:
+        """Returns whether `baseline` names this row, with or without a space after the comma."""
         return row.title.replace(", ", ",") == str(self.baseline).replace(", ", ",")
 
 
 @dataclass(frozen=True)
 class Table:
+    """A table of unescaped text. Its first two columns are names, and the others numbers."""
+
     title: str
     headers: list[str]
     cells: list[list[str]]
 
 
 def make_tables(rows: Sequence[Row], layout: Layout) -> list[Table]:
+    """Returns up to three tables for each task.
+
+    They hold the metrics, their differences from the baseline, and the mean recalls of head,
+    middle and tail predicates.
+    """
     tables = []
-    for task, of_task in by_task(rows).items():
-        name, baseline = task_name(task), layout.baseline_among(of_task)
-        tables.append(_table(name, of_task, layout.metrics, layout.cutoffs, _value))
-        if others := [row for row in of_task if row is not baseline]:
-
-            def difference(row: Row, metric: str, baseline: Row = baseline) -> str:
-                return _format(row.difference(baseline, metric), "+")
-
+    for task, task_rows in by_task(rows).items():
+        name, baseline = task_name(task), layout.baseline_among(task_rows)
+        tables.append(_table(name, task_rows, layout.metrics, layout.cutoffs))
+        if others := [row for row in task_rows if row is not baseline]:
             title = f"{name}: paired differences from {baseline.title}"
-            tables.append(_table(title, others, layout.metrics, layout.cutoffs, difference))
-        if any("head-mR@50" in row.figures for row in of_task):
+            tables.append(_table(title, others, layout.metrics, layout.cutoffs, baseline))
+        if any("head-mR@50" in row.figures for row in task_rows):
             groups = [f"{group}-ng-mR" for group in GROUPS]
             title = f"{name}: by how common the predicates are"
-            tables.append(_table(title, of_task, groups, layout.cutoffs, _value))
+            tables.append(_table(title, task_rows, groups, layout.cutoffs))
     return tables
 
 
 def by_task(rows: Sequence[Row]) -> dict[str, list[Row]]:
+    """Groups rows by task, in the order PredCls, SGCls, SGDet. Tasks without rows are left out."""
     grouped = {task: [row for row in rows if row.task == task] for task in _TASK_NAMES}
-    return {task: of_task for task, of_task in grouped.items() if of_task}
+    return {task: task_rows for task, task_rows in grouped.items() if task_rows}
 
 
 def task_name(task: str) -> str:
+    """Returns a task's name as papers spell it, such as "PredCls" for "predcls"."""
     return _TASK_NAMES[task]
 
 
 def to_text(tables: Sequence[Table], notes: Sequence[str]) -> str:
+    """Returns the tables as aligned plain text, followed by the notes."""
     parts = [f"{one_line(table.title)}\n{_tabulate(table, 'simple', str)}" for table in tables]
     return "\n\n".join([*parts, "\n".join(map(one_line, notes))]) + "\n"
 
 
 def to_markdown(tables: Sequence[Table], notes: Sequence[str]) -> str:
+    """Returns the tables as Markdown, each under a heading, followed by the notes."""
     parts = [f"## {_markdown(x.title)}\n\n{_tabulate(x, 'pipe', _markdown)}" for x in tables]
     return "\n\n".join([*parts, *map(_markdown, notes)]) + "\n"
 
 
 def to_latex(tables: Sequence[Table], notes: Sequence[str]) -> str:
+    """Returns the tables as LaTeX for the booktabs package, with the notes as comments."""
     parts = [f"% {one_line(note)}" for note in ["Needs \\usepackage{booktabs}.", *notes]]
     for table in tables:
         top, head, body, end = _tabulate(table, "latex_raw", _latex).split("\\hline")
@@ -172,20 +202,22 @@ def to_latex(tables: Sequence[Table], notes: Sequence[str]) -> str:
 
 
 def to_csv(rows: Sequence[Row], layout: Layout) -> str:
-    """A line for every figure of every row, whatever the layout's columns."""
+    """Returns CSV text with a line for every metric of every row, whatever the layout's columns."""
     lines: list[Sequence[object]] = []
-    for of_task in by_task(rows).values():
-        baseline = layout.baseline_among(of_task)
-        for row in of_task:
+    for task_rows in by_task(rows).values():
+        baseline = layout.baseline_among(task_rows)
+        for row in task_rows:
             for metric in row.figures:
-                own, gap = row.estimate(metric), row.difference(baseline, metric)
-                numbers = own.value, own.margin, row.spread(metric), gap.value, gap.margin
+                mean, gap = row.estimate(metric), row.difference(baseline, metric)
+                numbers = mean.value, mean.margin, row.spread(metric), gap.value, gap.margin
                 lines.append([row.task, row.model, row.scoring, row.num_runs, metric, *numbers])
     headers = "task model scoring runs metric value margin run_std difference difference_margin"
     return as_csv(headers.split(), lines)
 
 
 def as_csv(headers: Sequence[str], lines: Sequence[Sequence[object]]) -> str:
+    """Returns CSV text in which floats have six digits, NaN is empty and no text is a formula."""
+
     def cell(value: object) -> object:
         if isinstance(value, float):
             return "" if math.isnan(value) else float(f"{value:.6g}")
@@ -202,28 +234,27 @@ def _table(
     rows: Sequence[Row],
     metrics: Sequence[str],
     cutoffs: Sequence[int],
-    describe: Callable[[Row, str], str],
+    baseline: Row | None = None,
 ) -> Table:
+    """Returns a table of the rows' metrics, or of their differences from `baseline` if given."""
     headers = [f"{metric}@{' / '.join(map(str, cutoffs))}" for metric in metrics]
+    columns = [[f"{metric}@{k}" for k in cutoffs] for metric in metrics]
     cells = [
         [
             row.model + f" ({row.num_runs} runs)" * (row.num_runs > 1),
             row.scoring,
-            *(" / ".join(describe(row, f"{metric}@{k}") for k in cutoffs) for metric in metrics),
+            *(" / ".join(_format_cell(row, key, baseline) for key in keys) for keys in columns),
         ]
         for row in rows
     ]
     return Table(title, ["Model", "Scoring", *headers], cells)
 
 
-def _value(row: Row, metric: str) -> str:
-    return _format(row.estimate(metric))
-
-
-def _format(estimate: Estimate, sign: str = "") -> str:
+def _format_cell(row: Row, metric: str, baseline: Row | None) -> str:
+    estimate = row.difference(baseline, metric) if baseline else row.estimate(metric)
     if math.isnan(estimate.value):
         return "-"
-    return f"{estimate.value:{sign}.1f}±{estimate.margin:.1f}"
+    return f"{estimate.value:{'+' if baseline else ''}.1f}±{estimate.margin:.1f}"
 
 
 def _tabulate(table: Table, style: str, escape: Callable[[str], str]) -> str:
@@ -233,8 +264,10 @@ def _tabulate(table: Table, style: str, escape: Callable[[str], str]) -> str:
 
 
 def _markdown(text: str) -> str:
+    """Escapes text so that Markdown shows it as it is."""
     return re.sub(r"([\\`*_\[\]<>|&#~$])", r"\\\1", one_line(text))
 
 
 def _latex(text: str) -> str:
+    """Escapes text so that LaTeX shows it as it is."""
     return "".join(_LATEX.get(character, character) for character in one_line(text))
