@@ -1,4 +1,4 @@
-"""Pictures of scene graphs and of label frequencies."""
+"""Draws scene graphs, as pictures or as an HTML gallery, and plots label frequencies."""
 
 from sgg_d2.visualization.charts import plot_label_frequencies
 from sgg_d2.visualization.gallery import write_gallery

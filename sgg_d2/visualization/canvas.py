@@ -8,33 +8,48 @@ from typing import NamedTuple
 import matplotlib
 from PIL import Image, ImageDraw, ImageFont
 
+Point = tuple[float, float]
+
+PAPER = "#ffffff"
+INK = "#22262e"
+GRAY = "#6b7280"
+FONT_SIZE = 13
+LINE_HEIGHT = 16
 MAX_NAME_LENGTH = 24
 _BUNDLED_FONT = str(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"))
+# Everything is drawn this many times too large and shrunk at the end.
+_OVERSAMPLING = 2
 
 
 def display_name(name: str, limit: int = MAX_NAME_LENGTH) -> str:
-    """`name` on one short line, with a replacement mark for each unprintable character."""
-    line = "".join(each if each.isprintable() else "\ufffd" for each in " ".join(name.split()))
+    """Returns `name` on one line of at most `limit` characters, with unprintable ones replaced."""
+    line = "".join(char if char.isprintable() else "\ufffd" for char in " ".join(name.split()))
     return line if len(line) <= limit else line[: limit - 1].rstrip() + "…"
 
 
 def with_score(name: str, score: float | None) -> str:
+    """Returns `name`, followed by the score to two decimals if there is one."""
     return name if score is None else f"{name}  {score:.2f}"
 
 
 def font_for(text: str, size: int) -> ImageFont.FreeTypeFont:
+    """Returns a font of `size` pixels that has the characters of `text`, if any font has them."""
     return _load_font(font_file_for(text), size)
 
 
 @lru_cache(maxsize=1024)
 def font_file_for(text: str) -> str:
-    """DejaVu Sans, unless it lacks a character of `text` and an installed font has them all."""
+    """Returns the path of a font for `text`.
+
+    That is DejaVu Sans, unless it lacks a character and an installed font has them all.
+    """
     if text.isascii() or _covers(_BUNDLED_FONT, text):
         return _BUNDLED_FONT
     return next((file for file in _installed_fonts() if _covers(file, text)), _BUNDLED_FONT)
 
 
 def _installed_fonts() -> list[str]:
+    """Returns the paths of the machine's fonts, upright and regular ones first."""
     # Imported late, because the first import on a machine scans all its fonts.
     from matplotlib.font_manager import fontManager
 
@@ -56,19 +71,9 @@ def _load_font(file: str, size: int) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(file, size)
 
 
-Point = tuple[float, float]
-
-PAPER = "#ffffff"
-INK = "#22262e"
-GRAY = "#6b7280"
-FONT_SIZE = 13
-LINE_HEIGHT = 16
-
-# Everything is drawn this many times too large and shrunk at the end.
-_OVERSAMPLING = 2
-
-
 class Rectangle(NamedTuple):
+    """An axis-aligned area, in coordinates whose y grows downwards."""
+
     left: float
     top: float
     right: float
@@ -79,36 +84,38 @@ class Rectangle(NamedTuple):
         return (self.left + self.right) / 2, (self.top + self.bottom) / 2
 
     def overlap(self, other: "Rectangle") -> float:
-        """The area that the two share."""
+        """Returns the area of the intersection with `other`."""
         width = min(self.right, other.right) - max(self.left, other.left)
         height = min(self.bottom, other.bottom) - max(self.top, other.top)
         return max(width, 0) * max(height, 0)
 
 
 def text_width(text: str) -> float:
+    """Returns the width in pixels of one line of text as a `Canvas` draws it."""
     return font_for(text, FONT_SIZE * _OVERSAMPLING).getlength(text) / _OVERSAMPLING
 
 
 class Canvas:
-    """A sheet of paper. Coordinates are pixels of the finished image."""
+    """A white image to draw on with antialiasing. Coordinates are pixels of the finished image."""
 
     def __init__(self, width: int, height: int) -> None:
         self._image = Image.new("RGB", (width * _OVERSAMPLING, height * _OVERSAMPLING), PAPER)
         self._draw = ImageDraw.Draw(self._image)
 
     def paste(self, image: Image.Image, left: int, top: int) -> None:
+        """Copies `image` onto the canvas, with its top left corner at `left`, `top`."""
         size = (image.width * _OVERSAMPLING, image.height * _OVERSAMPLING)
         corner = (left * _OVERSAMPLING, top * _OVERSAMPLING)
         self._image.paste(image.resize(size, Image.Resampling.NEAREST), corner)
 
     def frame(self, area: Rectangle, color: str, width: float) -> None:
-        """An outline that is centered on the edges of `area`."""
+        """Draws an outline that is centered on the edges of `area`."""
         half = width / 2
         outer = (area.left - half, area.top - half), (area.right + half, area.bottom + half)
         self._draw.rectangle(_enlarge(outer), outline=color, width=round(width * _OVERSAMPLING))
 
     def plate(self, area: Rectangle, lines: Sequence[str], fill: str, ink: str) -> None:
-        """A rounded rectangle with text in the middle."""
+        """Draws a rounded rectangle of color `fill`, with centered lines of text in color `ink`."""
         corners = _enlarge([(area.left, area.top), (area.right, area.bottom)])
         self._draw.rounded_rectangle(corners, 5 * _OVERSAMPLING, fill)
         x, y = area.center
@@ -119,7 +126,7 @@ class Canvas:
         self._draw.rectangle(_enlarge([(area.left, area.top), (area.right, area.bottom)]), color)
 
     def text(self, point: Point, text: str, ink: str, anchor: str = "lm") -> None:
-        """One line. `anchor` is PIL's: by default `point` is the middle of its left end."""
+        """Draws one line. `anchor` is PIL's: by default `point` is the middle of its left end."""
         [place] = _enlarge([point])
         self._draw.text(place, text, ink, font_for(text, FONT_SIZE * _OVERSAMPLING), anchor)
 
@@ -130,6 +137,7 @@ class Canvas:
         self._draw.polygon(_enlarge(points), color)
 
     def finish(self) -> Image.Image:
+        """Returns the drawing as an RGB image of the size that the canvas was created with."""
         return self._image.reduce(_OVERSAMPLING)
 
 

@@ -15,13 +15,16 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-Series = Mapping[str, Mapping[str, float]]
+Series = Mapping[str, Mapping[str, float]]  # For each entry of the legend, values by name.
 
 _COLORS = ("#9ca3af", "#2563eb", "#dc2626", "#16a34a", "#d97706", "#9333ea", "#0891b2", "#111827")
+TRUE_COLOR = "#bcd0f5"
+ESTIMATE_COLOR = "#dc2626"
 _MARKERS = "osD^vP<X>"
 
 
 def new_figure(width: float, height: float) -> "Figure":
+    """Returns a matplotlib figure of this size in inches, which pyplot does not know of."""
     # Imported late: it takes longer than drawing a scene graph, which does not need it.
     from matplotlib.figure import Figure
 
@@ -29,6 +32,7 @@ def new_figure(width: float, height: float) -> "Figure":
 
 
 def to_image(figure: "Figure") -> Image.Image:
+    """Renders a figure as an RGB image. Dollar signs in its text do not start a formula."""
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.text import Text
 
@@ -40,6 +44,7 @@ def to_image(figure: "Figure") -> Image.Image:
 
 
 def name_rows(axes: "Axes", names: Sequence[str], shorten: bool = True) -> None:
+    """Labels the rows of a chart from the top down, cutting long names if `shorten` is set."""
     axes.set_yticks(range(len(names)), list(map(display_name, names)) if shorten else names)
     axes.set_ylim(max(len(names), 1) - 0.4, -0.6)
     for label in axes.get_yticklabels():
@@ -47,6 +52,7 @@ def name_rows(axes: "Axes", names: Sequence[str], shorten: bool = True) -> None:
 
 
 def style_rows(axes: "Axes", label: str) -> None:
+    """Gives a chart of rows the label of its x axis, a light vertical grid and no frame."""
     axes.set_xlabel(label)
     axes.grid(axis="x", color="#e5e7eb")
     axes.set_axisbelow(True)
@@ -57,7 +63,14 @@ def style_rows(axes: "Axes", label: str) -> None:
 def plot_bars(
     title: str, names: Sequence[str], panels: Mapping[str, Series], shorten: bool = True
 ) -> Image.Image:
-    """Panels side by side, each under its label, with a row of bars for each name."""
+    """Plots panels of horizontal bars side by side.
+
+    Args:
+        title: the heading of the figure.
+        names: the rows, which all panels share.
+        panels: the series of each panel, under the label of its x axis.
+        shorten: whether to cut long names.
+    """
     most = max(map(len, panels.values()))
     height = 1.6 + max(len(names), 2) * (0.12 + 0.07 * most)
     figure = new_figure(3 + 3.6 * len(panels), height)
@@ -76,7 +89,16 @@ def plot_bars(
 
 
 def plot_dots(title: str, names: Sequence[str], series: Series, label: str) -> Image.Image:
-    """A row for each name, on a logarithmic scale. Zeros stand at its left edge, hollow."""
+    """Plots a row of dots for each name, on a logarithmic scale.
+
+    A zero is drawn as a hollow dot at the left edge.
+
+    Args:
+        title: the heading of the figure.
+        names: the rows.
+        series: the values by name, for each kind of dot.
+        label: the label of the x axis.
+    """
     figure = new_figure(8, 1.9 + 0.2 * max(len(names), 2))
     axes, rows = figure.subplots(), np.arange(len(names))
     positive = [value for values in series.values() for value in values.values() if value > 0]
@@ -102,7 +124,15 @@ def plot_curves(
     points: Mapping[str, tuple[float, float]],
     labels: tuple[str, str],
 ) -> Image.Image:
-    """Lines whose point number `marked` is drawn large, and single points."""
+    """Plots curves and single points in one plane.
+
+    Args:
+        title: the heading of the figure.
+        curves: the x, y points of each curve, under its name in the legend.
+        marked: the index of the point that is drawn large on every curve.
+        points: single x, y points, under their names in the legend.
+        labels: the labels of the x and the y axis.
+    """
     figure = new_figure(9, 5.5)
     axes = figure.subplots()
     for (name, curve), color in zip(curves.items(), cycle(_COLORS[1:])):
@@ -129,23 +159,22 @@ def _finish(figure: "Figure", title: str) -> Image.Image:
     return to_image(figure)
 
 
-TRUE_COLOR = "#bcd0f5"
-ESTIMATE_COLOR = "#dc2626"
-
-
 def plot_label_frequencies(
     estimated: Mapping[str, float], true: Mapping[str, float]
 ) -> Image.Image:
-    """A row per predicate, with a bar for its true label frequency and a dot for the estimate.
+    """Plots each predicate's true label frequency as a bar, and its estimate as a dot.
 
     A value that is missing or NaN is left out of its row.
+
+    Args:
+        estimated: the estimated frequencies, by predicate.
+        true: the true frequencies, by predicate. Rows are sorted by them, highest first.
     """
     names = sorted({*true, *estimated}, key=lambda name: (-_sort_value(true, name), name))
     figure = new_figure(7, 1.3 + 0.28 * max(len(names), 2))
     axes = figure.subplots()
     rows = range(len(names))
-    truths = [true.get(name, math.nan) for name in names]
-    estimates = [estimated.get(name, math.nan) for name in names]
+    truths, estimates = _column(true, names), _column(estimated, names)
     axes.barh(rows, truths, height=0.66, color=TRUE_COLOR, label="true")
     # A dot at 0 or 1 would be cut in half by the edge.
     axes.scatter(estimates, rows, color=ESTIMATE_COLOR, label="estimated", clip_on=False)

@@ -11,6 +11,9 @@ from sgg_d2.visualization.canvas import display_name, with_score
 # Up to this many objects are all shown, whether they are in a relation or not.
 FEW_OBJECTS = 15
 MAX_UNRELATED_OBJECTS = 30
+_PICTURED_RELATIONS = 20
+# Control characters, and those that UTF-8 or XML cannot hold.
+_UNWRITABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 # All are dark enough for white text.
 PALETTE = (
     *("#2563eb", "#dc2626", "#15933f", "#9333ea", "#dd6b0d", "#0891b2", "#db2777", "#7c8a0a"),
@@ -21,7 +24,14 @@ PALETTE = (
 
 @dataclass(frozen=True)
 class Node:
-    """An object as it is shown. Its name is numbered if another object has the same label."""
+    """An object as it is shown.
+
+    Attributes:
+        name: its label, with a number if another object has the same label.
+        color: a color of PALETTE.
+        box: x1, y1, x2, y2.
+        score: the detector's confidence, if there is one.
+    """
 
     name: str
     color: str
@@ -31,7 +41,13 @@ class Node:
 
 @dataclass(frozen=True)
 class Arrow:
-    """The predicates from one node to another, or those that hold both ways if it is mutual."""
+    """The predicates from one node to another, drawn as one arrow.
+
+    Attributes:
+        tail, head: the positions in the graph of the subject and the object.
+        lines: the arrow's label, with a line for each predicate.
+        is_mutual: whether these predicates hold both ways, so that both ends get an arrowhead.
+    """
 
     tail: int
     head: int
@@ -40,11 +56,16 @@ class Arrow:
 
 
 def select_nodes(graph: SceneGraph, relations: Sequence[GraphRelation]) -> dict[int, Node]:
-    """The objects to show with `relations`, by their position in the graph."""
+    """Returns the objects to show with `relations`, by their position in the graph.
+
+    Of more than FEW_OBJECTS objects, only those in the relations are shown. If there are no
+    relations, the MAX_UNRELATED_OBJECTS with the best scores are.
+    """
     return as_nodes(graph, _select_positions(graph.objects, relations))
 
 
 def as_nodes(graph: SceneGraph, positions: Sequence[int]) -> dict[int, Node]:
+    """Gives the objects at `positions` their names and colors, and returns them by position."""
     objects = [graph.objects[position] for position in positions]
     names = number_repeats([display_name(item.label or "") or "object" for item in objects])
     return {
@@ -54,15 +75,18 @@ def as_nodes(graph: SceneGraph, positions: Sequence[int]) -> dict[int, Node]:
 
 
 def bundle_arrows(relations: Sequence[GraphRelation]) -> list[Arrow]:
-    """As few arrows as say everything that `relations` say."""
-    stated = {(each.subject, each.predicate, each.object, each.score) for each in relations}
+    """Returns as few arrows as show all `relations`.
+
+    Relations of one pair share an arrow. So do opposite ones of equal predicate and score.
+    """
+    stated = {(x.subject, x.predicate, x.object, x.score) for x in relations}
     bundles: dict[tuple[int, int, bool], list[str]] = defaultdict(list)
-    for each in relations:
-        is_mutual = (each.object, each.predicate, each.subject, each.score) in stated
-        tail, head = each.subject, each.object
+    for relation in relations:
+        tail, head = relation.subject, relation.object
+        is_mutual = (head, relation.predicate, tail, relation.score) in stated
         if is_mutual and tail > head:
             tail, head = head, tail
-        line = with_score(display_name(each.predicate), each.score)
+        line = with_score(display_name(relation.predicate), relation.score)
         bundles[tail, head, is_mutual and tail != head].append(line)
     return [
         Arrow(tail, head, tuple(dict.fromkeys(lines)), is_mutual)
@@ -70,17 +94,21 @@ def bundle_arrows(relations: Sequence[GraphRelation]) -> list[Arrow]:
     ]
 
 
+def _related_positions(relations: Sequence[GraphRelation]) -> list[int]:
+    return sorted({end for relation in relations for end in (relation.subject, relation.object)})
+
+
 def _select_positions(
     objects: Sequence[GraphObject], relations: Sequence[GraphRelation]
 ) -> list[int]:
     if relations and len(objects) > FEW_OBJECTS:
-        return sorted({end for each in relations for end in (each.subject, each.object)})
+        return _related_positions(relations)
     best_first = sorted(range(len(objects)), key=lambda position: -(objects[position].score or 0))
     return sorted(best_first[:MAX_UNRELATED_OBJECTS])
 
 
 def number_repeats(names: Sequence[str]) -> list[str]:
-    """Each name that occurs more than once gets a number, counted from 1."""
+    """Appends a number, counted from 1, to each name that occurs more than once."""
     totals = Counter(names)
     seen: Counter[str] = Counter()
     numbered = []
@@ -90,22 +118,19 @@ def number_repeats(names: Sequence[str]) -> list[str]:
     return numbered
 
 
-_PICTURED_RELATIONS = 20
-# Control characters, and those that UTF-8 or XML cannot hold.
-_UNWRITABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
-
-
 def one_line(text: str) -> str:
+    """Collapses whitespace, and replaces the characters that a text or XML file cannot hold."""
     return _UNWRITABLE.sub("\ufffd", " ".join(text.split()))
 
 
 def title_of(graph: SceneGraph) -> str:
+    """Returns a graph's file name and frame number on one line, or "" if it has neither."""
     frame = None if graph.frame is None else f"frame {graph.frame}"
     return one_line(", ".join(filter(None, (graph.file_name, frame))))
 
 
 def pictured_relations(graph: SceneGraph) -> list[GraphRelation]:
-    """Those that a picture shows by default."""
+    """Returns the relations that a picture shows by default: the first 20 distinct ones."""
     distinct: dict[GraphRelation, None] = {}
     for relation in graph.relations:
         distinct[relation] = None
@@ -115,11 +140,13 @@ def pictured_relations(graph: SceneGraph) -> list[GraphRelation]:
 
 
 def name_objects(graph: SceneGraph) -> dict[int, str]:
-    """Names by position, for the objects of the picture and then for all others in a relation."""
+    """Returns a name for each object that is pictured or in a relation, by its position.
+
+    The objects of the default picture come first, so they are numbered as they are there.
+    """
     pictured = select_nodes(graph, pictured_relations(graph))
-    related = {end for each in graph.relations for end in (each.subject, each.object)}
     labels = {
         position: one_line(graph.objects[position].label or "") or "object"
-        for position in (*pictured, *sorted(related))
+        for position in (*pictured, *_related_positions(graph.relations))
     }
     return dict(zip(labels, number_repeats(list(labels.values())), strict=True))

@@ -1,4 +1,4 @@
-"""The node-and-arrow diagram."""
+"""Draws the diagram of a scene graph, with objects as nodes and relations as arrows."""
 
 import math
 from collections import defaultdict
@@ -20,6 +20,12 @@ _Ports = dict[tuple[Arrow, int], float]
 
 
 def draw_graph(nodes: Mapping[int, Node], arrows: Sequence[Arrow]) -> Image.Image:
+    """Returns an image of the diagram, as large as its layout needs.
+
+    Args:
+        nodes: the objects, by their position in the graph.
+        arrows: the relations, whose ends are keys of `nodes`.
+    """
     layout = lay_out(nodes, arrows)
     canvas = Canvas(math.ceil(layout.width), math.ceil(layout.height))
     ports = _assign_ports(layout.routes)
@@ -46,7 +52,7 @@ def _assign_ports(routes: Sequence[Route]) -> _Ports:
 
 
 def _trace(route: Route, ports: _Ports) -> list[Point]:
-    """The line of an arrow: level within the columns, and curved between them."""
+    """Returns the line of an arrow, which is level within the columns and curved between them."""
     cells = route.cells
     levels = [cell.y for cell in cells]
     levels[0], levels[-1] = ports[route.arrow, 0], ports[route.arrow, -1]
@@ -66,7 +72,7 @@ def _trace(route: Route, ports: _Ports) -> list[Point]:
 
 
 def _level_width(cell: Cell) -> float:
-    """How long lines stay level at a cell. Node columns, the even ones, add room for the heads."""
+    """Returns how long lines stay level at a cell. Node (even) columns add room for arrowheads."""
     return cell.column_width + (0 if cell.column % 2 else 2 * HEAD_LENGTH)
 
 
@@ -75,7 +81,7 @@ def _edge(cell: Cell, toward: Cell, width: float) -> float:
 
 
 def _curve(start: Point, end: Point, segments: int = 16) -> list[Point]:
-    """A cubic Bézier curve that is level at both ends."""
+    """Returns the points of a cubic Bézier curve that is level at both ends."""
     (x, y), across, down = start, end[0] - start[0], end[1] - start[1]
     return [
         (x + across * (1.5 * t - 1.5 * t**2 + t**3), y + down * (3 * t**2 - 2 * t**3))

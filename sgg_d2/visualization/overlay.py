@@ -1,4 +1,4 @@
-"""The photograph with its labelled boxes."""
+"""Draws a photograph with its boxes, and places a name tag at each box."""
 
 from collections.abc import Iterator, Sequence
 
@@ -24,6 +24,7 @@ TAG_HEIGHT = LINE_HEIGHT + 2
 
 
 def draw_overlay(image: np.ndarray, nodes: Sequence[Node]) -> Image.Image:
+    """Returns an (H, W, 3) uint8 RGB image, scaled to fit PHOTO_SIZE, with the nodes' boxes."""
     photo = _scale_for_display(Image.fromarray(image))
     width, height = (max(side, MIN_PANEL_SIDE) + 2 * MARGIN for side in photo.size)
     left, top = (width - photo.width) // 2, (height - photo.height) // 2
@@ -43,7 +44,13 @@ def draw_overlay(image: np.ndarray, nodes: Sequence[Node]) -> Image.Image:
 def place_tags(
     boxes: Sequence[Rectangle], widths: Sequence[float], panel_size: tuple[int, int]
 ) -> list[Rectangle]:
-    """For each box, the closest place where its tag covers no other, or else covers least."""
+    """Places each box's tag at the closest spot where it covers no other, or else covers least.
+
+    Args:
+        boxes: the boxes, in the order in which their tags are placed.
+        widths: the width of each box's tag.
+        panel_size: the width and height of the area that tags must stay in.
+    """
     tags: list[Rectangle] = []
     for box, width in zip(boxes, widths, strict=True):
         covered = {}
@@ -63,7 +70,10 @@ def _scale_for_display(photo: Image.Image) -> Image.Image:
 
 
 def project_box(box: Sequence[float], image: np.ndarray, area: Rectangle) -> Rectangle:
-    """Where a box of `image` lies when that fills `area`. What sticks out is cut off."""
+    """Returns where a box of `image` lies when the image is stretched to fill `area`.
+
+    The box is x1, y1, x2, y2 in pixels. What sticks out of the image is cut off.
+    """
     height, width = image.shape[:2]
     fractions = np.nan_to_num(np.reshape(box, (2, 2)) / (width, height)).clip(0, 1)
     start, end = np.reshape(area, (2, 2))
@@ -83,7 +93,7 @@ def _draw_tags(
 
 
 def _tag_corners(box: Rectangle, width: float) -> Iterator[Point]:
-    """Top left corners for a tag, from the best place to the worst."""
+    """Yields top left corners for a tag, from the best place to the worst."""
     for rows_away in range(12):
         distance = rows_away * (TAG_HEIGHT + 1)
         for top in (box.top - TAG_HEIGHT - distance, box.bottom + distance):

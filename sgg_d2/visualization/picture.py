@@ -23,9 +23,14 @@ CAPTION_HEIGHT = 28
 
 
 def draw_scene_graph(image: np.ndarray, graph: SceneGraph, max_relations: int = 20) -> Image.Image:
-    """Draws the boxes on `image` (H, W, 3; RGB, uint8), and the first relations beside it.
+    """Draws an image with its labelled boxes, and beside it a diagram of the relations.
 
     Of a graph with many objects, only those in the relations shown are drawn.
+
+    Args:
+        image: (H, W, 3) uint8 RGB.
+        graph: its scene graph, with boxes in pixels of `image`.
+        max_relations: how many distinct relations to show, from the first on.
     """
     check_arguments(image, max_relations)
     # Annotations often repeat a relation, which should not use up the allowance.
@@ -42,6 +47,7 @@ def draw_scene_graph(image: np.ndarray, graph: SceneGraph, max_relations: int = 
 
 
 def check_arguments(image: np.ndarray, max_relations: int) -> None:
+    """Raises an `InputError` unless `image` is (H, W, 3) uint8 and `max_relations` >= 0."""
     if not isinstance(image, np.ndarray):
         raise InputError(f"the image must be an RGB array, not a {type(image).__name__}")
     if image.ndim != 3 or image.shape[2] != 3 or image.size == 0 or image.dtype != np.uint8:
@@ -53,6 +59,7 @@ def check_arguments(image: np.ndarray, max_relations: int) -> None:
 
 
 def count_in_words(shown: int, total: int, noun: str) -> str:
+    """Returns a phrase such as "1 image", "no images" or "2 of 7 images"."""
     amount = f"{shown} of {total}" if shown < total else str(total or "no")
     return f"{amount} {noun}{'' if total == 1 else 's'}"
 
@@ -65,6 +72,7 @@ def _draw_caption(text: str) -> Image.Image:
 
 
 def _compose(overlay: Image.Image, diagram: Image.Image, caption: Image.Image) -> Image.Image:
+    """Puts the photograph on the left, and the diagram above its caption on the right."""
     width = max(diagram.width, caption.width)
     height = max(overlay.height, diagram.height + caption.height)
     top = (height - diagram.height - caption.height) // 2
@@ -76,17 +84,20 @@ def _compose(overlay: Image.Image, diagram: Image.Image, caption: Image.Image) -
 
 
 def preview_png(graph: SceneGraph) -> bytes | None:
-    """None, which makes a notebook print the graph as text, if it cannot be drawn."""
+    """Returns a PNG picture of a graph for a notebook, with its photograph if that can be read.
+
+    Returns None if the graph cannot be drawn, which makes the notebook print it as text.
+    """
     png = io.BytesIO()
     try:
-        _draw(graph).save(png, "PNG")
+        _draw_preview(graph).save(png, "PNG")
     except Exception:  # A graph built by hand can hold anything, and looking at it must not fail.
         logger.debug("Could not draw the graph.", exc_info=True)
         return None
     return png.getvalue()
 
 
-def _draw(graph: SceneGraph) -> Image.Image:
+def _draw_preview(graph: SceneGraph) -> Image.Image:
     with suppress(InputError, OSError):
         if graph.file_name and graph.frame is None and Path(graph.file_name).is_file():
             image = read_image(graph.file_name, graph.exif)

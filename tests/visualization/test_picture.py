@@ -53,7 +53,7 @@ def test_drawing_is_repeatable_and_leaves_the_image_alone():
 
 def test_only_the_first_distinct_relations_are_drawn():
     def draw(*predicates):
-        graph = SceneGraph(RIDER.objects, [GraphRelation(0, each, 1) for each in predicates])
+        graph = SceneGraph(RIDER.objects, [GraphRelation(0, name, 1) for name in predicates])
         return draw_scene_graph(gray(), graph, max_relations=2)
 
     assert draw("on", "near", "has") == draw("on", "on", "near", "under")
