@@ -1,4 +1,4 @@
-"""Metrics. Only `SceneGraphEvaluator` needs torch and detectron2."""
+"""Computes scene graph metrics. Only `SceneGraphEvaluator` needs torch and detectron2."""
 
 from typing import TYPE_CHECKING
 

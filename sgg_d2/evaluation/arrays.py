@@ -1,4 +1,7 @@
-"""Checks on a caller's arrays. Errors name the argument, and results never share its memory."""
+"""Checks and converts the arrays that a caller passes to a metric.
+
+An error names the argument, and a result never shares memory with the caller's array.
+"""
 
 from typing import NamedTuple
 
@@ -8,7 +11,13 @@ from sgg_d2.errors import InputError
 
 
 class Objects(NamedTuple):
-    """An image's (N, 4) float32 boxes, (N,) int64 labels and (N,) float32 scores."""
+    """The objects of one image.
+
+    Attributes:
+        boxes: (N, 4) float32 x1, y1, x2, y2.
+        labels: (N,) int64.
+        scores: (N,) float32.
+    """
 
     boxes: np.ndarray
     labels: np.ndarray
@@ -16,12 +25,14 @@ class Objects(NamedTuple):
 
     @classmethod
     def annotated(cls, boxes: object, labels: object) -> "Objects":
+        """Checks and copies `gt_boxes` and `gt_labels`. Every object gets the score 1."""
         corners = _as_floats(boxes, "gt_boxes", (None, 4))
         count = len(corners)
         return cls(corners, as_integers(labels, "gt_labels", (count,)), np.ones(count, np.float32))
 
     @classmethod
     def predicted(cls, boxes: object, labels: object, scores: object) -> "Objects":
+        """Checks and copies `pred_boxes`, `pred_labels` and `pred_scores`."""
         corners = _as_floats(boxes, "pred_boxes", (None, 4))
         return cls(
             corners,
@@ -31,13 +42,21 @@ class Objects(NamedTuple):
 
 
 def check_indices(indices: np.ndarray, name: str, count: int, of: str) -> None:
-    """Requires non-negative `indices` to lie among `count` things, named in the plural by `of`."""
+    """Raises an `InputError` if an index is too large.
+
+    Args:
+        indices: non-negative integers of any shape.
+        name: the argument that they came from.
+        count: how many things they index.
+        of: what those things are, in the plural.
+    """
     if np.count_nonzero(indices >= count):  # On small arrays, a fraction of the time of `max`.
         largest = indices.max()
         raise InputError(f"{name} refers to {largest}, but there are {count} {of}, numbered from 0")
 
 
 def as_relations(value: object, num_objects: int, num_predicates: int) -> np.ndarray:
+    """Checks `gt_relations`, and returns (M, 3) int64 subject index, object index and predicate."""
     relations = as_integers(value, "gt_relations", (None, 3))
     check_indices(relations[:, :2], "gt_relations", num_objects, "objects")
     check_indices(relations[:, 2], "gt_relations", num_predicates, "predicates")
@@ -45,6 +64,7 @@ def as_relations(value: object, num_objects: int, num_predicates: int) -> np.nda
 
 
 def as_predicate_scores(value: object, num_pairs: int, num_predicates: int) -> np.ndarray:
+    """Checks `pred_predicate_scores`, and returns (num_pairs, num_predicates) float32 scores."""
     name = "pred_predicate_scores"
     scores = _as_numbers(value, name)
     if scores.size and scores.shape[1:] == (num_predicates + 1,):
@@ -68,6 +88,13 @@ def _as_floats(value: object, name: str, shape: tuple[int | None, ...]) -> np.nd
 
 
 def as_integers(value: object, name: str, shape: tuple[int | None, ...]) -> np.ndarray:
+    """Returns an int64 copy of `value`, which must hold whole numbers from 0.
+
+    Args:
+        value: anything that NumPy reads as an array of numbers.
+        name: the argument that it came from, for errors.
+        shape: the shape that it must have. A first size of None allows any number of rows.
+    """
     numbers = _shaped(_as_numbers(value, name), name, shape)
     if numbers.dtype.kind == "i" and not np.count_nonzero(numbers < 0):
         return numbers.astype(np.int64)
@@ -92,7 +119,7 @@ def _as_numbers(value: object, name: str) -> np.ndarray:
 
 
 def _shaped(array: np.ndarray, name: str, shape: tuple[int | None, ...]) -> np.ndarray:
-    """Requires a shape, whose first size may be None for any. All empty arrays mean no rows."""
+    """Checks a shape, whose first size may be None for any. Any empty array counts as no rows."""
     rows, *rest = shape
     if array.size == 0 and not rows:
         return np.zeros([size or 0 for size in shape])

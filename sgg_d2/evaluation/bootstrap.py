@@ -1,4 +1,4 @@
-"""How much a recall depends on which images happen to be in the data set."""
+"""Resamples the images, to measure how much a recall depends on which are in the data set."""
 
 from array import array
 from dataclasses import dataclass, field
@@ -10,22 +10,37 @@ from sgg_d2.evaluation.sums import CUTOFFS, Mean, Recalls, by_cutoff
 
 
 def draw_resamples(num_images: int, num_resamples: int, seed: int = 0) -> np.ndarray:
-    """(1 + B, I) how often each image counts: once in the first row, then as drawn at random."""
+    """Draws B = `num_resamples` bootstrap samples of I = `num_images` images.
+
+    Returns:
+        (1 + B, I) how often each image counts. The first row is the data set as it is, all ones.
+    """
     chances = np.full(num_images, 1 / num_images)
     drawn = np.random.default_rng(seed).multinomial(num_images, chances, num_resamples)
     return np.concatenate([np.ones((1, num_images)), drawn]).astype(np.float32)
 
 
 def standard_error(resampled: np.ndarray) -> np.ndarray:
-    """Of (..., 1 + B) figures or their differences. Undefined ones are left out."""
+    """Returns the (...,) standard deviation over the resamples, leaving out undefined values.
+
+    Args:
+        resampled: (..., 1 + B) values of a metric or of a difference. The first is that of the
+            data set as it is, and is not used.
+    """
     return (
         np.ma.masked_invalid(resampled)[..., 1:].std(axis=-1, keepdims=True).filled(np.nan)[..., 0]
     )
 
 
 @dataclass
-class _ItemizedMean(Mean):
-    """Also keeps what each image added: rows of position and totals, wherever it counted."""
+class _PerImageMean(Mean):
+    """A mean that also keeps what each image added to it.
+
+    Attributes:
+        rows: flattened rows of a position in `count` and the totals at each cutoff. An image has
+            a row for every position at which it counted.
+        rows_per_image: how many rows each image has.
+    """
 
     rows: array = field(default_factory=lambda: array("f"))
     rows_per_image: array = field(default_factory=lambda: array("i"))
@@ -38,13 +53,13 @@ class _ItemizedMean(Mean):
         self.rows_per_image.append(len(positions))
 
     def merge(self, other: Mean) -> None:
-        assert isinstance(other, _ItemizedMean)
+        assert isinstance(other, _PerImageMean)
         super().merge(other)
         self.rows += other.rows
         self.rows_per_image += other.rows_per_image
 
     def resampled(self, weights: np.ndarray) -> Mean:
-        """With an axis for the rows of (B, I) `weights`, after that of the cutoffs."""
+        """Returns the mean under (B, I) weights of images. Axis B follows that of the cutoffs."""
         positions, *totals = np.array(self.rows).reshape(-1, 1 + len(CUTOFFS)).T
         images = np.repeat(np.arange(len(self.rows_per_image)), self.rows_per_image)
         dense = np.zeros((1 + len(CUTOFFS), weights.shape[1], self.count.size), np.float32)
@@ -54,14 +69,20 @@ class _ItemizedMean(Mean):
 
 
 class BootstrapRecall(SceneGraphRecall):
-    """Also keeps a few hundred bytes of each image, so that the images can be resampled."""
+    """A `SceneGraphRecall` that keeps a few hundred bytes of each image, to resample them."""
 
-    _mean = _ItemizedMean
+    _mean = _PerImageMean
 
     def resampled(self, weights: np.ndarray) -> dict[str, np.ndarray]:
-        """The figures of `compute` but A@K, each (B,) for (B, `num_scored`) weights of images.
+        """Computes the metrics of `compute`, except A@K, on resamples of the images.
 
         Two metrics that saw the same images in the same order are paired by equal weights.
+
+        Args:
+            weights: (B, `num_scored`) how often each image counts, as from `draw_resamples`.
+
+        Returns:
+            (B,) values in percent, under keys such as "mR@50".
         """
         figures: dict[str, np.ndarray] = {}
         for prefix, recalls in self._recalls.items():

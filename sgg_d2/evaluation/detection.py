@@ -1,7 +1,7 @@
-"""COCO average precision of the detected objects, with the scene graph convention for boxes.
+"""Computes COCO average precision of detections, with the scene graph convention for boxes.
 
-The figures are those of pycocotools' `COCOeval`, which would need every box until the end. Here
-each image is matched as it arrives.
+That convention counts the far corner as part of a box. The results are those of pycocotools'
+`COCOeval`, which would need every box until the end. Here each image is matched as it arrives.
 """
 
 import math
@@ -15,13 +15,18 @@ from sgg_d2.evaluation.matching import places_among_equals
 from sgg_d2.utils.checks import as_integer
 
 _MAX_DETECTIONS = 100  # For each image and class.
-_NUM_SHARES = 16  # Of the classes. Sorting all at once would take several times what is held.
+# Classes are sorted in this many chunks. All at once would take several times the memory held.
+_NUM_CHUNKS = 16
 _THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
 
 
 class DetectionAP:
-    """Box AP over a data set. Holds 8 bytes for each detection until `compute`."""
+    """Accumulates box AP over a data set. It holds 8 bytes for each detection until `compute`.
+
+    Args:
+        num_classes: the number of object classes. Labels count from 0 and include no background.
+    """
 
     def __init__(self, num_classes: int) -> None:
         self.num_classes = as_integer(num_classes, "num_classes", minimum=1)
@@ -43,7 +48,15 @@ class DetectionAP:
         pred_labels: ArrayLike,
         pred_scores: ArrayLike,
     ) -> None:
-        """Adds one image: (G, 4) and (N, 4) corners, (G,) and (N,) labels, and (N,) scores."""
+        """Adds one image.
+
+        Args:
+            gt_boxes: (G, 4) x1, y1, x2, y2.
+            gt_labels: (G,).
+            pred_boxes: (N, 4) x1, y1, x2, y2.
+            pred_labels: (N,).
+            pred_scores: (N,).
+        """
         gt = Objects.annotated(gt_boxes, gt_labels)
         pred = Objects.predicted(pred_boxes, pred_labels, pred_scores)
         check_indices(gt.labels, "gt_labels", self.num_classes, "classes")
@@ -64,16 +77,19 @@ class DetectionAP:
         self._detections.extend(other._detections)
 
     def compute(self) -> dict[str, float]:
-        """Percentages at IoU 0.5 ("AP50") and over 0.5 to 0.95 ("AP"); NaN with no annotations."""
+        """Returns AP in percent, at IoU 0.5 ("AP50") and averaged over 0.5 to 0.95 ("AP").
+
+        Both are NaN if no object is annotated.
+        """
         if not self._num_annotated.any():
             return {"AP50": math.nan, "AP": math.nan}
         rows = np.frombuffer(self._detections, self._row)
         precisions = np.zeros((self.num_classes, len(_THRESHOLDS)))
-        for share in range(_NUM_SHARES):
-            own = rows[rows["label"] % _NUM_SHARES == share]
-            own = own[np.lexsort((-own["score"], own["label"]))]
-            labels, starts = np.unique(own["label"], return_index=True)
-            for label, hits in zip(labels, np.split(own["hits"], starts)[1:], strict=True):
+        for remainder in range(_NUM_CHUNKS):
+            chunk = rows[rows["label"] % _NUM_CHUNKS == remainder]
+            chunk = chunk[np.lexsort((-chunk["score"], chunk["label"]))]
+            labels, starts = np.unique(chunk["label"], return_index=True)
+            for label, hits in zip(labels, np.split(chunk["hits"], starts)[1:], strict=True):
                 if count := self._num_annotated[label]:
                     bits = range(len(_THRESHOLDS))
                     precisions[label] = [_average_precision(hits >> bit & 1, count) for bit in bits]
@@ -82,7 +98,10 @@ class DetectionAP:
 
 
 def _hits(pred: Objects, gt: Objects) -> np.ndarray:
-    """(N,) bits. Detections are best first, and each takes the free box that it overlaps most."""
+    """Returns (N,) bit masks of the IoU thresholds at which each detection is a true positive.
+
+    Detections must be best first. Each takes the unmatched annotated box that it overlaps most.
+    """
     from pycocotools.mask import iou
 
     hits = np.zeros(len(pred.boxes), np.uint16)
@@ -104,14 +123,14 @@ def _hits(pred: Objects, gt: Objects) -> np.ndarray:
 
 
 def _with_sizes(corners: np.ndarray, dtype: type[np.floating]) -> np.ndarray:
-    """(N, 4) float64 x, y, width and height, of which the last two are computed in `dtype`."""
+    """Returns (N, 4) float64 x, y, width and height. The last two are computed in `dtype`."""
     boxes = corners.astype(dtype)
     boxes[:, 2:] = boxes[:, 2:] - boxes[:, :2] + 1
     return boxes.astype(np.float64)
 
 
 def _average_precision(is_true: np.ndarray, num_annotated: int) -> float:
-    """The mean, over 101 recalls, of the best precision at that recall or a higher one."""
+    """Returns the mean, over 101 recalls, of the best precision at that recall or a higher one."""
     ranks = np.flatnonzero(is_true) + 1
     found = np.arange(1, len(ranks) + 1)
     precisions = np.append(found / (ranks + np.spacing(1)), 0)

@@ -1,4 +1,4 @@
-"""detectron2 evaluators over the metrics on plain arrays."""
+"""Wraps the metrics, which work on plain arrays, as detectron2 evaluators."""
 
 import logging
 from collections import OrderedDict
@@ -27,17 +27,26 @@ from sgg_d2.structures.statistics import TripletCounts
 
 logger = logging.getLogger(__name__)
 
+COUNTING_BASELINE = "counting"
+Results = dict[str, dict[str, float]]
+_counting_tables: WeakKeyDictionary[GraphTable, dict[Vocabulary, np.ndarray]] = WeakKeyDictionary()
 _Arrays = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def object_arrays(instances: Instances) -> _Arrays:
-    """(N, 4) boxes, (N,) labels and (N,) scores."""
+    """Returns the (N, 4) boxes, (N,) labels and (N,) scores of predicted instances on the CPU."""
     boxes, labels = instances.pred_boxes.tensor, instances.pred_classes
     return boxes.numpy(), labels.numpy(), instances.scores.float().numpy()
 
 
 def to_scored_image(truth: _Arrays, inputs: dict[str, Any], instances: Instances) -> ScoredImage:
-    """`truth` is from `record_arrays`, `inputs` from the mapper, and `instances` on the CPU."""
+    """Joins a model's output for one image with that image's annotations, as NumPy arrays.
+
+    Args:
+        truth: the annotated boxes, labels and relations, from `record_arrays`.
+        inputs: the model's input for the image, from the mapper.
+        instances: the model's output, on the CPU.
+    """
     if not instances.has("relations"):
         raise InputError("the model predicts no relations; is ROI_HEADS.NAME RelationHeads?")
     relations = instances.relations
@@ -57,21 +66,19 @@ def to_scored_image(truth: _Arrays, inputs: dict[str, Any], instances: Instances
     return image
 
 
-COUNTING_BASELINE = "counting"
-Results = dict[str, dict[str, float]]
-_counting_tables: WeakKeyDictionary[GraphTable, dict[Vocabulary, np.ndarray]] = WeakKeyDictionary()
-
-
 class DetectionEvaluator(DatasetEvaluator):
-    """Box AP under "bbox", with the inclusive corners that scene graph papers use."""
+    """Reports box AP under "bbox", with the inclusive corners that scene graph papers use.
+
+    Args:
+        dataset: loaded annotations, a registered name or the path of a file.
+    """
 
     def __init__(self, dataset: str | Annotations) -> None:
-        """`dataset` is loaded annotations, a registered name or the path of a file."""
         annotations = dataset if isinstance(dataset, Annotations) else load_dataset(dataset)
         self.vocabulary = annotations.vocabulary
         records = pack(annotations.records)
         self._table = records.table
-        self._positions = {each["image_id"]: at for at, each in enumerate(headers_of(records))}
+        self._positions = {header["image_id"]: i for i, header in enumerate(headers_of(records))}
         if len(self._positions) < len(records):
             raise InputError("two records of the data set to evaluate have the same 'image_id'")
         self.reset()
@@ -80,34 +87,42 @@ class DetectionEvaluator(DatasetEvaluator):
         self._box_ap = DetectionAP(len(self.vocabulary.classes))
 
     def process(self, inputs: Sequence[dict[str, Any]], outputs: Sequence[dict[str, Any]]) -> None:
+        """Adds a batch. Each input's "image_id" finds its annotations in the data set."""
         for given, output in zip(inputs, outputs, strict=True):
             with located(given.get("file_name")):
                 self._process_image(given, output["instances"].to("cpu"))
 
     def evaluate(self) -> Results:
-        """The figures of all ranks on the first, and nothing on the others."""
+        """Returns the results of all ranks on the main process, and {} on the others."""
         box_ap = merged(comm.gather(self._box_ap))
         return OrderedDict(bbox=box_ap.compute()) if comm.is_main_process() else {}
 
-    def _truth(self, given: dict[str, Any]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _truth(self, given: dict[str, Any]) -> _Arrays:
         if given.get("image_id") not in self._positions:
             raise InputError(f"the data set has no 'image_id' {given.get('image_id')!r}")
         return self._table.arrays_of(self._positions[given["image_id"]])
 
     def _process_image(self, given: dict[str, Any], instances: Instances) -> None:
         boxes, labels, _ = self._truth(given)
-        found = dict(
-            zip(("pred_boxes", "pred_labels", "pred_scores"), object_arrays(instances), strict=True)
-        )
-        self._box_ap.update(gt_boxes=boxes, gt_labels=labels, **found)
+        self._box_ap.update(boxes, labels, *object_arrays(instances))
 
 
 class SceneGraphEvaluator(DetectionEvaluator):
-    """Recalls under the name of each scoring that the model offers, from one pass over the data.
+    """Reports the recalls of every scoring that the model offers, from one pass over the data.
 
-    Build it with `SceneGraphEvaluator(cfg, dataset_name)`, or from explicit arguments. Beside the
-    keys of `SceneGraphRecall.compute`, a scoring has "R@50-riding" and the like. The result also
-    has "bbox", and under "images" how many were "scored" and "skipped" for having no relation.
+    Build it with `SceneGraphEvaluator(cfg, dataset_name)`, or from the arguments below.
+
+    The result has an entry for each scoring, with the keys of `SceneGraphRecall.compute` and the
+    recall of each predicate, such as "R@50-riding". It also has "bbox", and under "images" how
+    many were "scored" and how many were "skipped" for having no relation.
+
+    Args:
+        dataset: loaded annotations, a registered name or the path of a file.
+        task: "predcls", "sgcls" or "sgdet".
+        zero_shot_triplets: (Z, 3) subject label, predicate and object label, for zR@K.
+        predicates_by_frequency: all predicates, commonest first, for head, middle and tail.
+        label_pair_counts: the table of `count_label_pairs`. With it, the baseline that predicts
+            predicates from two labels alone is reported too, as the scoring "counting".
     """
 
     @configurable
@@ -120,7 +135,6 @@ class SceneGraphEvaluator(DetectionEvaluator):
         predicates_by_frequency: Sequence[int] | None = None,
         label_pair_counts: np.ndarray | None = None,
     ) -> None:
-        """With `label_pair_counts`, from `count_label_pairs`, "counting" is reported too."""
         self.task = Task(task)
         self._zero_shot_triplets = zero_shot_triplets
         self._predicates_by_frequency = predicates_by_frequency
@@ -136,7 +150,16 @@ class SceneGraphEvaluator(DetectionEvaluator):
         training: Annotations | None = None,
         triplet_counts: TripletCounts | None = None,
     ) -> dict[str, Any]:
-        """DATASETS.TRAIN is read if it is needed and neither it nor its counts are passed."""
+        """Returns the constructor's arguments, most of which come from the training data.
+
+        DATASETS.TRAIN is read if it is needed and neither it nor its counts are passed.
+
+        Args:
+            cfg: the model's config.
+            dataset: the data to evaluate on.
+            training: the training annotations, if they are loaded already.
+            triplet_counts: how often each triplet occurs in them, as a checkpoint stores it.
+        """
         needs_training = triplet_counts is None or cfg.TEST.COUNTING_BASELINE
         if training is None and needs_training and cfg.DATASETS.TRAIN:
             training = concatenate([load_dataset(name) for name in cfg.DATASETS.TRAIN])
@@ -163,14 +186,15 @@ class SceneGraphEvaluator(DetectionEvaluator):
         self._recalls: dict[str, SceneGraphRecall] = {}
 
     def evaluate(self) -> Results:
+        """Returns the results of all ranks on the main process, and {} on the others."""
         detection = super().evaluate()
-        of_each_rank = comm.gather(self._recalls)
+        recalls_by_rank = comm.gather(self._recalls)
         if not comm.is_main_process():
             return {}
         results: Results = OrderedDict()
         counts = {"scored": 0.0, "skipped": 0.0}
-        for name in max(of_each_rank, key=len):
-            recall = merged([recalls[name] for recalls in of_each_rank if recalls])
+        for name in max(recalls_by_rank, key=len):
+            recall = merged([recalls[name] for recalls in recalls_by_rank if recalls])
             results[name] = recall.compute() | {
                 f"{metric}-{predicate}": float(value)
                 for metric, values in recall.per_predicate().items()
@@ -202,7 +226,7 @@ class SceneGraphEvaluator(DetectionEvaluator):
 
 
 def _counting_table(training: Annotations) -> np.ndarray:
-    """One for all evaluators of a run, kept as long as the training data is."""
+    """Returns the counting baseline's table. Evaluators share it while the training data lives."""
     tables = _counting_tables.setdefault(pack(training.records).table, {})
     if training.vocabulary not in tables:
         tables[training.vocabulary] = count_label_pairs(
@@ -212,11 +236,12 @@ def _counting_table(training: Annotations) -> np.ndarray:
 
 
 def _load_as_numbered_in(training: Annotations | None, name: str, cfg: CfgNode) -> Annotations:
+    """Loads a data set, with its classes and predicates numbered as in the training data."""
     dataset = load_dataset(name)
     vocabulary = training.vocabulary.union(dataset.vocabulary) if training else dataset.vocabulary
-    head, own = cfg.MODEL.RELATION_HEAD, dataset.vocabulary.classes
+    head, classes = cfg.MODEL.RELATION_HEAD, dataset.vocabulary.classes
     # In PredCls a mapper hands the model the data set's own indices, which are out of reach here.
-    is_misread = Task(head.TASK).labels_given and own != vocabulary.classes[: len(own)]
+    is_misread = Task(head.TASK).labels_given and classes != vocabulary.classes[: len(classes)]
     sizes = len(vocabulary.classes), len(vocabulary.predicates)
     if is_misread or sizes != (cfg.MODEL.ROI_HEADS.NUM_CLASSES, head.NUM_PREDICATES):
         raise InputError(
@@ -227,7 +252,7 @@ def _load_as_numbered_in(training: Annotations | None, name: str, cfg: CfgNode) 
 
 
 def merged(metrics: Sequence[Any]) -> Any:
-    """The first, after it has merged the others; None if there is none."""
+    """Merges all other metrics into the first and returns it, or None if there is no metric."""
     for other in metrics[1:]:
         metrics[0].merge(other)
     return metrics[0] if metrics else None

@@ -1,4 +1,7 @@
-"""The annotations that predictions are scored against, and how images and names are matched."""
+"""Reads the annotations that a file of predictions is scored against.
+
+Images are matched to predictions by the endings of their paths, and labels by their names.
+"""
 
 from array import array
 from collections.abc import Iterable, Iterator
@@ -17,9 +20,18 @@ from sgg_d2.structures import Task
 from sgg_d2.structures.vocabulary import Vocabulary, fold
 from sgg_d2.utils.files import PathLike
 
+_VG150_TEST_IMAGES = 26_446
+_VG150_SUSPICIOUS_RECALL = 75  # Published constrained R@100 is 63 to 67 even in PredCls.
+
 
 class Numbering:
-    """Numbers the known names from 0, and any others after them as they are met."""
+    """Numbers the known names from 0, and any others after them as they are met.
+
+    Names are compared without case and surrounding spaces.
+
+    Attributes:
+        known: the distinct names that it was built with, in the order of their numbers.
+    """
 
     def __init__(self, known: Iterable[str]) -> None:
         self._numbers: dict[str, int] = {}
@@ -27,17 +39,24 @@ class Numbering:
         self.known = tuple(self._numbers)
 
     def number_all(self, names: Iterable[str]) -> list[int]:
+        """Returns the number of each name, giving the next free one to a name that is new."""
         return [self._numbers.setdefault(fold(name), len(self._numbers)) for name in names]
 
     def knows(self, name: str) -> bool:
+        """Returns whether `name` is among those that the numbering was built with."""
         return self._numbers.get(fold(name), len(self.known)) < len(self.known)
 
     def unknown(self) -> list[str]:
+        """Returns the names that have been numbered since it was built."""
         return list(self._numbers)[len(self.known) :]
 
 
 class GrowingVocabulary(Vocabulary):
-    """The union of vocabularies. It refuses no name: an unknown one gets an index past the end."""
+    """The union of vocabularies. It refuses no name: an unknown one gets an index past the end.
+
+    Attributes:
+        class_numbers, predicate_numbers: the numberings, which remember the unknown names.
+    """
 
     def __init__(self, *parts: Vocabulary) -> None:
         self.class_numbers = Numbering(name for part in parts for name in part.classes)
@@ -51,16 +70,21 @@ class GrowingVocabulary(Vocabulary):
         return self.predicate_numbers.number_all(names)
 
     def knows_triplet(self, triplet: tuple[str, ...]) -> bool:
+        """Returns whether the subject, predicate and object names are all in the union."""
         subject, predicate, object_ = triplet
         knows_classes = all(map(self.class_numbers.knows, (subject, object_)))
         return knows_classes and self.predicate_numbers.knows(predicate)
 
 
 class ImageIndex(PathEndings):
-    """Gives each image to the one record whose path ends most like its own.
+    """Assigns each annotated image to the predicted record whose path ends most like its own.
+
+    Args:
+        file_names: the paths of the annotated images, which must be distinct.
 
     Attributes:
-        was_misled: whether an image went to a record before one that fits it better was met.
+        was_misled: whether an image went to a record before one that fits it better was met. The
+            predictions must then be scored again.
     """
 
     def __init__(self, file_names: Iterable[str]) -> None:
@@ -69,39 +93,50 @@ class ImageIndex(PathEndings):
             raise InputError(f"has two records of {self.repeated[0]}")
         self.was_misled = False
         # For each image, the number of the record that fits it best, and the length of the fit.
-        self._owners, self._lengths = (array("i", [0]) * len(self.paths) for _ in range(2))
-        self._rivals: dict[int, int] = {}  # The first record that fits as well as the owner.
+        self._best, self._lengths = (array("i", [0]) * len(self.paths) for _ in range(2))
+        self._tied: dict[int, int] = {}  # The first other record that fits equally well.
 
     def claim(self, record: int, fit: Fit) -> bool:
-        """Whether the record with this number gets its image: no other so far fits it better."""
+        """Offers an image to a record, and returns whether it is the best record so far.
+
+        Args:
+            record: the record's number in the file of predictions.
+            fit: what `find` returned for the record's path.
+        """
         image = fit.position
         if image is None or fit.length < self._lengths[image]:
             return False
         if fit.length > self._lengths[image]:
             self.was_misled |= self._lengths[image] > 0
-            self._owners[image], self._lengths[image] = record, fit.length
-            self._rivals.pop(image, None)
-        elif record != self._owners[image]:
-            self._rivals.setdefault(image, record)
-        return record == self._owners[image]
+            self._best[image], self._lengths[image] = record, fit.length
+            self._tied.pop(image, None)
+        elif record != self._best[image]:
+            self._tied.setdefault(image, record)
+        return record == self._best[image]
 
     def first_tie(self) -> tuple[str, int, int] | None:
-        """An image that two records fit equally well, and their numbers."""
-        ties = ((self.paths[at], self._owners[at], rival) for at, rival in self._rivals.items())
+        """Returns the path of an image that two records fit equally and their numbers, or None."""
+        ties = ((self.paths[i], self._best[i], other) for i, other in self._tied.items())
         return next(ties, None)
 
 
-_VG150_TEST_IMAGES = 26_446
-_VG150_SUSPICIOUS_RECALL = 75  # Published constrained R@100 is 63 to 67 even in PredCls.
-
-
 class Benchmark:
-    """Reads annotations in any supported format. Their images need not exist.
+    """The ground truth and the protocol that a file of predictions is scored by.
+
+    Annotations may be in any supported format, and their images need not exist.
 
     Args:
-        training: annotations that decide the groups of predicates, and which triplets are new.
-        zero_shot_list: a JSON list of name triplets, which takes the place of the new ones.
+        ground_truth: the annotations to score against.
+        task: "predcls", "sgcls" or "sgdet".
+        training: annotations that decide the head, middle and tail predicates, and which
+            triplets are zero-shot.
+        zero_shot_list: a JSON list of name triplets, which are the zero-shot ones instead.
         names: a file of all class and predicate names, for annotations that use only some.
+
+    Attributes:
+        source: the path `ground_truth`.
+        vocabulary: the names of all these files.
+        records: the ground truth, numbered by `vocabulary`.
     """
 
     def __init__(
@@ -115,28 +150,30 @@ class Benchmark:
         self.source, self.task = ground_truth, Task(task)
         self._training, self._zero_shot_list = training, zero_shot_list
         truth = read_annotations(ground_truth, require_images=False)
-        seen = read_annotations(training, require_images=False) if training else None
+        train_set = read_annotations(training, require_images=False) if training else None
         # The order is that of a training run, whose figures these must equal.
         parts = [read_names(names)] if names else []
-        parts += [each.vocabulary for each in (seen, truth) if each is not None]
+        parts += [split.vocabulary for split in (train_set, truth) if split is not None]
         self.vocabulary = GrowingVocabulary(*parts)
         self.records = pack(truth.translate(self.vocabulary).records)
         self._annotated = count_triplets(self.records)
         if len(self._annotated.counts) == 0:
             raise InputError(f"{ground_truth}: has no relations to score against")
 
-        trained = count_triplets(seen.translate(self.vocabulary).records) if seen else None
-        self._by_frequency = protocol.order_by_frequency(self.vocabulary, trained)
-        self._zero_shot = trained.unseen(self._annotated.triplets) if trained else None
+        counts = count_triplets(train_set.translate(self.vocabulary).records) if train_set else None
+        self._by_frequency = protocol.order_by_frequency(self.vocabulary, counts)
+        self._zero_shot = counts.unseen(self._annotated.triplets) if counts else None
         self._num_unusable_triplets = 0
         if zero_shot_list:
             self._zero_shot = self._read_zero_shot_list(zero_shot_list)
 
     def new_recall(self) -> SceneGraphRecall:
+        """Returns an empty metric with this benchmark's task, zero-shot triplets and groups."""
         num_predicates = len(self.vocabulary.predicates)
         return SceneGraphRecall(num_predicates, self.task, self._zero_shot, self._by_frequency)
 
     def describe(self) -> dict[str, str]:
+        """Returns each rule of the protocol in words, for the report."""
         return {
             "task": self.task.value,
             "ground_truth": f"{self.source}, with every relation counted, repeated ones too",
@@ -150,6 +187,7 @@ class Benchmark:
         }
 
     def warnings(self, figures: dict[str, float]) -> Iterator[str]:
+        """Yields reasons why `figures`, the computed metrics, may not compare with others."""
         counts = self._annotated.per_predicate(len(self.vocabulary.predicates))
         if not counts.all():
             yield (

@@ -1,4 +1,4 @@
-"""A predicted record as arrays, beside the annotations of its image."""
+"""Converts one record of a file of predictions to arrays, beside its image's annotations."""
 
 from dataclasses import dataclass
 
@@ -16,17 +16,17 @@ _NO_LABEL = -1
 
 @dataclass(frozen=True)
 class Listing:
-    """What a model lists for one image.
+    """The objects and relations that a model lists for one image, and the annotated ones.
 
     Attributes:
         gt: the annotated objects.
         relations: (M, 3) annotated subject index, object index and predicate.
-        detected: the predicted objects, as they are listed.
-        positions: (N,) the index of each in `objects`.
-        objects: what `ranked` indexes. Where boxes are given, these are numbered as `gt` is,
-            and any that are not annotated come last.
-        ranked: (R, 3) predicted relations, best first.
-        scores: (R,), or None if the record has none.
+        detected: the N predicted objects, in the order of the record.
+        positions: (N,) the index of each of those in `objects`.
+        objects: the objects that `ranked` indexes. Where boxes are given, these are numbered as
+            `gt` is, and any that are not annotated come last.
+        ranked: (R, 3) predicted subject index, object index and predicate, best first.
+        scores: (R,) the scores of those relations, or None if the record has none.
     """
 
     gt: Objects
@@ -39,6 +39,14 @@ class Listing:
 
     @classmethod
     def of(cls, graph: SceneGraph, truth: Record, vocabulary: Vocabulary, task: Task) -> "Listing":
+        """Converts a predicted graph and its image's annotations.
+
+        Args:
+            graph: the prediction.
+            truth: the annotations, numbered by `vocabulary`.
+            vocabulary: gives the names in `graph` their numbers.
+            task: if it gives boxes, predicted objects are matched to the annotated ones.
+        """
         boxes, labels, relations = record_arrays(truth)
         gt = Objects.annotated(boxes, labels)
         detected = objects = _read_objects(graph, vocabulary, task)
@@ -52,7 +60,7 @@ class Listing:
 
 
 def corner_distances(objects: Objects, others: Objects) -> np.ndarray:
-    """(N, G) the largest difference in any coordinate."""
+    """Returns (N, G) the largest difference in any coordinate between N boxes and G others."""
     return np.abs(objects.boxes[:, None] - others.boxes).max(axis=2)
 
 
@@ -71,11 +79,12 @@ def _read_objects(graph: SceneGraph, vocabulary: Vocabulary, task: Task) -> Obje
 def _rank(
     relations: list[GraphRelation], vocabulary: Vocabulary
 ) -> tuple[np.ndarray, np.ndarray | None]:
+    """Returns (R, 3) relations, best first, and their scores. Without scores the order stays."""
     rows = np.empty((len(relations), 3), np.int64)
-    rows[:, 0] = [each.subject for each in relations]
-    rows[:, 1] = [each.object for each in relations]
-    rows[:, 2] = vocabulary.predicate_indices(each.predicate for each in relations)
-    scores = np.array([each.score for each in relations], float)
+    rows[:, 0] = [relation.subject for relation in relations]
+    rows[:, 1] = [relation.object for relation in relations]
+    rows[:, 2] = vocabulary.predicate_indices(relation.predicate for relation in relations)
+    scores = np.array([relation.score for relation in relations], float)
     is_missing = np.isnan(scores)
     if not is_missing.any():
         order = np.argsort(-scores, kind="stable")
@@ -86,7 +95,10 @@ def _rank(
 
 
 def _find_positions(detected: Objects, gt: Objects, task: Task) -> np.ndarray:
-    """Pairs predicted objects off with the annotated ones that they are copies of."""
+    """Returns (N,) the index of the annotated object that each predicted one is a copy of.
+
+    Those that copy none are numbered after the annotated objects.
+    """
     distances = corner_distances(detected, gt)
     label_differs = (detected.labels[:, None] != gt.labels) & (detected.labels[:, None] >= 0)
     is_copy = (distances <= BOX_TOLERANCE) & ~(label_differs & task.labels_given)
@@ -99,14 +111,15 @@ def _find_positions(detected: Objects, gt: Objects, task: Task) -> np.ndarray:
     for row, column in zip(rows[order], columns[order], strict=True):
         if positions[row] < 0 and column not in positions:
             positions[row] = column
-    is_stray = positions < 0
-    positions[is_stray] = len(gt.boxes) + np.arange(is_stray.sum())
+    is_unannotated = positions < 0
+    positions[is_unannotated] = len(gt.boxes) + np.arange(is_unannotated.sum())
     return positions
 
 
 def _renumber(detected: Objects, positions: np.ndarray, gt: Objects, task: Task) -> Objects:
-    is_stray = positions >= len(gt.boxes)
-    columns = [np.concatenate([a, b[is_stray]]) for a, b in zip(gt, detected, strict=True)]
+    """Returns the objects in annotated order, with the predictions that the task asks for."""
+    is_unannotated = positions >= len(gt.boxes)
+    columns = [np.concatenate([a, b[is_unannotated]]) for a, b in zip(gt, detected, strict=True)]
     if not task.labels_given:
         for column, predicted in zip(columns, detected, strict=True):
             column[positions] = predicted

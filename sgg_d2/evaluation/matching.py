@@ -16,26 +16,33 @@ _MANY_PAIRS = 4 * MAX_RANK  # Among fewer, narrowing the field first takes longe
 
 
 def inclusive_iou(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """The (N, G) overlaps of (N, 4) and (G, 4) boxes whose far corner is part of the box."""
+    """Returns the (N, G) IoU of (N, 4) and (G, 4) boxes whose far corner is part of the box."""
     # With the coordinates first, each operation runs along whole rows.
-    mine, theirs = boxes.T.copy()[:, :, None], others.T.copy()[:, None]
-    sides = np.maximum(np.minimum(mine[2:], theirs[2:]) - np.maximum(mine[:2], theirs[:2]) + 1, 0)
+    first, second = boxes.T.copy()[:, :, None], others.T.copy()[:, None]
+    sides = np.maximum(np.minimum(first[2:], second[2:]) - np.maximum(first[:2], second[:2]) + 1, 0)
     intersection = sides[0] * sides[1]
-    union = (_area(mine) + _area(theirs)) - intersection
+    union = (_area(first) + _area(second)) - intersection
     return np.divide(intersection, union, out=np.zeros(union.shape, union.dtype), where=union > 0)
 
 
 def match_objects(
     boxes: np.ndarray, labels: np.ndarray, gt_boxes: np.ndarray, gt_labels: np.ndarray
 ) -> np.ndarray:
-    """(N, G) booleans: which predicted objects can stand for which annotated ones."""
+    """Returns (N, G) whether a predicted and an annotated object have one label and IoU >= 0.5.
+
+    Args:
+        boxes, labels: (N, 4) and (N,), predicted.
+        gt_boxes, gt_labels: (G, 4) and (G,), annotated.
+    """
     return (labels[:, None] == gt_labels) & (inclusive_iou(boxes, gt_boxes) >= IOU_THRESHOLD)
 
 
 def rank_constrained(
     pairs: np.ndarray, predicate_scores: np.ndarray, object_scores: np.ndarray
 ) -> np.ndarray:
-    """The best relations when each pair puts forward only its best predicate.
+    """Ranks relations under the graph constraint: each pair offers only its best predicate.
+
+    A relation's score is the product of those of its predicate, subject and object.
 
     Args:
         pairs: (Q, 2) subject and object indices.
@@ -54,14 +61,14 @@ def rank_constrained(
 def rank_unconstrained(
     pairs: np.ndarray, predicate_scores: np.ndarray, object_scores: np.ndarray
 ) -> np.ndarray:
-    """As `rank_constrained`, but every predicate of every pair competes."""
+    """Ranks relations as `rank_constrained` does, but every predicate of every pair competes."""
     ends = object_scores.take(pairs)
     scores = (ends[:, 0] * ends[:, 1])[:, None] * predicate_scores
     if len(pairs) > _MANY_PAIRS:
-        # A pair whose best predicate is out of the running has no other in it.
-        live = _contenders(scores.max(axis=1))
-        pairs, scores = pairs[live], scores[live]
-    cells = _contenders(scores.ravel())
+        # A pair whose best predicate is not among the top scores has no other among them.
+        kept = _top_positions(scores.max(axis=1))
+        pairs, scores = pairs[kept], scores[kept]
+    cells = _top_positions(scores.ravel())
     rows, predicates = np.divmod(cells, scores.shape[1])
     return _best_first(pairs.take(rows, 0), predicates, scores.take(cells))
 
@@ -69,7 +76,7 @@ def rank_unconstrained(
 def first_hit_ranks(
     rankings: Sequence[np.ndarray], gt_relations: np.ndarray, object_matches: np.ndarray
 ) -> np.ndarray:
-    """Where each annotated relation first appears in each of K rankings.
+    """Finds where each annotated relation first appears in each of K rankings.
 
     Args:
         rankings: each (R, 3) predicted relations, best first.
@@ -77,7 +84,7 @@ def first_hit_ranks(
         object_matches: (N, G), from `match_objects`.
 
     Returns:
-        (K, M) ranks counted from 1. That of a relation which is missed is MAX_RANK + 1.
+        (K, M) ranks counted from 1. A relation that is missed has the rank MAX_RANK + 1.
     """
     # What is left of a row finds nothing, since no predicate is negative.
     columns = np.full((3, len(rankings), MAX_RANK + 1), -1)
@@ -92,23 +99,23 @@ def first_hit_ranks(
 
 
 def is_annotated(pairs: np.ndarray, gt_relations: np.ndarray) -> np.ndarray:
-    """(Q,) booleans: which of the (Q, 2) pairs have the indices of one of (M, 3) relations."""
+    """Returns (Q,) whether each of (Q, 2) pairs has the indices of one of (M, 3) relations."""
     return (_pair_keys(gt_relations)[:, None] == _pair_keys(pairs)).any(axis=0)
 
 
 def has_repeats(pairs: np.ndarray) -> bool:
-    """Whether any of the (Q, 2) directed pairs is listed more than once."""
+    """Returns whether any of the (Q, 2) directed pairs is listed more than once."""
     keys = np.sort(_pair_keys(pairs))
     return bool((keys[1:] == keys[:-1]).any())
 
 
 def places_within_pairs(ranked: np.ndarray) -> np.ndarray:
-    """(R,) for each of (R, 3) relations, how many before it have the same pair."""
+    """Returns (R,) for each of (R, 3) relations how many before it have the same pair."""
     return places_among_equals(_pair_keys(ranked))
 
 
 def places_among_equals(keys: np.ndarray) -> np.ndarray:
-    """(R,) for each of (R,) keys, how many before it are the same."""
+    """Returns (R,) for each of (R,) keys how many before it are equal to it."""
     order = np.argsort(keys, kind="stable")
     places = np.empty(len(keys), np.int64)
     places[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
@@ -121,20 +128,21 @@ def _area(corners: np.ndarray) -> np.ndarray:
 
 
 def _pair_keys(rows: np.ndarray) -> np.ndarray:
+    """Packs the subject and object index of each row into one integer."""
     return rows[:, 0].astype(np.int64, copy=False) << 32 | rows[:, 1]
 
 
-def _contenders(scores: np.ndarray) -> np.ndarray:
-    """Positions of the MAX_RANK highest scores and of any that tie with them, unsorted."""
+def _top_positions(scores: np.ndarray) -> np.ndarray:
+    """Returns the positions of the MAX_RANK highest scores and of ties with them, unsorted."""
     if len(scores) <= MAX_RANK:
         return np.arange(len(scores))
     return (scores >= np.partition(scores, -MAX_RANK)[-MAX_RANK]).nonzero()[0]
 
 
 def _best_first(pairs: np.ndarray, predicates: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """The (at most MAX_RANK, 3) best of some relations."""
+    """Sorts relations by score, and returns the best as (at most MAX_RANK, 3)."""
     if len(scores) > _MANY_PAIRS:
-        rows = _contenders(scores)
+        rows = _top_positions(scores)
         pairs, predicates, scores = pairs[rows], predicates[rows], scores[rows]
     # Ties go to the lower indices, so that the order of the input rows never matters.
     order = np.lexsort((predicates, _pair_keys(pairs), -scores))[:MAX_RANK]

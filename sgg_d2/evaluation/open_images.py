@@ -1,4 +1,4 @@
-"""The Open Images score: a weighted sum of pooled recall and two average precisions."""
+"""Computes the Open Images score: a weighted sum of pooled recall and two average precisions."""
 
 import math
 
@@ -20,7 +20,10 @@ PROTOCOL = (
 
 
 class OpenImagesScore:
-    """Holds 14 bytes for each candidate until `compute`."""
+    """Accumulates the score that PROTOCOL describes over a data set.
+
+    It holds 14 bytes for each candidate triplet until `compute`.
+    """
 
     def __init__(self, num_predicates: int) -> None:
         self._num_annotated = np.zeros(num_predicates, np.int64)
@@ -28,6 +31,7 @@ class OpenImagesScore:
         self._candidates = [np.empty(0, _CANDIDATE)]
 
     def update(self, image: Listing) -> None:
+        """Adds one image, whose predicted relations must have scores."""
         if image.scores is None:
             raise InputError("its relations have no 'score', which the Open Images score needs")
         is_allowed = matching.places_within_pairs(image.ranked) < _PREDICATES_PER_PAIR
@@ -47,7 +51,7 @@ class OpenImagesScore:
         np.add.at(self._num_annotated, image.relations[:, 2], 1)
 
     def compute(self) -> dict[str, float]:
-        """Percentages, under keys that start with "oi-"."""
+        """Returns "oi-score" and its parts in percent, all under keys that start with "oi-"."""
         candidates = np.concatenate(self._candidates)
         candidates = candidates[np.argsort(-candidates["score"], kind="stable")]
         total = self._num_annotated.sum() or math.nan
@@ -64,7 +68,10 @@ class OpenImagesScore:
 
 
 def _overlaps(image: Listing, ranked: np.ndarray) -> dict[str, np.ndarray]:
-    """(R, M) overlaps as relations and as phrases; zero where one of the three labels differs."""
+    """Returns the (R, M) IoU of predicted and annotated triplets, as relations and as phrases.
+
+    It is zero where one of the three labels differs.
+    """
     pred, gt, relations = image.objects, image.gt, image.relations
     subjects, objects = (np.ix_(ranked[:, end], relations[:, end]) for end in (0, 1))
     same_label = pred.labels[:, None] == gt.labels
@@ -78,19 +85,23 @@ def _overlaps(image: Listing, ranked: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def _enclosing(boxes: np.ndarray, relations: np.ndarray) -> np.ndarray:
+    """Returns (R, 4) the box around the subject and the object of each relation."""
     ends = boxes[relations[:, :2]]
     return np.hstack([ends[..., :2].min(axis=1), ends[..., 2:].max(axis=1)])
 
 
 def _true_positives(overlaps: np.ndarray) -> np.ndarray:
-    """(R,) booleans. A candidate tries only the relation that it overlaps most; the first wins."""
+    """Returns (R,) which candidates are true positives, from their (R, M) overlaps.
+
+    A candidate tries only the annotated relation that it overlaps most, and the first wins.
+    """
     passing = np.flatnonzero(overlaps.max(axis=1) > matching.IOU_THRESHOLD)
     _, first = np.unique(overlaps[passing].argmax(axis=1), return_index=True)
     return np.isin(np.arange(len(overlaps)), passing[first])
 
 
 def _average_precision(is_true: np.ndarray, num_annotated: int) -> float:
-    """The area under the precision envelope of candidates that are best first."""
+    """Returns the area under the precision envelope of candidates that are best first."""
     precisions = is_true.cumsum() / np.arange(1, len(is_true) + 1)
     envelope = np.maximum.accumulate(precisions[::-1])[::-1]
     return envelope[is_true].sum() / max(num_annotated, 1)

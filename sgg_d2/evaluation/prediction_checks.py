@@ -1,4 +1,4 @@
-"""Signs, in a file of predictions, that its figures do not mean what they seem to."""
+"""Looks in a file of predictions for signs that its metrics do not mean what they seem to."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -12,48 +12,33 @@ from sgg_d2.structures import Task
 
 NEAR_DUPLICATE_IOU = 0.8
 _NEARLY_ALL = 0.95  # Not all, since copies of an annotated box can be taken for each other.
-_TOO_MANY_FOR_LUCK = 50  # Objects that are all exactly right.
+_TOO_MANY_FOR_LUCK = 50  # So many objects are not all exactly right by chance.
 
-# What is wrong with a record, and what follows from it.
+# Findings that the caller makes and passes to `PredictionChecks.note`.
 NO_SUCH_IMAGE = "the image is not in the ground truth, so the record is ignored"
 AMBIGUOUS_IMAGE = "the path fits several annotated images, so the record is ignored"
 OTHER_SIZE = "the image size is not the annotated one; was the image resized or rotated?"
-_FRACTIONS = "boxes lie within one pixel; fractions of the image match far too easily"
-_NO_SCORES = "relations have no scores, so their listed order ranks them"
-_STRAY_OBJECTS = (
-    "the predicted objects are not the annotated ones that this task gives; they are matched by "
-    "overlap, and the figures are not those of the task"
-)
-_OMITTED_OBJECTS = "annotated objects that this task gives are left out"
-_REPEATED_PAIRS = (
-    "a pair is repeated; only its best predicate counts under the graph constraint, whereas "
-    "evaluators that count each row report more"
-)
-_REPEATED_TRIPLETS = "a triplet is repeated; each copy uses up a rank in the ng- figures"
-_NEAR_DUPLICATES = (
-    "near-duplicate boxes put one real pair in several triplets, which evades the graph "
-    "constraint and can inflate R@K and mR@K"
-)
-_TOO_FEW_PAIRS = (
-    "fewer than {0} pairs are listed though the objects make more, so figures at K >= {0} may be "
-    "too low"
-)
 
 
 class PredictionChecks:
-    """Looks at each image as it passes, and keeps only counts."""
+    """Inspects predictions one image at a time, and words what it finds as warnings.
+
+    It keeps only counts, and the first place of each finding.
+    """
 
     def __init__(self, task: Task) -> None:
         self._task = task
-        self._records: Counter[str] = Counter()
+        self._num_records: Counter[str] = Counter()
         self._first_places: dict[str, str] = {}
         self._totals: dict[str, int] = defaultdict(int)
 
     def note(self, finding: str, place: str) -> None:
-        self._records[finding] += 1
+        """Counts one more record with this finding. `place` says where it is in the file."""
+        self._num_records[finding] += 1
         self._first_places.setdefault(finding, place)
 
     def inspect(self, image: Listing, place: str) -> None:
+        """Checks the objects and relations of one image. `place` says where it is in the file."""
         if len(image.relations) == 0:
             return  # It has no part in any recall.
         pairs = image.ranked[matching.places_within_pairs(image.ranked) == 0, :2]
@@ -62,35 +47,49 @@ class PredictionChecks:
         self._add_to_totals(image, pairs)
 
     def warnings(self) -> list[str]:
-        of_records = [
+        """Returns a warning for each kind of finding in records, then those on the whole file."""
+        by_finding = [
             f"in {count} record{'s' * (count > 1)}, {finding} "
             f"(first at {self._first_places[finding]})"
-            for finding, count in self._records.items()
+            for finding, count in self._num_records.items()
         ]
-        return [*of_records, *self._check_totals()]
+        return [*by_finding, *self._check_totals()]
 
     def _check_objects(self, image: Listing) -> Iterator[str]:
-        if any(len(each.boxes) and each.boxes.max() <= 1 for each in (image.detected, image.gt)):
-            yield _FRACTIONS
-        if self._task.boxes_given and _has_strays(image):
-            yield _STRAY_OBJECTS
+        if any(len(boxes) and boxes.max() <= 1 for boxes in (image.detected.boxes, image.gt.boxes)):
+            yield "boxes lie within one pixel; fractions of the image match far too easily"
+        if self._task.boxes_given and _has_unannotated_objects(image):
+            yield (
+                "the predicted objects are not the annotated ones that this task gives; they are "
+                "matched by overlap, and the figures are not those of the task"
+            )
         elif self._task.boxes_given and len(image.positions) < len(image.gt.boxes):
-            yield _OMITTED_OBJECTS
+            yield "annotated objects that this task gives are left out"
 
     def _check_ranking(self, image: Listing, pairs: np.ndarray) -> Iterator[str]:
         if image.scores is None:
-            yield _NO_SCORES
+            yield "relations have no scores, so their listed order ranks them"
         if len(pairs) < len(image.ranked):
-            yield _REPEATED_PAIRS
+            yield (
+                "a pair is repeated; only its best predicate counts under the graph constraint, "
+                "whereas evaluators that count each row report more"
+            )
         best = image.ranked[: matching.MAX_RANK]
         if len(np.unique(best, axis=0)) < len(best):
-            yield _REPEATED_TRIPLETS
+            yield "a triplet is repeated; each copy uses up a rank in the ng- figures"
         # Duplicates among given boxes are the annotations' doing, and the same for every model.
-        chose_boxes = not self._task.boxes_given or _has_strays(image)
+        chose_boxes = not self._task.boxes_given or _has_unannotated_objects(image)
         if chose_boxes and _has_near_duplicates(image, pairs[: matching.MAX_RANK]):
-            yield _NEAR_DUPLICATES
+            yield (
+                "near-duplicate boxes put one real pair in several triplets, which evades the "
+                "graph constraint and can inflate R@K and mR@K"
+            )
         if len(pairs) < min(_count_possible_pairs(image), CUTOFFS[-1]):
-            yield _TOO_FEW_PAIRS.format(min(k for k in CUTOFFS if k > len(pairs)))
+            cutoff = min(k for k in CUTOFFS if k > len(pairs))
+            yield (
+                f"fewer than {cutoff} pairs are listed though the objects make more, so figures "
+                f"at K >= {cutoff} may be too low"
+            )
 
     def _add_to_totals(self, image: Listing, pairs: np.ndarray) -> None:
         is_copy = corner_distances(image.detected, image.gt) <= BOX_TOLERANCE
@@ -124,7 +123,7 @@ class PredictionChecks:
             )
 
 
-def _has_strays(image: Listing) -> bool:
+def _has_unannotated_objects(image: Listing) -> bool:
     return len(image.objects.boxes) > len(image.gt.boxes)
 
 
@@ -133,7 +132,7 @@ def _count_possible_pairs(image: Listing) -> int:
 
 
 def _has_near_duplicates(image: Listing, pairs: np.ndarray) -> bool:
-    """Whether two of the distinct (Q, 2) pairs have look-alike subjects and look-alike objects."""
+    """Returns whether two of the distinct (Q, 2) pairs have nearly the same subject and object."""
     alike = np.ones((len(pairs), len(pairs)), bool)
     for ends in pairs.T:
         boxes, labels = image.objects.boxes[ends], image.objects.labels[ends]

@@ -1,4 +1,4 @@
-"""The two inputs of the metric that come from the training data."""
+"""Derives two inputs of the metric from training data: predicate order and zero-shot triplets."""
 
 from collections.abc import Iterable
 
@@ -15,11 +15,15 @@ from sgg_d2.utils.files import PathLike, read_json
 
 
 def has_vg150_predicates(vocabulary: Vocabulary) -> bool:
+    """Returns whether the vocabulary has exactly the 50 predicates of VG150, in any order."""
     return set(vocabulary.predicates) == set(PREDICATES_BY_FREQUENCY)
 
 
 def order_by_frequency(vocabulary: Vocabulary, training: TripletCounts | None) -> list[int] | None:
-    """The predicates, commonest first. VG150 keeps the order of the DLFE paper."""
+    """Returns the indices of the predicates, commonest in `training` first.
+
+    VG150 keeps the order of the DLFE paper. Other vocabularies give None without `training`.
+    """
     if has_vg150_predicates(vocabulary):
         return vocabulary.predicate_indices(PREDICATES_BY_FREQUENCY)
     if training is None:
@@ -30,7 +34,16 @@ def order_by_frequency(vocabulary: Vocabulary, training: TripletCounts | None) -
 def zero_shot_triplets(
     dataset: Annotations, training: TripletCounts | None, list_file: str = ""
 ) -> np.ndarray | None:
-    """(Z, 3) those of the file if one is named, and otherwise those that training never had."""
+    """Returns the triplets that zR@K is measured on.
+
+    Args:
+        dataset: the data to evaluate on.
+        training: the triplets of the training data. Those of `dataset` that it lacks are taken.
+        list_file: a JSON list of name triplets, which are taken instead.
+
+    Returns:
+        (Z, 3) subject label, predicate and object label, or None with neither counts nor a file.
+    """
     if list_file:
         named = read_named_triplets(list_file)
         with located(list_file):
@@ -52,7 +65,7 @@ def read_named_triplets(path: PathLike) -> list[tuple[str, ...]]:
 
 
 def index_triplets(triplets: Iterable[tuple[str, ...]], vocabulary: Vocabulary) -> np.ndarray:
-    """(Z, 3) subject label, predicate and object label."""
+    """Converts triplets of names to (Z, 3) subject label, predicate and object label."""
     rows = []
     for number, (subject, predicate, object_) in enumerate(triplets):
         with located(f"triplet {number}"):

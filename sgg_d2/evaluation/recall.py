@@ -1,4 +1,4 @@
-"""Scene graph recalls on plain arrays. docs/metrics.md defines them."""
+"""Computes scene graph recalls on plain arrays. docs/metrics.md defines them."""
 
 import logging
 from collections.abc import Iterable
@@ -26,9 +26,10 @@ _CUTOFF_COLUMN = np.array(CUTOFFS)[:, None]
 
 
 class SceneGraphRecall:
-    """R@K and its relatives over a data set. Each image is reduced to sums as it arrives.
+    """Accumulates R@K, mR@K and the related recalls over a data set.
 
-    Labels and predicates count from 0 and include no background class.
+    Each image is reduced to sums as it arrives. Labels and predicates count from 0 and include no
+    background class.
 
     Args:
         num_predicates: P, the number of predicate classes.
@@ -117,10 +118,16 @@ class SceneGraphRecall:
     def update_ranked(
         self, gt: Objects, relations: np.ndarray, pred: Objects, ranked: np.ndarray
     ) -> None:
-        """Adds one image whose only candidates are the (R, 3) `ranked` relations, best first.
+        """Adds one image whose predicted relations are ranked already.
 
         Nothing is checked, and a label or predicate beyond the known ones just finds nothing.
-        `pred` is read in every task. For A@K it must be numbered as `gt` is.
+
+        Args:
+            gt: the annotated objects.
+            relations: (M, 3) annotated subject index, object index and predicate.
+            pred: the predicted objects, which are read in every task. For A@K they must be
+                numbered as `gt` is.
+            ranked: (R, 3) predicted relations, best first. There are no other candidates.
         """
         if len(relations) == 0:
             self.num_skipped += 1
@@ -145,7 +152,7 @@ class SceneGraphRecall:
         self._pair_accuracy.merge(other._pair_accuracy)
 
     def compute(self) -> dict[str, float]:
-        """Every figure in percent, under keys such as "ng-mR@50". Undefined ones are NaN."""
+        """Returns every metric in percent, under keys such as "ng-mR@50", or NaN if undefined."""
         figures: dict[str, np.ndarray] = {}
         for prefix, recalls in self._recalls.items():
             figures |= recalls.figures(prefix, self._groups)
@@ -154,23 +161,26 @@ class SceneGraphRecall:
         return {key: float(value) for key, value in by_cutoff(figures).items()}
 
     def per_predicate(self) -> dict[str, np.ndarray]:
-        """The (P,) recalls in percent that mR@K averages, under "R@K" and "ng-R@K"."""
-        return by_cutoff(
-            {f"{prefix}R": each.by_predicate_percent() for prefix, each in self._recalls.items()}
-        )
+        """Returns the (P,) recalls in percent that mR@K averages, under "R@K" and "ng-R@K"."""
+        rankings = self._recalls.items()
+        return by_cutoff({f"{prefix}R": sums.by_predicate_percent() for prefix, sums in rankings})
 
     def _score(
         self, gt: Objects, relations: np.ndarray, pred: Objects, rankings: list[np.ndarray]
     ) -> None:
-        """`rankings` are those of `_RANKINGS` and, if boxes are given, that of annotated pairs."""
+        """Adds one image's hits to the sums.
+
+        `rankings` has one ranking for each of `_RANKINGS` and, if boxes are given, last the
+        ranking of the annotated pairs alone.
+        """
         matches = matching.match_objects(pred.boxes, pred.labels, gt.boxes, gt.labels)
         hits = matching.first_hit_ranks(rankings, relations, matches)[:, None] <= _CUTOFF_COLUMN
         is_zero_shot = self._is_zero_shot(gt.labels, relations)
         shares, is_present = recall_by_subset(
             hits[: len(_RANKINGS)], relations[:, 2], is_zero_shot, self.num_predicates
         )
-        for recalls, own_shares in zip(self._recalls.values(), shares, strict=True):
-            recalls.add_image(own_shares, is_present)
+        for recalls, ranking_shares in zip(self._recalls.values(), shares, strict=True):
+            recalls.add_image(ranking_shares, is_present)
         if self.task.boxes_given:
             # Pooled over relations, whereas the recalls weigh images equally.
             self._pair_accuracy.add(hits[-1].sum(axis=1), len(relations))
@@ -200,6 +210,7 @@ def _triplet_set(value: object, num_predicates: int) -> frozenset[tuple[int, ...
 
 
 def _frequency_groups(value: object, num_predicates: int) -> dict[str, list[int]]:
+    """Splits the predicates, commonest first, into head (30%), middle and tail (30%)."""
     if value is None:
         return {}
     order = as_integers(value, "predicates_by_frequency", (num_predicates,)).tolist()

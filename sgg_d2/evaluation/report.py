@@ -1,4 +1,4 @@
-"""Results as text: an evaluator's, and those of a file of predictions."""
+"""Formats results as text: those of an evaluator, and those of a file of predictions."""
 
 import json
 import math
@@ -17,7 +17,10 @@ _GROUPS = ("head-mR", "middle-mR", "tail-mR")
 
 
 def format_results(results: _Results) -> str:
-    """A table with a column for each scoring, then detection AP and the number of images."""
+    """Returns an evaluator's results as a table with a column for each scoring.
+
+    Detection AP and the number of images follow it.
+    """
     scorings = _scorings(results)
     rows = [
         [key, *(figures[key] for figures in scorings.values())]
@@ -34,7 +37,7 @@ def format_results(results: _Results) -> str:
 
 
 def summarize(results: _Results) -> str:
-    """The main figures on one line."""
+    """Returns R@50, mR@50 and ng-mR@50 of each scoring on one line, or AP50 for a detector."""
     parts = [
         f"{name} " + " ".join(f"{key} {figures[key]:.1f}" for key in ("R@50", "mR@50", "ng-mR@50"))
         for name, figures in _scorings(results).items()
@@ -44,7 +47,14 @@ def summarize(results: _Results) -> str:
 
 @dataclass(frozen=True)
 class ScoreReport:
-    """What a file of predictions scores, in percent, and what a reader must know about it."""
+    """The metrics of a file of predictions, and what a reader must know about them.
+
+    Attributes:
+        figures: the metrics in percent, under keys such as "mR@50". Undefined ones are NaN.
+        protocol: the rules by which they were computed, in words.
+        counts: how many images were scored, skipped or could not be matched.
+        warnings: reasons why the metrics may mislead.
+    """
 
     figures: dict[str, float]
     protocol: dict[str, str]
@@ -52,24 +62,25 @@ class ScoreReport:
     warnings: list[str]
 
     def to_json(self) -> str:
+        """Returns the whole report as one JSON object, in which an undefined metric is null."""
         notes = {"protocol": self.protocol, "counts": self.counts, "warnings": self.warnings}
         return json.dumps(nan_to_none(self.figures) | notes, indent=2)
 
     def to_text(self) -> str:
-        """Everything but the warnings, and the figures that are undefined."""
+        """Returns the report as plain text, without the warnings and the undefined metrics."""
         defined = {key: value for key, value in self.figures.items() if not math.isnan(value)}
         recalls = [key.removesuffix("@20") for key in defined if key.endswith("@20")]
         rows = [[name, *(defined.pop(f"{name}@{k}") for k in CUTOFFS)] for name in recalls]
         parts = [
             tabulate(rows, ["", *(f"@{k}" for k in CUTOFFS)], floatfmt=".2f"),
             tabulate(defined.items(), tablefmt="plain", floatfmt=".2f"),
-            _listing("Counts", self.counts),
-            _listing("Protocol", self.protocol),
+            _titled_list("Counts", self.counts),
+            _titled_list("Protocol", self.protocol),
         ]
         return "\n\n".join(filter(None, parts))
 
 
-def _listing(title: str, entries: Mapping[str, object]) -> str:
+def _titled_list(title: str, entries: Mapping[str, object]) -> str:
     lines = [f"  {key.replace('_', ' ')}: {value}" for key, value in entries.items()]
     return "\n".join([title, *lines])
 

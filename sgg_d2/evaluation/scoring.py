@@ -10,7 +10,8 @@ from sgg_d2.data.annotations import Record
 from sgg_d2.data.formats.jsonl import read_graphs
 from sgg_d2.data.records import headers_of
 from sgg_d2.errors import InputError, abridged, located
-from sgg_d2.evaluation import open_images, prediction_checks
+from sgg_d2.evaluation import open_images
+from sgg_d2.evaluation import prediction_checks as checks
 from sgg_d2.evaluation.detection import DetectionAP
 from sgg_d2.evaluation.ground_truth import Benchmark, GrowingVocabulary, ImageIndex
 from sgg_d2.evaluation.listing import Listing
@@ -23,6 +24,15 @@ from sgg_d2.utils.progress import progress
 def score_predictions(
     benchmark: Benchmark, predictions: PathLike, *, with_open_images: bool = False
 ) -> ScoreReport:
+    """Scores a file of predicted scene graphs against a benchmark's annotations.
+
+    An annotated image without a record scores zero, and a record of an unknown image is ignored.
+
+    Args:
+        benchmark: the ground truth and the task.
+        predictions: a JSONL file with a record for each image.
+        with_open_images: whether to compute the Open Images score too.
+    """
     with located(benchmark.source):
         index = ImageIndex(record["file_name"] for record in headers_of(benchmark.records))
 
@@ -32,28 +42,28 @@ def score_predictions(
     def graphs() -> Iterable[tuple[str, SceneGraph]]:
         return read_graphs(predictions) if held is None else held
 
-    def read_through() -> _Tally:
-        tally = _Tally(benchmark, index, with_open_images)
+    def score_file() -> _ScoringPass:
+        totals = _ScoringPass(benchmark, index, with_open_images)
         records = progress(graphs(), "Scoring", unit="image")
         for number, (place, graph) in enumerate(records):
             with located(place):
-                tally.add_record(number, place, graph)
-        return tally
+                totals.add_record(number, place, graph)
+        return totals
 
-    tally = read_through()
+    totals = score_file()
     if tie := index.first_tie():
         image, *numbers = tie
         first, second = (next(islice(graphs(), at, None))[0] for at in numbers)
         raise InputError(f"{second}: is a second record for {image}, after {first}")
     if index.was_misled:  # Sums cannot forget an image, but now the index knows every record.
-        tally = read_through()
-    if tally.is_empty:
+        totals = score_file()
+    if totals.is_empty:
         raise InputError(f"{predictions}: has no record for any image of {benchmark.source}")
-    return tally.finish()
+    return totals.finish()
 
 
-class _Tally:
-    """The metrics and the counts of one pass over the predictions."""
+class _ScoringPass:
+    """Accumulates the metrics, counts and warnings of one pass over the predictions."""
 
     def __init__(self, benchmark: Benchmark, index: ImageIndex, with_open_images: bool) -> None:
         # A copy, which collects the unknown names of this pass alone.
@@ -64,9 +74,9 @@ class _Tally:
         self._open_images = None
         if with_open_images:
             self._open_images = open_images.OpenImagesScore(len(vocabulary.predicates))
-        self._checks = prediction_checks.PredictionChecks(benchmark.task)
+        self._checks = checks.PredictionChecks(benchmark.task)
         self._is_predicted = np.zeros(len(benchmark.records), bool)
-        self._num_ignored = self._num_moved = 0
+        self._num_ignored = self._num_matched_by_ending = 0
 
     @property
     def is_empty(self) -> bool:
@@ -77,22 +87,20 @@ class _Tally:
         return np.flatnonzero(~self._is_predicted).tolist()
 
     def add_record(self, number: int, place: str, graph: SceneGraph) -> None:
+        """Scores the record with this number, which is at `place` in the file, or ignores it."""
         assert graph.file_name is not None
         fit = self._index.find(graph.file_name)
         if fit.position is None or not self._index.claim(number, fit):
-            self._checks.note(
-                prediction_checks.AMBIGUOUS_IMAGE
-                if fit.is_ambiguous
-                else prediction_checks.NO_SUCH_IMAGE,
-                place,
-            )
+            finding = checks.AMBIGUOUS_IMAGE if fit.is_ambiguous else checks.NO_SUCH_IMAGE
+            self._checks.note(finding, place)
             self._num_ignored += 1
-        elif not self._is_predicted[fit.position]:  # If it is, this pass is void.
+        elif not self._is_predicted[fit.position]:  # Otherwise this pass will be discarded.
             self._is_predicted[fit.position] = True
             self._add_prediction(place, graph, self._benchmark.records[fit.position])
-            self._num_moved += not fit.is_whole
+            self._num_matched_by_ending += not fit.is_whole
 
     def finish(self) -> ScoreReport:
+        """Scores the images that have no record as missed, and returns the report."""
         for position in self._unpredicted:
             self._score(SceneGraph(), self._benchmark.records[position])
         figures, protocol = self._recall.compute(), self._benchmark.describe()
@@ -101,13 +109,17 @@ class _Tally:
         if self._open_images:
             figures |= self._open_images.compute()
             protocol["open_images"] = open_images.PROTOCOL
-        warnings = [*self._gaps(), *self._checks.warnings(), *self._benchmark.warnings(figures)]
+        warnings = [
+            *self._unmatched(),
+            *self._checks.warnings(),
+            *self._benchmark.warnings(figures),
+        ]
         return ScoreReport(figures, protocol, self._counts(), warnings)
 
     def _add_prediction(self, place: str, graph: SceneGraph, truth: Record) -> None:
         sides = (graph.width, truth.get("width")), (graph.height, truth.get("height"))
         if any(stated and annotated and stated != annotated for stated, annotated in sides):
-            self._checks.note(prediction_checks.OTHER_SIZE, place)
+            self._checks.note(checks.OTHER_SIZE, place)
         self._checks.inspect(self._score(graph, truth), place)
 
     def _score(self, graph: SceneGraph, truth: Record) -> Listing:
@@ -126,12 +138,12 @@ class _Tally:
             "images_scored": self._recall.num_scored,
             "images_without_relations": self._recall.num_skipped,
             "images_without_predictions": len(self._unpredicted),
-            "images_matched_by_path_ending": self._num_moved,
+            "images_matched_by_path_ending": self._num_matched_by_ending,
             "predictions_for_unknown_images": self._num_ignored,
         }
 
-    def _gaps(self) -> Iterator[str]:
-        """Warns of what only one of the two files has."""
+    def _unmatched(self) -> Iterator[str]:
+        """Yields warnings about the images and names that only one of the two files has."""
         if self._unpredicted:
             file_names = (self._index.paths[position] for position in self._unpredicted)
             yield (

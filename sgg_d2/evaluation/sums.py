@@ -1,4 +1,4 @@
-"""The running sums behind the recalls. The first axis of every total runs over CUTOFFS."""
+"""Keeps the running sums behind the recalls. The first axis of every total runs over CUTOFFS."""
 
 import math
 from dataclasses import dataclass
@@ -11,28 +11,45 @@ _ALL, _ZERO_SHOT = -2, -1  # The subsets of an image's relations after those of 
 
 @dataclass
 class Mean:
+    """A running mean, or an array of them, at each cutoff.
+
+    Attributes:
+        total: (cutoffs, ...) the sum of the values.
+        count: (...) how many values there were.
+    """
+
     total: np.ndarray
     count: np.ndarray
 
     @classmethod
     def empty(cls, *shape: int) -> "Mean":
+        """Returns means of this shape to which nothing has been added."""
         return cls(np.zeros((len(CUTOFFS), *shape)), np.zeros(shape, np.int64))
 
     def add(self, total: np.ndarray, count: np.ndarray | int = 1) -> None:
+        """Adds (cutoffs, ...) `total`, which is the sum of `count` values."""
         self.total += total
         self.count += count
 
     def merge(self, other: "Mean") -> None:
+        """Adds all that was added to `other`."""
         self.total += other.total
         self.count += other.count
 
     def percent(self, if_empty: float = math.nan) -> np.ndarray:
+        """Returns the (cutoffs, ...) means in percent, or `if_empty` where the count is zero."""
         return _ratio(100 * self.total, self.count, if_empty)
 
 
 @dataclass
 class Recalls:
-    """The means over images that come from one way of ranking. Each image adds to each once."""
+    """The mean recalls over images for one way of ranking. Each image adds to each mean once.
+
+    Attributes:
+        overall: the recall of all relations.
+        zero_shot: the recall of the zero-shot relations, over the images that have any.
+        by_predicate: the recall of each of P predicates, over the images that have it.
+    """
 
     overall: Mean
     zero_shot: Mean
@@ -40,25 +57,38 @@ class Recalls:
 
     @classmethod
     def empty(cls, num_predicates: int, mean: type[Mean] = Mean) -> "Recalls":
+        """Returns the recalls of no images, kept in means of the class `mean`."""
         return cls(mean.empty(), mean.empty(), mean.empty(num_predicates))
 
     def add_image(self, shares: np.ndarray, is_present: np.ndarray) -> None:
-        """Takes what `recall_by_subset` gives for one ranking."""
+        """Adds the result of `recall_by_subset` for one ranking.
+
+        Args:
+            shares: (cutoffs, P + 2) the image's recalls.
+            is_present: (P + 2,) whether the image has any relation in each subset.
+        """
         self.overall.add(shares[:, _ALL])
         self.zero_shot.add(shares[:, _ZERO_SHOT], is_present[_ZERO_SHOT])
         self.by_predicate.add(shares[:, :_ALL], is_present[:_ALL])
 
     def merge(self, other: "Recalls") -> None:
+        """Adds the images of `other`."""
         self.overall.merge(other.overall)
         self.zero_shot.merge(other.zero_shot)
         self.by_predicate.merge(other.by_predicate)
 
     def by_predicate_percent(self) -> np.ndarray:
+        """Returns (cutoffs, P) the recall of each predicate in percent, or NaN with no images."""
         # By convention a predicate that never occurs scores zero and still counts towards mR.
         return self.by_predicate.percent(if_empty=0 if self.overall.count.any() else math.nan)
 
     def figures(self, prefix: str, groups: dict[str, list[int]]) -> dict[str, np.ndarray]:
-        """In percent, under names such as "tail-ng-mR" for the prefix "ng-"."""
+        """Computes R, mR, zR, F and the mR of each group, in percent at each cutoff.
+
+        Args:
+            prefix: marks the way of ranking in the keys, such as "ng-" in "tail-ng-mR".
+            groups: the predicates of each group, under names such as "tail".
+        """
         recall, by_predicate = self.overall.percent(), self.by_predicate_percent()
         mean_recall = by_predicate.mean(axis=-1)
         figures = {
@@ -76,11 +106,13 @@ class Recalls:
 def recall_by_subset(
     hits: np.ndarray, predicates: np.ndarray, is_zero_shot: np.ndarray, num_predicates: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """One image's recalls on each predicate, on all relations, and on the zero-shot ones.
+    """Computes one image's recalls on each predicate, on all relations and on zero-shot ones.
 
     Args:
         hits: (..., cutoffs, M) whether each annotated relation is found.
-        predicates, is_zero_shot: (M,).
+        predicates: (M,) the predicate of each.
+        is_zero_shot: (M,) whether its triplet is a zero-shot one.
+        num_predicates: P.
 
     Returns:
         (..., cutoffs, P + 2) recalls, and (P + 2,) whether the image has any such relation.
@@ -93,7 +125,7 @@ def recall_by_subset(
 
 
 def by_cutoff(figures: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Takes the first axis apart, into keys such as "R@20"."""
+    """Splits the first axis of each array into keys of its own, such as "R" into "R@20"."""
     return {
         f"{name}@{cutoff}": value
         for name, values in figures.items()

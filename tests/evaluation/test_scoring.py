@@ -22,7 +22,7 @@ RIDING, WEARING = (0, "riding", 1), (0, "wearing", 2)
 
 def record(*relations, objects=(MAN, HORSE, HAT), file_name="a.jpg", **fields):
     keys = ("subject", "predicate", "object", "score")
-    rows = [dict(zip(keys, each, strict=False)) for each in relations]
+    rows = [dict(zip(keys, row, strict=False)) for row in relations]
     return {"file_name": file_name, "objects": objects, "relations": rows, **fields}
 
 
@@ -78,9 +78,9 @@ def as_records(number, image, task):
 def test_agrees_with_the_reference(task):
     expected = json.loads((FIXTURES / f"{task}.expected.json").read_text())
     # The reference lets each row of a repeated pair count.
-    cases = [each["case"] for each in expected["per_image"]]
+    cases = [image["case"] for image in expected["per_image"]]
     chosen = [
-        each for each, case in zip(images(task), cases, strict=True) if case != "repeated_pair"
+        image for image, case in zip(images(task), cases, strict=True) if case != "repeated_pair"
     ]
     records = [as_records(number, image, task) for number, image in enumerate(chosen)]
     truth, predictions = zip(*records, strict=True)
