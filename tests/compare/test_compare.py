@@ -3,6 +3,7 @@ import json
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from scipy.stats import spearmanr
 
@@ -78,6 +79,22 @@ def test_a_borrowed_estimate_is_tried_at_the_strength_of_dlfe(trained, tmp_path)
     options = ["--borrow", lender, "--no-figures", "--opts", HEAD + "STRENGTH", 0]
     assert compare(tmp_path, "--weights", borrower, *options) == 0
     assert read_values(tmp_path, "dlfe-borrowed") == read_values(tmp_path, "biased") != {}
+
+
+def test_models_that_read_different_feature_maps_share_a_detector(world, trained, tmp_path):
+    opts = HEAD + "PREDICTOR", "FREQ", HEAD + "SCORING", "biased"
+    folders = {"freq": train(world, tmp_path / "freq", "sgcls", *opts), "motifs": trained("sgcls")}
+    freq, motifs = (folder / "model_final.pth" for folder in folders.values())
+    first, second = (torch.load(path)["model"] for path in (freq, motifs))
+    assert all(first[key].equal(second[key]) for key in first if key.startswith("backbone."))
+
+    expected = {name: read_results(folder)["biased"] for name, folder in folders.items()}
+    assert compare(tmp_path, "--weights", f"freq={freq}", f"motifs={motifs}", "--no-figures") == 0
+    lines = [x for x in read_csv(tmp_path / "table.csv") if x["scoring"] == "biased" and x["value"]]
+    assert {line["model"] for line in lines} == expected.keys()
+    for line in lines:
+        wanted = expected[line["model"]][line["metric"]]
+        assert float(line["value"]) == pytest.approx(wanted, abs=1e-3)
 
 
 def test_runs_of_one_name_are_averaged_and_names_stay_text(trained, tmp_path):
