@@ -1,11 +1,20 @@
 """What the processes that a test launches run. They have to be able to import it."""
 
+import os
+import signal
+
 import torch
 from detectron2.utils import comm
 
 from sgg_d2 import SceneGraphTrainer
 from sgg_d2.utils.ranks import unwrap
 from tests.support import run_config
+
+
+def kill_the_second():
+    if comm.get_rank() == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+    signal.pause()
 
 
 def train_recording(world, folder):

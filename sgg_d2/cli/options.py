@@ -53,7 +53,7 @@ def add_process_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run_in_processes(args: argparse.Namespace, job: Job, device: str) -> int:
     """Returns the exit status. `job` must be picklable."""
-    from torch.multiprocessing.spawn import ProcessExitedException
+    from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
     from sgg_d2.engine.launching import is_under_torchrun, launch
 
@@ -69,10 +69,14 @@ def run_in_processes(args: argparse.Namespace, job: Job, device: str) -> int:
             machine_rank=args.machine_rank,
             url=args.dist_url,
         )
-    except ProcessExitedException as ended:
-        if ended.signal_name:
-            print(f"error: {ended}", file=sys.stderr)
-        return max(ended.exit_code, 1)  # Otherwise the process has said why.
+    except ChildFailedError as error:
+        rank, failure = error.get_first_failure()
+        if failure.exitcode < 0:
+            cause = failure.signal_name()
+            print(f"error: process {rank} terminated with signal {cause}", file=sys.stderr)
+        elif isinstance(failure.message, dict):  # It holds the traceback of a fault of ours.
+            raise
+        return max(failure.exitcode, 1)  # Otherwise the process has said why.
     return 0
 
 

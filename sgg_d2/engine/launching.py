@@ -1,36 +1,33 @@
 """Starts several processes, on GPUs or on CPUs, or joins those that torchrun has started."""
 
+import logging
 import os
-import socket
+import signal
+import sys
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from datetime import timedelta
+from multiprocessing import active_children
+from multiprocessing.pool import ThreadPool
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from detectron2.utils import comm
-from torch.multiprocessing.spawn import spawn
+from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
+from torch.distributed.launcher import LaunchConfig, elastic_launch
 
 from sgg_d2 import compat
 from sgg_d2.errors import InputError
+from sgg_d2.registry import register_everything
 from sgg_d2.utils.signals import handling_stops, interruption
 
-# A rank waits so long for a slower one, such as through its share of a test set.
-_PATIENCE = timedelta(hours=2)
-
-
-@dataclass(frozen=True)
-class _Place:
-    rank: int
-    local_rank: int
-    processes_per_machine: int
-    world_size: int
-    url: str
-    use_gpus: bool
+# How long a rank waits for a slower one, which may be working through its share of a test set.
+_TIMEOUT = timedelta(hours=2)
 
 
 def is_under_torchrun() -> bool:
+    """Returns whether torch's launcher has started this process as one rank of a job."""
     return {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys()
 
 
@@ -43,15 +40,23 @@ def launch(
     machine_rank: int = 0,
     url: str = "auto",
 ) -> None:
-    """Runs `main` in each process. Unlike detectron2 0.6's `launch`, it needs no GPU.
+    """Runs `main` in every rank. Unlike detectron2 0.6's `launch`, it needs no GPU.
 
-    When one process fails, the others are ended.
+    Args:
+        main: a picklable function.
+        use_gpus: give each process a GPU and join them with NCCL, not with Gloo.
+        url: where the ranks meet, such as tcp://first-machine:29500. One machine needs none.
+
+    Raises:
+        ChildFailedError: a process has failed, and the others have been ended.
+        KeyboardInterrupt: Ctrl-C or SIGTERM was passed on, and all processes have ended.
     """
     world_size = processes_per_machine * num_machines
     if is_under_torchrun():
         if world_size > 1:
             raise InputError("torchrun starts the processes; leave --num-gpus and the like out")
-        _run(main, _place_under_torchrun(use_gpus))
+        _check_gpus(_num_local_ranks(), use_gpus)
+        _run_rank(main, use_gpus)
         return
     if not 0 <= machine_rank < num_machines:
         raise InputError(f"--machine-rank must be from 0 to {num_machines - 1}")
@@ -59,21 +64,12 @@ def launch(
         main()
         return
     _check_gpus(processes_per_machine, use_gpus)
-    if url == "auto":
-        if num_machines > 1:
-            raise InputError(
-                "several machines need a --dist-url, such as tcp://first-machine:29500"
-            )
-        url = f"tcp://127.0.0.1:{_free_port()}"
+    if url == "auto" and num_machines > 1:
+        raise InputError("several machines need a --dist-url, such as tcp://first-machine:29500")
+    if url == "env://":  # The launcher gives its processes other values of these.
+        url = os.path.expandvars("tcp://$MASTER_ADDR:$MASTER_PORT")
     first_rank = machine_rank * processes_per_machine
-    _spawn(main, _Place(first_rank, 0, processes_per_machine, world_size, url, use_gpus))
-
-
-def _place_under_torchrun(use_gpus: bool) -> _Place:
-    rank, local_rank, size = (int(os.environ[x]) for x in ("RANK", "LOCAL_RANK", "WORLD_SIZE"))
-    per_machine = int(os.getenv("LOCAL_WORLD_SIZE", size))
-    _check_gpus(per_machine, use_gpus)
-    return _Place(rank, local_rank, per_machine, size, "env://", use_gpus)
+    _start_ranks(processes_per_machine, main, use_gpus, url, first_rank, world_size)
 
 
 def _check_gpus(num_processes: int, use_gpus: bool) -> None:
@@ -81,44 +77,68 @@ def _check_gpus(num_processes: int, use_gpus: bool) -> None:
         raise InputError(f"{num_processes} processes need a GPU each, and torch finds {found}")
 
 
-def _spawn(main: Callable[[], Any], first: _Place) -> None:
-    group = spawn(_run_spawned, (main, first), nprocs=first.processes_per_machine, join=False)
-    stops = []
+def _num_local_ranks() -> int:
+    return int(os.getenv("LOCAL_WORLD_SIZE", os.environ["WORLD_SIZE"]))
+
+
+def _start_ranks(num_processes: int, *arguments: Any) -> None:
+    """Runs `_run_started_rank` in this machine's processes, and waits until they have ended."""
+    stops, unrelated = [], set(active_children())
 
     def pass_on(number: int) -> None:
         stops.append(number)
-        for process in group.processes:
+        if not (ranks := set(active_children()) - unrelated):
+            raise interruption(number)
+        for process in ranks:
             process.terminate()
 
+    # The launcher would log a traceback for every rank that exits with a message of its own.
+    logger = logging.getLogger("torch.distributed.elastic")
+    logger.handlers, logger.propagate = [logging.NullHandler()], False
+    # In the main thread it would take over the signals. It would then repeat a Ctrl-C, which tells
+    # a rank not to save, and kill a rank that needs more than 30 seconds to do so.
+    with TemporaryDirectory() as logs, ThreadPool(1) as thread, handling_stops(pass_on):
+        config = LaunchConfig(
+            min_nodes=1,
+            max_nodes=1,
+            nproc_per_node=num_processes,
+            logs_specs=DefaultLogsSpecs(logs),
+            run_id="sgg_d2",
+            rdzv_backend="c10d",
+            rdzv_endpoint="127.0.0.1:0",
+            local_addr="127.0.0.1",
+            max_restarts=0,
+        )
+        try:
+            thread.apply(elastic_launch(config, _run_started_rank), arguments)
+        finally:
+            if stops:
+                raise interruption(stops[0]) from None
+
+
+def _run_started_rank(
+    main: Callable[[], Any], use_gpus: bool, url: str, first_rank: int, world_size: int
+) -> None:
     try:
-        with handling_stops(pass_on):
-            while not group.join():
-                pass
-    except Exception:
-        if not stops:
-            raise
-    if stops:
-        raise interruption(stops[0])
+        register_everything()
+        if not use_gpus and "OMP_NUM_THREADS" not in os.environ:
+            torch.set_num_threads(max(1, torch.get_num_threads() // _num_local_ranks()))
+        if url != "auto":  # The launcher knows only this machine.
+            rank = first_rank + int(os.environ["LOCAL_RANK"])
+            os.environ.update(RANK=str(rank), WORLD_SIZE=str(world_size))
+            del os.environ["TORCHELASTIC_USE_AGENT_STORE"]
+        _run_rank(main, use_gpus, "env://" if url == "auto" else url)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)  # torch would exit with 0, and wait for a result for ever.
 
 
-def _run_spawned(local_rank: int, main: Callable[[], Any], first: _Place) -> None:
-    if not first.use_gpus and "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(max(1, torch.get_num_threads() // first.processes_per_machine))
-    _run(main, replace(first, rank=first.rank + local_rank, local_rank=local_rank))
-
-
-def _run(main: Callable[[], Any], place: _Place) -> None:
-    if place.use_gpus:
-        torch.cuda.set_device(place.local_rank)
-    backend = "nccl" if place.use_gpus else "gloo"
-    dist.init_process_group(backend, place.url, _PATIENCE, place.world_size, place.rank)
-    compat.create_local_process_group(place.processes_per_machine)
+def _run_rank(main: Callable[[], Any], use_gpus: bool, url: str = "env://") -> None:
+    """Joins the other ranks, as the launcher's environment variables say, and runs `main`."""
+    rank, local_rank, size = (int(os.environ[x]) for x in ("RANK", "LOCAL_RANK", "WORLD_SIZE"))
+    if use_gpus:
+        torch.cuda.set_device(local_rank)
+    dist.init_process_group("nccl" if use_gpus else "gloo", url, _TIMEOUT, size, rank)
+    compat.create_local_process_group(_num_local_ranks())
     main()
     comm.synchronize()
     dist.destroy_process_group()
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]

@@ -6,14 +6,17 @@ import signal
 import socket
 import subprocess
 import sys
+from argparse import Namespace
 from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
+from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
 from sgg_d2 import SceneGraphTrainer
 from sgg_d2.cli import main
+from sgg_d2.cli.options import run_in_processes
 from sgg_d2.engine.launching import launch
 from tests import ranks
 from tests.processes import Command, run
@@ -157,16 +160,45 @@ def test_one_machines_failure_ends_the_other(trained, world, tmp_path):
     assert "another process has ended" in first[1] + second[1]
 
 
-def test_terminating_the_launcher_makes_all_ranks_save_and_exit(trained, tmp_path):
+@pytest.mark.parametrize(
+    ("send", "number"), [(os.kill, signal.SIGTERM), (os.killpg, signal.SIGINT)]
+)
+def test_a_signal_makes_all_ranks_save_and_exit(trained, tmp_path, send, number):
+    """A scheduler may signal the launcher alone, and Ctrl-C reaches every process."""
     opts = ["SOLVER.MAX_ITER", 10**5, "SOLVER.CHECKPOINT_PERIOD", 7, "OUTPUT_DIR", tmp_path]
     arguments = ["train", "--config-file", trained("predcls") / "config.yaml", "--num-gpus", 2]
     with Command([*arguments, *opts], tmp_path / "log") as command:
         command.wait_until((tmp_path / "last_checkpoint").exists)
-        os.kill(command.process.pid, signal.SIGTERM)
+        send(command.process.pid, number)
         status, text = command.finish()
     saved = torch.load(tmp_path / (tmp_path / "last_checkpoint").read_text())
-    assert status == 128 + signal.SIGTERM
+    assert status == 128 + number
     assert f"Saved after {saved['iteration'] + 1} steps" in text
+
+
+def run_two_ranks(job, url="auto"):
+    args = Namespace(num_gpus=2, num_machines=1, machine_rank=0, dist_url=url)
+    return run_in_processes(args, job, "cpu")
+
+
+def test_a_killed_rank_is_named(capfd):
+    assert run_two_ranks(ranks.kill_the_second) == 1
+    text = capfd.readouterr().err
+    assert "error: process 1 terminated with signal SIGKILL" in text
+    assert "Traceback" not in text
+
+
+def test_a_fault_in_a_rank_keeps_its_traceback():
+    with pytest.raises(ChildFailedError, match="ZeroDivisionError"):
+        run_two_ranks(partial(divmod, 1, 0))
+
+
+def test_ranks_that_meet_in_a_file_load_their_parents_extensions(tmp_path, monkeypatch):
+    extension = tmp_path / "marks_its_process.py"
+    extension.write_text("import os\nopen(f'{__file__}.{os.environ[\"LOCAL_RANK\"]}', 'w').close()")
+    monkeypatch.setenv("SGG_D2_IMPORT", str(extension))
+    assert run_two_ranks(int, (tmp_path / "meeting").as_uri()) == 0
+    assert sorted(path.suffix for path in tmp_path.glob("*.py.*")) == [".0", ".1"]
 
 
 def test_two_processes_predict_what_one_does_and_resume_its_work(trained, world, tmp_path):
