@@ -1,4 +1,4 @@
-"""The errors and warnings that a user can act on, and the limits past which input is refused."""
+"""Defines the errors and warnings that a user can act on, and the size limits on input."""
 
 import difflib
 import logging
@@ -6,6 +6,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 logger = logging.getLogger(__name__)
+
+MAX_PIXELS = 160_000_000
+# A model scores every pair, so its time and memory grow with the square of this.
+MAX_BOXES_FOR_A_MODEL = 1_000
+MAX_NAMES = 25_000  # Of classes or predicates, named at run time.
+MAX_OBJECTS_PER_RECORD = 10_000
+MAX_RECORD_CHARACTERS = 100_000_000
+_IMAGES_BEFORE_WARNING = 16
 
 
 class InputError(ValueError):
@@ -22,7 +30,10 @@ class DivergenceError(FloatingPointError):
 
 @contextmanager
 def located(place: object) -> Iterator[None]:
-    """Says where an `InputError` raised in the block happened. Blocks nest, outermost first."""
+    """Puts `place` before the message of any `InputError` raised in the block.
+
+    Blocks nest, outermost first: "train.jsonl, line 2: object 0: 'box' is reversed".
+    """
     try:
         yield
     except InputError as error:
@@ -30,7 +41,13 @@ def located(place: object) -> Iterator[None]:
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
-    """An error that lists the known names if they are few, and the nearest ones otherwise."""
+    """Returns an error that lists the known names if they are few, and else the nearest ones.
+
+    Args:
+        kind: what sort of name it is, such as "class" or "split".
+        name: the name that was not found.
+        known: the names that would have been accepted.
+    """
     known = list(known)
     if len(known) <= 12:
         hint = f"choose from {abridged(map(repr, known), 12)}"
@@ -41,30 +58,24 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
 
 
 def abridged(items: Iterable[object], limit: int = 5) -> str:
-    """'a, b, c and 7 more'."""
+    """Joins at most `limit` items for a message, as in "a, b, c and 7 more"."""
     texts = [str(item) for item in items]
     rest = f" and {len(texts) - limit} more" if len(texts) > limit else ""
     return ", ".join(texts[:limit]) + rest
 
 
-MAX_PIXELS = 160_000_000
-# A model scores every pair, so its time and memory grow with the square of this.
-MAX_BOXES_FOR_A_MODEL = 1_000
-MAX_NAMES = 25_000  # Of classes or predicates, named at run time.
-MAX_OBJECTS_PER_RECORD = 10_000
-MAX_RECORD_CHARACTERS = 100_000_000
-
-
 def check_limit(count: int, limit: int, what: str) -> None:
+    """Raises an `InputError` if `count` exceeds `limit`. `what` is a plural, such as "objects"."""
     if count > limit:
         raise InputError(f"has {count:,} {what}, and the limit is {limit:,}")
 
 
-_PATIENCE = 16
-
-
 class EmptyStartWarning:
-    """Warns once if none of the first images has what is looked for."""
+    """Logs one warning if none of the first 16 images of a run has what is looked for.
+
+    Args:
+        problem: completes the sentence "In the first 16 images ...".
+    """
 
     def __init__(self, problem: str) -> None:
         self._problem = problem
@@ -72,8 +83,9 @@ class EmptyStartWarning:
         self._is_settled = False
 
     def observe(self, num_images: int, has_found: bool) -> None:
+        """Counts a batch of `num_images` images. `has_found` says whether any had the thing."""
         self._num_images += num_images
         self._is_settled |= has_found
-        if not self._is_settled and self._num_images >= _PATIENCE:
+        if not self._is_settled and self._num_images >= _IMAGES_BEFORE_WARNING:
             self._is_settled = True
             logger.warning("In the first %d images %s.", self._num_images, self._problem)

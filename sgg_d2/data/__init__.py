@@ -1,4 +1,4 @@
-"""Readers, data set registration and loading. The readers need neither torch nor detectron2."""
+"""Reads, registers and loads data sets. The readers need neither torch nor detectron2."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""A data set in memory: a record for each image, and the names that their labels stand for."""
+"""Holds a data set in memory: a record for each image, and the names of their labels."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -24,13 +24,19 @@ __all__ = ["XYWH_ABS", "XYXY_ABS", "Annotations", "Record", "make_record", "reco
 
 @dataclass
 class Annotations:
-    """Readers give `PackedRecords`, and `list(records)` gives dicts that can be changed."""
+    """A data set, or one split of it.
+
+    Attributes:
+        records: a detectron2 data set dict for each image. Our readers return `PackedRecords`,
+            which cannot be changed; `list(records)` gives dicts that can.
+        vocabulary: the names that the records' class and predicate indices stand for.
+    """
 
     records: Sequence[Record]
     vocabulary: Vocabulary
 
     def validate(self) -> None:
-        """Checks records that none of our readers made."""
+        """Checks records that were built by hand, and raises an `InputError` for a wrong one."""
         for number, record in enumerate(self.records):
             with located(f"record {number}"):
                 checks.as_mapping(record, "the record", "file_name", "image_id")
@@ -38,17 +44,23 @@ class Annotations:
                 _check_record(record, self.vocabulary)
 
     def translate(self, vocabulary: Vocabulary) -> "Annotations":
-        """The same data with labels that index `vocabulary`, which must have each name in use."""
+        """Returns the same data with indices into `vocabulary`, which must have each used name."""
         if vocabulary == self.vocabulary:
             return self
-        own = self.vocabulary
-        return renumber(pack(self.records), own.classes, own.predicates, vocabulary)
+        stored = self.vocabulary
+        return renumber(pack(self.records), stored.classes, stored.predicates, vocabulary)
 
 
 def renumber(
     records: PackedRecords, classes: Sequence[str], predicates: Sequence[str], to: Vocabulary
 ) -> Annotations:
-    """Makes labels that index `classes` and `predicates` index the same names in a vocabulary."""
+    """Changes the records' labels so that they index the same names in another vocabulary.
+
+    Args:
+        records: the records, which stay unchanged.
+        classes, predicates: the names that their labels index now.
+        to: the new vocabulary. An `InputError` names the first record with a name that it lacks.
+    """
 
     def mapped(
         labels: np.ndarray,

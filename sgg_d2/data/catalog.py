@@ -1,4 +1,4 @@
-"""Data sets by name, in detectron2's catalogs. Importing this registers the standard names."""
+"""Registers data sets in detectron2's catalogs. Importing this registers the standard names."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -18,7 +18,12 @@ from sgg_d2.utils.files import PathLike
 
 
 def load_dataset(name: PathLike, require_images: bool = True) -> Annotations:
-    """Loads a registered data set, or anything that `read_annotations` reads."""
+    """Loads a data set by its registered name or its path.
+
+    Args:
+        name: a name in `DatasetCatalog`, or anything that `read_annotations` reads.
+        require_images: as for `read_annotations`. It has no effect on a registered name.
+    """
     name = str(name)
     if name not in DatasetCatalog:
         if not set(name) & set("./\\:@") and not Path(name).exists():
@@ -38,13 +43,14 @@ def load_dataset(name: PathLike, require_images: bool = True) -> Annotations:
 
 
 def joint_vocabulary(datasets: Iterable[Annotations]) -> Vocabulary:
-    """All names of the data sets, those of the first one first."""
+    """Returns all names of the data sets, starting with those of the first one."""
     return reduce(Vocabulary.union, (dataset.vocabulary for dataset in datasets))
 
 
 def concatenate(datasets: Sequence[Annotations]) -> Annotations:
+    """Joins data sets into one, whose labels index their joint vocabulary."""
     vocabulary = joint_vocabulary(datasets)
-    parts = [pack(each.translate(vocabulary).records) for each in datasets]
+    parts = [pack(dataset.translate(vocabulary).records) for dataset in datasets]
     return Annotations(PackedRecords.concatenate(parts), vocabulary)
 
 
@@ -81,7 +87,7 @@ def register_datasets(
 
 @dataclass(frozen=True)
 class _Registered:
-    """What `DatasetCatalog` calls for a list of dicts. `load` spares making them all."""
+    """An entry of `DatasetCatalog`. A call returns dicts, and `load` the smaller packed records."""
 
     name: str
     read: Callable[[], Annotations]

@@ -1,4 +1,4 @@
-"""Statistics of annotations."""
+"""Counts triplets and pairs of labels in annotations, for frequency priors and debiasing."""
 
 from collections.abc import Iterable, Iterator
 
@@ -12,6 +12,7 @@ _PAIRS_AT_ONCE = 2**18
 
 
 def count_triplets(records: Iterable[Record]) -> TripletCounts:
+    """Counts how often each (subject class, predicate, object class) is annotated."""
     table = pack(records).table
     ends = table.relations[:, :2] + table.object_starts[:-1].repeat(table.num_relations)[:, None]
     columns = table.labels[ends[:, 0]], table.relations[:, 2], table.labels[ends[:, 1]]
@@ -21,12 +22,12 @@ def count_triplets(records: Iterable[Record]) -> TripletCounts:
 
 
 def count_related_images(records: Iterable[Record]) -> int:
-    """How many have a relation."""
+    """Counts the images that have at least one relation."""
     return int(np.count_nonzero(pack(records).table.num_relations))
 
 
 def count_object_pairs(records: Iterable[Record], limit: int) -> int:
-    """The ordered pairs in the images that have a relation, of which each counts up to `limit`."""
+    """Counts the ordered pairs of objects in images with a relation, at most `limit` an image."""
     table = pack(records).table
     sizes = table.num_objects[table.num_relations > 0].astype(np.int64)
     return int(np.minimum(sizes * (sizes - 1), limit).sum())
@@ -35,9 +36,10 @@ def count_object_pairs(records: Iterable[Record], limit: int) -> int:
 def count_label_pairs(
     annotations: Annotations, *, overlap_only: bool, annotated_are_background: bool = True
 ) -> np.ndarray:
-    """How often each ordered pair of labels has each predicate.
+    """Counts how often each ordered pair of classes has each predicate.
 
     Args:
+        annotations: a data set with C classes and K predicates.
         overlap_only: leave out pairs whose boxes are apart.
         annotated_are_background: count every candidate pair as background, as the published
             frequency bias does, and not only those without a relation.
@@ -50,7 +52,7 @@ def count_label_pairs(
     num_predicates = len(annotations.vocabulary.predicates)
     counts = np.zeros((num_labels, num_labels, num_predicates + 1), dtype=np.int64)
     background = np.ones(num_labels * num_labels, dtype=np.int64)
-    for batch in _equally_crowded(pack(annotations.records).table):
+    for batch in _batches_by_size(pack(annotations.records).table):
         labels = batch.labels.reshape(len(batch), -1).astype(np.int64)
         label_pairs = labels[:, :, None] * num_labels + labels[:, None]
         # Each relation's image, subject, object and predicate.
@@ -71,8 +73,8 @@ def count_label_pairs(
     return counts
 
 
-def _equally_crowded(table: GraphTable) -> Iterator[GraphTable]:
-    """The images that have a relation, in batches whose images have equally many objects."""
+def _batches_by_size(table: GraphTable) -> Iterator[GraphTable]:
+    """Yields the images that have a relation, in batches with one number of objects an image."""
     sizes = np.where(table.num_relations > 0, table.num_objects, 0)
     for size in np.unique(sizes[sizes > 0]).tolist():
         images, step = np.flatnonzero(sizes == size), max(_PAIRS_AT_ONCE // size**2, 1)
@@ -81,7 +83,7 @@ def _equally_crowded(table: GraphTable) -> Iterator[GraphTable]:
 
 
 def _overlap_depth(boxes: np.ndarray) -> np.ndarray:
-    """(I, N, N) the shorter side of each intersection of (I, N, 4) boxes; negative if apart."""
+    """Returns the (I, N, N) shorter sides of the overlaps of (I, N, 4) boxes, negative if apart."""
     x1, y1, x2, y2 = np.moveaxis(boxes.astype(np.float32), 2, 0)
     width, height = (
         np.minimum(far[:, :, None], far[:, None]) - np.maximum(near[:, :, None], near[:, None])

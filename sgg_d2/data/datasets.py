@@ -1,4 +1,4 @@
-"""The data of a run, checked up front and under one vocabulary."""
+"""Loads the data sets of a run, checks their images up front and gives them one vocabulary."""
 
 import logging
 import os
@@ -22,6 +22,7 @@ Datasets = dict[str, Annotations]
 
 
 def load_datasets(names: Iterable[str]) -> Datasets:
+    """Loads each named data set once, and checks its images with `check_images`."""
     datasets = {name: load_dataset(name) for name in dict.fromkeys(names)}
     for name, dataset in datasets.items():
         check_images(name, dataset)
@@ -29,7 +30,7 @@ def load_datasets(names: Iterable[str]) -> Datasets:
 
 
 def check_images(name: str, dataset: Annotations) -> None:
-    """Finds an image that is missing or of another size now, not hours into the run."""
+    """Raises an `InputError` for a missing or wrongly sized image now, not hours into a run."""
     files = [record["file_name"] for record in headers_of(dataset.records)]
     if not files:
         raise InputError(f"{name}: has no images")
@@ -42,6 +43,7 @@ def check_images(name: str, dataset: Annotations) -> None:
 
 
 def translate_all(datasets: Datasets, vocabulary: Vocabulary) -> Datasets:
+    """Renumbers the labels of every data set to index a model's `vocabulary`."""
     translated = {}
     for name, dataset in datasets.items():
         with located(f"{name} does not fit the weights"):
@@ -50,6 +52,7 @@ def translate_all(datasets: Datasets, vocabulary: Vocabulary) -> Datasets:
 
 
 def shared_images(first: Annotations, second: Annotations) -> list[str]:
+    """Returns the sorted real paths of the images that are in both data sets."""
     return sorted(_real_paths(first) & _real_paths(second))
 
 
@@ -63,24 +66,20 @@ def _real_paths(dataset: Annotations) -> set[str]:
 
 
 def records_with(key: str, training: Annotations) -> Sequence[Record]:
-    """The records that have any "relations", or any "annotations"."""
+    """Returns the training records in which `key`, "relations" or "annotations", is not empty."""
     whole = pack(training.records)
     counts = {"relations": whole.table.num_relations, "annotations": whole.table.num_objects}
     records = whole.take(np.flatnonzero(counts[key]))
     if not records:
         raise InputError(f"DATASETS.TRAIN has no {key}")
-    if left_out := len(training.records) - len(records):
-        logger.info(
-            "%d of %d training images have no %s and are left out.",
-            left_out,
-            len(training.records),
-            key,
-        )
+    total = len(whole)
+    if left_out := total - len(records):
+        logger.info("%d of %d training images have no %s and are left out.", left_out, total, key)
     return records
 
 
 def sized_for(cfg: CfgNode, vocabulary: Vocabulary) -> CfgNode:
-    """A copy of the config, open to changes, with the numbers of classes and predicates."""
+    """Returns a mutable copy of the config with the vocabulary's numbers of labels."""
     cfg = cfg.clone()
     cfg.defrost()
     use_own_architecture(cfg)

@@ -1,10 +1,12 @@
-"""What a reader leaves out of a data set, and what it keeps but a user should know of."""
+"""Counts what a reader leaves out of a data set, and what it keeps but a user should know of."""
 
 from collections import Counter
 from enum import Enum
 
 
 class Dropped(Enum):
+    """The kinds of things that a reader leaves out. Each value is the text of its report."""
+
     RECORD_WITHOUT_ID = "records without an image id"
     CORRUPT_IMAGE = "images that Visual Genome is known to ship corrupt"
     ANNOTATION_WITHOUT_IMAGE = "annotations of an image that is not listed"
@@ -17,6 +19,8 @@ class Dropped(Enum):
 
 
 class Suspicious(Enum):
+    """The kinds of things that are kept but may be mistakes. Each value is its report's text."""
+
     MISSING_IMAGE = "images that were not found"
     UNREADABLE_IMAGE = "images that cannot be read"
     WRONG_SIZE = "images whose size is not the stated one"
@@ -48,19 +52,27 @@ Finding = Dropped | Suspicious
 
 
 class Findings:
-    """How often each kind of finding was made, and where first."""
+    """Collects what was dropped or looked suspicious while a data set was read.
+
+    Attributes:
+        counts: how often each kind was found.
+        examples: where each kind was first found.
+    """
 
     def __init__(self) -> None:
         self.counts: Counter[Finding] = Counter()
         self.examples: dict[Finding, str] = {}
 
     def note(self, kind: Finding, place: object, count: int = 1) -> None:
+        """Records `count` findings of a kind at `place`. A count of 0 records nothing."""
         if count:
             self.counts[kind] += count
             self.examples.setdefault(kind, str(place))
 
     def among(self, group: type[Dropped] | type[Suspicious]) -> list[Finding]:
+        """Returns the kinds of one group that were found, in the group's order."""
         return [kind for kind in group if kind in self.counts]
 
     def describe(self, kind: Finding) -> str:
+        """Returns a line with the description, the count and the first place of a kind."""
         return f"{kind.value}: {self.counts[kind]:,} (first: {self.examples[kind]})"

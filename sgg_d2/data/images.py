@@ -1,4 +1,8 @@
-"""Reads image files, with or without their EXIF rotation, and the frames of videos."""
+"""Reads images, their sizes and the frames of videos, and checks the sizes that records state.
+
+Wherever there is an `exif` argument, True means the upright image, after EXIF rotation, and False
+the pixels as they are stored. A file that cannot be read raises an `InputError` that names it.
+"""
 
 import logging
 import os
@@ -62,13 +66,13 @@ def _open_image(path: PathLike) -> Iterator[Image.Image]:
 
 
 def read_image(path: PathLike, exif: bool = True) -> np.ndarray:
-    """(H, W, 3) 8-bit RGB."""
+    """Reads an image file as (H, W, 3) 8-bit RGB."""
     with _open_image(path) as image:
         return to_rgb(image, exif)
 
 
 def read_image_size(path: PathLike, exif: bool = True) -> tuple[int, int]:
-    """The width and height that `read_image` would give, without decoding."""
+    """Returns the width and height that `read_image` would give, from the file's header."""
     with _open_image(path) as image:
         width, height = image.size
         if exif != _turns_itself(image) and _orientation(image) in _SIDEWAYS_ORIENTATIONS:
@@ -77,7 +81,7 @@ def read_image_size(path: PathLike, exif: bool = True) -> tuple[int, int]:
 
 
 def read_orientation(path: PathLike) -> int:
-    """The EXIF orientation, from 1 (upright as stored) to 8."""
+    """Returns an image's EXIF orientation, from 1 (upright as stored) to 8."""
     with _open_image(path) as image:
         return _orientation(image)
 
@@ -88,12 +92,12 @@ def _orientation(image: Image.Image) -> int:
 
 
 def _turns_itself(image: Image.Image) -> bool:
-    """PIL opens a TIFF upright, and everything else as it is stored."""
+    """Returns whether PIL has rotated the image on opening it, which it does only for a TIFF."""
     return image.format == "TIFF"
 
 
 def to_rgb(image: Image.Image, exif: bool = True) -> np.ndarray:
-    """(H, W, 3) 8-bit RGB from a PIL image of any mode. What is transparent becomes white."""
+    """Converts a PIL image of any mode to (H, W, 3) 8-bit RGB. Transparent parts become white."""
     # Not `ImageOps.exif_transpose`, which writes all tags anew and fails on any that is damaged.
     if exif != _turns_itself(image) and (orientation := _orientation(image)) > 1:
         image = image.transpose((_TURNS_UPRIGHT if exif else _TURNS_BACK)[orientation])
@@ -105,7 +109,7 @@ def to_rgb(image: Image.Image, exif: bool = True) -> np.ndarray:
 
 
 def _to_8_bits(grey: np.ndarray) -> np.ndarray:
-    """PIL would clip deep grey, not scale it. The white of a 32-bit type has to be guessed."""
+    """Scales deep grey, which PIL would clip. The white of a 32-bit type has to be guessed."""
     grey = np.nan_to_num(grey)
     whites = (65535,) if grey.itemsize == 2 else (1, 255, 65535)
     white = next((value for value in whites if grey.max() <= value), grey.max())
@@ -118,6 +122,7 @@ def check_image_size(image: np.ndarray, path: str, width: int | None, height: in
 
 
 def check_size(actual: tuple[int, int], path: str, width: int | None, height: int | None) -> None:
+    """Raises an `InputError` if the `actual` width and height differ from those that are stated."""
     stated = (width or actual[0], height or actual[1])
     if stated != actual:
         hint = "; is the record's 'exif' right?" if stated == actual[::-1] else ""
@@ -128,7 +133,7 @@ def check_size(actual: tuple[int, int], path: str, width: int | None, height: in
 
 
 def check_image_sizes(records: Sequence[Record]) -> None:
-    """Raises for the first image that cannot be opened, or has another size than is stated."""
+    """Raises an `InputError` for the first image that is unreadable or not of its stated size."""
     headers, is_disk_slow = headers_of(records), False
     with (
         progress(None, "Checking images", total=len(records), unit="image", leave=False) as bar,
@@ -152,7 +157,7 @@ def _check_record(record: Record) -> None:
 
 
 def read_frames(path: PathLike, step: int) -> Iterator[tuple[int, np.ndarray]]:
-    """The number and the upright (H, W, 3) RGB pixels of frames 0, `step`, 2 * `step` and so on."""
+    """Yields the number and upright (H, W, 3) RGB pixels of every `step`-th frame of a video."""
     with explain_missing_dependency():
         import cv2
 

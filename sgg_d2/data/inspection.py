@@ -1,4 +1,4 @@
-"""Counts a data set, looks for what is odd in it, and reports on both."""
+"""Counts a data set, looks for likely mistakes in it, and writes the report of `data check`."""
 
 import os
 from collections import Counter, defaultdict
@@ -16,22 +16,34 @@ from sgg_d2.errors import InputError
 from sgg_d2.structures import SceneGraph
 
 COUNTED = ("images", "objects", "relations")
-_Oddities = Iterator[tuple[Suspicious, str]]  # Each with the detail of its place.
+_Oddities = Iterator[tuple[Suspicious, str]]  # The text says where in the record it is.
 
 
 @dataclass
 class Inspection:
+    """What `inspect_dataset` found in a data set.
+
+    Attributes:
+        format: the name of its format.
+        findings: what was dropped or looks suspicious.
+        splits: for each split, its numbers of "images", "objects" and "relations".
+        classes, predicates: how often each name occurs.
+        texts: the numbers of captions, sentences and important relations of topic scene graphs.
+    """
+
     format: str
     findings: Findings
     splits: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     classes: Counter[str] = field(default_factory=Counter)
     predicates: Counter[str] = field(default_factory=Counter)
-    texts: Counter[str] = field(default_factory=Counter)  # What topic scene graphs add.
+    texts: Counter[str] = field(default_factory=Counter)
 
     def total(self, what: str) -> int:
+        """Returns the number of "images", "objects" or "relations" in all splits."""
         return sum(counts[what] for counts in self.splits.values())
 
     def count(self, split: str, graph: SceneGraph) -> None:
+        """Adds one image of a split to the counts."""
         self.splits[split].update(
             images=1, objects=len(graph.objects), relations=len(graph.relations)
         )
@@ -40,8 +52,8 @@ class Inspection:
         self.texts.update(
             captions=len(graph.captions),
             images_with_captions=int(bool(graph.captions)),
-            relations_with_sentences=sum(bool(each.sentence) for each in graph.relations),
-            important_relations=sum(bool(each.importance) for each in graph.relations),
+            relations_with_sentences=sum(bool(edge.sentence) for edge in graph.relations),
+            important_relations=sum(bool(edge.importance) for edge in graph.relations),
         )
 
 
@@ -144,6 +156,7 @@ _BAR_WIDTH = 30
 
 
 def as_dict(inspection: Inspection) -> dict[str, Any]:
+    """Returns the whole report as JSON values."""
     return {
         "format": inspection.format,
         **{what: inspection.total(what) for what in COUNTED},
@@ -158,6 +171,7 @@ def as_dict(inspection: Inspection) -> dict[str, Any]:
 
 
 def as_text(inspection: Inspection) -> str:
+    """Returns the report for a terminal, with only the most and least frequent predicates."""
     names = f"{len(inspection.classes):,} classes, {len(inspection.predicates):,} predicates"
     sections = [
         [f"{inspection.format}: {names}"],

@@ -1,4 +1,4 @@
-"""Data loaders whose batches depend only on the run's seed and the iteration."""
+"""Provides data loaders whose batches depend only on the run's seed and the iteration."""
 
 import gc
 import pickle
@@ -23,7 +23,7 @@ from sgg_d2.utils.signals import leave_stops_to_parent
 
 
 def derive_seed(*numbers: int) -> int:
-    """A 32-bit seed that differs for each sequence of non-negative numbers."""
+    """Returns a 32-bit seed that differs for each sequence of non-negative numbers."""
     return int(np.random.SeedSequence([len(numbers), *numbers]).generate_state(1)[0])
 
 
@@ -47,10 +47,20 @@ _Sample = tuple[int, int]  # A record's position, and the seed of its augmentati
 
 
 class TrainLoader:
-    """Endless shuffled batches: this rank's share of each batch of `total_batch_size`.
+    """Yields this rank's share of each batch of an endless shuffled stream.
 
-    Set `start_iteration` before the first batch is drawn to continue a run. With `weights`, an
-    epoch draws as many records as there are, with replacement and in proportion to them.
+    Args:
+        records: the training set.
+        mapper: turns a record into a model's input.
+        total_batch_size: the number of images in a batch, over all ranks.
+        seed: decides the order and the augmentations. All ranks must pass the same one.
+        group_by_orientation: whether a batch has only portrait or only landscape images.
+        num_workers: the number of worker processes.
+        weights: (len(records),) sampling weights. With them, an epoch draws as many records as
+            there are, with replacement and in proportion to their weights.
+
+    Attributes:
+        start_iteration: set it before the first batch is drawn to continue a run.
     """
 
     def __init__(
@@ -89,7 +99,7 @@ class TrainLoader:
         yield from _load(self._dataset, batches, self._num_workers)
 
     def _whole_batches(self) -> Iterator[list[_Draw]]:
-        """Portrait and landscape go apart, which saves padding."""
+        """Yields the batches of all ranks. Grouping them by orientation saves padding."""
         waiting: dict[bool, list[_Draw]] = {False: [], True: []}
         for epoch in count():
             for draw in self._draws(epoch):
@@ -108,7 +118,7 @@ class TrainLoader:
 
 
 class EvaluationLoader:
-    """This rank's share of the records, one to a batch, so that no padding changes a result."""
+    """Yields this rank's share of the records, one to a batch, so that no image is padded."""
 
     def __init__(self, records: Sequence[Record], mapper: Mapper, num_workers: int = 0) -> None:
         rank, num_ranks, total = comm.get_rank(), comm.get_world_size(), len(records)
@@ -126,7 +136,7 @@ class EvaluationLoader:
 
 
 class _MappedRecords(Dataset):
-    """Its records are in arrays, which workers share instead of copying."""
+    """Maps records by position and seed. They are kept in arrays, which workers share."""
 
     def __init__(self, records: Sequence[Record], mapper: Mapper) -> None:
         is_packed = isinstance(records, PackedRecords)
@@ -140,14 +150,14 @@ class _MappedRecords(Dataset):
     def _shared(self) -> tuple[bytes, list[torch.Tensor]]:
         arrays: list[pickle.PickleBuffer] = []
         rest = pickle.dumps(self._records, protocol=5, buffer_callback=arrays.append)
-        return rest, [torch.tensor(np.asarray(each.raw())).share_memory_() for each in arrays]
+        return rest, [torch.tensor(np.asarray(array.raw())).share_memory_() for array in arrays]
 
     def __getstate__(self) -> tuple[bytes, list[torch.Tensor], Mapper]:
         return *self._shared, self._mapper
 
     def __setstate__(self, state: tuple[bytes, list[torch.Tensor], Mapper]) -> None:
         rest, tensors, self._mapper = state
-        self._records = pickle.loads(rest, buffers=[each.numpy() for each in tensors])
+        self._records = pickle.loads(rest, buffers=[tensor.numpy() for tensor in tensors])
 
     def __len__(self) -> int:
         return len(self._records)

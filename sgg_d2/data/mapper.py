@@ -26,14 +26,23 @@ _OTHER_SIDE = {"left": "right", "right": "left"}
 
 
 def mirrored_labels(names: Sequence[str], extra_pairs: Iterable[Sequence[str]] = ()) -> np.ndarray:
-    """For each name, the index of the name that is true in the mirror, or `NO_MIRROR_IMAGE`."""
+    """Finds what each label becomes in a horizontal flip, as "left of" becomes "right of".
+
+    Args:
+        names: the class or predicate names.
+        extra_pairs: names that swap in a flip, besides those with "left" or "right" in them.
+
+    Returns:
+        (len(names),) the index of each name after the flip, or `NO_MIRROR_IMAGE` if its
+        counterpart is not among the names.
+    """
     partners = {}
     for pair in extra_pairs:
         if isinstance(pair, str) or len(pair) != 2:
             raise InputError(f"INPUT.MIRRORED_NAMES must hold pairs of names, not {pair!r}")
-        first, second = map(_plain, pair)
+        first, second = map(_lower_words, pair)
         partners.update({first: second, second: first})
-    plain_names = [_plain(name) for name in names]
+    plain_names = [_lower_words(name) for name in names]
     index_of = {name: index for index, name in enumerate(plain_names)}
     labels = np.arange(len(names))
     for index, name in enumerate(plain_names):
@@ -43,17 +52,18 @@ def mirrored_labels(names: Sequence[str], extra_pairs: Iterable[Sequence[str]] =
     return labels
 
 
-def _plain(name: str) -> str:
-    """Lower case, with camelCase taken apart."""
+def _lower_words(name: str) -> str:
+    """Returns a name in lower case, with camelCase split into words."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
 
 
 class SceneGraphMapper:
-    """Stands in for detectron2's `DatasetMapper`.
+    """Maps a data set dict to a model's input, in place of detectron2's `DatasetMapper`.
 
     In training the result has "instances" with `gt_boxes`, `gt_classes` and `relations`. In
     testing it has only what the task may see: "given_objects" in PredCls and SGCls, with each
     box's position in the record under "given_positions". Empty and crowd boxes are left out.
+    An image is not flipped if one of its labels would have no name in the mirror.
     """
 
     @configurable
@@ -67,7 +77,16 @@ class SceneGraphMapper:
         vocabulary: Vocabulary | None = None,
         mirrored_names: Sequence[Sequence[str]] = (),
     ) -> None:
-        """`vocabulary` is needed in training, to know which names a flip changes."""
+        """Takes explicit arguments, or a config as `from_config` does.
+
+        Args:
+            is_train: whether to return training targets.
+            task: PredCls, SGCls or SGDet, which decides what a test input holds.
+            augmentations: what to apply to the image and its boxes.
+            image_format: "RGB" or "BGR".
+            vocabulary: needed in training, to know which names a flip changes.
+            mirrored_names: extra pairs of names that swap in a flip.
+        """
         if is_train and vocabulary is None:
             raise ValueError("a training mapper needs the vocabulary")
         self.is_train = is_train
@@ -82,6 +101,7 @@ class SceneGraphMapper:
     def from_config(
         cls, cfg: CfgNode, is_train: bool = True, vocabulary: Vocabulary | None = None
     ) -> dict[str, Any]:
+        """Reads the arguments from a config. The default vocabulary is the first training set's."""
         if is_train and vocabulary is None:
             vocabulary = load_dataset(cfg.DATASETS.TRAIN[0]).vocabulary
         return {
@@ -137,7 +157,7 @@ def _flips(step: T.Augmentation | T.Transform) -> bool:
 
 
 def _usable(record: Record, boxes: Boxes, image_size: tuple[int, int]) -> torch.Tensor:
-    """(N,) which boxes cover some of the image and stand for one object."""
+    """Returns (N,) whether each box covers some of the image and is not a crowd box."""
     inside = boxes.clone()
     inside.clip(image_size)
     is_crowd = [bool(item.get("iscrowd")) for item in record.get("annotations", [])]

@@ -9,10 +9,12 @@ _Tree = dict[str, "_Tree | int"]
 
 
 class Fit(NamedTuple):
-    """
+    """How well a path matches those of a `PathEndings`.
+
     Attributes:
-        position: of the one path that has the longest ending in common; None if not just one.
-        length: the parts in that ending.
+        position: that of the known path with the longest ending in common, or None if there is
+            no such path or more than one.
+        length: the number of parts (folders and the file name) in that ending.
         is_whole: whether that ending is the whole path.
     """
 
@@ -22,11 +24,17 @@ class Fit(NamedTuple):
 
     @property
     def is_ambiguous(self) -> bool:
+        """Whether several known paths match equally well."""
         return self.position is None and self.length > 0
 
 
 class PathEndings:
-    """Paths of any system. `repeated` has those that were given again, which then fit nothing."""
+    """An index of paths, with either kind of slash, that is searched by how a path ends.
+
+    Attributes:
+        paths: the known paths, in the given order.
+        repeated: those that were given more than once, which then match nothing.
+    """
 
     def __init__(self, paths: Iterable[str]) -> None:
         self.paths = list(paths)
@@ -36,6 +44,7 @@ class PathEndings:
             self._add(position)
 
     def find(self, path: str) -> Fit:
+        """Finds the known path that has the most trailing parts in common with `path`."""
         parts, node = _backwards(path), self._tree
         for depth, part in enumerate(parts):
             branch = node.get(part)

@@ -1,4 +1,4 @@
-"""From pixels and boxes to a model's input, for data sets and single images alike."""
+"""Turns pixels and boxes into a model's input, for data sets and single images alike."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from sgg_d2.registry import AUGMENTATION_REGISTRY
 
 
 class ResizeShortestEdge(T.ResizeShortestEdge):
-    """detectron2's, except that no side shrinks to nothing."""
+    """Resizes as detectron2's class does, except that every side keeps at least one pixel."""
 
     def get_transform(self, image: np.ndarray) -> T.Transform:
         resize = super().get_transform(image)
@@ -32,6 +32,7 @@ class StandardAugmentations:
 
     @classmethod
     def build(cls, settings: CfgNode, is_train: bool) -> list[T.Augmentation]:
+        """Returns the augmentations for `cfg.INPUT`. In testing the image is only resized."""
         if not is_train:
             return [cls.resize_class(settings.MIN_SIZE_TEST, settings.MAX_SIZE_TEST, "choice")]
         sizes = settings.MIN_SIZE_TRAIN, settings.MAX_SIZE_TRAIN, settings.MIN_SIZE_TRAIN_SAMPLING
@@ -44,6 +45,7 @@ class StandardAugmentations:
 
 
 def build_augmentations(cfg: CfgNode, is_train: bool) -> list[T.Augmentation]:
+    """Builds the augmentations of the registered class that `INPUT.AUGMENTATIONS` names."""
     return AUGMENTATION_REGISTRY.get(cfg.INPUT.AUGMENTATIONS).build(cfg.INPUT, is_train)
 
 
@@ -53,10 +55,17 @@ def transform_image(
     augmentations: Sequence[T.Augmentation],
     image_format: str,
 ) -> tuple[dict[str, Any], Boxes, T.TransformList]:
-    """Augments an (H, W, 3) image with its (N, 4) boxes, which are neither clipped nor dropped.
+    """Augments an image together with its boxes, which are neither clipped nor dropped.
+
+    Args:
+        rgb: (H, W, 3) pixels.
+        boxes: (N, 4) corners in them.
+        augmentations: what to apply, in order.
+        image_format: the channel order that the model takes, "RGB" or "BGR".
 
     Returns:
-        The model's input with "image", "height" and "width"; the boxes in it; what was applied.
+        The model's input with "image", "height" and "width"; the boxes in that image; and the
+        transforms that were applied.
     """
     inputs = T.AugInput(rgb)
     transforms = T.AugmentationList(list(augmentations))(inputs)
@@ -82,7 +91,13 @@ def transform_boxes(
 
 
 def given_objects(image: torch.Tensor, boxes: Boxes, labels: Sequence[int] | None) -> Instances:
-    """The value of "given_objects" in a model's input: boxes, and labels if it may see them."""
+    """Builds the "given_objects" of a model's input, for PredCls and SGCls.
+
+    Args:
+        image: the (3, H, W) input image.
+        boxes: N boxes in it.
+        labels: their N class indices, or None if the model is to predict them.
+    """
     objects = Instances(tuple(image.shape[1:]), pred_boxes=boxes)
     if labels is not None:
         objects.pred_classes = torch.as_tensor(labels, dtype=torch.int64)

@@ -1,7 +1,7 @@
-"""The record of one image, and many records packed into arrays at a tenth of their size.
+"""Defines the record of one image, and packs many records into arrays a tenth of their size.
 
-Python's collector writes to every dict and list, so a forked worker ends up with its own copy of
-them all. Arrays stay shared.
+Python's garbage collector writes to every dict and list, so a forked data loader worker ends up
+with a copy of them all. Arrays stay shared.
 """
 
 import pickle
@@ -34,7 +34,16 @@ def make_record(
     *,
     exif: bool,
 ) -> Record:
-    """`size` is width, height, if they are known."""
+    """Builds the detectron2 data set dict of one image.
+
+    Args:
+        file_name, image_id: as in detectron2.
+        size: the image's width and height, if they are known.
+        boxes: (N, 4) corners in pixels.
+        labels: (N,) class indices.
+        relations: (M, 3) subject position, object position and predicate index.
+        exif: whether the boxes fit the image after EXIF rotation, or before it.
+    """
     return {
         "file_name": file_name,
         "image_id": image_id,
@@ -51,7 +60,7 @@ def make_record(
 def record_arrays(
     record: Record, dtype: type[np.floating] = np.float32
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """(N, 4) corners of that type, (N,) labels and (M, 3) relations."""
+    """Returns a record's (N, 4) box corners as `dtype`, its (N,) labels and (M, 3) relations."""
     objects = record.get("annotations", [])
     boxes = np.array([item["bbox"] for item in objects], dtype=dtype).reshape(-1, 4)
     has_sizes = np.array([item["bbox_mode"] == XYWH_ABS for item in objects], dtype=bool)
@@ -62,12 +71,12 @@ def record_arrays(
 
 @dataclass(frozen=True, eq=False)
 class GraphTable:
-    """I images with B objects and R relations in all. Nothing may write to the arrays.
+    """The graphs of I images, with B objects and R relations in all, in read-only flat arrays.
 
     Attributes:
         boxes: (B, 4) corners.
-        labels: (B,).
-        relations: (R, 3) subject and object, as positions in their own image, and predicate.
+        labels: (B,) class indices.
+        relations: (R, 3) subject and object, as positions within their image, and predicate.
         object_starts, relation_starts: (I + 1,) each image's first row, and then B or R.
         overlap_boxes: (B, 4) what stands in for `boxes` when overlapping pairs are counted.
     """
@@ -84,25 +93,26 @@ class GraphTable:
 
     @property
     def num_objects(self) -> np.ndarray:
-        """(I,) of each image."""
+        """The (I,) number of objects in each image."""
         return np.diff(self.object_starts)
 
     @property
     def num_relations(self) -> np.ndarray:
-        """(I,) of each image."""
+        """The (I,) number of relations in each image."""
         return np.diff(self.relation_starts)
 
     @property
     def boxes_for_overlap(self) -> np.ndarray:
+        """The (B, 4) boxes that decide which pairs overlap."""
         return self.boxes if self.overlap_boxes is None else self.overlap_boxes
 
     def rows_of(self, image: int) -> tuple[slice, slice]:
-        """Those of its objects, and those of its relations."""
+        """Returns the rows of an image's objects, and the rows of its relations."""
         objects, relations = self.object_starts, self.relation_starts
         return slice(objects[image], objects[image + 1]), slice(*relations[image : image + 2])
 
     def arrays_of(self, image: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """As `record_arrays`."""
+        """Returns copies of an image's (N, 4) boxes, (N,) labels and (M, 3) relations."""
         objects, relations = self.rows_of(image)
         return (
             self.boxes[objects].astype(np.float32),
@@ -111,7 +121,7 @@ class GraphTable:
         )
 
     def take(self, images: np.ndarray) -> "GraphTable":
-        """A copy with the images at these positions, which are not negative."""
+        """Returns a copy with only the images at these positions, which must not be negative."""
         object_counts = self.object_starts[images + 1] - self.object_starts[images]
         relation_counts = self.relation_starts[images + 1] - self.relation_starts[images]
         objects = runs(self.object_starts[images], object_counts)
@@ -126,30 +136,32 @@ class GraphTable:
 
     @staticmethod
     def concatenate(tables: Sequence["GraphTable"]) -> "GraphTable":
-        has_own = any(table.overlap_boxes is not None for table in tables)
+        """Returns one table with the images of all, in order."""
+        has_overlap_boxes = any(table.overlap_boxes is not None for table in tables)
+        overlap_boxes = [table.boxes_for_overlap for table in tables]
         return GraphTable(
             np.concatenate([table.boxes for table in tables]),
             np.concatenate([table.labels for table in tables]),
             np.concatenate([table.relations for table in tables]),
             starts_of(np.concatenate([table.num_objects for table in tables])),
             starts_of(np.concatenate([table.num_relations for table in tables])),
-            np.concatenate([table.boxes_for_overlap for table in tables]) if has_own else None,
+            np.concatenate(overlap_boxes) if has_overlap_boxes else None,
         )
 
 
 def starts_of(lengths: np.ndarray) -> np.ndarray:
-    """(I + 1,) where runs of these (I,) lengths start if laid end to end, and their total."""
+    """Returns the (I + 1,) starts of runs of (I,) lengths laid end to end, and then their total."""
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
 
 
 def runs(firsts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The numbers from each first on, end to end: [5, 0] and [2, 3] give 5, 6, 0, 1, 2."""
+    """Concatenates ranges: the firsts [5, 0] and the lengths [2, 3] give 5, 6, 0, 1, 2."""
     starts = starts_of(lengths)
     return np.repeat(firsts - starts[:-1], lengths) + np.arange(starts[-1])
 
 
 def run_with(row: int, starts: np.ndarray) -> int:
-    """Which run has this row."""
+    """Returns the number of the run that contains `row`, given the result of `starts_of`."""
     return int(np.searchsorted(starts, row, side="right")) - 1
 
 
@@ -158,11 +170,12 @@ _IN_THE_TABLE = {"bbox", "bbox_mode", "category_id"}
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PackedRecords(Sequence[Record]):
-    """Reads like a list of records, but makes each anew: a change to one is not kept.
+    """A read-only list of records that are stored in arrays.
 
-    What `table` does not hold of a record is its header. That has the record's keys, with
-    "relations" and "overlap_boxes" empty, and under "annotations" either nothing or the further
-    keys of each object.
+    Each dict is built on access, so a change to it is not kept. Boxes, labels and relations are in
+    `table`. The rest of a record, called its header, is pickled. A header has all of the record's
+    keys, but "relations" and "overlap_boxes" are empty, and "annotations" is either empty or
+    lists the extra keys of each object, such as "iscrowd".
     """
 
     table: GraphTable
@@ -189,8 +202,8 @@ class PackedRecords(Sequence[Record]):
                 table.boxes[objects].tolist(), table.labels[objects].tolist(), strict=True
             )
             items = [{"bbox": box, "bbox_mode": XYXY_ABS, "category_id": c} for box, c in columns]
-            for item, further in zip(items, record["annotations"], strict=False):
-                item |= further
+            for item, extra in zip(items, record["annotations"], strict=False):
+                item |= extra
             record["annotations"] = items
         if "relations" in record:
             record["relations"] = table.relations[relations].tolist()
@@ -208,10 +221,12 @@ class PackedRecords(Sequence[Record]):
         return f"PackedRecords({len(self):,} records)"
 
     def header(self, position: int) -> Record:
+        """Returns a record without its boxes, labels and relations, which is quicker to build."""
         start, stop = self._header_spans[position].tolist()
         return pickle.loads(self._headers.data[start:stop])
 
     def take(self, positions: np.ndarray) -> "PackedRecords":
+        """Returns the records at these positions, which must not be negative."""
         if np.array_equal(positions, np.arange(len(self))):
             return self
         spans = self._header_spans[positions]
@@ -219,6 +234,7 @@ class PackedRecords(Sequence[Record]):
 
     @classmethod
     def of(cls, headers: Iterable[Record], table: GraphTable) -> "PackedRecords":
+        """Joins a table with the header of each of its images."""
         packer = Packer()
         for header in headers:
             packer.add(header)
@@ -226,6 +242,7 @@ class PackedRecords(Sequence[Record]):
 
     @staticmethod
     def concatenate(parts: Sequence["PackedRecords"]) -> "PackedRecords":
+        """Returns the records of all parts, in order."""
         if len(parts) == 1:
             return parts[0]
         offsets = starts_of(np.array([len(part._headers) for part in parts]))
@@ -237,7 +254,7 @@ class PackedRecords(Sequence[Record]):
 
 
 class Packer:
-    """Takes records one at a time, so that their dicts never exist together."""
+    """Builds `PackedRecords` one record at a time, so that their dicts never exist together."""
 
     def __init__(self) -> None:
         self._boxes, self._labels, self._relations = array("d"), array("i"), array("i")
@@ -252,6 +269,7 @@ class Packer:
         labels: Iterable[int] = (),
         relations: Iterable[Iterable[int]] = (),
     ) -> None:
+        """Adds an image from its header, (N, 4) boxes, (N,) labels and (M, 3) relations."""
         if header.get("overlap_boxes") is not None:
             self._overlap_boxes.append((len(self._labels), header["overlap_boxes"]))
             header = header | {"overlap_boxes": None}
@@ -262,21 +280,23 @@ class Packer:
         self._ends.extend((len(self._labels), len(self._relations) // 3, len(self._headers)))
 
     def add_record(self, record: Record) -> None:
+        """Adds an image from its whole detectron2 data set dict."""
         objects = record.get("annotations", [])
         # Sizes are added to corners in float32, as they are for the model.
         has_sizes = any(item["bbox_mode"] == XYWH_ABS for item in objects)
         boxes, labels, relations = record_arrays(record, np.float32 if has_sizes else np.float64)
-        further = list(map(_further_keys, objects))
-        emptied = {"annotations": further if any(further) else [], "relations": []}
+        extra = list(map(_extra_keys, objects))
+        emptied = {"annotations": extra if any(extra) else [], "relations": []}
         header = {key: emptied.get(key, value) for key, value in record.items()}
         self.add(header, boxes.tolist(), labels.tolist(), relations.tolist())
 
     def finish(self) -> PackedRecords:
+        """Returns the records that were added. Nothing may be added afterwards."""
         boxes = np.asarray(self._boxes).reshape(-1, 4)
         overlap_boxes = boxes.astype(np.float32) if self._overlap_boxes else None
-        for first, own in self._overlap_boxes:
+        for first, of_image in self._overlap_boxes:
             assert overlap_boxes is not None
-            overlap_boxes[first : first + len(own)] = own
+            overlap_boxes[first : first + len(of_image)] = of_image
         objects, relations, headers = np.asarray(self._ends).reshape(-1, 3).T.copy()
         labels, rows = np.asarray(self._labels), np.asarray(self._relations).reshape(-1, 3)
         table = GraphTable(boxes, labels, rows, objects, relations, overlap_boxes)
@@ -285,6 +305,7 @@ class Packer:
 
 
 def pack(records: Iterable[Record]) -> PackedRecords:
+    """Returns the records as `PackedRecords`, without a copy if they already are."""
     if isinstance(records, PackedRecords):
         return records
     packer = Packer()
@@ -294,13 +315,13 @@ def pack(records: Iterable[Record]) -> PackedRecords:
 
 
 def headers_of(records: Sequence[Record]) -> Iterator[Record]:
-    """A quick pass over the records, for any keys but those of their objects and relations."""
+    """Iterates quickly over records, for a caller that reads neither objects nor relations."""
     if isinstance(records, PackedRecords):
         return map(records.header, range(len(records)))
     return iter(records)
 
 
-def _further_keys(item: Record) -> Record:
-    """A box that is given with its sizes is handed back so."""
+def _extra_keys(item: Record) -> Record:
+    """Returns the keys of an object that the table lacks. An XYWH box stays, to come back as is."""
     left_out = {"category_id"} if item["bbox_mode"] == XYWH_ABS else _IN_THE_TABLE
     return {key: value for key, value in item.items() if key not in left_out}

@@ -1,4 +1,4 @@
-"""Word vectors from a GloVe text file."""
+"""Reads word vectors from a GloVe text file."""
 
 import logging
 from collections.abc import Iterable
@@ -14,7 +14,16 @@ logger = logging.getLogger(__name__)
 
 
 def read_word_vectors(path: PathLike, names: Iterable[str], width: int) -> dict[str, np.ndarray]:
-    """A (width,) vector for each name that the file has, or whose longest word it has."""
+    """Looks up class names in a GloVe file, and warns of those that it lacks.
+
+    Args:
+        path: a text file with a word and its numbers on each line.
+        names: what to look up. A name that the file lacks gets the vector of its longest word.
+        width: how many numbers a vector must have.
+
+    Returns:
+        A (width,) float32 vector for each name that was found.
+    """
     spellings = {name: _spellings(name) for name in names}
     vectors = _read_words(path, {word for words in spellings.values() for word in words}, width)
     found = {}

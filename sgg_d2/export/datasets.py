@@ -1,4 +1,4 @@
-"""Writing a data set of any format as JSONL, or as pictures."""
+"""Writes a data set of any format as JSONL, or draws its annotations on its images."""
 
 import logging
 import os
@@ -61,15 +61,19 @@ def draw_dataset(
     """Draws the first images that are present, and yields the pictures' paths.
 
     Args:
-        only: the ids, file names or stems of the images to choose from.
+        dataset: what `open_dataset` returned.
+        folder: where the pictures go.
+        count: how many to draw.
+        only: the ids, file names or stems of the images to choose from. Empty means all.
+        max_relations: the most relations to draw on one image.
     """
     from sgg_d2.visualization import draw_scene_graph
 
-    num_drawn, unmet = 0, set(only)
+    num_drawn, not_found = 0, set(only)
     for scene in dataset.scenes_in_pixels():
         if only and not _names_of(scene).intersection(only):
             continue
-        unmet -= _names_of(scene)
+        not_found -= _names_of(scene)
         if not os.path.isfile(scene.file_name):
             dataset.findings.note(Suspicious.MISSING_IMAGE, scene.file_name)
             continue
@@ -84,8 +88,8 @@ def draw_dataset(
         if num_drawn == count:
             break
     dataset.warn_of_losses()
-    if unmet and num_drawn < count:
-        raise InputError(f"the data set has no image {abridged(sorted(unmet))}")
+    if not_found and num_drawn < count:
+        raise InputError(f"the data set has no image {abridged(sorted(not_found))}")
     if num_drawn == 0:
         raise dataset.nothing_read()
 
@@ -100,7 +104,10 @@ def _names_of(scene: Scene) -> set[str]:
 
 
 def relative_image_path(folder: Path, image: Path) -> str:
-    """A relative path, which stays true when the two are moved together."""
+    """Returns an image's path relative to `folder`, which holds if the two are moved together.
+
+    `folder` must already be resolved. If they are on different drives, the path is absolute.
+    """
     # The system follows links before it steps up with "..", so both folders must be real ones.
     real = image.parent.resolve() / image.name
     try:

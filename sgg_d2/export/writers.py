@@ -13,28 +13,36 @@ from sgg_d2.utils.files import atomic_text
 from sgg_d2.visualization.canvas import with_score
 from sgg_d2.visualization.content import name_objects, one_line, title_of
 
+# In a label Graphviz expands both backslash sequences and HTML entities.
+_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
+# It also refuses a string of 16 kB, but joins shorter ones.
+_PIECE_LENGTH = 2000
+_COLUMNS = (
+    *("file_name", "frame", "rank", "subject", "predicate", "object", "score"),
+    *(
+        f"{end}_{field}"
+        for end in ("subject", "object")
+        for field in ("index", "x1", "y1", "x2", "y2")
+    ),
+)
+
 
 def open_export(folder: Path, name: str) -> AbstractContextManager[IO[str]]:
     """Opens an export's text file for writing. It appears only if the `with` block succeeds."""
     return atomic_text(Path(folder, name))
 
 
-# In a label Graphviz expands both backslash sequences and HTML entities.
-_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
-# It also refuses a string of 16 kB, but joins shorter ones.
-_PIECE_LENGTH = 2000
-
-
 def to_dot(graph: SceneGraph) -> str:
+    """Returns a Graphviz digraph whose edges are labelled with their predicates and scores."""
     statements = [
         f"graph [label={_quoted(title_of(graph))}, labelloc=t, rankdir=LR]",
         "node [shape=box, style=rounded]",
     ]
     for position, name in sorted(name_objects(graph).items()):
         statements.append(f"{position} [label={_quoted(name)}]")
-    for each in graph.relations:
-        label = with_score(one_line(each.sentence or each.predicate), each.score)
-        statements.append(f"{each.subject} -> {each.object} [label={_quoted(label)}]")
+    for edge in graph.relations:
+        label = with_score(one_line(edge.sentence or edge.predicate), edge.score)
+        statements.append(f"{edge.subject} -> {edge.object} [label={_quoted(label)}]")
     return "digraph {\n" + "".join(f"  {statement};\n" for statement in statements) + "}\n"
 
 
@@ -50,12 +58,13 @@ def _quoted(text: str) -> str:
 
 
 def to_sentences(graph: SceneGraph) -> list[str]:
+    """Returns each relation's `sentence`, or else a phrase such as "man 2 riding horse"."""
     names = name_objects(graph)
     return [
-        one_line(each.sentence)
-        if each.sentence
-        else f"{names[each.subject]} {one_line(each.predicate)} {names[each.object]}"
-        for each in graph.relations
+        one_line(edge.sentence)
+        if edge.sentence
+        else f"{names[edge.subject]} {one_line(edge.predicate)} {names[edge.object]}"
+        for edge in graph.relations
     ]
 
 
@@ -66,23 +75,13 @@ def write_sentences(graphs: Iterable[SceneGraph], folder: Path) -> None:
             file.write("\n  ".join([title_of(graph), *to_sentences(graph)]) + "\n\n")
 
 
-_COLUMNS = (
-    *("file_name", "frame", "rank", "subject", "predicate", "object", "score"),
-    *(
-        f"{end}_{field}"
-        for end in ("subject", "object")
-        for field in ("index", "x1", "y1", "x2", "y2")
-    ),
-)
-
-
 def write_csv(graphs: Iterable[SceneGraph], folder: Path) -> None:
     """Writes triplets.csv, whose last column is "sentence" if any relation has one."""
     with open_export(folder, "triplets.csv") as file, TemporaryFile("w+", dir=folder) as rows:
         columns: tuple[str, ...] = _COLUMNS
         for graph in graphs:  # The rows wait on disk until the header is known.
             rows.writelines(json.dumps(row) + "\n" for row in _rows(graph))
-            if any(each.sentence for each in graph.relations):
+            if any(relation.sentence for relation in graph.relations):
                 columns = (*_COLUMNS, "sentence")
         rows.seek(0)
         csv.writer(file).writerow(columns)
@@ -92,13 +91,13 @@ def write_csv(graphs: Iterable[SceneGraph], folder: Path) -> None:
 
 
 def _rows(graph: SceneGraph) -> Iterator[tuple[object, ...]]:
-    for rank, each in enumerate(graph.relations, start=1):
-        subject, object_ = graph.objects[each.subject], graph.objects[each.object]
+    for rank, edge in enumerate(graph.relations, start=1):
+        subject, object_ = graph.objects[edge.subject], graph.objects[edge.object]
         yield (
             *(graph.file_name, graph.frame, rank),
-            *(subject.label, each.predicate, object_.label, each.score),
-            *(each.subject, *subject.box, each.object, *object_.box),
-            each.sentence,
+            *(subject.label, edge.predicate, object_.label, edge.score),
+            *(edge.subject, *subject.box, edge.object, *object_.box),
+            edge.sentence,
         )
 
 

@@ -1,4 +1,4 @@
-"""The record that training data, given boxes and predictions share."""
+"""Defines `SceneGraph`, which holds annotations, given boxes and predictions alike."""
 
 import sys
 from collections.abc import Callable, Iterable
@@ -16,7 +16,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class GraphObject:
-    """`box` is x1, y1, x2, y2 in pixels of the original image."""
+    """One object of a scene graph.
+
+    Attributes:
+        box: x1, y1, x2, y2 in pixels of the original image.
+        label: the name of its class, if that is known.
+        score: the confidence of a detection. An annotation has none.
+    """
 
     box: tuple[float, float, float, float]
     label: str | None = None
@@ -24,6 +30,7 @@ class GraphObject:
 
     @classmethod
     def from_dict(cls, record: Any) -> "GraphObject":
+        """Builds an object from parsed JSON, and raises an `InputError` for a wrong value."""
         get = checks.as_mapping(record, "the object", "box").get
         label, score = get("label"), get("score")
         return cls(
@@ -33,14 +40,20 @@ class GraphObject:
         )
 
     def to_dict(self) -> dict[str, Any]:
+        """Returns the object as JSON values, without the fields that are None."""
         return _without_none(label=self.label, box=list(self.box), score=self.score)
 
 
 @dataclass(frozen=True, slots=True)
 class GraphRelation:
-    """`subject` and `object` are positions in the graph's objects.
+    """One edge of a scene graph, which reads "subject predicate object".
 
-    `sentence` is the relation in words, and `importance` the number of captions that mention it.
+    Attributes:
+        subject, object: positions in `SceneGraph.objects`.
+        predicate: the name of the relation, such as "riding".
+        score: the confidence of a prediction. An annotation has none.
+        sentence: the relation in words, in a topic scene graph.
+        importance: the number of the image's captions that mention it, in a topic scene graph.
     """
 
     subject: int
@@ -52,6 +65,7 @@ class GraphRelation:
 
     @classmethod
     def from_dict(cls, record: Any, num_objects: int) -> "GraphRelation":
+        """Builds a relation from parsed JSON, and checks it against the graph's `num_objects`."""
         get = checks.as_mapping(record, "the relation", "subject", "predicate", "object").get
         score, sentence, importance = get("score"), get("sentence"), get("importance")
         return cls(
@@ -64,6 +78,7 @@ class GraphRelation:
         )
 
     def to_dict(self) -> dict[str, Any]:
+        """Returns the relation as JSON values, without the fields that are None."""
         return _without_none(
             subject=self.subject,
             predicate=self.predicate,
@@ -76,10 +91,16 @@ class GraphRelation:
 
 @dataclass
 class SceneGraph:
-    """The objects of one image and the relations between them. Predictions are best first.
+    """The objects of one image and the relations between them.
 
-    The boxes fit the upright image, after EXIF rotation, unless `exif` is False. If the file is
-    a video, `frame` counts its frames from 0. `captions` describe the whole image.
+    Attributes:
+        objects: the nodes.
+        relations: the edges. Predicted ones are sorted best first.
+        file_name: the path of the image or video.
+        width, height: the image's size in pixels.
+        exif: whether the boxes fit the upright image, after EXIF rotation, or the stored pixels.
+        frame: the number of the frame, from 0, if the file is a video.
+        captions: sentences that describe the whole image.
     """
 
     objects: list[GraphObject] = field(default_factory=list)
@@ -93,7 +114,7 @@ class SceneGraph:
 
     @classmethod
     def from_dict(cls, record: Any) -> "SceneGraph":
-        """Validates a parsed JSON record."""
+        """Builds a graph from a parsed JSON record. An `InputError` names any wrong value."""
         record = checks.as_mapping(record, "the record", "objects")
         graph = cls(
             file_name=_optional(record, "file_name", checks.as_file_name),
@@ -105,12 +126,13 @@ class SceneGraph:
         )
         objects = checks.as_list(record["objects"], "'objects'")
         check_limit(len(objects), MAX_OBJECTS_PER_RECORD, "objects")
-        graph.objects = _read_each("object", objects, GraphObject.from_dict)
+        graph.objects = _read_items("object", objects, GraphObject.from_dict)
         relations = _optional(record, "relations", checks.as_list) or []
-        graph.relations = _read_each("relation", relations, GraphRelation.from_dict, len(objects))
+        graph.relations = _read_items("relation", relations, GraphRelation.from_dict, len(objects))
         return graph
 
     def to_dict(self) -> dict[str, Any]:
+        """Returns the graph as the JSON record that `from_dict` reads, without unset fields."""
         return _without_none(
             file_name=self.file_name,
             frame=self.frame,
@@ -123,10 +145,10 @@ class SceneGraph:
         )
 
     def triplets(self) -> list[tuple[str | None, str, str | None]]:
-        """Each relation in words, such as ("man", "riding", "horse")."""
+        """Returns each relation as three names, such as ("man", "riding", "horse")."""
         return [
-            (self.objects[each.subject].label, each.predicate, self.objects[each.object].label)
-            for each in self.relations
+            (self.objects[edge.subject].label, edge.predicate, self.objects[edge.object].label)
+            for edge in self.relations
         ]
 
     def shortened(
@@ -135,18 +157,18 @@ class SceneGraph:
         min_score: float | None = None,
         merge_iou: float | None = None,
     ) -> "SceneGraph":
-        """A copy with the same objects and fewer relations, which are taken to be best first.
+        """Returns a copy with the same objects and fewer relations, which must be best first.
 
         Args:
-            top_k: how many to keep of those that pass the other two.
-            min_score: drops those that score less. One without a score stays.
-            merge_iou: drops a triplet if one that is kept has the same three names, and both
-                of their boxes overlap this much.
+            top_k: how many relations to keep of those that pass the other two filters.
+            min_score: drops the relations that score less. One without a score stays.
+            merge_iou: drops a relation if a kept one has the same three names, and both their
+                subjects' and their objects' boxes have at least this IoU.
         """
         relations: Iterable[GraphRelation] = self.relations
         if min_score is not None:
             lowest = checks.as_number(min_score, "min_score")
-            relations = (each for each in relations if each.score is None or each.score >= lowest)
+            relations = (edge for edge in relations if edge.score is None or edge.score >= lowest)
         if merge_iou is not None:
             threshold = checks.as_number(merge_iou, "merge_iou")
             if not 0 <= threshold <= 1:
@@ -159,9 +181,9 @@ class SceneGraph:
         return replace(self, objects=list(self.objects), relations=list(relations))
 
     def condensed(self, top_k: int | None = 20) -> "SceneGraph":
-        """A copy with the same objects and a short list of relations, none repeating another.
+        """Returns a copy with the same objects and a few relations, none repeating another.
 
-        The relations are taken to be best first. Nested boxes with one label, and one box under
+        The relations must be best first. Nested boxes with one label, and one box under
         several labels, count as one object. Two objects get one relation. Large, central and
         different things are preferred, and triplets far below the best one are left out.
 
@@ -175,43 +197,46 @@ class SceneGraph:
         return replace(self, objects=list(self.objects), relations=relations)
 
     def without_unrelated_objects(self) -> "SceneGraph":
-        """A copy with only the objects that are in a relation, numbered anew in their order."""
-        related = sorted({end for each in self.relations for end in (each.subject, each.object)})
+        """Returns a copy with only the objects that are in a relation, renumbered in order."""
+        related = sorted({end for edge in self.relations for end in (edge.subject, edge.object)})
         moved = {old: new for new, old in enumerate(related)}
         return replace(
             self,
             objects=[self.objects[position] for position in related],
             relations=[
-                replace(each, subject=moved[each.subject], object=moved[each.object])
-                for each in self.relations
+                replace(edge, subject=moved[edge.subject], object=moved[edge.object])
+                for edge in self.relations
             ],
         )
 
     def to_networkx(self) -> "networkx.MultiDiGraph":
-        """Nodes are positions in `objects`. Graph, nodes and edges have the record's fields."""
+        """Returns the graph for NetworkX, whose nodes are the positions in `objects`.
+
+        The graph, its nodes and its edges have the fields of `to_dict` as attributes.
+        """
         import networkx
 
         record = self.to_dict()
         objects, relations = record.pop("objects"), record.pop("relations")
         graph = networkx.MultiDiGraph(**record)
         graph.add_nodes_from(enumerate(objects))
-        graph.add_edges_from((each.pop("subject"), each.pop("object"), each) for each in relations)
+        graph.add_edges_from((edge.pop("subject"), edge.pop("object"), edge) for edge in relations)
         return graph
 
     def to_dot(self) -> str:
-        """The graph in Graphviz's language."""
+        """Returns the graph in Graphviz's DOT language."""
         return graph_view("dot")(self)
 
     def sentences(self) -> list[str]:
-        """One for each relation, such as "man 2 riding horse", or its own `sentence`."""
+        """Returns each relation's `sentence`, or else a phrase such as "man 2 riding horse"."""
         return graph_view("sentences")(self)
 
     def _repr_png_(self) -> bytes | None:
-        """What a notebook shows."""
+        """Returns the picture that a Jupyter notebook shows."""
         return graph_view("png")(self)
 
 
-def _read_each(kind: str, items: list[Any], read: Callable[..., Any], *args: int) -> list[Any]:
+def _read_items(kind: str, items: list[Any], read: Callable[..., Any], *args: int) -> list[Any]:
     done: list[Any] = []
     try:
         for item in items:
@@ -222,8 +247,8 @@ def _read_each(kind: str, items: list[Any], read: Callable[..., Any], *args: int
 
 
 def _as_captions(value: Any, name: str) -> list[str]:
-    """A blank one is allowed, since a captioner can write it."""
-    return [checks.as_name(each, f"each of {name}") for each in checks.as_list(value, name)]
+    """Checks a list of captions. A blank one is allowed, since a captioning model can write it."""
+    return [checks.as_name(caption, f"each of {name}") for caption in checks.as_list(value, name)]
 
 
 def _optional(record: dict[str, Any], key: str, check: Any, *limits: int) -> Any:

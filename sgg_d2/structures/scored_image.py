@@ -1,4 +1,4 @@
-"""What a model said about an annotated image."""
+"""Defines `ScoredImage`, which pairs an image's annotations with a model's scores for it."""
 
 from dataclasses import dataclass, field
 
@@ -7,14 +7,16 @@ import numpy as np
 
 @dataclass(eq=False)
 class ScoredImage:
-    """G annotated objects with M relations, and N predicted objects with P pairs.
+    """An image's G annotated objects and M relations, and its N predicted objects and P pairs.
 
     Attributes:
-        gt_boxes, gt_labels: (G, 4) and (G,).
-        gt_relations: (M, 3) subject, object and predicate.
-        boxes, labels, scores: (N, 4), (N,) and (N,). Given objects are numbered as annotated.
-        pairs: (P, 2).
-        predicate_scores: (P, K + 1) with background last, under the name of each scoring.
+        gt_boxes, gt_labels: (G, 4) corners and (G,) class indices of the annotated objects.
+        gt_relations: (M, 3) subject position, object position and predicate index.
+        boxes, labels, scores: (N, 4), (N,) and (N,) for the predicted objects. If the boxes were
+            given, they are in the order of the annotations.
+        pairs: (P, 2) subject and object positions among the predicted objects.
+        predicate_scores: for each scoring's name, (P, K + 1) scores of the K predicates and,
+            last, of the background.
         overlaps: (N, G) whether two boxes are close enough to match; None if boxes were given.
     """
 
@@ -29,7 +31,7 @@ class ScoredImage:
     overlaps: np.ndarray | None = None
 
     def as_metric_input(self, predicate_scores: np.ndarray) -> dict[str, np.ndarray]:
-        """The arguments of `SceneGraphRecall.update` for (P, K + 1) scores."""
+        """Returns the arguments of `SceneGraphRecall.update` for (P, K + 1) predicate scores."""
         return {
             "gt_boxes": self.gt_boxes,
             "gt_labels": self.gt_labels,

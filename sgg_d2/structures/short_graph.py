@@ -10,34 +10,6 @@ import numpy as np
 if TYPE_CHECKING:
     from sgg_d2.structures.scene_graph import GraphObject, GraphRelation
 
-
-def without_near_duplicates(
-    relations: Iterable["GraphRelation"], objects: Sequence["GraphObject"], min_iou: float
-) -> Iterator["GraphRelation"]:
-    @cache
-    def look_alikes(position: int) -> set[int]:
-        one = objects[position]
-        return {
-            number
-            for number, other in enumerate(objects)
-            if other.label == one.label and _iou(one.box, other.box) >= min_iou
-        }
-
-    # For a subject and a predicate, the objects with which they would repeat a kept triplet.
-    taken: dict[tuple[int, str], set[int]] = defaultdict(set)
-    for each in relations:
-        if each.object not in taken[each.subject, each.predicate]:
-            yield each
-            for subject in look_alikes(each.subject):
-                taken[subject, each.predicate] |= look_alikes(each.object)
-
-
-def _iou(a: Sequence[float], b: Sequence[float]) -> float:
-    width, height = (max(min(a[i + 2], b[i + 2]) - max(a[i], b[i]), 0) for i in (0, 1))
-    union = sum((x2 - x1) * (y2 - y1) for x1, y1, x2, y2 in (a, b)) - width * height
-    return width * height / union if union else float(a == b)
-
-
 # Only so many of the best triplets are looked at.
 NUM_CANDIDATES = 2000
 
@@ -56,6 +28,42 @@ _LEAST_SHARE = 0.3
 _SAME_WORDS, _SAME_OBJECT = 0.35, 0.5
 
 
+def without_near_duplicates(
+    relations: Iterable["GraphRelation"], objects: Sequence["GraphObject"], min_iou: float
+) -> Iterator["GraphRelation"]:
+    """Yields the relations that do not repeat an earlier one that was kept.
+
+    Args:
+        relations: ranked best first.
+        objects: what the relations' positions refer to.
+        min_iou: a relation repeats another if they have the same three names, and both their
+            subjects' and their objects' boxes have at least this IoU.
+    """
+
+    @cache
+    def look_alikes(position: int) -> set[int]:
+        item = objects[position]
+        return {
+            number
+            for number, other in enumerate(objects)
+            if other.label == item.label and _iou(item.box, other.box) >= min_iou
+        }
+
+    # For a subject and a predicate, the objects with which they would repeat a kept triplet.
+    taken: dict[tuple[int, str], set[int]] = defaultdict(set)
+    for relation in relations:
+        if relation.object not in taken[relation.subject, relation.predicate]:
+            yield relation
+            for subject in look_alikes(relation.subject):
+                taken[subject, relation.predicate] |= look_alikes(relation.object)
+
+
+def _iou(a: Sequence[float], b: Sequence[float]) -> float:
+    width, height = (max(min(a[i + 2], b[i + 2]) - max(a[i], b[i]), 0) for i in (0, 1))
+    union = sum((x2 - x1) * (y2 - y1) for x1, y1, x2, y2 in (a, b)) - width * height
+    return width * height / union if union else float(a == b)
+
+
 def short_relations(
     relations: Sequence["GraphRelation"], objects: Sequence["GraphObject"], limit: int | None
 ) -> list["GraphRelation"]:
@@ -69,23 +77,23 @@ def short_relations(
     nested, iou = _overlaps(boxes)
     is_repeat = _repeated_objects(objects, nested, iou)
     best_of_pair: dict[frozenset[int], GraphRelation] = {}
-    for each in relations[:NUM_CANDIDATES]:
-        if each.subject != each.object and not (is_repeat[each.subject] or is_repeat[each.object]):
-            best_of_pair.setdefault(frozenset((each.subject, each.object)), each)
+    for edge in relations[:NUM_CANDIDATES]:
+        if edge.subject != edge.object and not (is_repeat[edge.subject] or is_repeat[edge.object]):
+            best_of_pair.setdefault(frozenset((edge.subject, edge.object)), edge)
     if not (candidates := list(best_of_pair.values())):
         return []
-    ends = np.array([(each.subject, each.object) for each in candidates])
-    scores = np.array([1 if each.score is None else max(each.score, 0) for each in candidates])
+    ends = np.array([(edge.subject, edge.object) for edge in candidates])
+    scores = np.array([1 if edge.score is None else max(edge.score, 0) for edge in candidates])
     # A triplet's score holds its objects' scores once. A doubtful object counts against it again.
-    sureness = np.array([1 if item.score is None else max(item.score, 0) for item in objects])
-    interest = scores * np.sqrt((_prominence(boxes) * sureness)[ends].prod(axis=1))
+    confidence = np.array([1 if item.score is None else max(item.score, 0) for item in objects])
+    interest = scores * np.sqrt((_prominence(boxes) * confidence)[ends].prod(axis=1))
     by_size = np.take_along_axis(ends, _areas(boxes)[ends].argsort(axis=1, kind="stable"), axis=1)
     smaller = by_size[:, 0]
     interest *= _tightness(boxes, by_size, scores)
     least = _LEAST_SHARE * interest.max()
     is_open = scores >= _LEAST_SHARE * scores[interest.argmax()]
 
-    predicates = _numbered([each.predicate for each in candidates])
+    predicates = _numbered([edge.predicate for edge in candidates])
     labels = np.sort(_numbered([item.label for item in objects])[ends], axis=1)
     alike = iou > _ALIKE_IOU
     chosen: list[int] = []
@@ -111,13 +119,13 @@ def _areas(boxes: np.ndarray) -> np.ndarray:
 
 
 def _shared_areas(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """(..., 4) and (..., 4) boxes to the (...) areas that both cover."""
+    """Returns the (...) areas of the intersections of (..., 4) and (..., 4) boxes."""
     ends = np.minimum(first[..., 2:], second[..., 2:])
     return (ends - np.maximum(first[..., :2], second[..., :2])).clip(min=0).prod(axis=-1)
 
 
 def _overlaps(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """(N, N) whether either of two (N, 4) boxes is nested in the other, and (N, N) their IoU."""
+    """Returns, for (N, 4) boxes, (N, N) whether one is nested in the other, and (N, N) IoUs."""
     shared, areas = _shared_areas(boxes[:, None], boxes), _areas(boxes) + 1e-12
     small, large = np.minimum.outer(areas, areas), np.maximum.outer(areas, areas)
     nested = (shared >= _NESTED_SHARE * small) & (small >= _NESTED_SIZE * large)
@@ -127,7 +135,7 @@ def _overlaps(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _repeated_objects(
     objects: Sequence["GraphObject"], nested: np.ndarray, iou: np.ndarray
 ) -> np.ndarray:
-    """(N,) whether a box is another one for an object that has a better, or an earlier, box."""
+    """Returns (N,) whether each box shows an object that has a better, or an earlier, box."""
     labels = _numbered([item.label and item.label.casefold() for item in objects])
     is_same = (iou >= _SAME_OBJECT_IOU) | (nested & (labels[:, None] == labels))
     is_kept = np.zeros(len(objects), bool)
@@ -137,10 +145,14 @@ def _repeated_objects(
 
 
 def _tightness(boxes: np.ndarray, pairs: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """(R,) 1, or less for a triplet whose smaller object fits as well in a tighter box.
+    """Returns (R,) weights: 1, or less if a triplet's smaller object also fits a tighter box.
 
-    A window within a truck belongs to the truck, and not to the building behind it. The (R, 2)
-    `pairs` of the (N, 4) boxes have the smaller one first.
+    A window within a truck belongs to the truck, and not to the building behind it.
+
+    Args:
+        boxes: (N, 4).
+        pairs: (R, 2) positions in `boxes`, with the smaller box first.
+        scores: (R,) the triplets' scores.
     """
     (smaller, larger), areas = pairs.T, _areas(boxes) + 1e-12
     is_within = _shared_areas(boxes[smaller], boxes[larger]) >= _NESTED_SHARE * areas[smaller]
@@ -152,7 +164,7 @@ def _tightness(boxes: np.ndarray, pairs: np.ndarray, scores: np.ndarray) -> np.n
 
 
 def _prominence(boxes: np.ndarray) -> np.ndarray:
-    """(N,) from 1 for a large box in the middle of all boxes, to 0.1 for a speck at the edge."""
+    """Returns (N,) weights, from 1 for a large box amid all others to 0.1 for an outlying speck."""
     start, end = boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)
     corners = (boxes.reshape(-1, 2, 2) - start) / np.maximum(end - start, 1e-9)
     size = np.clip(_areas(corners.reshape(-1, 4)) / 0.03, 1e-3, 1) ** 0.25
@@ -160,6 +172,6 @@ def _prominence(boxes: np.ndarray) -> np.ndarray:
 
 
 def _numbered(names: Sequence[str | None]) -> np.ndarray:
-    """A number for each name, the same for equal ones."""
+    """Returns a number for each name, which is the same for equal names."""
     number_of = {name: number for number, name in enumerate(names)}
     return np.array([number_of[name] for name in names])

@@ -1,4 +1,4 @@
-"""What a model keeps of its training annotations."""
+"""Defines the statistics of its training annotations that a model keeps."""
 
 from dataclasses import dataclass
 
@@ -18,10 +18,10 @@ class TripletCounts:
     counts: np.ndarray
 
     def per_predicate(self, num_predicates: int) -> np.ndarray:
-        """(K,) the number of relations with each predicate."""
+        """Returns the (num_predicates,) number of relations that have each predicate."""
         return np.bincount(self.triplets[:, 1], self.counts, num_predicates).astype(np.int64)
 
     def unseen(self, triplets: np.ndarray) -> np.ndarray:
-        """The rows of (M, 3) `triplets` that were never counted."""
+        """Returns the rows of (M, 3) `triplets` that were never counted: the zero-shot ones."""
         seen = set(map(tuple, self.triplets.tolist()))
         return triplets[[tuple(row) not in seen for row in triplets.tolist()]]

@@ -1,4 +1,4 @@
-"""The names behind class and predicate indices."""
+"""Defines `Vocabulary`, which holds the names behind class and predicate indices."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -10,7 +10,14 @@ from sgg_d2.errors import InputError, unknown_name
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """Names in index order, without background, which by detectron2's convention comes last."""
+    """The names of a model's or a data set's labels, in the order of their indices.
+
+    The background is not listed. By detectron2's convention its index follows the last name's.
+
+    Attributes:
+        classes: the distinct names of object classes.
+        predicates: the distinct names of relations.
+    """
 
     classes: tuple[str, ...]
     predicates: tuple[str, ...]
@@ -22,13 +29,15 @@ class Vocabulary:
                     raise InputError(f"the {kind} {name!r} is listed {count} times")
 
     def class_indices(self, names: Iterable[str]) -> list[int]:
+        """Returns the index of each class name, and raises an `InputError` for an unknown one."""
         return _indices("class", names, self._index_of_class)
 
     def predicate_indices(self, names: Iterable[str]) -> list[int]:
+        """Returns the index of each predicate, and raises an `InputError` for an unknown one."""
         return _indices("predicate", names, self._index_of_predicate)
 
     def union(self, other: "Vocabulary") -> "Vocabulary":
-        """This vocabulary, followed by the names that only `other` has."""
+        """Returns this vocabulary, followed by the names that only `other` has."""
         return Vocabulary(
             tuple(dict.fromkeys(self.classes + other.classes)),
             tuple(dict.fromkeys(self.predicates + other.predicates)),
@@ -44,7 +53,7 @@ class Vocabulary:
 
 
 def fold(name: str) -> str:
-    """A name as it is compared between different people's files."""
+    """Strips a name and folds its case, so that names from different sources can be compared."""
     if not isinstance(name, str):
         raise InputError(f"a label must be a name, not {name!r}")
     return name.strip().casefold()

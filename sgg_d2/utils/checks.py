@@ -1,6 +1,8 @@
-"""Checks on values parsed from users' files. Each returns the value in its proper type.
+"""Checks values parsed from users' files.
 
-A data set has millions of values, so some checks first let the usual case through.
+Every `as_*` function takes a value and the name by which a message should call it. It returns the
+value in its proper type, or raises an `InputError` such as "'width' must be at least 1, not 0".
+A data set has millions of values, so some checks start with a fast path for the usual case.
 """
 
 import math
@@ -20,11 +22,12 @@ def _wrong(name: str, expected: str, value: Any) -> InputError:
 
 
 def unwrapped(value: Any) -> Any:
-    """An array or a tensor as lists, and anything else as it is."""
+    """Converts an array or a tensor to nested lists, and returns anything else unchanged."""
     return value.tolist() if hasattr(value, "tolist") else value
 
 
 def as_mapping(value: Any, name: str, *required_keys: str) -> dict[str, Any]:
+    """Returns a dictionary that has all of `required_keys`. It is not copied."""
     if not isinstance(value, dict):
         raise _wrong(name, "a JSON object", value)
     for key in required_keys:
@@ -34,25 +37,28 @@ def as_mapping(value: Any, name: str, *required_keys: str) -> dict[str, Any]:
 
 
 def as_list(value: Any, name: str) -> list[Any]:
+    """Returns the items of a list or tuple as a new list."""
     if not isinstance(value, (list, tuple)):
         raise _wrong(name, "a list", value)
     return list(value)
 
 
 def as_tuple(value: Any, name: str, length: int) -> tuple[Any, ...]:
+    """Returns a list or tuple of exactly `length` items as a tuple. The items are not checked."""
     if len(as_list(value, name)) != length:
         raise _wrong(name, f"a list of {length} numbers", value)
     return tuple(value)
 
 
 def as_text(value: Any, name: str) -> str:
+    """Returns a string that is not blank."""
     if not isinstance(value, str) or not value.strip():
         raise _wrong(name, "non-empty text", value)
     return value
 
 
 def as_file_name(value: Any, name: str) -> str:
-    """Text that the system can take for a path."""
+    """Returns a string that the operating system accepts as a path. The file need not exist."""
     text = as_text(value, name)
     if text.isascii() and "\0" not in text:
         return text
@@ -63,32 +69,33 @@ def as_file_name(value: Any, name: str) -> str:
 
 
 def as_name(value: Any, name: str) -> str:
-    """Text that may be absent or blank, and is then empty."""
+    """Returns a string, which is empty if the value is None or blank."""
     if not isinstance(value, str | None):
         raise _wrong(name, "text", value)
     return value if value and value.strip() else ""
 
 
 def as_id(value: Any, name: str) -> str:
-    """An id as text, so that 5 and "5" are the same one."""
+    """Returns a whole number or a string as a string, so that 5 and "5" are the same id."""
     if isinstance(value, str):
         return as_text(value, name).strip()
     return str(value if type(value) is int else as_integer(value, name))
 
 
 def as_switch(value: Any, name: str) -> bool:
-    """A flag that may be absent, or written as 0 or 1."""
+    """Returns a boolean that may also be written as 0 or 1. None is false."""
     return bool(value) if isinstance(value, bool | None) else bool(as_integer(value, name))
 
 
 def as_flag(value: Any, name: str) -> bool:
+    """Returns True or False, and accepts nothing in their place."""
     if not isinstance(value, bool):
         raise _wrong(name, "true or false", value)
     return value
 
 
 def as_number(value: Any, name: str) -> float:
-    """A finite number, which may be written as a string."""
+    """Returns a finite number as a float. It may be written as a string, but not as a boolean."""
     if type(value) in _NUMBERS and abs(value) < _LARGEST_NUMBER:
         return float(value)
     try:
@@ -101,6 +108,7 @@ def as_number(value: Any, name: str) -> float:
 
 
 def as_integer(value: Any, name: str, minimum: int | None = None) -> int:
+    """Returns a whole number of at least `minimum`. It may be written as 5, 5.0 or "5"."""
     number = as_number(value, name)
     if not number.is_integer():
         raise _wrong(name, "a whole number", value)
@@ -110,7 +118,7 @@ def as_integer(value: Any, name: str, minimum: int | None = None) -> int:
 
 
 def as_index(value: Any, name: str, count: int, of: str) -> int:
-    """A position among `count` things, which `of` names in the plural."""
+    """Returns an index from 0 to `count` - 1. `of` names the indexed things, such as "objects"."""
     index = value if type(value) is int and abs(value) < count else as_integer(value, name)
     if not 0 <= index < count:
         raise InputError(f"{name} is {index}, but there are {count} {of}, numbered from 0")
@@ -118,7 +126,7 @@ def as_index(value: Any, name: str, count: int, of: str) -> int:
 
 
 def as_box(value: Any, name: str) -> tuple[float, float, float, float]:
-    """Corners x1, y1, x2, y2. A box may be empty, but not reversed."""
+    """Returns the corners x1, y1, x2, y2 as floats. A box may be empty, but not reversed."""
     if type(value) in (list, tuple) and len(value) == 4 and _NUMBERS.issuperset(map(type, value)):
         x1, y1, x2, y2 = value
         largest = _LARGEST_NUMBER

@@ -1,4 +1,4 @@
-"""Late imports: detectron2 takes seconds to load, and some libraries are optional."""
+"""Delays imports, since detectron2 takes seconds to load and some libraries are optional."""
 
 import importlib
 from collections.abc import Callable, Iterator
@@ -28,7 +28,7 @@ class MissingDependencyError(ModuleNotFoundError):
 
 @contextmanager
 def explain_missing_dependency() -> Iterator[None]:
-    """Adds what to install to a failed import in the block."""
+    """Adds the install command to the error if the block fails to import a known library."""
     try:
         yield
     except ModuleNotFoundError as error:
@@ -39,7 +39,15 @@ def explain_missing_dependency() -> Iterator[None]:
 
 
 def lazy_exports(package: str, **modules: str) -> tuple[Callable[[str], Any], list[str]]:
-    """A package's `__getattr__` and `__all__`, from name="submodule that defines it"."""
+    """Lets a package export names whose modules are imported only on first use.
+
+    Args:
+        package: the package's `__name__`.
+        modules: for each exported name, the submodule that defines it.
+
+    Returns:
+        The package's `__getattr__`, and the sorted names for its `__all__`.
+    """
 
     def load(name: str) -> Any:
         if name not in modules:

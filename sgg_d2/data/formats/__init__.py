@@ -1,4 +1,4 @@
-"""Annotation formats: a reader for each, and the work that they share."""
+"""Reads annotation files. Each format has a module, and `sources` tells which one a file is in."""
 
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.formats.base import SPLITS
@@ -20,8 +20,8 @@ def read_annotations(
 
     Args:
         source: PATH[:SPLIT][@IMAGES], where PATH is a file or a folder.
-        require_images: whether an absent image is an error where only it can tell the size.
-            If not, its record has no width and height.
+        require_images: whether an absent image is an error if the annotations do not state its
+            size. If not, its record has no width and height.
         images, names: as for `open_dataset`.
     """
     dataset = open_dataset(source, images=images, names=names)

@@ -1,4 +1,8 @@
-"""The interface of a format: what its reader is given, and the `Scene` that it yields."""
+"""Defines the interface of an annotation format.
+
+A `Format` recognizes a `Candidate` file, is given a `Reading` of it, and yields a `Scene` for each
+image. `DatasetFiles` then finds the images and numbers the labels, for all formats alike.
+"""
 
 import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
@@ -20,15 +24,17 @@ _SYNONYMS = {"training": "train", "valid": "val", "validation": "val", "testing"
 
 
 def standard_split(name: str) -> str:
+    """Returns our name for a split, such as "val" for "validation". Other names stay unchanged."""
     return _SYNONYMS.get(name, name)
 
 
 def spellings(split: str) -> list[str]:
+    """Returns a split's name and its synonyms, such as "val", "valid" and "validation"."""
     return [split, *(word for word, meaning in _SYNONYMS.items() if meaning == split)]
 
 
 def split_of(path: Path) -> str:
-    """The split that the file's name mentions, or that its folder is called, or else its stem."""
+    """Returns the split that a file's name mentions or its folder is called, else its stem."""
     words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", path.stem).lower())
     for candidates in (words, [path.parent.name.lower()]):
         mentioned = set(map(standard_split, candidates)).intersection(SPLITS)
@@ -38,18 +44,32 @@ def split_of(path: Path) -> str:
 
 
 Box = tuple[float, float, float, float]
-# Gives the name for a stored index, or None for the background.
+# Takes a stored index and what a message calls it. Returns its name, or None for the background.
 NameOf = Callable[[Any, str], str | None]
 
 
 @dataclass
 class Scene:
-    """A graph whose objects go by the file's own keys until they get their positions here."""
+    """The graph of one image while a reader builds it.
 
-    place: str  # The file and record, for messages.
+    A reader refers to objects by the keys that its file uses, and the scene turns those into
+    positions. Nameless objects and relations, and relations to unknown keys, are dropped.
+
+    Attributes:
+        place: the file and record, for messages.
+        image_id: the image's id in the data set.
+        graph: what has been added so far.
+        in_fractions: whether the boxes still have to be scaled by the image's size.
+        crowd: the positions of the crowd boxes.
+        notes: what was dropped or looked suspicious, once for each occurrence.
+        record_extras: further keys for the image's data set dict.
+        positions: for each of the file's keys, the position of its object in `graph`.
+    """
+
+    place: str
     image_id: int | str
     graph: SceneGraph
-    in_fractions: bool = False  # Whether the boxes still have to be scaled by the image's size.
+    in_fractions: bool = False
     crowd: set[int] = field(default_factory=set)
     notes: list[Finding] = field(default_factory=list)
     record_extras: dict[str, Any] = field(default_factory=dict)
@@ -62,16 +82,18 @@ class Scene:
 
     @property
     def size(self) -> tuple[int, int] | None:
+        """The image's width and height, if both are known."""
         width, height = self.graph.width, self.graph.height
         return (width, height) if width and height else None
 
     def state_size(self, record: dict[str, Any]) -> None:
-        """Takes the record's 'width' and 'height', where it has them."""
+        """Takes the image's size from the record's "width" and "height", where it has them."""
         for key in ("width", "height"):
             if record.get(key) is not None:
                 setattr(self.graph, key, checks.as_integer(record[key], repr(key), 1))
 
     def add_object(self, key: Hashable, box: Box, label: str | None, crowd: bool = False) -> None:
+        """Adds an object with corners `box`, under the `key` by which relations refer to it."""
         if key in self.positions:
             raise InputError(f"two objects have the id {key}")
         if not label:
@@ -84,13 +106,17 @@ class Scene:
             self.crowd.add(position)
 
     def merge_object(self, box: Box, label: str | None) -> Hashable:
-        """For formats that repeat an object in each of its relations. Returns the object's key."""
+        """Adds an object unless one with the same box and label is there, and returns its key.
+
+        This serves the formats that repeat an object in each of its relations.
+        """
         key = box, label  # One box can carry two classes.
         if key not in self.positions:
             self.add_object(key, box, label)
         return key
 
     def add_relation(self, subject: Hashable, predicate: str | None, object_: Hashable) -> None:
+        """Adds a relation between the objects with the keys `subject` and `object_`."""
         if not predicate:
             self.notes.append(Dropped.NAMELESS_RELATION)
         elif subject not in self.positions or object_ not in self.positions:
@@ -100,7 +126,16 @@ class Scene:
             self.graph.relations.append(relation)
 
     def add_parallel_objects(self, boxes: Any, labels: Any, class_name: NameOf) -> int:
-        """Adds a list of corners and one of class indices, keyed by position. Returns how many."""
+        """Adds objects from two parallel lists. Their keys are their positions in the lists.
+
+        Args:
+            boxes: the file's N rows of corners.
+            labels: the file's N class indices.
+            class_name: looks an index up.
+
+        Returns:
+            N, which includes the objects that were dropped.
+        """
         boxes, labels = checks.as_list(boxes, "the boxes"), checks.as_list(labels, "the labels")
         if len(boxes) != len(labels):
             raise InputError(f"has {len(boxes)} boxes but {len(labels)} labels")
@@ -111,7 +146,13 @@ class Scene:
         return len(boxes)
 
     def add_rows(self, rows: Any, keys: list[Any] | range, predicate_name: NameOf) -> None:
-        """Adds rows of subject, object and predicate, whose ends are positions in `keys`."""
+        """Adds relations from rows of numbers.
+
+        Args:
+            rows: the file's rows of subject position, object position and predicate index.
+            keys: the key of the object at each position.
+            predicate_name: looks an index up.
+        """
         for number, row in enumerate(checks.as_list(rows, "the relations")):
             with located(f"relation {number}"):
                 first, second, predicate = checks.as_tuple(row, "the relation", 3)
@@ -134,23 +175,31 @@ class Scene:
 
 @lru_cache(maxsize=4096)
 def single_spaced(name: str) -> str:
+    """Strips a name, and replaces each run of white space in it by one space."""
     return " ".join(name.split())
 
 
 def new_scene(place: str, image_id: int | str, file_name: str, *, exif: bool) -> Scene:
-    """`exif` says whether the format's boxes fit the image after EXIF rotation, or before it."""
+    """Starts the scene of an image, without objects.
+
+    Args:
+        place: the file and record, for messages.
+        image_id: the image's id in the data set.
+        file_name: the image as the annotations name it. Its folder is searched for later.
+        exif: whether the format's boxes fit the image after EXIF rotation, or before it.
+    """
     return Scene(place, image_id, SceneGraph(file_name=file_name, exif=exif))
 
 
 def box_from_size(values: Any, name: str) -> Box:
-    """The corners of x, y, width, height."""
+    """Checks a box given as x, y, width, height, and returns its corners."""
     numbers = checks.as_tuple(values, name, 4)
-    x, y, width, height = (checks.as_number(each, f"each number of {name}") for each in numbers)
+    x, y, width, height = (checks.as_number(value, f"each number of {name}") for value in numbers)
     return checks.as_box((x, y, x + width, y + height), name)
 
 
 def box_from_keys(item: Any) -> Box:
-    """The corners of an object that has the keys x, y, w and h."""
+    """Checks an object that has the keys x, y, w and h, and returns the corners of its box."""
     checks.as_mapping(item, "the object", *"xywh")
     return box_from_size([item[key] for key in "xywh"], "the box")
 
@@ -190,12 +239,18 @@ class NameList:
     names: dict[str, None] = field(default_factory=dict)
 
     def declare(self, listed: Any, place: object, first_index: int = 0) -> NameOf:
-        """Takes a list of names, and returns the way to look its indices up."""
+        """Declares a list of names whose indices start at `first_index`, as `declare_ids` does."""
         with located(place):
             by_index = dict(enumerate(checks.as_list(listed, "the names"), first_index))
         return self.declare_ids(by_index, place)
 
     def declare_ids(self, by_id: Mapping[int, Any], place: object) -> NameOf:
+        """Declares names that a file gives by their ids. `place` names the file in messages.
+
+        Returns:
+            A function from a stored id, and what a message calls it, to its name. It returns None
+            for the background, and raises an `InputError` for an id without a name.
+        """
         with located(place):
             names = {key: checks.as_text(name, f"name {key}") for key, name in by_id.items()}
         real = [single_spaced(name) for name in names.values() if name != BACKGROUND]
@@ -215,10 +270,18 @@ class NameList:
 
 @dataclass
 class Reading:
-    """One pass of a reader over a file."""
+    """What a format's reader is given for one pass over a file.
+
+    Attributes:
+        path: the annotation file.
+        split: one of the splits that `Format.splits` lists for the file, or None for all of it.
+        names_folder: where the files with class and predicate names are.
+        findings: where to note what is dropped or looks suspicious.
+        classes, predicates: where to declare the names that the files list.
+    """
 
     path: Path
-    split: str | None  # One of the format's own splits of the file, or None for all of it.
+    split: str | None
     names_folder: Path
     findings: Findings
     classes: NameList
@@ -227,7 +290,13 @@ class Reading:
 
 @dataclass(frozen=True)
 class Tabulated:
-    """Scenes without objects and relations, which are in a table whose labels index `names`."""
+    """What `Format.read_table` returns: a whole split, with its graphs in arrays.
+
+    Attributes:
+        scenes: the images, without objects and relations.
+        table: the objects and relations of those images, in the same order.
+        names: what the table's labels index.
+    """
 
     scenes: Iterable[Scene]
     table: GraphTable
@@ -236,20 +305,31 @@ class Tabulated:
 
 @dataclass(frozen=True)
 class Format:
+    """Describes how to recognize and read one annotation format.
+
+    Attributes:
+        name: what reports call it.
+        recognizes: says whether a file is in this format.
+        read: yields a scene for each image of a file.
+        image_folders: where images are looked for, relative to the annotation file's folder.
+            {split} is filled in, and {ending} with what follows the last underscore of its stem.
+        guesses_suffix: whether an image may have another suffix than the reader gives it.
+        splits: lists the splits within one file, if the format has such.
+        splits_are_optional: whether those apply only where a folder or a split is named.
+        alternatives: the names of files that hold the same data, best first. A folder is read
+            from the best that it has.
+        read_table: for a format that is stored as arrays, reads what `read` does without a Python
+            step for each object.
+    """
+
     name: str
     recognizes: Callable[[Candidate], bool]
     read: Callable[[Reading], Iterator[Scene]]
-    # Where images are looked for, from the annotation file's folder. {split} is filled in, and
-    # {ending} with what the file's stem has after its last underscore.
     image_folders: tuple[str, ...] = ("images", ".")
-    # Whether an image may have another suffix than the reader gives it.
     guesses_suffix: bool = False
-    # The splits within one file, and whether they apply only where a folder or a split is named.
     splits: Callable[[Path], Iterable[str]] = lambda path: ()
     splits_are_optional: bool = False
-    # Files that hold the same data, best first. A folder is read from the best that it has.
     alternatives: tuple[str, ...] = ()
-    # For a format that is stored as arrays: the same as `read`, without a step for each object.
     read_table: Callable[[Reading], Tabulated] | None = None
 
     @property

@@ -1,4 +1,4 @@
-"""COCO JSON, with relations in its own `rel_annotations`, in a rel.json beside it, or without."""
+"""Reads COCO JSON, whose relations may be under "rel_annotations" or in a rel.json beside it."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -34,7 +34,7 @@ _ByImage = dict[str, list[tuple[Any, dict[str, Any]]]]
 
 
 def has_sections(file: Candidate) -> bool:
-    """Whether it is an annotation file of any kind, and not, say, a list of results."""
+    """Returns whether a file has COCO annotations of any kind, and not, say, a list of results."""
     return file.has_key(1, "images", "categories", *_PER_IMAGE)
 
 
@@ -71,7 +71,7 @@ def _read(reading: Reading) -> Iterator[Scene]:
 
 
 def _read_file(path: Path) -> tuple[dict[str, list[Any]], _ByImage, _ByImage]:
-    """One pass that keeps no masks, which are most of a COCO file."""
+    """Reads the file in one pass, and drops the masks, which are most of a COCO file."""
     lists: dict[str, list[Any]] = defaultdict(list)
     by_image: dict[str, _ByImage] = {section: defaultdict(list) for section in _PER_IMAGE}
     for section, number, item in read_members(path, (*_LISTS, *_PER_IMAGE)):
@@ -100,8 +100,8 @@ def _declare(names: NameList, categories: list[Any], place: str) -> NameOf:
 
 
 def read_categories(categories: list[Any]) -> dict[int, str]:
-    """The names by their ids, in the order of those. Bare names count from 1."""
-    if all(isinstance(each, str) for each in categories):
+    """Returns the names of COCO's "categories" by id, sorted by id. Bare names count from 1."""
+    if all(isinstance(name, str) for name in categories):
         return dict(enumerate(categories, int(categories[:1] != [BACKGROUND])))
     by_id: dict[int, str] = {}
     for category in categories:
@@ -114,7 +114,13 @@ def read_categories(categories: list[Any]) -> dict[int, str]:
 
 
 def read_images(path: Path, images: list[Any], exif: bool) -> Iterator[tuple[str, Scene]]:
-    """The id and an empty scene for each of a file's 'images'."""
+    """Yields the id and an empty scene for each entry of a COCO file's "images".
+
+    Args:
+        path: the file, for messages.
+        images: its "images".
+        exif: whether its boxes fit the images after EXIF rotation, or before it.
+    """
     if not images:
         raise InputError(f"{path}: has no 'images'")
     seen = set()
@@ -132,7 +138,7 @@ def read_images(path: Path, images: list[Any], exif: bool) -> Iterator[tuple[str
 
 
 def _add_objects(scene: Scene, entries: list[Any], class_name: NameOf) -> list[str]:
-    """Returns the objects' keys in the order of the file."""
+    """Adds an image's annotations, and returns their keys in the order of the file."""
     keys = []
     for number, item in entries:
         with located(f"annotations[{number}]"):

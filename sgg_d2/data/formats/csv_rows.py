@@ -1,4 +1,4 @@
-"""CSV files as spreadsheets save them."""
+"""Reads CSV files as spreadsheets save them."""
 
 import csv
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ DELIMITERS = ",;\t|"
 
 
 def read_rows(path: Path, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """The line number and the trimmed cells of each row that is not empty."""
+    """Yields the line number and the trimmed cells of each row that is not empty."""
     reader = csv.reader(read_lines(path), delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:

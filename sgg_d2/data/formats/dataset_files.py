@@ -1,4 +1,4 @@
-"""The work that all formats share: from a reader's scenes to images, sizes and labels."""
+"""Does the work that all formats share: finds images, fills in their sizes and numbers labels."""
 
 import logging
 import os
@@ -29,7 +29,13 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Part:
-    """A split: a whole file, or one of the splits within it."""
+    """One split of a data set.
+
+    Attributes:
+        path: its annotation file.
+        split: its name.
+        is_within_file: whether it is one of several splits in that file, and not the whole file.
+    """
 
     path: Path
     split: str
@@ -38,7 +44,15 @@ class Part:
 
 @dataclass
 class DatasetFiles:
-    """Annotation files of one format. Findings and declared names accumulate as they are read."""
+    """The annotation files of one data set, as `open_dataset` returns them.
+
+    Attributes:
+        format: the format of all the files.
+        parts: the splits to read.
+        images, names: the folders of the images and the name files, if the user has named them.
+        findings: what was dropped or looked suspicious. It grows as the files are read.
+        classes, predicates: the names that the files read so far declare.
+    """
 
     format: Format
     parts: list[Part]
@@ -50,11 +64,16 @@ class DatasetFiles:
         self.classes, self.predicates = NameList(self.findings), NameList(self.findings)
 
     def scenes(self, part: Part, *, require_images: bool = False) -> Iterator[Scene]:
-        """Yields scenes with their images' paths, and with sizes wherever those can be known."""
+        """Yields the scenes of a split, with their images' paths and, where known, their sizes.
+
+        Args:
+            part: one of `parts`.
+            require_images: whether an absent image is an error if no size is stated for it.
+        """
         return self._complete(self.format.read(self._reading(part)), part, require_images)
 
     def scenes_in_pixels(self, *, require_images: bool = False) -> Iterator[Scene]:
-        """The scenes of all parts, less those whose boxes need the size of an absent image."""
+        """Yields the scenes of all parts, but none whose boxes are fractions of an absent image."""
         for part in self.parts:
             for scene in self.scenes(part, require_images=require_images):
                 if scene.in_fractions:
@@ -63,11 +82,12 @@ class DatasetFiles:
                     yield scene
 
     def has_images(self, part: Part) -> bool:
+        """Returns whether a split lists any image. Looking adds nothing to `findings`."""
         aside = replace(self, findings=Findings())
         return next(self.format.read(aside._reading(part)), None) is not None
 
     def annotations(self, *, require_images: bool = True) -> Annotations:
-        """The vocabulary is the declared one, or else the names that occur, sorted."""
+        """Reads all parts. The vocabulary is the declared one, or else the used names, sorted."""
         if self.format.read_table and len(self.parts) == 1:
             whole = self.format.read_table(self._reading(self.parts[0]))
             scenes = self._complete(whole.scenes, self.parts[0], require_images)
@@ -85,7 +105,7 @@ class DatasetFiles:
         return renumber(records, classes, predicates, vocabulary)
 
     def nothing_read(self) -> InputError:
-        """The error for a pass that gave no image to work with."""
+        """Returns the error that explains why reading gave no image to work with."""
         for kind in (Suspicious.MISSING_IMAGE, Dropped.IMAGE_WITHOUT_SIZE):
             if example := self.findings.examples.get(kind):
                 return InputError(
@@ -95,6 +115,7 @@ class DatasetFiles:
         return InputError(f"{abridged(files)}: has no images")
 
     def warn_of_losses(self) -> None:
+        """Logs a warning for each kind of thing that was dropped, and for missing name files."""
         for kind in self.findings.among(Dropped):
             logger.warning("Left out %s", self.findings.describe(kind))
         if Suspicious.MISSING_NAMES in self.findings.counts:
@@ -123,7 +144,7 @@ class DatasetFiles:
 
 
 def _measure(scene: Scene, required: bool) -> None:
-    """Takes the size from the image file."""
+    """Takes a scene's size from its image file, and scales fractional boxes to pixels."""
     graph = scene.graph
     try:
         width, height = read_image_size(scene.file_name, graph.exif)
@@ -136,15 +157,13 @@ def _measure(scene: Scene, required: bool) -> None:
     if scene.in_fractions:
         scene.in_fractions = False
         for position, item in enumerate(graph.objects):
-            x1, y1, x2, y2 = item.box
-            x1, y1, x2, y2 = (
-                round(v, 3) for v in (x1 * width, y1 * height, x2 * width, y2 * height)
-            )
+            scaled = zip(item.box, (width, height, width, height), strict=True)
+            x1, y1, x2, y2 = (round(fraction * side, 3) for fraction, side in scaled)
             graph.objects[position] = replace(item, box=(x1, y1, x2, y2))
 
 
 def _pack(scenes: Iterable[Scene]) -> tuple[PackedRecords, list[str], list[str]]:
-    """Also returns the classes and the predicates, which are numbered as they are met."""
+    """Returns the packed scenes, and their classes and predicates in order of first use."""
     packer = Packer()
     classes: dict[str, int] = {}
     predicates: dict[str, int] = {}
@@ -157,15 +176,15 @@ def _pack(scenes: Iterable[Scene]) -> tuple[PackedRecords, list[str], list[str]]
                 )
             labels.append(classes.setdefault(item.label, len(classes)))
         rows = [
-            (each.subject, each.object, predicates.setdefault(each.predicate, len(predicates)))
-            for each in graph.relations
+            (edge.subject, edge.object, predicates.setdefault(edge.predicate, len(predicates)))
+            for edge in graph.relations
         ]
         packer.add(_header(scene) | _texts(graph), [x.box for x in graph.objects], labels, rows)
     return packer.finish(), list(classes), list(predicates)
 
 
 def _header(scene: Scene) -> Record:
-    """The record as `PackedRecords` keeps it beside its table."""
+    """Returns the part of a scene's record that `PackedRecords` keeps outside its table."""
     graph = scene.graph
     header = make_record(scene.file_name, scene.image_id, scene.size, [], [], [], exif=graph.exif)
     if scene.crowd:
@@ -175,10 +194,10 @@ def _header(scene: Scene) -> Record:
 
 
 def _texts(graph: SceneGraph) -> Record:
-    """The keys of a topic scene graph that this one has values for."""
+    """Returns a graph's captions, sentences and importances, as far as it has any."""
     columns: Record = {
         "captions": graph.captions,
-        "sentences": [each.sentence for each in graph.relations],
-        "importance": [each.importance for each in graph.relations],
+        "sentences": [relation.sentence for relation in graph.relations],
+        "importance": [relation.importance for relation in graph.relations],
     }
     return {key: values for key, values in columns.items() if set(values) - {None}}

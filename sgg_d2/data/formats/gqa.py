@@ -1,4 +1,4 @@
-"""GQA's scene graphs (Hudson and Manning, 2019), and the GQA-200 subset (Dong et al., 2022)."""
+"""Reads GQA (Hudson and Manning, 2019), and its GQA-200 subset (Dong et al., 2022)."""
 
 from collections.abc import Iterator
 from typing import Any

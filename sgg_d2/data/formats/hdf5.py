@@ -1,4 +1,4 @@
-"""Tables of numbers from HDF5 files."""
+"""Reads tables of numbers from HDF5 files."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -18,6 +18,7 @@ _DAMAGE = (OSError, RuntimeError, LookupError, TypeError, ValueError, OverflowEr
 
 
 def has_table(path: Path, key: str) -> bool:
+    """Returns whether an HDF5 file has the key. A file that cannot be read has none."""
     import h5py
 
     with suppress(*_DAMAGE), h5py.File(path, "r") as file:
@@ -26,7 +27,12 @@ def has_table(path: Path, key: str) -> bool:
 
 
 def read_tables(path: Path, columns: Mapping[str, int | None]) -> dict[str, np.ndarray]:
-    """Two-dimensional tables by their keys, each with that many columns, or with any for None."""
+    """Reads two-dimensional tables of finite numbers, or raises an `InputError`.
+
+    Args:
+        path: an HDF5 file.
+        columns: for the key of each table to read, its number of columns, or None for any.
+    """
     import h5py
 
     with located(path):

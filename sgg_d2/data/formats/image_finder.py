@@ -1,4 +1,4 @@
-"""Finding the image file that an annotation file means."""
+"""Finds the image file that an annotation file refers to."""
 
 import os
 import re
@@ -12,25 +12,33 @@ _PLAIN_PATH = re.compile(r"\w[\w .-]*" + r"(/\w[\w .-]*)*" * (os.sep == "/"))
 
 
 class ImageFinder:
+    """Looks for images in the folders where a format usually has them.
+
+    Args:
+        format_: lists those folders.
+        path: the annotation file, to whose folder they are relative.
+        split: fills in a folder's {split}.
+        override: a folder that the user has named, to search within instead.
+    """
+
     def __init__(self, format_: Format, path: Path, split: str, override: Path | None) -> None:
-        """Looks in the format's usual folders, around the file `path` or within `override`."""
         ending = path.stem.rpartition("_")[2]
         usual = [
-            each.format(split=spelling, ending=ending)
-            for each in format_.image_folders
+            pattern.format(split=spelling, ending=ending)
+            for pattern in format_.image_folders
             for spelling in spellings(split)
         ]
         if override:
-            folders = [override / each for each in (".", *usual) if not each.startswith("..")]
+            folders = [override / name for name in (".", *usual) if not name.startswith("..")]
         else:
-            folders = [path.parent / each for each in usual]
-        self.folders = [each for each in dict.fromkeys(folders) if each.is_dir()] or folders[:1]
-        self._prefixes = [os.path.join(each, "") if each.parts else "" for each in self.folders]
+            folders = [path.parent / name for name in usual]
+        self.folders = list(filter(Path.is_dir, dict.fromkeys(folders))) or folders[:1]
+        self._prefixes = [os.path.join(root, "") if root.parts else "" for root in self.folders]
         self.suffixes = _SUFFIXES if format_.guesses_suffix else ()
         self.is_overridden = override is not None
 
     def find(self, name: str) -> str:
-        """The path of the image, or where it would best be if it is absent."""
+        """Returns the path of an image, or the first place that was tried if it is absent."""
         if self.is_overridden and PureWindowsPath(name).root:  # Absolute, on any system.
             name = PureWindowsPath(name).name
         for variant in self._variants(name):
@@ -48,5 +56,5 @@ class ImageFinder:
 
 
 def _join(prefix: str, name: str) -> str:
-    """As pathlib joins them, which is slow, and needless for a plain relative path."""
+    """Joins paths as pathlib does, but skips that slow library for a plain relative path."""
     return prefix + name if _PLAIN_PATH.fullmatch(name) else str(Path(prefix, name))

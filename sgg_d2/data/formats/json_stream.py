@@ -110,7 +110,7 @@ class _Stream:
         return text.encode()
 
     def counted(self, entries: Iterable[tuple[Any, Any]], section: str = "") -> Iterator[Any]:
-        """Passes keys and values on, and notes that a new record starts after each."""
+        """Passes keys and values on, and notes that a new record starts after every one."""
         for key, value in entries:
             self.record_size, self.place = 0, f"the record after {section}{key}"
             yield key, value

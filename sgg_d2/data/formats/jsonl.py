@@ -1,4 +1,4 @@
-"""The project's own format: one `SceneGraph` record per line."""
+"""Reads and writes this project's format: one `SceneGraph` record on each line."""
 
 import json
 import os
@@ -16,11 +16,17 @@ from sgg_d2.utils.files import PathLike, atomic_text, parse_json, read_lines
 def read_graphs(
     path: PathLike, class_names: Mapping[int, str] | None = None
 ) -> Iterator[tuple[str, SceneGraph]]:
-    """Yields each record's place in the file, for messages, and its graph.
+    """Reads the graphs of a JSONL file or pipe one at a time.
 
     A relative `file_name` is joined to the folder of the file. If only the working folder has
-    that image, as with what `predict` wrote, it stays as it is. With `class_names`, a label may be
-    a class number.
+    that image, as with what `predict` wrote, it stays as it is.
+
+    Args:
+        path: the file.
+        class_names: the names of class numbers. With them, a label may be such a number.
+
+    Yields:
+        The record's place in the file, for messages, and its graph.
     """
     for scene in _read_scenes(path, class_names):
         beside = Path(path).parent / scene.file_name

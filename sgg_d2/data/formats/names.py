@@ -1,4 +1,4 @@
-"""Files that list class and predicate names."""
+"""Reads files that list class and predicate names."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Open Images (Kuznetsova et al., 2020): the official CSV files, and the preprocessed JSON."""
+"""Reads Open Images (Kuznetsova et al., 2020): the official CSV, and the preprocessed JSON."""
 
 import re
 from collections.abc import Hashable, Iterator
@@ -33,7 +33,7 @@ def _recognizes_csv(file: Candidate) -> bool:
 
 
 def _find_header(path: Path) -> tuple[str, int, list[str]] | None:
-    """The delimiter, and the header's line and simplified cells."""
+    """Returns the delimiter, and the line number and simplified cells of the header, if any."""
     for delimiter in DELIMITERS:
         for line, cells in islice(read_rows(path, delimiter), _MAX_TITLE_ROWS):
             header = list(map(_simplified, cells))

@@ -1,4 +1,4 @@
-"""The boxes and relations of the Panoptic Scene Graph data set (Yang et al., 2022)."""
+"""Reads the boxes and relations of the Panoptic Scene Graph data set (Yang et al., 2022)."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -31,7 +31,7 @@ def _read(reading: Reading) -> Iterator[Scene]:
     class_name = reading.classes.declare(header["thing_classes"] + header["stuff_classes"], path)
     predicate_name = reading.predicates.declare(header["predicate_classes"], path)
     with located(path):
-        test_ids = {checks.as_id(each, "a test image's id") for each in header["test_image_ids"]}
+        test_ids = {checks.as_id(key, "a test image's id") for key in header["test_image_ids"]}
     for _, number, record in read_members(path, ["data"]):
         place = f"{path}, record {number}"
         with located(place):

@@ -1,4 +1,4 @@
-"""From what a user names, PATH[:SPLIT][@IMAGES], to the files and their format."""
+"""Finds the files and the format of a data set that a user names as PATH[:SPLIT][@IMAGES]."""
 
 import os
 from collections import Counter
@@ -16,7 +16,7 @@ from sgg_d2.utils.files import PathLike, read_lines
 
 
 def _is_vg150(file: Candidate) -> bool:
-    """Any HDF5 file that is not VGGN, so that a broken one gets a reader's message."""
+    """Claims any HDF5 file that is not VGGN, so that a broken one gets a reader's message."""
     return vg150.FORMAT.recognizes(file) and not vggn.FORMAT.recognizes(file)
 
 
@@ -42,30 +42,32 @@ _SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".h5", ".hdf5")
 def open_dataset(
     source: PathLike, *, images: PathLike | None = None, names: PathLike | None = None
 ) -> DatasetFiles:
-    """Recognizes a file or folder. With no split named, the result has all of them.
+    """Recognizes the format and the splits of a data set, without reading its records yet.
 
     Args:
+        source: PATH[:SPLIT][@IMAGES], where PATH is a file or a folder. With no split named, the
+            result has all of them.
         images: the images' folder, if they are not where the format usually has them.
         names: the folder of the format's name files, if they are not beside the annotations.
     """
     path, split, named_images = _parse(str(source))
     files = _recognize_folder(path) if path.is_dir() else _recognize_file(path)
-    format_ = next(each for each in _formats() if each in files.values())
-    own = [file for file in files if files[file] is format_]
+    format_ = next(known for known in _formats() if known in files.values())
+    matching = [file for file in files if files[file] is format_]
     is_divided = path.is_dir() or split is not None or not format_.splits_are_optional
-    parts = _parts(format_, own, is_divided)
+    parts = _parts(format_, matching, is_divided)
     if split is not None:
         with located(path):
             parts = [_choose(parts, split)]
     dataset = DatasetFiles(format_, parts, _folder(images or named_images), _folder(names))
     for file in files:
-        if split is None and file not in own and (files[file] or split_of(file) in SPLITS):
+        if split is None and file not in matching and (files[file] or split_of(file) in SPLITS):
             dataset.findings.note(Dropped.OTHER_FILE, file)
     return dataset
 
 
 def _parse(source: str) -> tuple[Path, str | None, str | None]:
-    """Takes the longest reading of the path that exists, since paths may hold : and @ too."""
+    """Splits PATH[:SPLIT][@IMAGES]. Paths may hold : and @ too, so the longest that exists wins."""
     source = os.path.expanduser(source)
     cuts = [at for at, character in enumerate(source) if character == "@"]
     for end in (len(source), *reversed(cuts)):
@@ -95,7 +97,7 @@ def _formats() -> list[Format]:
 
 def _format_of(path: Path) -> Format | None:
     candidate = Candidate(path)
-    return next((each for each in _formats() if each.recognizes(candidate)), None)
+    return next((format_ for format_ in _formats() if format_.recognizes(candidate)), None)
 
 
 def _recognize_file(path: Path) -> dict[Path, Format | None]:
@@ -115,7 +117,9 @@ def _recognize_file(path: Path) -> dict[Path, Format | None]:
 
 def _recognize_folder(folder: Path) -> dict[Path, Format | None]:
     for folders in ([folder], [folder / name for name in _SUBFOLDERS]):
-        files = sorted(file for each in folders for file in each.glob("[!.]*") if _may_fit(file))
+        files = sorted(
+            file for searched in folders for file in searched.glob("[!.]*") if _may_fit(file)
+        )
         formats = {file: _format_of(file) for file in files}
         if any(formats.values()):
             return formats
@@ -128,7 +132,7 @@ def _may_fit(file: Path) -> bool:
 
 
 def _format_names() -> str:
-    return ", ".join(each.name for each in _formats())
+    return ", ".join(format_.name for format_ in _formats())
 
 
 def _parts(format_: Format, files: list[Path], is_divided: bool) -> list[Part]:

@@ -1,4 +1,4 @@
-"""VG150, as Xu et al. (2017) packaged Visual Genome, and other data in its HDF5 layout."""
+"""Reads VG150, as Xu et al. (2017) packaged Visual Genome, and other data in its HDF5 layout."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -67,11 +67,11 @@ _COLUMNS = dict.fromkeys(_PER_IMAGE, 1) | {
 }
 _EQUALLY_LONG = (_PER_IMAGE, ("boxes_1024", "labels"), ("relationships", "predicates"))
 _Tables = dict[str, np.ndarray]
-# Takes whether each row is wrong, where each image's rows start, and what is wrong.
 _Refuse = Callable[[np.ndarray, np.ndarray | None, str], None]
 
 
 def read_tables(path: Path) -> _Tables:
+    """Reads the tables of a VG150 file by their keys. Those with one column become vectors."""
     tables = hdf5.read_tables(path, _COLUMNS)
     for keys in _EQUALLY_LONG:
         if len({len(tables[key]) for key in keys}) > 1:
@@ -80,6 +80,18 @@ def read_tables(path: Path) -> _Tables:
 
 
 def rows_by_split(tables: _Tables, require_relations: bool, num_val: int | None) -> _Tables:
+    """Divides the images into the standard splits.
+
+    Args:
+        tables: what `read_tables` returned.
+        require_relations: whether to leave out images without a relation, as well as those
+            without a box.
+        num_val: how many of the first training images are for validation, if the file marks
+            none. None means 5,000, or a tenth if that is fewer.
+
+    Returns:
+        The rows of the images of "train", "val", "test" and "unused".
+    """
     usable = (tables["img_to_first_box"] >= 0) & np.isin(tables["split"], (_TRAIN, _VAL, _TEST))
     if require_relations:
         usable &= tables["img_to_first_rel"] >= 0
@@ -96,7 +108,16 @@ def rows_by_split(tables: _Tables, require_relations: bool, num_val: int | None)
 def tabulate(
     tables: _Tables, rows: np.ndarray, sizes: np.ndarray, names: Vocabulary, refuse: _Refuse
 ) -> GraphTable:
-    """The graphs of (I,) rows, whose images have (I, 2) widths and heights."""
+    """Checks the graphs of some images, and converts them to pixels and labels that start at 0.
+
+    Args:
+        tables: what `read_tables` returned.
+        rows: (I,) the rows of the images.
+        sizes: (I, 2) their widths and heights.
+        names: the vocabulary, which every label must be in.
+        refuse: raises for the first wrong row, if any. It takes whether each row is wrong, where
+            each image's rows start (None if each image is one row), and the message.
+    """
     first_box, num_boxes = _spans(tables, "box", rows, len(tables["labels"]), refuse)
     first_edge, num_edges = _spans(tables, "rel", rows, len(tables["predicates"]), refuse)
     limit = MAX_OBJECTS_PER_RECORD
@@ -108,9 +129,9 @@ def tabulate(
     labels = tables["labels"][objects].astype(np.int64) - 1
     predicates = tables["predicates"][edges].astype(np.int64) - 1
     stored = tables["boxes_1024"][objects]
-    num_own = num_boxes.repeat(num_edges)[:, None]
+    num_in_image = num_boxes.repeat(num_edges)[:, None]
     for values, end, starts, problem in (
-        (pairs, num_own, edge_starts, "a relation ends outside the image's own boxes"),
+        (pairs, num_in_image, edge_starts, "a relation ends outside the image's own boxes"),
         (labels, len(names.classes), box_starts, "a label is not in the dictionary"),
         (predicates, len(names.predicates), edge_starts, "a predicate is not in the dictionary"),
         (stored[:, 2:], np.inf, box_starts, "a box has a negative size"),
@@ -130,18 +151,18 @@ def tabulate(
 def _spans(
     tables: _Tables, kind: str, rows: np.ndarray, num_items: int, refuse: _Refuse
 ) -> tuple[np.ndarray, np.ndarray]:
-    """(I,) each image's first item, and (I,) how many it has."""
+    """Returns the (I,) first row of each image's boxes or relations, and their (I,) counts."""
     first, last = (tables[f"img_to_{end}_{kind}"][rows] for end in ("first", "last"))
     is_outside = (first >= 0) & ((last < first) | (last >= num_items))
     problem = f"img_to_last_{kind} must be from img_to_first_{kind} to {num_items - 1}"
     refuse(is_outside, None, problem)
     is_empty = first < 0
-    first, last = (np.where(is_empty, 0, each).astype(np.int64) for each in (first, last))
+    first, last = (np.where(is_empty, 0, end).astype(np.int64) for end in (first, last))
     return first, np.where(is_empty, 0, last - first + 1)
 
 
 def _corners(stored: np.ndarray) -> np.ndarray:
-    """Of (B, 4) centres and sizes."""
+    """Converts (B, 4) centres and sizes to corners."""
     centers, sizes = np.hsplit(stored, 2)
     top_left = centers - sizes / 2
     if centers.dtype.kind != "f":  # Integer arithmetic is part of the standard.
@@ -188,7 +209,15 @@ def read_vg150(
     require_relations: bool = True,
     num_validation_images: int | None = None,
 ) -> Annotations:
-    """Reads a standard split: train, val or test. Detectors train without `require_relations`."""
+    """Reads one standard split of VG150.
+
+    Args:
+        folder: has the HDF5 file, its dictionary and image_data.json.
+        split: "train", "val" or "test".
+        require_relations: whether to leave out images without a relation. Detectors train on
+            those too.
+        num_validation_images: as `num_val` of `rows_by_split`.
+    """
     read = partial(
         _read_split,
         require_relations=require_relations,
@@ -202,7 +231,7 @@ def _read(reading: Reading) -> Iterator[Scene]:
     whole = _read_split(reading)
     classes, predicates = whole.names.classes, whole.names.predicates
     for position, scene in enumerate(whole.scenes):
-        boxes, labels, rows = (each.tolist() for each in whole.table.arrays_of(position))
+        boxes, labels, rows = (array.tolist() for array in whole.table.arrays_of(position))
         scene.graph.objects = [
             GraphObject(tuple(box), classes[label])
             for box, label in zip(boxes, labels, strict=True)
@@ -237,6 +266,7 @@ def _read_split(
 
 
 def read_vg150_vocabulary(path: PathLike) -> Vocabulary:
+    """Reads the names in a dictionary file, under "idx_to_label" and "idx_to_predicate"."""
     content = read_json(path)
     with located(path):
         checks.as_mapping(content, "the file", "idx_to_label", "idx_to_predicate")
@@ -258,7 +288,7 @@ def _first_present(folder: Path, *patterns: str) -> Path:
 
 
 def _read_images(path: Path, rows: np.ndarray, num_rows: int) -> list[_Image]:
-    """The images that belong to some of the rows, since the tables hold no ids."""
+    """Returns the images of some rows. The tables hold no ids, so the file's order decides."""
     entries = list(read_entries(path))
     if len(entries) != num_rows:
         entries = [(number, item) for number, item in entries if not _is_corrupt(item)]

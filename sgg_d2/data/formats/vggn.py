@@ -1,4 +1,4 @@
-"""VGGN: the HDF5 layout in which Wang et al. (2021) keep Visual Genome with COCO's captions."""
+"""Reads VGGN, the HDF5 layout of Visual Genome with COCO's captions (Wang et al., 2021)."""
 
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
@@ -33,7 +33,14 @@ _Tables = dict[str, np.ndarray]
 
 
 def split_by_flags(flags: Sequence[int | None]) -> dict[str, list[int]]:
-    """The positions of each split's images. A small data set gives a tenth to validation."""
+    """Divides images into splits. At most a tenth of the training images go to validation.
+
+    Args:
+        flags: for each image `TRAIN_FLAG`, `TEST_FLAG`, or None to leave it out.
+
+    Returns:
+        The positions of the images of "train", "val" and "test".
+    """
     train, test = (
         [at for at, flag in enumerate(flags) if flag == wanted]
         for wanted in (TRAIN_FLAG, TEST_FLAG)
@@ -72,7 +79,7 @@ def _by_id(content: object, key: str) -> dict[int, str]:
 
 
 def _read_images(path: Path) -> list[list[str]]:
-    """The cells of `_IMAGE_COLUMNS` for each image."""
+    """Returns the cells of `_IMAGE_COLUMNS` for each image."""
     first = next((line for line in read_lines(path) if _IMAGE_COLUMNS[0] in line), "")
     rows = read_rows(path, max(DELIMITERS, key=first.count))
     header = next((cells for _, cells in rows if _IMAGE_COLUMNS[0] in cells), [])
@@ -91,11 +98,11 @@ def _read_tables(path: Path, num_images: int) -> _Tables:
     stored = hdf5.read_tables(path, _TABLES["box"] | _TABLES["rel"] | _TABLES["cap"] | columns)
     tables = {key: x if key == "bboxes" else x.astype(np.int64) for key, x in stored.items()}
     with located(path):
-        for kind, own in _TABLES.items():
+        for kind, keys in _TABLES.items():
             first, last = (tables[f"img_to_{end}_{kind}"] for end in ("first", "last"))
             if not len(first) == len(last) == num_images:
                 raise InputError(f"has {len(first)} images, but {IMAGE_FILE} has {num_images}")
-            if (last >= min(len(tables[key]) for key in own)).any():
+            if (last >= min(len(tables[key]) for key in keys)).any():
                 raise InputError(f"img_to_last_{kind} points past the end of a table")
             tables[kind] = np.where(first < 0, 0, np.hstack([first, last + 1]))  # Start and stop.
     return tables
@@ -110,14 +117,16 @@ def _rows_by_split(images: list[list[str]], tables: _Tables) -> dict[str, list[i
 
 
 def _fill(scene: Scene, tables: _Tables, row: int, name_of: NameOf, words: dict[int, str]) -> None:
-    def own(key: str, kind: str) -> list:
+    def rows_of(key: str, kind: str) -> list:
         return tables[key][slice(*tables[kind][row])].tolist()
 
-    labels = [label for (label,) in own("labels", "box")]
-    scene.add_parallel_objects(own("bboxes", "box"), labels, name_of)
+    labels = [label for (label,) in rows_of("labels", "box")]
+    scene.add_parallel_objects(rows_of("bboxes", "box"), labels, name_of)
     graph, first_box = scene.graph, int(tables["box"][row, 0])
-    graph.captions = [_decode(ids, words) for ids in own("cap_targets", "cap")]
-    for ends, (importance,), ids in zip(*(own(key, "rel") for key in _TABLES["rel"]), strict=True):
+    graph.captions = [_decode(ids, words) for ids in rows_of("cap_targets", "cap")]
+    for ends, (importance,), ids in zip(
+        *(rows_of(key, "rel") for key in _TABLES["rel"]), strict=True
+    ):
         if any(end - first_box not in scene.positions for end in ends):
             raise InputError("a relation ends outside the image's own boxes")
         subject, object_ = (scene.positions[end - first_box] for end in ends)
@@ -138,7 +147,7 @@ def _decode(ids: list[int], words: dict[int, str]) -> str:
 
 
 def _predicate(sentence: str, subject: str, object_: str) -> str:
-    """The words between the two names, since the layout keeps no predicates."""
+    """Returns the words between the two names, since the layout keeps no predicates."""
     after_subject = f" {sentence} ".partition(f" {subject.replace('_', ' ')} ")[2]
     words = f" {after_subject}".rpartition(f" {object_.replace('_', ' ')} ")[0].split()
     end = max((at for at, word in enumerate(words) if word in _ARTICLES), default=len(words))

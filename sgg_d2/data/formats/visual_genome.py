@@ -1,4 +1,4 @@
-"""Visual Genome as it is published (Krishna et al., 2017), versions 1.2 and 1.4."""
+"""Reads Visual Genome as it is published (Krishna et al., 2017), versions 1.2 and 1.4."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,18 +18,23 @@ _Record = dict[str, Any]
 
 
 class RecordsById:
-    """Looks records up while streaming. It holds few if they are asked for in the file's order."""
+    """Looks up the records of a streamed file by image id. An absent file has no records.
+
+    Only the records that were skipped are held, which are few if ids come in the file's order.
+    """
 
     def __init__(self, path: Path, findings: Findings) -> None:
         self.unread = read_records(path, findings) if path.is_file() else iter(())
         self.passed: dict[str, _Record] = {}
 
     def take(self, image_id: str) -> _Record:
+        """Returns an image's record and forgets it. The record of an unknown id is empty."""
         while image_id not in self.passed and (entry := next(self.unread, None)):
             self.passed[entry[0]] = entry[1]
         return self.passed.pop(image_id, {})
 
     def rest(self) -> Iterator[tuple[str, _Record]]:
+        """Yields the id and the record of every image that was not taken."""
         yield from self.passed.items()
         yield from self.unread
 
@@ -59,6 +64,7 @@ def _normalized(text: str) -> str:
 
 
 def read_records(path: Path, findings: Findings) -> Iterator[tuple[str, _Record]]:
+    """Yields the image id and the record of each entry of a file, and notes those without an id."""
     for number, record in read_entries(path):
         place = f"{path}, record {number}"
         with located(place):
@@ -71,7 +77,7 @@ def read_records(path: Path, findings: Findings) -> Iterator[tuple[str, _Record]
 
 
 def _join_objects(reading: Reading) -> Iterator[tuple[str, _Record]]:
-    """Records with both lists, which relationships.json shares with objects.json."""
+    """Yields the records of the file. One without objects gets those of objects.json."""
     objects = RecordsById(reading.path.with_name("objects.json"), reading.findings)
     is_joined = False
     for image_id, record in read_records(reading.path, reading.findings):
@@ -91,10 +97,8 @@ def _read(reading: Reading) -> Iterator[Scene]:
         if image_id in CORRUPT_IMAGE_IDS:
             reading.findings.note(Dropped.CORRUPT_IMAGE, place)
             continue
-        scene, size = (
-            new_scene(place, image_id, f"{image_id}.jpg", exif=False),
-            sizes.take(image_id),
-        )
+        scene = new_scene(place, image_id, f"{image_id}.jpg", exif=False)
+        size = sizes.take(image_id)
         with located(place):
             with located("image_data.json"):
                 scene.state_size(size)

@@ -1,4 +1,4 @@
-"""The format of the Visual Relationship Detection data set (Lu et al., 2016)."""
+"""Reads the Visual Relationship Detection data set (Lu et al., 2016)."""
 
 from collections.abc import Hashable, Iterator
 from pathlib import Path
@@ -18,7 +18,7 @@ def _recognizes(file: Candidate) -> bool:
 
 
 def _splits(path: Path) -> tuple[str, ...]:
-    """Without a validation file, every tenth training image is set aside."""
+    """Divides the training file into "train" and "val" if there is no validation file."""
     has_val = path.with_name("annotations_val.json").exists()
     return ("train", "val") if path.name == "annotations_train.json" and not has_val else ()
 
@@ -43,6 +43,7 @@ def _read(reading: Reading) -> Iterator[Scene]:
 
 
 def _entries(reading: Reading) -> Iterator[tuple[str, Any]]:
+    """Yields the images of the split. Every tenth in the order of their names is in "val"."""
     entries = ((str(name), relations) for name, relations in read_entries(reading.path))
     if reading.split is None:
         return entries

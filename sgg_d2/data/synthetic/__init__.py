@@ -1,4 +1,4 @@
-"""A drawn world in which every true relation, and the share of them that is labelled, is known."""
+"""Draws a toy data set in which every true relation, and the share that is labelled, is known."""
 
 from sgg_d2.data.synthetic.dataset import LABEL_FREQUENCIES, write_world
 from sgg_d2.data.synthetic.sprites import CLASSES

@@ -23,21 +23,17 @@ LIGHT_MARGIN = 11
 
 
 def render(scene: Scene, spotlights: Iterable[Sequence[float]] = ()) -> Image.Image:
-    """A palette image, which is several times quicker to save than the same one in RGB.
+    """Paints a scene as a palette image, which is several times quicker to save than RGB.
 
     Args:
+        scene: what to paint.
         spotlights: boxes behind which the sky is lit.
     """
     image = Image.new("P", (WIDTH, HEIGHT), SKY)
     draw = ImageDraw.Draw(image)
     for left, top, right, bottom in spotlights:
-        corners = (
-            left - LIGHT_MARGIN,
-            top - LIGHT_MARGIN,
-            right + LIGHT_MARGIN,
-            bottom + LIGHT_MARGIN,
-        )
-        draw.ellipse(corners, LIGHT)
+        top_left = left - LIGHT_MARGIN, top - LIGHT_MARGIN
+        draw.ellipse((*top_left, right + LIGHT_MARGIN, bottom + LIGHT_MARGIN), LIGHT)
     for ground in GROUND_LINES:
         draw.rectangle((0, ground, WIDTH, ground + GRASS_DEPTH - 1), GRASS)
     for thing in scene.things:
@@ -101,11 +97,12 @@ def _draw_split(folder: Path, split: str, size: int, seed: int) -> Iterator[Scen
 
 def thin_labels(graph: SceneGraph, random: Random) -> SceneGraph:
     """Keeps each relation, independently, with the label frequency of its predicate."""
-    kept = [each for each in graph.relations if random.random() < LABEL_FREQUENCIES[each.predicate]]
+    kept = [edge for edge in graph.relations if random.random() < LABEL_FREQUENCIES[edge.predicate]]
     return replace(graph, relations=kept)
 
 
 def describe(scene: Scene, file_name: str, random: Random) -> SceneGraph:
+    """Returns a scene's graph with all of its true relations, and its objects in random order."""
     # The order of painting would give away which things belong together, and which is behind.
     things = random.sample(scene.things, len(scene.things))
     objects = [GraphObject(thing.box, thing.sprite.label) for thing in things]

@@ -1,4 +1,4 @@
-"""Things at whole-pixel positions, and the relations that hold between them."""
+"""Defines a drawn scene: objects at whole-pixel positions, and the relations between them."""
 
 from dataclasses import dataclass, field
 from itertools import combinations
@@ -35,7 +35,7 @@ class Thing:
 
     @classmethod
     def sample(cls, random: Random, *sprites: Sprite) -> "Thing":
-        """One of `sprites`, with a size and a shade of its own."""
+        """Picks one of `sprites` and gives it a random size and shade."""
         sprite = random.choice(sprites)
         width, height = (round(side * random.uniform(1, MAX_SCALE)) for side in sprite.size)
         red, green, blue = (
@@ -60,7 +60,7 @@ class Thing:
         self.left = round(other.left + fraction * other.width - self.width / 2)
 
     def gap_to(self, other: "Thing") -> int:
-        """The empty pixels between the boxes; negative if they overlap."""
+        """Returns the number of empty pixels between the boxes, negative if they overlap."""
         across = max(self.left - other.right, other.left - self.right)
         return max(across, self.top - other.bottom, other.top - self.bottom)
 
@@ -81,7 +81,7 @@ class Scene:
         return max(thing.right for thing in self.things) - self.left
 
     def relate(self, subject: Thing, predicate: str, target: Thing) -> "Scene":
-        """Records a relation and all that follows from it."""
+        """Records a relation and all that it implies, and returns the scene."""
         self.relations.append((subject, predicate, target))
         if predicate in VAGUE_PREDICATE:
             self.relate(subject, VAGUE_PREDICATE[predicate], target)
@@ -90,14 +90,17 @@ class Scene:
         return self
 
     def unrelated_pairs(self) -> list[tuple[Thing, Thing]]:
+        """Returns the unordered pairs of things that have no relation in either direction."""
         related = [{subject, target} for subject, _, target in self.relations]
         return [pair for pair in combinations(self.things, 2) if set(pair) not in related]
 
     def mirror(self) -> None:
+        """Flips the scene about x = 0."""
         for thing in self.things:
             thing.left, thing.mirrored = -thing.right, not thing.mirrored
 
     def move(self, right: int, down: int) -> None:
+        """Shifts every thing by these numbers of pixels."""
         for thing in self.things:
             thing.left += right
             thing.bottom += down

@@ -1,4 +1,4 @@
-"""What each class looks like, as flat shapes in a unit square.
+"""Describes what each class looks like, as flat shapes in a unit square.
 
 Every sprite faces right and touches all four sides of its square, which keeps the boxes tight.
 """
@@ -19,7 +19,13 @@ BEAK = (250, 150, 30)
 
 @dataclass(frozen=True)
 class Shape:
-    """`points` is x, y, x, y, ... A shape without a color takes the color of its object."""
+    """One flat part of a sprite.
+
+    Attributes:
+        kind: what is drawn.
+        points: x, y, x, y, ... from 0 to 1: a polygon's vertices, or else two opposite corners.
+        color: its fill, or None for the color of its object.
+    """
 
     kind: Literal["rectangle", "ellipse", "polygon"]
     points: tuple[float, ...]
@@ -28,10 +34,15 @@ class Shape:
 
 @dataclass(frozen=True)
 class Sprite:
-    """One pose of one class. `size` is its smallest width and height in pixels.
+    """One pose of one class.
 
-    `surface` is where things rest on it, and `seat` is where it rests on things. Both are
-    fractions of the height, from the top.
+    Attributes:
+        label: the name of the class.
+        size: its smallest width and height in pixels.
+        color: its usual color.
+        shapes: its parts, back to front.
+        surface: where things rest on it, as a fraction of its height from the top.
+        seat: where it rests on things, measured in the same way.
     """
 
     label: str

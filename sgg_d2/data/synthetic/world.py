@@ -34,7 +34,7 @@ ANYTHING = (*PORTABLE, BIRD, BOX, TABLE, HORSE, TREE, PERSON, PERSON, BALL)
 
 
 def sample_vignette(random: Random, max_width: int) -> Scene:
-    """A group on the ground at y = 0."""
+    """Samples a related pair, sometimes with a bystander, that stands on the ground at y = 0."""
     # The kind is kept through retries, or wide kinds would be rarer than their shares say.
     [make_pair] = random.choices(list(_SHARES), list(_SHARES.values()))
     while True:
@@ -193,7 +193,7 @@ _MAX_GROUP_WIDTH = (_ROW_WIDTH - GROUP_GAP) // 2
 
 
 def sample_scene(random: Random) -> Scene:
-    """A scene of 8 to 12 objects, with every relation that holds in it."""
+    """Samples a scene of 8 to 12 objects, with every relation that holds in it."""
     while True:
         groups = [group for ground in GROUND_LINES for group in _sample_row(random, ground)]
         things = [thing for group in groups for thing in group.things]
