@@ -1,7 +1,6 @@
 """One pass of a model over annotated images, from which any scoring can be worked out."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -15,7 +14,8 @@ from sgg_d2.data.mapper import SceneGraphMapper
 from sgg_d2.data.records import pack
 from sgg_d2.debias import PairPredictions, Scoring
 from sgg_d2.evaluation.evaluator import to_scored_image
-from sgg_d2.modeling import RelationHead, SceneGraphRCNN
+from sgg_d2.modeling import SceneGraphRCNN
+from sgg_d2.structures.instances import CallOptions
 from sgg_d2.structures.scored_image import ScoredImage
 from sgg_d2.utils.progress import progress
 
@@ -36,11 +36,12 @@ def scored_images(
     )
     head, quiet = model.roi_heads.relation, not comm.is_main_process()
     effects = [name for name in head.scorings.ready if head.scorings[name].needs_branches]
+    options = CallOptions(scoring="biased", other_scorings=effects)
     batches = progress(loader, description, unit="image", leave=False, disable=quiet)
-    with inference_context(model), _biased_and(head, effects):
+    with inference_context(model):
         for (inputs,), record in zip(batches, loader.records, strict=True):
             with torch.no_grad():
-                instances = model([inputs])[0]["instances"].to("cpu")
+                instances = model([inputs | {"options": options}])[0]["instances"].to("cpu")
             yield record, to_scored_image(record_arrays(record), inputs, instances)
 
 
@@ -57,13 +58,3 @@ def tempered(
 ) -> np.ndarray:
     biased = torch.from_numpy(image.predicate_scores["biased"])
     return scoring.temper(biased, full, strength).numpy()
-
-
-@contextmanager
-def _biased_and(head: RelationHead, scorings: list[str]) -> Iterator[None]:
-    before = head.scoring, head.strength, head.other_scorings
-    head.scoring, head.strength, head.other_scorings = "biased", None, scorings
-    try:
-        yield
-    finally:
-        head.scoring, head.strength, head.other_scorings = before
