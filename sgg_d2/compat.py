@@ -1,4 +1,4 @@
-"""Every private name of detectron2 and torch that we use, and how 0.6 differs from its main."""
+"""Wraps the private names of detectron2 and torch, and what differs between their versions."""
 
 from copy import copy
 from typing import Any
@@ -6,9 +6,10 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from detectron2.checkpoint import DetectionCheckpointer
-from detectron2.engine import HookBase
+from detectron2.engine import HookBase, TrainerBase
 from detectron2.utils import comm
 from detectron2.utils.file_io import PathManager
+from fvcore.common.checkpoint import Checkpointer
 from torch import nn
 
 
@@ -20,16 +21,23 @@ def load_state(model: nn.Module, checkpoint: dict[str, Any]) -> Any:
 
 
 def silence_file_telemetry() -> None:
-    """iopath's usage logging, which nothing reads, fails with a traceback on the first file."""
+    """Turns off iopath's usage log, which nothing reads and which fails on the first file."""
     PathManager.set_logging(False)
 
 
 def run_first(hook: HookBase) -> None:
-    """Moves a registered hook ahead of the others. Safe while the trainer is calling them."""
+    """Moves a registered hook ahead of the others. The trainer may be calling them."""
     hook.trainer._hooks = [hook, *(other for other in hook.trainer._hooks if other is not hook)]
 
 
+def checkpointers_of(trainer: TrainerBase) -> set[Checkpointer]:
+    """Returns the checkpointers that a trainer or one of its hooks saves with."""
+    found = (getattr(owner, "checkpointer", None) for owner in (trainer, *trainer._hooks))
+    return {checkpointer for checkpointer in found if isinstance(checkpointer, Checkpointer)}
+
+
 def create_local_process_group(processes_per_machine: int) -> None:
+    """Groups the ranks of each machine, for which detectron2 0.6 has no public function."""
     if hasattr(comm, "create_local_process_group"):
         comm.create_local_process_group(processes_per_machine)
     else:
@@ -37,25 +45,28 @@ def create_local_process_group(processes_per_machine: int) -> None:
 
 
 def cpu_has_bfloat16() -> bool:
+    """Returns whether the CPU has instructions for bfloat16."""
     tests = ("_is_avx512_bf16_supported", "_is_amx_tile_supported")
     return any(getattr(torch.cpu, name, bool)() for name in tests)
 
 
 def state_of(tensor: torch.Tensor) -> tuple[int, int]:
-    """Changes when the tensor is moved or written to."""
+    """Returns a value that changes when the tensor is moved or written to."""
     return tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version
 
 
 def can_pack_for_onednn() -> bool:
+    """Returns whether this build of torch supports `pack_for_onednn` and `onednn_linear`."""
     names = ("_reorder_linear_weight", "_linear_pointwise")
     is_on = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
     return bool(is_on) and all(hasattr(torch.ops.mkldnn, name) for name in names)
 
 
 def pack_for_onednn(weight: torch.Tensor) -> torch.Tensor:
-    """In the layout that `onednn_linear` would otherwise make anew for each call."""
+    """Returns the weight in the layout that `onednn_linear` would otherwise make in each call."""
     return torch.ops.mkldnn._reorder_linear_weight(weight, 512)
 
 
 def onednn_linear(rows: torch.Tensor, packed: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+    """Applies a linear layer whose weight comes from `pack_for_onednn`."""
     return torch.ops.mkldnn._linear_pointwise(rows, packed, bias, "none", [], "")

@@ -1,4 +1,4 @@
-"""Relations for a model that a detectron2 LazyConfig describes."""
+"""Adds a relation head to a model that a detectron2 LazyConfig describes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,9 +11,14 @@ from sgg_d2.modeling import RelationHead, RelationHeads, SceneGraphRCNN
 
 
 def add_relations(model: Any, num_predicates: int, task: str = "sgdet", **settings: Any) -> None:
-    """Changes the lazy config of an FPN R-CNN in place. Its detector keeps its keys.
+    """Adds a relation head to the lazy config of an FPN R-CNN, in place.
+
+    The detector's weights keep their keys, so its checkpoints still load.
 
     Args:
+        model: the `model` node of the config.
+        num_predicates: the number of predicates, without background.
+        task: "predcls", "sgcls" or "sgdet".
         settings: keys of MODEL.RELATION_HEAD in lower case, such as predictor="VCTree". They
             become `model.roi_heads.relation.settings`, where overrides can reach them.
     """
@@ -42,6 +47,15 @@ def build_relation_head(
     channels: int,
     settings: Mapping[str, Any],
 ) -> RelationHead:
+    """Builds the head that `add_relations` describes.
+
+    The head keeps its config as `cfg`, from which `RelationSetupHook` makes that of checkpoints.
+
+    Args:
+        in_features: the names of the backbone outputs to pool from.
+        scales: the size of each of them, relative to the image.
+        channels: the number of channels that they all have.
+    """
     keys = {"task": task, "num_predicates": num_predicates, "in_features": list(in_features)}
     opts: list[Any] = ["MODEL.ROI_HEADS.NUM_CLASSES", num_classes]
     for key, value in (keys | dict(settings)).items():
@@ -50,4 +64,7 @@ def build_relation_head(
         name: ShapeSpec(channels=channels, stride=round(1 / scale))
         for name, scale in zip(in_features, scales, strict=True)
     }
-    return RelationHead(config_from_text("{}", opts), shapes)
+    cfg = config_from_text("{}", opts)
+    head = RelationHead(cfg, shapes)
+    head.cfg = cfg
+    return head

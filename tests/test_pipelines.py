@@ -8,9 +8,10 @@ import detectron2
 import numpy as np
 import pytest
 import torch
+from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.config import LazyConfig, get_cfg, instantiate
 from detectron2.data import DatasetCatalog, MetadataCatalog
-from detectron2.engine import SimpleTrainer
+from detectron2.engine import SimpleTrainer, hooks
 from detectron2.modeling import build_model
 
 from sgg_d2 import DLFEHook, InputError, SceneGraphMapper, SceneGraphPredictor, SceneGraphTrainer
@@ -19,7 +20,15 @@ from sgg_d2.config import load_config
 from sgg_d2.data import load_dataset
 from sgg_d2.data.loading import TrainLoader
 from sgg_d2.lazy import add_relations
-from tests.support import HEAD, SHRUNK, predict, read_lines, write_image, write_lines
+from tests.support import (
+    HEAD,
+    SHRUNK,
+    assert_same_graph,
+    predict,
+    read_lines,
+    write_image,
+    write_lines,
+)
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 ZOO = Path(detectron2.__file__).parent / "model_zoo" / "configs"
@@ -141,6 +150,66 @@ def test_a_lazy_config_trains_and_predicts(world):
     (result,) = predict(model, [SceneGraphMapper(is_train=False, **options)(data.records[0])])
     assert set(result.relations.predicate_scores) >= {"biased", "dlfe"}
     assert len(result.pred_masks) == len(data.records[0]["annotations"])
+
+
+def lazy_run(world, folder, config, overrides):
+    """One step as detectron2's script for LazyConfig takes it. Returns the model and an input."""
+    name = str(world / "train.jsonl")
+    data = load_dataset(name)
+    lazy = LazyConfig.load(str(ZOO / config))
+    lazy.model.pixel_std = [1000.0] * 3
+    lazy.model.roi_heads.num_classes = len(data.vocabulary.classes)
+    lazy.model.roi_heads.box_predictor.test_score_thresh = 0.0
+    lazy.model.proposal_generator.post_nms_topk = (4, 4)
+    sizes = {"feature_dim": 16, "union_channels": 4, "mask_channels": 4, "hidden_dim": 8}
+    add_relations(lazy.model, len(data.vocabulary.predicates), scoring="biased", **sizes)
+    LazyConfig.apply_overrides(lazy, overrides)
+    lazy.optimizer.params.model = model = instantiate(lazy.model)
+    options = {"augmentations": [], "image_format": model.input_format, "task": "sgdet"}
+    mapper = SceneGraphMapper(is_train=True, vocabulary=data.vocabulary, **options)
+    loader = TrainLoader(data.records, mapper, total_batch_size=1, seed=0)
+    trainer = SimpleTrainer(model, loader, instantiate(lazy.optimizer))
+    checkpointer = DetectionCheckpointer(model, str(folder), trainer=trainer)
+    scheduler = hooks.LRScheduler(scheduler=instantiate(lazy.lr_multiplier))
+    trainer.register_hooks([scheduler, hooks.PeriodicCheckpointer(checkpointer, 5), DLFEHook(name)])
+    trainer.train(0, 1)
+    return model, SceneGraphMapper(is_train=False, **options)(data.records[0])
+
+
+LAZY_MASK_RCNN = "COCO-InstanceSegmentation/mask_rcnn_R_50_FPN_1x.py"
+UNUSUAL = [
+    "model.input_format=RGB",
+    "model.backbone.bottom_up.stages.stride_in_1x1=False",
+    "model.proposal_generator.anchor_generator.aspect_ratios=[0.3,1.0,1.7]",
+    "model.roi_heads.box_predictor.box2box_transform.weights=[1,2,3,4]",
+    "model.roi_heads.box_pooler.sampling_ratio=2",
+]
+
+
+@pytest.mark.parametrize(
+    ("config", "overrides"),
+    [
+        (LAZY_MASK_RCNN, UNUSUAL),
+        ("COCO-Keypoints/keypoint_rcnn_R_50_FPN_1x.py", []),
+        ("new_baselines/mask_rcnn_R_50_FPN_100ep_LSJ.py", []),
+    ],
+)
+def test_the_checkpoint_of_a_lazy_config_predicts_as_its_model(world, tmp_path, config, overrides):
+    model, inputs = lazy_run(world, tmp_path, config, overrides)
+    predictor = SceneGraphPredictor.from_checkpoint(tmp_path / "model_final.pth")
+    assert predictor.vocabulary == load_dataset(str(world / "train.jsonl")).vocabulary
+    assert model.input_format == predictor.cfg.INPUT.FORMAT
+    (expected,), (found,) = predict(model, [inputs]), predict(predictor.model, [inputs])
+    assert len(expected) > 1
+    assert found.get_fields().keys() == expected.get_fields().keys()
+    assert_same_graph(found, expected, tolerance=1e-3)
+
+
+def test_a_lazy_detector_that_no_config_builds_gets_none(world, tmp_path, caplog):
+    lazy_run(world, tmp_path, LAZY_MASK_RCNN, ["model.roi_heads.box_pooler.canonical_box_size=100"])
+    assert "No YAML config was found that builds this detector" in caplog.text
+    with pytest.raises(InputError, match="has no config"):
+        SceneGraphPredictor.from_checkpoint(tmp_path / "model_final.pth")
 
 
 def test_the_new_predictor_example_trains_and_predicts(trained, world, tmp_path):

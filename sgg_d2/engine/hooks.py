@@ -16,6 +16,7 @@ from sgg_d2.config import config_from_text
 from sgg_d2.data.catalog import concatenate, load_dataset
 from sgg_d2.data.loading import derive_seed
 from sgg_d2.debias import Methods, training_methods_of
+from sgg_d2.engine.detector_config import config_of
 from sgg_d2.engine.preparation import describe_run, start_relation_head
 from sgg_d2.engine.solver import Plateau, scale_learning_rate
 from sgg_d2.errors import InputError, located, unknown_name
@@ -39,7 +40,8 @@ class RelationSetupHook(HookBase):
     does all that itself.
 
     Args:
-        train_datasets: stands in for DATASETS.TRAIN where the trainer has no `cfg`.
+        train_datasets: stands in for DATASETS.TRAIN where the trainer has no `cfg`, as under a
+            LazyConfig.
     """
 
     def __init__(self, train_datasets: Sequence[str] = ()) -> None:
@@ -56,8 +58,7 @@ class RelationSetupHook(HookBase):
         cfg = getattr(self.trainer, "cfg", None)
         if not isinstance(cfg, CfgNode):
             if self._train_datasets:
-                training = concatenate([load_dataset(name) for name in self._train_datasets])
-                start_relation_head(model, training, config_from_text("{}"))
+                self._start_without_config(model)
         elif METADATA_KEY not in self.trainer.checkpointer.checkpointables:
             for method in training_methods_of(cfg):
                 if method.needs_our_trainer:
@@ -66,6 +67,21 @@ class RelationSetupHook(HookBase):
             _check_names(cfg, training.vocabulary)
             start_relation_head(model, training, cfg)
             self.trainer.checkpointer.add_checkpointable(METADATA_KEY, describe_run(cfg, training))
+
+    def _start_without_config(self, model: SceneGraphRCNN) -> None:
+        training = concatenate([load_dataset(name) for name in self._train_datasets])
+        # The head of a LazyConfig has the config that `build_relation_head` gave it.
+        head_config = getattr(model.roi_heads.relation, "cfg", None)
+        start_relation_head(model, training, head_config or config_from_text("{}"))
+        if head_config and (checkpointers := compat.checkpointers_of(self.trainer)):
+            if cfg := config_of(model, head_config):
+                for checkpointer in checkpointers:
+                    checkpointer.checkpointables[METADATA_KEY] = describe_run(cfg, training)
+            else:
+                logger.warning(
+                    "No YAML config was found that builds this detector, so checkpoints hold none. "
+                    "Load them with DetectionCheckpointer, not from_checkpoint."
+                )
 
 
 class DebiasingUpdateHook(HookBase):
