@@ -154,9 +154,14 @@ def refuse_untrained(cfg: CfgNode, checkpoint: Checkpoint) -> None:
 
 def restore_model(cfg: CfgNode, checkpoint: Checkpoint) -> Any:
     """In eval mode, with every weight from the checkpoint, whose memory it shares."""
+    check_task(cfg, checkpoint)
+    return build_with_weights(cfg, checkpoint)
+
+
+def build_with_weights(cfg: CfgNode, checkpoint: Checkpoint) -> Any:
+    """Does as `restore_model` for a model of any family, whatever task it was trained for."""
     with checkpoint.explaining_errors(), SkippingRandomStart():
         model = build_model(cfg)
-    check_task(cfg, checkpoint)
     adopt(model, checkpoint.contents["model"])
     checkpoint.load_into(model)
     return model.eval()

@@ -101,6 +101,7 @@ def _load(args: argparse.Namespace, label_map: "LabelMap | None") -> "TopicPredi
 
 
 def _check_options(args: argparse.Namespace) -> None:
+    """Refuses combinations of options that `topic predict` cannot follow."""
     if "custom-prediction" in args.export:
         raise InputError("the custom-prediction export has no place for topic scene graphs")
     if args.triplets is not None:
@@ -236,13 +237,16 @@ def run_data(args: argparse.Namespace) -> int:
     build = _from_visual_genome if dataset.format is visual_genome.FORMAT else _from_any_format
     splits = build(dataset, make_counter, args)
     write_splits(splits, args.output)
-    rows = [[args.output / f"{split}.jsonl", *_count(own)] for split, own in splits.items()]
+    rows = [[args.output / f"{split}.jsonl", *_count(graphs)] for split, graphs in splits.items()]
     print(tabulate(rows, ["", "images", "captions", "relations", "important"], intfmt=","))
     return 0
 
 
 def _importance_rule(args: argparse.Namespace) -> _MakeCounter:
-    """Loads what is optional at once, so that nothing is found missing after the long work."""
+    """Returns what builds the `MentionCounter` that the options ask for.
+
+    Optional libraries and files are loaded now, so that none is found missing after the long work.
+    """
     from sgg_d2.topic.data.preparation import MentionCounter, same_head_word
     from sgg_d2.topic.text import parsers
     from sgg_d2.topic.text.wordnet import WordNet
@@ -304,7 +308,7 @@ def _from_any_format(
     if not args.captions and dataset.findings.counts[Dropped.OTHER_FILE] == len(files):
         del dataset.findings.counts[Dropped.OTHER_FILE]  # Those are the captions, which are read.
     splits = describe_dataset(dataset, CocoCaptions(files), make_counter)
-    if not any(graph.captions for own in splits.values() for graph in own):
+    if not any(graph.captions for graphs in splits.values() for graph in graphs):
         if files:
             raise InputError(f"{abridged(files)}: has no caption for any of the images' file names")
         logger.warning("No image has a caption, so no relation is important; see --captions")
@@ -312,8 +316,9 @@ def _from_any_format(
 
 
 def _count(graphs: list["SceneGraph"]) -> list[int]:
-    relations = [each for graph in graphs for each in graph.relations]
-    important = sum(bool(each.importance) for each in relations)
+    """Returns the numbers of images, captions, relations and important relations."""
+    relations = [relation for graph in graphs for relation in graph.relations]
+    important = sum(bool(relation.importance) for relation in relations)
     return [len(graphs), sum(len(graph.captions) for graph in graphs), len(relations), important]
 
 
@@ -329,6 +334,7 @@ _ACTIONS: dict[str, tuple[Callable[..., None], Callable[..., int | None]]] = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds a subcommand for each action, whose help is the docstring of its function."""
     actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
     for name, (add_options, act) in _ACTIONS.items():
         action = actions.add_parser(name, help=act.__doc__, description=act.__doc__)

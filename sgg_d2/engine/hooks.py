@@ -204,9 +204,14 @@ class Validation(HookBase):
     def react(self, results: Results) -> None:
         """Lets a subclass act on the results on the first validation set. All ranks call it."""
 
+    def summarize(self, results: Results) -> str:
+        """Returns the line that is logged for the results on one data set."""
+        return summarize(results)
+
     def _record(self, by_dataset: dict[str, Results]) -> None:
         for name, results in by_dataset.items():
-            logger.info("Validation after %d steps: %s", self.trainer.iter + 1, summarize(results))
+            summary = self.summarize(results)
+            logger.info("Validation after %d steps: %s", self.trainer.iter + 1, summary)
             prefix = f"{name}/" if len(by_dataset) > 1 else ""
             for group, figures in results.items():
                 for key, value in figures.items():

@@ -1,14 +1,18 @@
-"""Topic models in checkpoints. Their words are in the stored config, under TOPIC.WORDS."""
+"""Loads topic models from checkpoints, which keep their words in the config's TOPIC.WORDS."""
 
 import logging
 from collections.abc import Sequence
 from typing import Any
 
 from detectron2.config import CfgNode
-from detectron2.modeling import build_model
 
 from sgg_d2.checkpoint import RELATION_PREFIX, Checkpoint
-from sgg_d2.checkpoint.models import EXACT_INFERENCE, check_detector_settings, refuse_changes
+from sgg_d2.checkpoint.models import (
+    EXACT_INFERENCE,
+    build_with_weights,
+    check_detector_settings,
+    refuse_changes,
+)
 from sgg_d2.config import config_from_text
 from sgg_d2.data.datasets import sized_for
 from sgg_d2.engine.preparation import load_start
@@ -29,13 +33,17 @@ _FIXED_KEYS = (
 
 
 def stored_settings(checkpoint: Checkpoint | None, cfg: CfgNode) -> CfgNode | None:
-    """The checkpoint's TOPIC keys, if it has the kind of head that `cfg` describes."""
+    """Returns the checkpoint's TOPIC keys if it has the TOPIC.HEAD of `cfg`, or else None."""
     stored = checkpoint and _stored_config(checkpoint)
     return stored.TOPIC if stored and stored.TOPIC.HEAD == cfg.TOPIC.HEAD else None
 
 
 def adopt_stored_settings(cfg: CfgNode, stored: CfgNode, trains_captioner: bool) -> None:
-    """Takes over the words and, for a captioner that stays as it is, the tasks that it knows."""
+    """Copies the stored words into `cfg`.
+
+    Unless the captioner is to be trained, it also copies the weights of the two losses, since those
+    say which tasks the captioner knows.
+    """
     if cfg.TOPIC.WORDS and cfg.TOPIC.WORDS != stored.WORDS:
         raise InputError(f"{cfg.MODEL.WEIGHTS}: was trained with other words than TOPIC.WORDS")
     cfg.TOPIC.WORDS = stored.WORDS
@@ -52,7 +60,15 @@ def load_topic_start(
     stored: CfgNode | None,
     vocabulary: Vocabulary,
 ) -> None:
-    """Loads MODEL.WEIGHTS: only their detector, unless `stored_settings` found such a head."""
+    """Loads the weights that a new run starts from.
+
+    Args:
+        cfg: the run's config.
+        model: the model to load into.
+        start: the checkpoint of MODEL.WEIGHTS, if any.
+        stored: its `stored_settings`. If they are None, only its detector is loaded.
+        vocabulary: the names of the training data.
+    """
     if start is None or stored is None:
         load_start(cfg, model, start and start.without_relation_head(), vocabulary)
         return
@@ -67,6 +83,7 @@ def load_topic_start(
 
 
 def load_resumed(cfg: CfgNode, model: TopicRCNN, last: Checkpoint, stored: CfgNode | None) -> None:
+    """Loads the last checkpoint of a run, and refuses settings that cannot change within one."""
     _check_settings(cfg, last)
     # These decide which weights the optimiser has.
     refuse_changes(cfg, last, ["TOPIC.IMPORTANCE.TRAIN_UNION"])
@@ -78,7 +95,11 @@ def load_resumed(cfg: CfgNode, model: TopicRCNN, last: Checkpoint, stored: CfgNo
 def restore_topic_model(
     cfg: CfgNode, checkpoint: Checkpoint
 ) -> tuple[CfgNode, TopicRCNN, Vocabulary]:
-    """The model of `cfg` in eval mode, with the checkpoint's weights, names and words."""
+    """Builds the model that `cfg` describes, with the checkpoint's weights, names and words.
+
+    Returns:
+        The completed copy of the config, the model in evaluation mode, and its vocabulary.
+    """
     stored = stored_settings(checkpoint, cfg)
     if stored is None or checkpoint.metadata is None:
         raise InputError(f"{checkpoint.source}: holds no trained {cfg.TOPIC.HEAD}")
@@ -86,18 +107,23 @@ def restore_topic_model(
     cfg = sized_for(cfg, checkpoint.metadata.vocabulary)
     cfg.MODEL.WEIGHTS = checkpoint.source
     adopt_stored_settings(cfg, stored, trains_captioner=False)
-    with checkpoint.explaining_errors():
-        model = build_model(cfg)
-        if not isinstance(model, TopicRCNN):
+    model = build_with_weights(cfg, checkpoint)
+    if not isinstance(model, TopicRCNN):
+        with checkpoint.explaining_errors():
             raise InputError("a topic model needs MODEL.META_ARCHITECTURE TopicRCNN")
-    checkpoint.load_into(model)
-    return cfg, model.eval(), checkpoint.metadata.vocabulary
+    return cfg, model, checkpoint.metadata.vocabulary
 
 
 def load_topic_model(
     path: PathLike, opts: Sequence[Any] = (), *, head: str
 ) -> tuple[CfgNode, TopicRCNN, Vocabulary]:
-    """As `restore_topic_model`, from that file alone. It must have this TOPIC.HEAD."""
+    """Does as `restore_topic_model`, with the config that the checkpoint stores.
+
+    Args:
+        path: a file, a URL, or hf://OWNER/REPOSITORY[/FILE].
+        opts: KEY VALUE pairs that change that config.
+        head: the TOPIC.HEAD that it must have.
+    """
     checkpoint = Checkpoint.read(path)
     cfg = _stored_config(checkpoint, [*EXACT_INFERENCE, *opts])
     if cfg is None:
@@ -115,7 +141,7 @@ def _check_settings(cfg: CfgNode, checkpoint: Checkpoint) -> None:
 
 
 def _stored_config(checkpoint: Checkpoint, opts: Sequence[Any] = ()) -> CfgNode | None:
-    """None for any other kind of model."""
+    """Returns the config of a topic model's checkpoint, and None for any other."""
     if checkpoint.metadata is None or "\nTOPIC:" not in checkpoint.metadata.config:
         return None
     with checkpoint.explaining_errors():

@@ -77,9 +77,7 @@ class RetrievalEvaluator(DatasetEvaluator):
         if graphs is not None:
             best = [relations_in_words(graphs[record])[:NUM_SENTENCES] for record in records]
             for name, strategy in STRATEGIES.items():
-                self._queries[name] = [
-                    strategy(sentences) if sentences else [] for sentences in best
-                ]
+                self._queries[name] = [strategy(texts) if texts else [] for texts in best]
         # The same for every system. A data set that fits into one gallery needs only one.
         self._galleries = [
             sorted(np.random.default_rng(draw).permutation(len(records))[:gallery_size].tolist())

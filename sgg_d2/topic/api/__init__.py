@@ -1,4 +1,4 @@
-"""Topic models for single images and for folders."""
+"""Runs trained topic models on single images and on folders."""
 
 from sgg_d2.topic.api.predictor import RelationsCaptioner, TopicFolderRun, TopicPredictor
 from sgg_d2.topic.api.search import ImageSearch

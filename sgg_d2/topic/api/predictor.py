@@ -1,6 +1,5 @@
-"""Trained topic models on single images: `TopicPredictor` and `RelationsCaptioner`."""
+"""Runs a trained topic model on one image, or on many into a folder."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,10 +7,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from sgg_d2.api.base import BasePredictor, ImageLike, with_source
+from sgg_d2.api.detector_results import ClassNames
 from sgg_d2.api.given import GivenChecker, GivenObjects, LabelMap
-from sgg_d2.api.predictor import ImageLike, Selection, as_rgb
+from sgg_d2.api.selection import Selection
 from sgg_d2.batch.run import FolderRun
-from sgg_d2.data.preprocessing import build_augmentations, given_objects, transform_image
 from sgg_d2.errors import InputError
 from sgg_d2.structures import GraphObject, SceneGraph, Task
 from sgg_d2.topic.checkpoints import load_topic_model
@@ -22,43 +22,42 @@ from sgg_d2.topic.text.words import PredicateFinder
 from sgg_d2.utils.files import PathLike
 
 
-class LoadedModel:
-    head: str  # The TOPIC.HEAD that it takes.
+class LoadedModel(BasePredictor):
+    """The base of the topic predictors, which loads a model from its checkpoint alone.
+
+    It needs no other file and, for a local checkpoint, no network.
+
+    Args:
+        path: a file, a URL, or hf://OWNER/REPOSITORY[/FILE].
+        opts: KEY VALUE pairs that change the stored config. The precision is float32 unless they
+            set TEST.PRECISION or TEST.FAST.
+        label_map: renames given labels. One that it maps to None loses its boxes.
+
+    Attributes:
+        head: the TOPIC.HEAD that a checkpoint must have. Each subclass sets it.
+    """
+
+    head: str
 
     def __init__(
         self, path: PathLike, opts: Sequence[Any] = (), *, label_map: LabelMap | None = None
     ) -> None:
-        """Needs no other file and, for a local one, no network.
-
-        Args:
-            path: a file, a URL, or hf://OWNER/REPOSITORY[/FILE].
-            opts: KEY VALUE pairs that change the stored config.
-            label_map: renames given labels. Those that it maps to None lose their boxes.
-        """
-        self.cfg, model, self.vocabulary = load_topic_model(path, opts, head=self.head)
-        self.model: Any = model
-        self.given = GivenChecker(Task.SGDET, self.vocabulary.classes, label_map)
-        self._augmentations = build_augmentations(self.cfg, is_train=False)
+        cfg, model, vocabulary = load_topic_model(path, opts, head=self.head)
+        checker = GivenChecker(Task.SGDET, vocabulary.classes, label_map)
+        super().__init__(cfg, model, vocabulary, checker)
 
     def check_given(self, boxes: Any, labels: Sequence[str | None] | None) -> GivenObjects | None:
-        """Refuses what this model cannot work from."""
+        """Checks (N, 4) boxes and N labels. A model without a detector needs the boxes."""
         if boxes is None and not self.cfg.MODEL.DETECTOR_ON:
             raise InputError("the model has no detector, so it needs the objects' boxes")
-        return self.given(boxes, labels)
-
-    def output_for(
-        self, rgb: np.ndarray, given: GivenObjects | None, **other_inputs: Any
-    ) -> dict[str, Any]:
-        """The model's output for an (H, W, 3) RGB image."""
-        corners = np.array(given.boxes if given else [], dtype=np.float32).reshape(-1, 4)
-        inputs, boxes, _ = transform_image(rgb, corners, self._augmentations, self.cfg.INPUT.FORMAT)
-        if given is not None:
-            inputs["given_objects"] = given_objects(inputs["image"], boxes, given.classes)
-        return self.model([inputs | other_inputs])[0]
+        return super().check_given(boxes, labels)
 
 
 class TopicPredictor(LoadedModel):
-    """
+    """Gives an image's caption, and its relations as sentences with the most important first.
+
+    Threads may share a predictor, also with different arguments in their calls.
+
     Example:
         predictor = TopicPredictor.from_checkpoint("model_final.pth")
         [relation.sentence for relation in predictor("street.jpg", top_k=5).relations]
@@ -77,17 +76,24 @@ class TopicPredictor(LoadedModel):
     def from_checkpoint(
         cls, path: PathLike, opts: Sequence[Any] = (), *, ranking: str | None = None, **options: Any
     ) -> "TopicPredictor":
-        """`ranking` is "importance", "likelihood", "product" or "random"; see `LoadedModel`."""
+        """Loads a model.
+
+        Args:
+            path, opts, options: see `LoadedModel`.
+            ranking: "importance", "likelihood", "product" or "random". The default is the
+                checkpoint's TOPIC.RANKING.
+        """
         overrides = ["TOPIC.RANKING", ranking] if ranking else []
         return cls(path, [*(opts or ()), *overrides], **options)
 
     @property
     def scoring(self) -> str:
+        """The name of the ranking, which a folder run records."""
         return self.model.head.ranker.ranking
 
     @property
     def needs_labels(self) -> bool:
-        """Only class embeddings read them, and a detector can supply them."""
+        """Whether boxes need labels: the importance head reads classes, and no detector has any."""
         importance = self.model.head.importance
         return bool(importance and importance.reads_classes and not self.cfg.MODEL.DETECTOR_ON)
 
@@ -99,12 +105,24 @@ class TopicPredictor(LoadedModel):
         top_k: int | None = 20,
         *,
         exif: bool = True,
+        class_names: ClassNames | None = None,
     ) -> SceneGraph:
-        """The caption, and the `top_k` best pairs with their sentences. None keeps all.
+        """Finds the objects of an image, unless they are given, and describes them.
 
-        The other arguments are those of `SceneGraphPredictor`.
+        Args:
+            image: a path, a PIL image, or an (H, W, 3) 8-bit BGR array as OpenCV gives.
+            boxes: (N, 4) x1, y1, x2, y2, or another detector's result, such as `Instances`.
+            labels: the N class names or numbers.
+            top_k: lists the best so many pairs, and None lists all.
+            exif: turn the image upright first, as its EXIF data says.
+            class_names: what class numbers stand for, if the result does not say.
+
+        Returns:
+            The graph, with the caption and with a sentence for each relation, best first.
         """
-        return self.explain(image, boxes, labels, top_k, exif=exif)[0]
+        # Only if it is set, since a subclass's `explain` may not take it.
+        names = {} if class_names is None else {"class_names": class_names}
+        return self.explain(image, boxes, labels, top_k, exif=exif, **names)[0]
 
     def explain(
         self,
@@ -114,14 +132,14 @@ class TopicPredictor(LoadedModel):
         top_k: int | None = 20,
         *,
         exif: bool = True,
+        class_names: ClassNames | None = None,
     ) -> tuple[SceneGraph, Description]:
-        """The graph, and the attention and importance behind it."""
-        selection, rgb = Selection(top_k), as_rgb(image, exif)
-        given = self.check_given(boxes, labels)
+        """Returns the graph of a call, together with the attention and importance behind it."""
+        selection = Selection(top_k)
+        rgb, given = self.read_call(image, boxes, labels, exif=exif, class_names=class_names)
         output = self.run(rgb, given, top_k)
-        file_name = os.fspath(image) if isinstance(image, str | os.PathLike) else None
-        graph = replace(self.to_graph(output, given, selection), file_name=file_name, exif=exif)
-        return graph, output["description"]
+        graph = self.to_graph(output, given, selection)
+        return with_source(graph, image, exif), output["description"]
 
     def check_given(self, boxes: Any, labels: Sequence[str | None] | None) -> GivenObjects | None:
         given = super().check_given(boxes, labels)
@@ -130,15 +148,19 @@ class TopicPredictor(LoadedModel):
         return given
 
     def run(
-        self, rgb: np.ndarray, given: GivenObjects | None = None, top_k: int | None = None
+        self, rgb: np.ndarray | None, given: GivenObjects | None = None, top_k: int | None = None
     ) -> dict[str, Any]:
-        """The model's whole output, in which the `top_k` best pairs have sentences."""
+        """Returns the model's whole output for an (H, W, 3) RGB image; see `TopicRCNN`.
+
+        All pairs are ranked, and the best `top_k` get sentences. None gives one to all.
+        """
         ranker = replace(self.model.head.ranker, decoded_pairs=top_k)
         return self.output_for(rgb, given, ranker=ranker)
 
     def to_graph(
         self, output: dict[str, Any], given: GivenObjects | None, selection: Selection
     ) -> SceneGraph:
+        """Makes the graph that `selection` picks from what `run` gave for these objects."""
         instances, graph = output["instances"], output["graph"]
         # Given boxes come back exactly, not scaled there and back.
         boxes = given.boxes if given else [item.box for item in graph.objects]
@@ -147,8 +169,8 @@ class TopicPredictor(LoadedModel):
             names = (self.vocabulary.classes[label] for label in instances.pred_classes.tolist())
             objects = list(map(GraphObject, boxes, names, instances.scores.tolist()))
         relations = [
-            replace(each, predicate=self._find_predicate(each.sentence or ""))
-            for each in graph.relations[: num_candidates(selection)]
+            replace(relation, predicate=self._find_predicate(relation.sentence or ""))
+            for relation in graph.relations[: num_candidates(selection)]
         ]
         height, width = instances.image_size
         graph = replace(graph, objects=objects, relations=relations, width=width, height=height)
@@ -156,24 +178,27 @@ class TopicPredictor(LoadedModel):
 
 
 def num_candidates(selection: Selection) -> int | None:
-    """How many pairs need a sentence. Merging may reach down to any of them."""
+    """Returns how many pairs need a sentence, or None if merging may reach down to any."""
     return selection.top_k if selection.merge_iou is None else None
 
 
 class RelationsCaptioner(LoadedModel):
+    """Captions an image from the best relations of a graph that another model predicted."""
+
     head = "TopRelationsCaptioner"
 
     def __call__(self, image: ImageLike, graph: SceneGraph) -> str:
-        """Reads the graph's boxes, and as many of its first relations as in training."""
-        given = self.check_given([item.box for item in graph.objects], None)
+        """Returns a caption from the graph's boxes and its first TOPIC.TOP_K relations."""
+        rgb, given = self.read_call(image, [item.box for item in graph.objects], exif=graph.exif)
         sentences = relations_in_words(graph.shortened(self.cfg.TOPIC.TOP_K))
         words = list(map(self.model.head.words.encode, sentences))
         top_relations = pad_sentences(words, self.cfg.TOPIC.MAX_WORDS)
-        output = self.output_for(as_rgb(image, graph.exif), given, top_relations=top_relations)
-        return output["description"].caption
+        return self.output_for(rgb, given, top_relations=top_relations)["description"].caption
 
 
 class TopicFolderRun(FolderRun):
+    """A `FolderRun` that writes only the sentences it lists, and draws them with attention."""
+
     predictor: TopicPredictor
 
     def infer(self, rgb: np.ndarray, given: GivenObjects | None) -> Any:

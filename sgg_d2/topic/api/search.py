@@ -1,4 +1,4 @@
-"""Finds images by a sentence."""
+"""Finds images by a sentence, with a trained SCAN model."""
 
 import logging
 import os
@@ -7,8 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
+from sgg_d2.api.base import ImageLike, as_rgb
 from sgg_d2.api.given import LabelMap
-from sgg_d2.api.predictor import ImageLike, as_rgb
 from sgg_d2.batch.inputs import Request
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.topic.api.predictor import LoadedModel
@@ -22,11 +22,15 @@ _FRAME_STEP = 30
 
 
 class ImageSearch(LoadedModel):
-    """
+    """Keeps an index of images, and finds those that fit a sentence best.
+
     Example:
         index = ImageSearch("scan/model_final.pth")
         index.add("street.jpg")
         index.search("a man riding a horse")
+
+    Attributes:
+        names: those of the images in the index.
     """
 
     head = "SCAN"
@@ -39,19 +43,24 @@ class ImageSearch(LoadedModel):
         self._regions: list[Tensor] = []
 
     def add(self, image: ImageLike, boxes: Any = None, name: str | None = None) -> None:
-        """Its name is by default its path or, for pixels, its number from 0."""
+        """Adds an image to the index.
+
+        Args:
+            image: a path, a PIL image, or an (H, W, 3) 8-bit BGR array.
+            boxes: (N, 4) its objects. By default the model's detector finds them.
+            name: what a search calls it. The default is its path or else its number from 0.
+        """
         output = self.output_for(as_rgb(image, exif=True), self.check_given(boxes, None))
-        self._keep(
-            name or str(image if isinstance(image, str | os.PathLike) else len(self.names)), output
-        )
+        default_name = image if isinstance(image, str | os.PathLike) else len(self.names)
+        self._keep(name or str(default_name), output)
 
     def add_files(self, requests: Sequence[Request]) -> int:
-        """Adds images, and every 30th frame of videos. Returns how many files could not be read."""
+        """Adds images, and every 30th frame of videos. Returns how many files were unreadable."""
         boxes = []
         for request in requests:
             with located(request.place):
-                own = request.given and [item.box for item in request.given.objects]
-                boxes.append(self.check_given(own, None))
+                corners = request.given and [item.box for item in request.given.objects]
+                boxes.append(self.check_given(corners, None))
         num_failed = 0
         for request, given in zip(progress(requests, "Indexing", unit="file"), boxes, strict=True):
             try:
@@ -64,7 +73,7 @@ class ImageSearch(LoadedModel):
         return num_failed
 
     def check_sentence(self, sentence: str) -> Iterable[str]:
-        """Refuses one of which the model knows no word. Returns the words that it does not know."""
+        """Returns the words that the model does not know, and raises if that is all of them."""
         words = tokenize(sentence)
         unknown = [word for word in words if word not in self.model.head.words]
         if len(unknown) == len(words):
@@ -72,13 +81,16 @@ class ImageSearch(LoadedModel):
         return dict.fromkeys(unknown)
 
     def search(self, sentence: str, top_k: int | None = 10) -> list[tuple[str, float]]:
-        """Names and similarities, best first. Images without any object are never found."""
+        """Returns the names and similarities of the `top_k` best images, best first.
+
+        An image without any object is never found.
+        """
         if unknown := self.check_sentence(sentence):
             logger.warning("The model does not know these words: %s", abridged(unknown))
         if not self._regions:
             return []
         scores = self.model.head.score([sentence], self._regions)[0].tolist()
-        return sorted(zip(self.names, scores, strict=True), key=lambda each: -each[1])[:top_k]
+        return sorted(zip(self.names, scores, strict=True), key=lambda found: -found[1])[:top_k]
 
     def _keep(self, name: str, output: dict[str, Any]) -> None:
         if len(output["regions"]):

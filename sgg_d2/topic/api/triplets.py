@@ -1,4 +1,4 @@
-"""Both methods together: a scene graph model picks the predicate, and importance the pair."""
+"""Combines two models: a scene graph model picks the predicate, and importance the pair."""
 
 import math
 from collections.abc import Sequence
@@ -18,9 +18,13 @@ from sgg_d2.utils.files import PathLike
 
 
 def rerank(graph: SceneGraph, description: Description, weight: float) -> SceneGraph:
-    """Multiplies each triplet's score by (P * its pair's importance) ** `weight`, and sorts anew.
+    """Weighs each triplet's score by the importance of its pair, and sorts the triplets anew.
 
-    P is the number of pairs. A weight of 0 changes nothing, and infinity ranks by importance alone.
+    Args:
+        graph: the triplets of a scene graph model.
+        description: has the importance of all P pairs of the same objects.
+        weight: a score is multiplied by (P * importance) ** weight. So 0 changes nothing, and
+            infinity ranks by importance alone.
     """
     if description.importance is None:  # There are no pairs.
         return graph
@@ -28,16 +32,22 @@ def rerank(graph: SceneGraph, description: Description, weight: float) -> SceneG
         zip(map(tuple, description.pairs.tolist()), description.importance.tolist(), strict=True)
     )
     relations = []
-    for each in graph.relations:
-        importance = of_pair[each.subject, each.object]
+    for relation in graph.relations:
+        score = of_pair[relation.subject, relation.object]
         if weight < math.inf:
-            importance = (each.score or 0) * (len(of_pair) * importance) ** weight
-        relations.append(replace(each, score=importance))
-    return replace(graph, relations=sorted(relations, key=lambda each: -(each.score or 0)))
+            score = (relation.score or 0) * (len(of_pair) * score) ** weight
+        relations.append(replace(relation, score=score))
+    return replace(graph, relations=sorted(relations, key=lambda x: -(x.score or 0)))
 
 
 class TripletRanker(TopicPredictor):
-    """Gives the objects and triplets of a `SceneGraphPredictor`, with the important ones first."""
+    """Gives the objects and triplets of a `SceneGraphPredictor`, with the important ones first.
+
+    Args:
+        path, opts: a topic model with an importance head; see `LoadedModel`.
+        triplets: finds or checks the objects, and predicts their predicates.
+        weight: see `rerank`.
+    """
 
     MAX_WEIGHT = 40  # Beyond this, scores leave the range of a float.
 
@@ -49,13 +59,12 @@ class TripletRanker(TopicPredictor):
         triplets: SceneGraphPredictor,
         weight: float = 1.0,
     ) -> None:
-        """`path` is a topic model with an importance head. For `weight`, see `rerank`."""
         if not (0 <= weight <= self.MAX_WEIGHT or weight == math.inf):
             raise InputError(f"the weight must be from 0 to {self.MAX_WEIGHT} or inf, not {weight}")
         super().__init__(path, [*opts, "TOPIC.RANKING", "importance", "TOPIC.TEST.MAX_PAIRS", 0])
         self.triplets, self.weight, self.given = triplets, weight, triplets.given
-        own, theirs = self.vocabulary.classes, triplets.vocabulary.classes
-        is_within = set(theirs) <= set(own) and not self.given.labels.takes_any_label
+        ours, theirs = self.vocabulary.classes, triplets.vocabulary.classes
+        is_within = set(theirs) <= set(ours) and not self.given.labels.takes_any_label
         self._knows_classes = self.needs_labels or is_within
         try:
             self.vocabulary.class_indices(theirs if self._knows_classes else ())
@@ -74,8 +83,9 @@ class TripletRanker(TopicPredictor):
         return self.triplets.check_given(boxes, labels)
 
     def run(
-        self, rgb: np.ndarray, given: GivenObjects | None = None, top_k: int | None = None
+        self, rgb: np.ndarray | None, given: GivenObjects | None = None, top_k: int | None = None
     ) -> dict[str, Any]:
+        """Runs both models, without writing sentences. The `Instances` are under "triplets"."""
         found = self.triplets.run(rgb, given)
         names, labels = names_of(found, self.triplets.vocabulary).classes, None
         if self._knows_classes:

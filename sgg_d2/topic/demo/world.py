@@ -76,12 +76,8 @@ def _with_text(graph: SceneGraph, salient: Sequence[GraphRelation], random: Rand
         captions.append(_caption([triplets[relation] for relation in told], random))
         mentions.update(told)
     relations = [
-        replace(
-            relation,
-            sentence=relational_sentence(*triplets[relation]),
-            importance=mentions[relation],
-        )
-        for relation in graph.relations
+        replace(relation, sentence=relational_sentence(*names), importance=mentions[relation])
+        for relation, names in triplets.items()
     ]
     return replace(graph, relations=relations, captions=captions)
 

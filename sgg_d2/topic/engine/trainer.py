@@ -1,6 +1,5 @@
-"""Trains a captioner, its importance head, SCAN or the downstream captioner."""
+"""Trains any topic model: a captioner, its importance head, SCAN or `TopRelationsCaptioner`."""
 
-import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -41,12 +40,15 @@ from sgg_d2.topic.modeling.validation import validate_topic_config
 from sgg_d2.topic.retrieval import GROUP_PREFIX
 from sgg_d2.utils.ranks import unwrap
 
-logger = logging.getLogger(__name__)
-
 
 @dataclass
 class NoamSchedule(ParamScheduler):
-    """Rises in a line through the warm-up, and then falls with the square root of the step."""
+    """The Transformer's schedule: a linear warm-up, then the inverse square root of the step.
+
+    Attributes:
+        width: the model's width, whose inverse square root scales the whole schedule.
+        warmup_steps, num_steps: the lengths of the warm-up and of the run.
+    """
 
     width: int
     warmup_steps: int
@@ -61,7 +63,12 @@ BEST_FILE = "model_best.pth"
 
 
 class BestModelValidation(Validation):
-    """Writes model_best.pth, without the optimiser, whenever one figure is at its highest."""
+    """Validates, and writes model_best.pth without the optimiser whenever one figure peaks.
+
+    Args:
+        period, validate: see `Validation`.
+        group, figure: where that figure is in the results.
+    """
 
     def __init__(
         self, period: int, validate: Callable[[], dict[str, Results]], group: str, figure: str
@@ -78,6 +85,9 @@ class BestModelValidation(Validation):
             path = Path(trainer.cfg.OUTPUT_DIR, BEST_FILE)
             save_checkpoint(path, contents | {"iteration": trainer.iter})
 
+    def summarize(self, results: Results) -> str:
+        return f"{self._figure} {self._value(results):.1f}"
+
     def state_dict(self) -> dict[str, Any]:
         return {"best": self._best}
 
@@ -88,21 +98,23 @@ class BestModelValidation(Validation):
         return float(results.get(self._group, {}).get(self._figure, math.nan))
 
     def _record(self, by_dataset: dict[str, Results]) -> None:
-        for name, results in by_dataset.items():
-            done, value = self.trainer.iter + 1, self._value(results)
-            logger.info("Validation after %d steps: %s %.1f", done, self._figure, value)
-            prefix = f"{name}/" if len(by_dataset) > 1 else ""
-            known = {
-                f"{prefix}{group}/{key}": figure
-                for group, figures in results.items()
-                for key, figure in figures.items()
-                if not math.isnan(figure)
-            }
-            self.trainer.storage.put_scalars(**known, smoothing_hint=False)
+        super()._record({name: _known(results) for name, results in by_dataset.items()})
+
+
+def _known(results: Results) -> Results:
+    """Drops the figures that validation does not compute, which are NaN."""
+    return {
+        group: {name: value for name, value in figures.items() if not math.isnan(value)}
+        for group, figures in results.items()
+    }
 
 
 class TopicTrainer(SceneGraphTrainer):
-    """`TopicTrainer(cfg).train()` trains, and `test()` then evaluates on DATASETS.TEST."""
+    """A `SceneGraphTrainer` for topic models: `train()` trains, and `test()` then evaluates.
+
+    Attributes:
+        make_mapper: builds the mappers for training and testing, from `TopicMapper`'s arguments.
+    """
 
     make_mapper: Callable[..., TopicMapper] = TopicMapper
 
@@ -113,6 +125,7 @@ class TopicTrainer(SceneGraphTrainer):
         super().__init__(cfg, resume)
 
     def read_datasets(self, cfg: CfgNode) -> Datasets:
+        """Reads all data sets that the config names, each still under its own names."""
         return data.load_groups(cfg)
 
     def load_datasets(self, cfg: CfgNode, start: Checkpoint | None) -> Datasets:
@@ -130,6 +143,7 @@ class TopicTrainer(SceneGraphTrainer):
     def complete_config(
         self, cfg: CfgNode, training: Annotations, start: Checkpoint | None
     ) -> CfgNode:
+        """Also fills in TOPIC.WORDS, from the starting checkpoint or else from the data."""
         cfg = super().complete_config(cfg, training, start)
         trains_captioner = cfg.TOPIC.IMPORTANCE.SUPERVISION == "none"
         if self._stored:
@@ -194,7 +208,7 @@ class TopicTrainer(SceneGraphTrainer):
 
 
 def _goal(topic: CfgNode) -> tuple[str, str]:
-    """The group and the name of the validation figure that chooses the best model."""
+    """Returns the group and the name of the validation figure that chooses the best model."""
     if topic.HEAD == "SCAN":
         return f"{GROUP_PREFIX}captions", "R@10"
     if topic.IMAGE_WEIGHT and topic.IMPORTANCE.SUPERVISION == "none":

@@ -76,9 +76,7 @@ class ObjectBranch(nn.Module):
     def forward(self, images: Sequence[TopicImage]) -> Memory:
         """Returns the objects' features, as one set for each image."""
         detections = [image.detections for image in images]
-        pooled = torch.cat(
-            [self.pooler(objects.feature_maps, objects.boxes) for objects in detections]
-        )
+        pooled = torch.cat([self.pooler(x.feature_maps, x.boxes) for x in detections])
         return Memory.from_rows(self.projection(self.mlp(pooled)), list(map(len, images)))
 
 

@@ -106,7 +106,7 @@ class WritingHead(TopicHead):
     def caption_loss(
         self, decoder: Decoder, context: Context, images: Sequence[TopicImage]
     ) -> Tensor:
-        """Returns the loss on captions drawn from the images. `context` has a row for each image."""
+        """Returns the loss on captions drawn from the images, which each have a row of context."""
         captions = [image.text.captions for image in images]
         drawn = [rows[draw_exactly(len(rows), self.captions_per_image)] for rows in captions]
         owners = owner_of_each_row(drawn)

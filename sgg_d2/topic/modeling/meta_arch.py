@@ -96,10 +96,11 @@ class TopicROIHeads(RelationHeads):
 
 @META_ARCH_REGISTRY.register()
 class TopicRCNN(SceneGraphRCNN):
-    """Takes the inputs of `TopicMapper`. Without "given_objects", its detector finds the boxes.
+    """A `SceneGraphRCNN` with a `TopicHead`. It takes the inputs that `TopicMapper` makes.
 
-    An output has "instances", which are the objects in pixels of the original image, and what the
-    head adds. A head that writes adds a "description", and the same as a "graph" without names.
+    Its detector finds the boxes of an image without "given_objects". In inference, an image's
+    dictionary may also have "options", whose precision applies to the detector, and a `PairRanker`
+    under "ranker". Both replace the model's defaults for that call alone.
     """
 
     roi_heads: TopicROIHeads
@@ -110,6 +111,7 @@ class TopicRCNN(SceneGraphRCNN):
         return head
 
     def forward(self, batched_inputs: list[Inputs]) -> dict[str, Tensor] | list[Inputs]:
+        """Returns the head's losses in training, and otherwise what `inference` does."""
         if not self.training:
             return self.inference(batched_inputs)
         images = self.see(batched_inputs)
@@ -129,8 +131,15 @@ class TopicRCNN(SceneGraphRCNN):
         detected_instances: list[Instances] | None = None,
         do_postprocess: bool = True,
     ) -> list[Any]:
+        """Runs the detector and the head. Only `batched_inputs` is used.
+
+        Returns:
+            A dictionary for each image. Its "instances" are the objects in pixels of the original
+            image, and the rest comes from the head. A head that writes adds a "description", the
+            same as a "graph" without names, and the "log_likelihoods" of that graph's relations.
+        """
         outputs = []
-        with computing_in(self.precision, self.device):
+        with computing_in(self._precision_for(batched_inputs), self.device):
             images = self.see(batched_inputs)
         for image, inputs in zip(images, batched_inputs, strict=True):
             instances = _objects_of(image.detections, inputs)
@@ -143,18 +152,16 @@ class TopicRCNN(SceneGraphRCNN):
         return outputs
 
     def see(self, batched_inputs: Sequence[Inputs]) -> list[TopicImage]:
-        """Runs the frozen detector."""
+        """Runs the frozen detector, and returns each image as the head reads it."""
         heads, given = self.roi_heads, None
-        if any("given_objects" in each for each in batched_inputs):
-            given = [each["given_objects"].to(self.device) for each in batched_inputs]
+        if any("given_objects" in inputs for inputs in batched_inputs):
+            given = [inputs["given_objects"].to(self.device) for inputs in batched_inputs]
         elif heads.box_head is None:
             raise InputError("a model without a detector needs the objects' boxes")
-        images = []
-        for found, inputs in zip(
-            self._detections(batched_inputs, given=given), batched_inputs, strict=True
-        ):
+        images, detections = [], self._detections(batched_inputs, given=given)
+        for found, inputs in zip(detections, batched_inputs, strict=True):
             if not self.training:  # Only the detector runs in a lower precision.
-                maps = {name: each.float() for name, each in found.feature_maps.items()}
+                maps = {name: values.float() for name, values in found.feature_maps.items()}
                 found = replace(found, feature_maps=maps)
             image = TopicImage(
                 found, partial(heads.box_features, found), partial(heads.class_probabilities, found)
@@ -167,7 +174,7 @@ class TopicRCNN(SceneGraphRCNN):
 
 
 def _objects_of(image: Detections, inputs: Inputs) -> Instances:
-    """With `pred_classes` and `scores` if the classes were given or the box head has an opinion."""
+    """Returns the boxes at the original size, with any given or predicted classes and scores."""
     height, width = image.image_size
     size = (inputs.get("height", height), inputs.get("width", width))
     objects = Instances(size, pred_boxes=Boxes(image.boxes.clone()))

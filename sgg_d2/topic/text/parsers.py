@@ -148,10 +148,8 @@ def _pairs_at(token: _Token) -> Iterator[NounPair]:
 
 def _subjects(verb: _Token) -> list[_Token]:
     subjects = [child for child in verb.children if child.dep_ in ("nsubj", "nsubjpass")]
-    if verb.dep_ in ("acl", "relcl") and not _noun_lemmas(
-        subjects
-    ):  # "a man who rides", or "riding"
-        return [verb.head]
+    if verb.dep_ in ("acl", "relcl") and not _noun_lemmas(subjects):
+        return [verb.head]  # "a man who rides", or "a man riding"
     if not subjects and verb.dep_ in ("conj", "advcl", "xcomp"):  # "sits and eats", "sits eating"
         return _subjects(verb.head) if verb.head.pos_ in _VERBS else [verb.head]
     return subjects

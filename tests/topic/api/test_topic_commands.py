@@ -6,11 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from detectron2.structures import Boxes, Instances
 from PIL import Image
 
 from sgg_d2 import InputError, SceneGraph, SceneGraphPredictor
 from sgg_d2.cli import main
-from sgg_d2.structures import GraphObject, GraphRelation
+from sgg_d2.structures import CallOptions, GraphObject, GraphRelation
 from sgg_d2.topic import ImageSearch, TopicPredictor, TopicTrainer, TripletRanker, draw_topic_graph
 from sgg_d2.topic.api.triplets import rerank
 from sgg_d2.topic.structures import Description
@@ -86,6 +87,30 @@ def test_two_threads_share_a_model_and_keep_their_own_top_k(topic_weights, scene
     assert [len(description.sentences) for _, description in results] == [1, 5]
     assert [graph for graph, _ in results] == alone
     assert predictor.model.head.ranker is ranker
+
+
+def test_a_detectors_instances_give_the_graph_of_their_boxes_and_labels(topic_weights, scene):
+    image, boxes, labels = scene
+    predictor, names = TopicPredictor(topic_weights("importance")), sorted(set(labels))
+    with Image.open(image) as picture:
+        twice_the_size = 2 * picture.height, 2 * picture.width
+    found = Instances(twice_the_size, pred_boxes=Boxes(2 * torch.tensor(boxes)))
+    found.scores = torch.full((len(boxes),), 0.9)
+    expected = predictor(image, torch.tensor(boxes).float(), labels)
+    assert [item.label for item in expected.objects] == labels
+    found.pred_classes = torch.tensor(predictor.vocabulary.class_indices(labels))
+    assert predictor(image, found) == expected
+    found.pred_classes = torch.tensor([names.index(label) for label in labels])
+    assert predictor(image, found, class_names=names) == expected
+
+
+def test_the_precision_may_come_with_the_call(topic_weights, scene):
+    default = TopicPredictor(topic_weights("importance"))
+    rough = TopicPredictor(topic_weights("importance"), ["TEST.PRECISION", "bfloat16"])
+    arguments = default.read_call(*scene)
+    output = default.output_for(*arguments, options=CallOptions(precision=torch.bfloat16))
+    assert output["graph"] == rough.output_for(*arguments)["graph"]
+    assert output["graph"] != default.output_for(*arguments)["graph"]
 
 
 def test_without_boxes_the_detector_finds_them(topic_weights, scene):

@@ -46,10 +46,8 @@ def write_vggn(dataset: BuiltDataset, folder: Path) -> None:
         file.update(_text_tables([image.graph for image in images], dataset.words))
     dictionaries: dict[str, Any] = {}
     for kind, numbers in ids.items():
-        dictionaries |= {
-            f"{kind}_to_idx": numbers,
-            f"idx_to_{kind}": dict(enumerate(numbers, start=1)),
-        }
+        dictionaries[f"{kind}_to_idx"] = numbers
+        dictionaries[f"idx_to_{kind}"] = dict(enumerate(numbers, start=1))
     write_json(folder / vggn.DICTIONARY_FILE, dictionaries)
     write_json(
         folder / "VGGN-SGG-sentences.json", list(map(_sentences, images, range(len(images))))

@@ -72,9 +72,8 @@ class UpDown(Captioner):
         inputs = torch.cat([language[0], mean, self.embedding(tokens)], dim=1)
         top_down = self.attention_lstm(self.dropout(inputs), top_down)
         attended, weights = self.attention(Memory(vectors, mask), keys, top_down[0])
-        language = self.language_lstm(
-            self.dropout(torch.cat([attended, top_down[0]], dim=1)), language
-        )
+        inputs = torch.cat([attended, top_down[0]], dim=1)
+        language = self.language_lstm(self.dropout(inputs), language)
         return language[0], weights, (*top_down, *language)
 
 
