@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 def add_demo_arguments(parser: argparse.ArgumentParser, output: str = "output/topic_demo") -> None:
+    """Adds the options of `topic demo`, with `output` as the default folder."""
     add = parser.add_argument
     add("--output", type=Path, default=Path(output), metavar="DIR", help="(%(default)s)")
     add("--seed", type=int, default=0, help="of the world and of training (%(default)s)")
@@ -42,6 +43,7 @@ def run_demo(args: argparse.Namespace) -> None:
 
 
 def add_tables_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the arguments of `topic tables`."""
     parser.add_argument(
         "names",
         nargs="*",
@@ -63,6 +65,7 @@ def run_tables(args: argparse.Namespace) -> None:
 
 
 def add_predict_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the arguments of `topic predict`: those of `predict`, and the choice of a ranking."""
     predict.add_folder_arguments(parser)
     add = parser.add_argument_group("ranking").add_argument
     add("--ranking", metavar="NAME", help="importance, likelihood, product or random")
@@ -116,6 +119,7 @@ def _check_options(args: argparse.Namespace) -> None:
 
 
 def add_score_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the options of `topic score`."""
     add = parser.add_argument
     add("--ground-truth", required=True, metavar="G", help="a data set's name or path")
     add("--predictions", required=True, type=Path, metavar="P.jsonl", help="relations best first")
@@ -144,6 +148,7 @@ def run_score(args: argparse.Namespace) -> None:
 
 
 def add_search_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the arguments of `topic search`."""
     add = parser.add_argument
     add("sentence", metavar="SENTENCE")
     add("inputs", nargs="*", type=Path, metavar="INPUT", help="images, videos or folders of them")
@@ -169,6 +174,7 @@ def run_search(args: argparse.Namespace) -> int:
 
 
 def add_caption_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the arguments of `topic caption`."""
     add = parser.add_argument
     add("graphs", type=Path, metavar="GRAPHS", help="graphs.jsonl of `topic predict` or `predict`")
     add("--weights", required=True, metavar="W", help="a trained TopRelationsCaptioner")
@@ -200,6 +206,7 @@ _FOR_VISUAL_GENOME = ("karpathy", "vg150", "count_all_splits", "hdf5")
 
 
 def add_data_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the arguments of `topic build-data`."""
     add = parser.add_argument
     add("source", metavar="PATH", help="Visual Genome's folder, or a data set of any format")
     add("--output", required=True, type=Path, metavar="DIR", help="gets a .jsonl file per split")
@@ -343,4 +350,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int | None:
+    """Runs the chosen action, and returns its exit status if it has one."""
     return args.action(args)

@@ -70,7 +70,7 @@ def validate_config(cfg: CfgNode) -> None:
     for key in _FRACTIONS:
         if not 0 <= _value(cfg, key) <= 1:
             raise InputError(f"{key} must be between 0 and 1, not {_value(cfg, key)}")
-    _check_choices(cfg, _choices())
+    check_choices(cfg, _choices())
     with located("MODEL.RELATION_HEAD.TASK"):
         Task(cfg.MODEL.RELATION_HEAD.TASK)
     _check_device(cfg.MODEL.DEVICE)
@@ -89,10 +89,11 @@ def validate_training_choices(cfg: CfgNode) -> None:
         "SOLVER.OPTIMIZER": ["SGD", "AdamW"],
         "SOLVER.LR_SCHEDULER_NAME": ["WarmupMultiStepLR", "WarmupCosineLR"],
     }
-    _check_choices(cfg, choices)
+    check_choices(cfg, choices)
 
 
-def _check_choices(cfg: CfgNode, choices_by_key: dict[str, list[str]]) -> None:
+def check_choices(cfg: CfgNode, choices_by_key: dict[str, list[str]]) -> None:
+    """Raises an `InputError` for the first key whose value is not among its choices."""
     for key, choices in choices_by_key.items():
         if _value(cfg, key) not in choices:
             raise unknown_name(key, _value(cfg, key), choices)

@@ -2,7 +2,7 @@
 
 import logging
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ from sgg_d2.config import predicts_relations
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.catalog import concatenate, joint_vocabulary
 from sgg_d2.data.datasets import Datasets, load_datasets, records_with, sized_for, translate_all
-from sgg_d2.data.loading import TrainLoader
+from sgg_d2.data.loading import Mapper, TrainLoader
 from sgg_d2.data.mapper import SceneGraphMapper
 from sgg_d2.debias import STL, Scorings
 from sgg_d2.engine import hooks, preparation, run_folder
@@ -251,14 +251,23 @@ class SceneGraphTrainer(TrainerBase):
             records = records_with("relations", training)
         elif cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS:
             records = records_with("annotations", training)
+        mapper = SceneGraphMapper(cfg, is_train=True, vocabulary=training.vocabulary)
+        weights = preparation.weigh_images(cfg, Annotations(records, training.vocabulary))
+        return self.loader_for(records, mapper, weights)
+
+    def loader_for(
+        self, records: Sequence[Any], mapper: Mapper, weights: Any = None
+    ) -> TrainLoader:
+        """Returns a `TrainLoader` with the config's batch size, seed and workers."""
+        cfg = self.cfg
         return TrainLoader(
             records,
-            SceneGraphMapper(cfg, is_train=True, vocabulary=training.vocabulary),
+            mapper,
             total_batch_size=cfg.SOLVER.IMS_PER_BATCH,
             seed=cfg.SEED,
             group_by_orientation=cfg.DATALOADER.ASPECT_RATIO_GROUPING,
             num_workers=cfg.DATALOADER.NUM_WORKERS,
-            weights=preparation.weigh_images(cfg, Annotations(records, training.vocabulary)),
+            weights=weights,
         )
 
     def build_model(self, training: Annotations, start: Checkpoint | None, is_resumed: bool) -> Any:

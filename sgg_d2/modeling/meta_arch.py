@@ -105,7 +105,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
         if not do_postprocess:
             return results
         return [
-            {"instances": _to_original_size(result, inputs)}
+            {"instances": to_original_size(result, inputs)}
             for result, inputs in zip(results, batched_inputs, strict=True)
         ]
 
@@ -185,7 +185,7 @@ def _tensors_read(
     ]
 
 
-def _to_original_size(result: Instances, inputs: Inputs) -> Instances:
+def to_original_size(result: Instances, inputs: Inputs) -> Instances:
     """Scales a result as `detector_postprocess` does, but clips and drops no boxes."""
     height, width = result.image_size
     size = (inputs.get("height", height), inputs.get("width", width))

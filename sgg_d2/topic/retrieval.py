@@ -93,6 +93,7 @@ class RetrievalEvaluator(DatasetEvaluator):
             self._regions[given["image_id"]] = output["regions"].cpu()
 
     def evaluate(self) -> dict[str, dict[str, float]]:
+        """Returns the figures over all ranks on the first rank, and nothing on the others."""
         regions = {key: value for part in comm.gather(self._regions) for key, value in part.items()}
         if not comm.is_main_process():
             return {}

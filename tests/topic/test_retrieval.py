@@ -26,15 +26,15 @@ def search(tmp_path, **options):
             "file_name": record["file_name"],
             "objects": [{"box": [0, 0, 1, 1]}] * 2,
             "relations": [
-                {"subject": 0, "predicate": "x", "object": 1, "sentence": x} for x in own
+                {"subject": 0, "predicate": "x", "object": 1, "sentence": x} for x in texts
             ],
         }
-        for record, own in zip(records, sentences, strict=True)
+        for record, texts in zip(records, sentences, strict=True)
     ]
     galleries = []
 
     def score(texts, regions):
-        galleries.append([int(each) for each in regions])
+        galleries.append([int(region) for region in regions])
         counts = [[text.count(str(i)) for i in galleries[-1]] for text in texts]
         return torch.tensor(counts, dtype=torch.float32)
 
@@ -60,5 +60,5 @@ def test_each_strategy_makes_its_own_queries(tmp_path):
 def test_all_systems_get_the_same_random_galleries(tmp_path):
     _, galleries = search(tmp_path, gallery_size=2, num_draws=4)
     assert galleries == galleries[:4] * 5 == search(tmp_path, gallery_size=2, num_draws=4)[1]
-    assert {len(each) for each in galleries} == {2}
+    assert {len(gallery) for gallery in galleries} == {2}
     assert len(set(map(tuple, galleries))) > 1

@@ -142,6 +142,7 @@ class TopicPredictor(LoadedModel):
         return with_source(graph, image, exif), output["description"]
 
     def check_given(self, boxes: Any, labels: Sequence[str | None] | None) -> GivenObjects | None:
+        """Also refuses boxes without labels if the model `needs_labels`."""
         given = super().check_given(boxes, labels)
         if given and given.boxes and given.classes is None and self.needs_labels:
             raise InputError("this model's importance head needs the label of every box")

@@ -80,6 +80,7 @@ class TripletRanker(TopicPredictor):
         return f"{self.triplets.scoring} of {weights}, times importance to the {self.weight}"
 
     def check_given(self, boxes: Any, labels: Sequence[str | None] | None) -> GivenObjects | None:
+        """Leaves the check to the scene graph model, whose objects are the ones that count."""
         return self.triplets.check_given(boxes, labels)
 
     def run(
@@ -96,6 +97,7 @@ class TripletRanker(TopicPredictor):
     def to_graph(
         self, output: dict[str, Any], given: GivenObjects | None, selection: Selection
     ) -> SceneGraph:
+        """Reranks all triplets of the scene graph model, and then applies `selection`."""
         everything = Selection(None, selection.graph_constraint)
         graph = self.triplets.to_graph(output["triplets"], given, everything)
         graph = replace(graph, captions=output["graph"].captions)

@@ -50,6 +50,7 @@ class TopicTester(Tester):
         return self._make_mapper(self.cfg, is_train=False, graphs=graphs)
 
     def build_evaluator(self, dataset: Annotations) -> DatasetEvaluator:
+        """Returns the retrieval evaluator for SCAN, and otherwise one for each trained task."""
         topic = self.cfg.TOPIC
         if topic.HEAD == "SCAN":
             has_graphs = topic.GRAPHS and not self._is_validation

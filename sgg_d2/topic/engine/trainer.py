@@ -129,6 +129,7 @@ class TopicTrainer(SceneGraphTrainer):
         return data.load_groups(cfg)
 
     def load_datasets(self, cfg: CfgNode, start: Checkpoint | None) -> Datasets:
+        """Returns the data sets under the starting checkpoint's classes, or else their own."""
         self._stored = stored_settings(start, cfg)
         if self._stored is None and cfg.TOPIC.IMPORTANCE.SUPERVISION != "none":
             raise InputError("an importance head needs a trained captioner as MODEL.WEIGHTS")
@@ -158,23 +159,20 @@ class TopicTrainer(SceneGraphTrainer):
         return Metadata(self.cfg.dump(), training.vocabulary)
 
     def build_train_loader(self, training: Annotations) -> TrainLoader:
+        """Returns an endless loader of the images that have what the head learns from."""
         cfg = self.cfg
         needs = TOPIC_HEAD_REGISTRY.get(cfg.TOPIC.HEAD).needs(cfg)
         graphs = data.top_relations_for(cfg, [training])
-        return TrainLoader(
-            data.trainable_records(training, needs),
-            self.make_mapper(cfg, True, training.vocabulary.classes, graphs),
-            total_batch_size=cfg.SOLVER.IMS_PER_BATCH,
-            seed=cfg.SEED,
-            group_by_orientation=cfg.DATALOADER.ASPECT_RATIO_GROUPING,
-            num_workers=cfg.DATALOADER.NUM_WORKERS,
-        )
+        records = data.trainable_records(training, needs)
+        mapper = self.make_mapper(cfg, True, training.vocabulary.classes, graphs)
+        return self.loader_for(records, mapper)
 
     def build_tester(self, datasets: Datasets, training: Annotations) -> TopicTester:
         is_validation = set(datasets) != set(self.cfg.DATASETS.TEST)
         return TopicTester(self.cfg, datasets, is_validation, self.make_mapper)
 
     def build_model(self, training: Annotations, start: Checkpoint | None, is_resumed: bool) -> Any:
+        """Builds the model, and loads its starting weights and any pretrained word vectors."""
         seed_all_rng(self.cfg.SEED)
         model = build_model(self.cfg)
         if start is not None and is_resumed:
@@ -188,6 +186,7 @@ class TopicTrainer(SceneGraphTrainer):
         return model
 
     def build_optimizer(self) -> Optimizer:
+        """Returns the config's optimiser, with TOPIC.ADAM_BETAS and ADAM_EPS if it is Adam."""
         optimizer = super().build_optimizer()
         for group in optimizer.param_groups:
             if "betas" in group:
@@ -195,6 +194,7 @@ class TopicTrainer(SceneGraphTrainer):
         return optimizer
 
     def build_scheduler(self) -> LRScheduler:
+        """Returns the `NoamSchedule` if TOPIC.NOAM_WIDTH is set, and otherwise the usual one."""
         width, solver = self.cfg.TOPIC.NOAM_WIDTH, self.cfg.SOLVER
         if not width:
             return super().build_scheduler()
@@ -202,6 +202,7 @@ class TopicTrainer(SceneGraphTrainer):
         return LRMultiplier(self.optimizer, schedule, solver.MAX_ITER)
 
     def build_hooks(self) -> list[HookBase]:
+        """Returns the usual hooks without debiasing, and with `BestModelValidation`."""
         best = BestModelValidation(self.cfg.TEST.EVAL_PERIOD, self.validate, *_goal(self.cfg.TOPIC))
         hooks = (hook for hook in super().build_hooks() if not isinstance(hook, DLFEHook))
         return [best if isinstance(hook, Validation) else hook for hook in hooks]

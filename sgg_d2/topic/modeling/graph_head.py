@@ -131,6 +131,7 @@ class TopicGraphHead(WritingHead):
         return self
 
     def losses(self, images: Sequence[TopicImage]) -> dict[str, Tensor]:
+        """Returns the importance head's loss if there is one, and otherwise the captioner's."""
         images = [image.with_sampled_relations(self.recipe.pairs_per_image) for image in images]
         if self.recipe.supervision == "attention":
             return {"loss_attention": self._attention_loss(images)}

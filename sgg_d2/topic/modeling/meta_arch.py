@@ -17,7 +17,7 @@ from sgg_d2.errors import InputError
 from sgg_d2.layers.nms import build_detection_filter
 from sgg_d2.layers.pooling import RegionPooler
 from sgg_d2.modeling import RelationHeads, SceneGraphRCNN
-from sgg_d2.modeling.meta_arch import Inputs
+from sgg_d2.modeling.meta_arch import Inputs, to_original_size
 from sgg_d2.precision import computing_in, without_tensor_float
 from sgg_d2.structures import GraphObject, Task
 from sgg_d2.structures.instances import Detections
@@ -107,6 +107,7 @@ class TopicRCNN(SceneGraphRCNN):
 
     @property
     def head(self) -> TopicHead:
+        """The trainable part of the model, which is `roi_heads.relation`."""
         head: Any = self.roi_heads.relation
         return head
 
@@ -175,12 +176,9 @@ class TopicRCNN(SceneGraphRCNN):
 
 def _objects_of(image: Detections, inputs: Inputs) -> Instances:
     """Returns the boxes at the original size, with any given or predicted classes and scores."""
-    height, width = image.image_size
-    size = (inputs.get("height", height), inputs.get("width", width))
-    objects = Instances(size, pred_boxes=Boxes(image.boxes.clone()))
-    objects.pred_boxes.scale(size[1] / width, size[0] / height)
+    objects = Instances(image.image_size, pred_boxes=Boxes(image.boxes.clone()))
     if image.given_labels is not None:
         objects.pred_classes, objects.scores = image.given_labels, image.boxes.new_ones(len(image))
     elif image.class_logits is not None:
         objects.scores, objects.pred_classes = image.class_logits.softmax(dim=1)[:, :-1].max(dim=1)
-    return objects
+    return to_original_size(objects, inputs)

@@ -4,7 +4,8 @@ from operator import attrgetter
 
 from detectron2.config import CfgNode
 
-from sgg_d2.errors import InputError, unknown_name
+from sgg_d2.config.validation import check_choices
+from sgg_d2.errors import InputError
 from sgg_d2.topic.modeling.captioners import CAPTIONER_REGISTRY
 from sgg_d2.topic.modeling.head import TOPIC_HEAD_REGISTRY
 from sgg_d2.topic.modeling.ranking import INPUTS, POOLINGS, RANKINGS
@@ -39,24 +40,19 @@ def validate_topic_config(cfg: CfgNode) -> None:
     for word in topic.WORDS:
         if not isinstance(word, str) or word.split() != [word]:
             raise InputError(f"TOPIC.WORDS must be single words, in quotes, and {word!r} is not")
-    for key, choices in _choices().items():
-        if (value := attrgetter(key)(topic)) not in choices:
-            raise unknown_name(f"TOPIC.{key}", value, choices)
+    choices = {
+        "TOPIC.HEAD": [name for name, _ in TOPIC_HEAD_REGISTRY],
+        "TOPIC.CAPTIONER": [name for name, _ in CAPTIONER_REGISTRY],
+        "TOPIC.IMPORTANCE.SUPERVISION": ["none", "attention", "labels"],
+        "TOPIC.IMPORTANCE.INPUT": list(INPUTS),
+        "TOPIC.IMPORTANCE.POOLING": list(POOLINGS),
+        "TOPIC.SCAN.POOLING": ["mean", "logsumexp"],
+        "TOPIC.RANKING": ["", *RANKINGS],
+    }
+    check_choices(cfg, choices)
     if not topic.IMAGE_WEIGHT and not topic.RELATION_WEIGHT:
         raise InputError("TOPIC.IMAGE_WEIGHT and TOPIC.RELATION_WEIGHT are both 0")
 
 
 def _are_counts(values: list[object]) -> bool:
     return all(type(value) is int and value > 0 for value in values)
-
-
-def _choices() -> dict[str, list[str]]:
-    return {
-        "HEAD": [name for name, _ in TOPIC_HEAD_REGISTRY],
-        "CAPTIONER": [name for name, _ in CAPTIONER_REGISTRY],
-        "IMPORTANCE.SUPERVISION": ["none", "attention", "labels"],
-        "IMPORTANCE.INPUT": list(INPUTS),
-        "IMPORTANCE.POOLING": list(POOLINGS),
-        "SCAN.POOLING": ["mean", "logsumexp"],
-        "RANKING": ["", *RANKINGS],
-    }

@@ -89,7 +89,7 @@ def command(*arguments):
 
 
 def ids_of(dataset):
-    return {split: [int(each.image_id) for each in own] for split, own in dataset.splits.items()}
+    return {split: [int(x.image_id) for x in images] for split, images in dataset.splits.items()}
 
 
 @pytest.mark.parametrize(
@@ -113,8 +113,8 @@ def test_merging(others, boxes):
     listed = [("dog", 0, 0, 100, 100), *others]
     regions = [Region(tuple(box), [at], [name], [], []) for at, (name, *box) in enumerate(listed)]
     merged = merge_duplicates(regions)
-    assert [each.box for each in merged] == boxes
-    assert sorted(key for each in merged for key in each.ids) == list(range(len(listed)))
+    assert [region.box for region in merged] == boxes
+    assert sorted(key for region in merged for key in region.ids) == list(range(len(listed)))
 
 
 def test_class_names():
@@ -135,9 +135,9 @@ def test_worked_example(genome):
         ("lamp", (80, 0, 90, 30)),
     ]
     assert graph.triplets() == [("dog", "lying on", "sofa"), ("lamp", "next to a", "sofa")]
-    assert [each.importance for each in graph.relations] == [3, 0]
+    assert [x.importance for x in graph.relations] == [3, 0]
     assert graph.captions == CAPTIONS[:2]
-    assert {text for each in dataset.splits["train"] for text in each.graph.sentences()} == {
+    assert {text for x in dataset.splits["train"] for text in x.graph.sentences()} == {
         "the dog is lying on the sofa",
         "the brown dog is lying on the sofa",
         "the lamp is next to the sofa",
@@ -241,14 +241,14 @@ def test_an_image_without_captions_is_in_no_split(built):
 def test_any_format_keeps_what_it_has(tmp_path):
     objects = [{"label": name, "box": [0, 0, 5, 5]} for name in ("dog", "sofa")]
     on = {"subject": 0, "predicate": "on", "object": 1}
-    own = on | {"sentence": "Asleep.", "importance": 0}
-    record = {"file_name": "a.jpg", "objects": objects, "relations": [on, own]}
+    described = on | {"sentence": "Asleep.", "importance": 0}
+    record = {"file_name": "a.jpg", "objects": objects, "relations": [on, described]}
     source = write_lines(tmp_path / "train.jsonl", [record | {"captions": CAPTIONS}, record])
     assert command(source, "--output", tmp_path / "out", *ROUGH) == 0
     captioned, bare = read_lines(tmp_path / "out/train.jsonl")
     worded = on | {"sentence": "the dog is on the sofa"}
-    assert captioned["relations"] == [worded | {"importance": 3}, own]
-    assert (bare["relations"], bare["file_name"]) == ([worded, own], "../a.jpg")
+    assert captioned["relations"] == [worded | {"importance": 3}, described]
+    assert (bare["relations"], bare["file_name"]) == ([worded, described], "../a.jpg")
     assert command(source, "--output", tmp_path, *ROUGH) == 1
     assert command(source, "--output", tmp_path / "out", "--hdf5", *ROUGH) == 1
 
@@ -278,11 +278,11 @@ def test_real_records(real_data, tmp_path):
     listed = json.loads((folder / "image_data.json").read_text())
     listed = [image | {"coco_id": image["image_id"]} for image in listed]
     (folder / "image_data.json").write_text(json.dumps(listed))
-    graphs = [each.graph for own in build(folder).splits.values() for each in own]
+    graphs = [x.graph for images in build(folder).splits.values() for x in images]
     ends = [
-        ((subject, object_), each.importance)
+        ((subject, object_), x.importance)
         for graph in graphs
-        for each, (subject, _, object_) in zip(graph.relations, graph.triplets(), strict=True)
+        for x, (subject, _, object_) in zip(graph.relations, graph.triplets(), strict=True)
     ]
     assert {pair for pair, importance in ends if importance} == {("car", "street")}
     assert max(len(graph.relations) for graph in graphs) <= 50

@@ -83,7 +83,7 @@ def test_captions_are_joined_by_file_name(tmp_path):
 def test_coco_finds_its_captions(real_data):
     records = load_topic_dataset(f"{real_data}/coco_tiny:val").records
     stored = json.loads((real_data / "coco_tiny/annotations/captions_val2017.json").read_text())
-    short = [each for each in stored["annotations"] if len(each["caption"].split()) <= 17]
+    short = [entry for entry in stored["annotations"] if len(entry["caption"].split()) <= 17]
     assert len(records) == 50
     assert sum(len(record["captions"]) for record in records) == len(short)
     assert "a man is in a kitchen making pizzas" in records[0]["captions"]

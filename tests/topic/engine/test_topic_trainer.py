@@ -23,7 +23,7 @@ def changed_world(world, folder, change):
     for split in ("train", "test"):
         records = read_lines(world / f"{split}.jsonl")
         moved = [x | {"file_name": str(world / x["file_name"])} for x in records]
-        write_lines(folder / f"{split}.jsonl", [change(*each) for each in enumerate(moved)])
+        write_lines(folder / f"{split}.jsonl", [change(*pair) for pair in enumerate(moved)])
     return folder
 
 
@@ -147,8 +147,8 @@ def test_the_mapper_keeps_sentences_true_and_with_their_pairs(tmp_path):
     assert text.is_important.tolist() == [True]
     assert mapper.words.decode(text.sentences[0]) == "the cat <UNK> near the cat"
     assert text.is_noun[0, :4].tolist() == [False, True, False, False]
-    for each, count in ((free, 2), (sided, 1)):
-        lefts = {float(mapper(each)["given_objects"].pred_boxes.tensor[0, 0]) for _ in range(30)}
+    for sample, count in ((free, 2), (sided, 1)):
+        lefts = {float(mapper(sample)["given_objects"].pred_boxes.tensor[0, 0]) for _ in range(30)}
         assert len(lefts) == count
 
 

@@ -57,7 +57,10 @@ def meteor():
 
 
 def test_values_of_the_standard_scorers():
-    words = [each.split() for each in CANDIDATES], [[r.split() for r in own] for own in REFERENCES]
+    words = (
+        [text.split() for text in CANDIDATES],
+        [[r.split() for r in texts] for texts in REFERENCES],
+    )
     assert list(map(rouge_l, *words)) == close([0.679287, 0.295400, 0.514768])
     assert cider_d(*words) == close([1.943837, 1.069527, 1.240727])
     figures = {name: value / 100 for name, value in score_captions(CANDIDATES, REFERENCES).items()}
@@ -77,7 +80,7 @@ def test_random_captions_agree_with_pycocoevalcap():
     texts = [" ".join(draw.choices("abcde", k=draw.randint(1, 12))) for _ in range(200)]
     written = {at: [texts[at]] for at in range(0, 200, 5)}
     truth = {at: texts[at + 1 : at + draw.randint(2, 5)] for at in written}
-    ours = score_captions([own[0] for own in written.values()], list(truth.values()))
+    ours = score_captions([texts[0] for texts in written.values()], list(truth.values()))
     theirs = [
         *Bleu().compute_score(truth, written, verbose=0)[0],
         *(scorer.compute_score(truth, written)[0] for scorer in (Rouge(), Cider())),
@@ -221,21 +224,23 @@ def test_relational_figures_agree_with_plain_loops(meteor):
     for number in range(12):
         truth, predicted, likelihoods = image = random_image(draw)
         metrics.update(*image)
-        for each in truth.relations:
-            of_truth.append(meteor.score(each.sentence, predicted.sentences()))
-            if each.importance:
+        for annotated in truth.relations:
+            of_truth.append(meteor.score(annotated.sentence, predicted.sentences()))
+            if annotated.importance:
                 top = predicted.relations[:4]
-                near = [p.sentence for p in top if slow_overlap(predicted, p, truth, each) >= 0.5]
+                near = [
+                    p.sentence for p in top if slow_overlap(predicted, p, truth, annotated) >= 0.5
+                ]
                 covered.append(bool(near))
-                of_important.append(meteor.score(each.sentence, near))
-        own = []
+                of_important.append(meteor.score(annotated.sentence, near))
+        rows = []
         for rank in metrics.images[number].shuffled:
             ours = predicted.relations[rank]
             overlaps = [slow_overlap(predicted, ours, truth, g) for g in truth.relations] or [0]
             best = overlaps.index(max(overlaps))
             score = meteor.score(ours.sentence, truth.sentences()[best : best + 1])
-            own.append((likelihoods[rank], best, overlaps[best], score))
-        claims += [(ll, (number, g), o, score, own[g][2] == 0) for ll, g, o, score in own]
+            rows.append((likelihoods[rank], best, overlaps[best], score))
+        claims += [(ll, (number, g), o, score, rows[g][2] == 0) for ll, g, o, score in rows]
 
     plain, reference = [], []
     for boxes in (0.2, 0.3, 0.4, 0.5, 0.6):
@@ -269,7 +274,7 @@ def test_relational_figures_agree_with_plain_loops(meteor):
 @pytest.fixture
 def dataset(tmp_path):
     graphs = [replace(TRUTH, captions=captions) for captions in (*REFERENCES, [])]
-    records = [each.to_dict() | {"file_name": "a", "width": 60, "height": 10} for each in graphs]
+    records = [x.to_dict() | {"file_name": "a", "width": 60, "height": 10} for x in graphs]
     return read_annotations(write_lines(tmp_path / "test.jsonl", records))
 
 

@@ -63,6 +63,7 @@ class BuiltImage:
 
     @property
     def is_complete(self) -> bool:
+        """Whether the image has both a relation and a caption."""
         return bool(self.graph.relations and self.graph.captions)
 
     def limit_text(self, max_relations: int) -> None:

@@ -61,6 +61,7 @@ class UpDown(Captioner):
         }
 
     def set_context(self, memory: Memory) -> Context:
+        """Returns the vectors, their mask, their attention keys and their mean."""
         return *memory, self.attention.key(memory.vectors), memory.mean()
 
     def start(self, context: Context) -> State:
@@ -127,6 +128,7 @@ class TriLSTM(Captioner):
         }
 
     def encode(self, objects: Memory) -> Memory:
+        """Adds to each object what it gathers from its image's objects by self-attention."""
         queries, keys, values = (role(objects.vectors).relu() for role in self.roles)
         weights = masked_softmax(queries @ keys.mT, objects.mask[:, None])
         return Memory(objects.vectors + self.from_others(weights @ values), objects.mask)

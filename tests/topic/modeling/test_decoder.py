@@ -22,8 +22,8 @@ def captioner_and_context(name):
 
 def forced(captioner, context, row, tokens):
     """The log-probabilities of all tokens, and the attention, at each step of a known sentence."""
-    own = select_rows(context, torch.tensor([row]))
-    features, attention = captioner.read(own, torch.tensor([[0, *tokens]]))
+    row_context = select_rows(context, torch.tensor([row]))
+    features, attention = captioner.read(row_context, torch.tensor([[0, *tokens]]))
     return captioner.output(features[0]).log_softmax(dim=1), attention[0]
 
 
@@ -73,7 +73,7 @@ class MarkovChain(Decoder):
 
 def test_a_wide_beam_finds_the_likeliest_sentence_without_regard_to_length():
     tables = (2 * torch.randn(40, 3, 3, generator=torch.Generator().manual_seed(0))).log_softmax(2)
-    sentences = {tuple(up_to_the_end(list(each))) for each in product(range(3), repeat=4)}
+    sentences = {tuple(up_to_the_end(list(ids))) for ids in product(range(3), repeat=4)}
     best = [
         list(max(sentences, key=lambda x: table[[0, *x[:-1]], list(x)].sum())) for table in tables
     ]
