@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from detectron2.config import CfgNode
 from detectron2.modeling import build_model
@@ -10,44 +10,31 @@ from torch import nn
 
 from sgg_d2.checkpoint import Checkpoint
 from sgg_d2.checkpoint.models import check_detector_settings, restore_model
-from sgg_d2.config import load_config
-from sgg_d2.config.loading import SHIPPED_CONFIGS
+from sgg_d2.config import add_sgg_config, load_config
+from sgg_d2.config.loading import SHIPPED_CONFIGS, AddKeys, has_group
+from sgg_d2.engine import SceneGraphTrainer, evaluate_checkpoint
 from sgg_d2.errors import InputError, unknown_name
+from sgg_d2.evaluation.report import format_results
 from sgg_d2.utils.files import PathLike
-
-if TYPE_CHECKING:
-    from detectron2.config import CfgNode
-
-    from sgg_d2.engine import SceneGraphTrainer
 
 
 @dataclass(frozen=True)
 class System:
-    add_keys: Callable[["CfgNode"], None]
-    trainer: type["SceneGraphTrainer"]
-    evaluate_checkpoint: Callable[["CfgNode"], dict[str, Any]]
+    add_keys: AddKeys
+    trainer: type[SceneGraphTrainer]
+    evaluate_checkpoint: Callable[[CfgNode], dict[str, Any]]
     format_results: Callable[[Any], str]
 
 
 def system_for(config_file: str) -> System:
-    from sgg_d2.config.loading import has_group
+    if has_group(config_file, "TOPIC"):
+        from sgg_d2.topic import engine as topic
+        from sgg_d2.topic.config import add_topic_config
 
-    return _topic_scene_graphs() if has_group(config_file, "TOPIC") else _scene_graphs()
-
-
-def _scene_graphs() -> System:
-    from sgg_d2.config import add_sgg_config
-    from sgg_d2.engine import SceneGraphTrainer, evaluate_checkpoint
-    from sgg_d2.evaluation.report import format_results
-
+        return System(
+            add_topic_config, topic.TopicTrainer, topic.evaluate_checkpoint, topic.format_results
+        )
     return System(add_sgg_config, SceneGraphTrainer, evaluate_checkpoint, format_results)
-
-
-def _topic_scene_graphs() -> System:
-    from sgg_d2.topic.config import add_topic_config
-    from sgg_d2.topic.engine import TopicTrainer, evaluate_checkpoint, format_results
-
-    return System(add_topic_config, TopicTrainer, evaluate_checkpoint, format_results)
 
 
 def list_configs() -> list[str]:

@@ -28,14 +28,14 @@ def run_benchmark(
     groups: Sequence[str], device: str, repeats: int = 3, opts: Sequence[Any] = ()
 ) -> list[Row]:
     """A row for each case of these `GROUPS`. `opts` change our models, not the baseline."""
-    cases = [(group, case) for group in groups for case in GROUPS[group] if _suits(case, device)]
+    cases = [(group, case) for group in groups for case in GROUPS[group] if _is_supported(case, device)]
     with tempfile.TemporaryDirectory(prefix="sgg_d2_benchmark_") as folder:
         setting = Setting(Path(folder), device, repeats, opts)
         predictors = sorted({case.predictor for _, case in cases if case.predictor})
         for name in progress(predictors, "Making models", unit="model", leave=False):
-            _in_own_process(write_model, setting.weights(name), name, opts)
+            _in_new_process(write_model, setting.weights(name), name, opts)
         measured = [
-            (group, case, _in_own_process(case.measure, setting))
+            (group, case, _in_new_process(case.measure, setting))
             for group, case in progress(cases, "Timing", unit="case", leave=False)
         ]
     return list(_rows(measured))
@@ -51,27 +51,27 @@ def format_rows(rows: Sequence[Row]) -> str:
     return tabulate(table, ["", "", "seconds", "ratio", *_STAGES, "peak GiB", ""], floatfmt=".2f")
 
 
-def _suits(case: Case, device: str) -> bool:
+def _is_supported(case: Case, device: str) -> bool:
     """An emulated format would take many minutes, and tell nothing."""
     return "bfloat16" not in case.opts or has_instructions(torch.bfloat16, torch.device(device))
 
 
 def _rows(measured: Sequence[tuple[str, Case, Measurement]]) -> Iterator[Row]:
-    yardsticks: dict[str, Measurement] = {}
+    references: dict[str, Measurement] = {}
     for group, case, result in measured:
-        yardstick = yardsticks.setdefault(group, result)
+        reference = references.setdefault(group, result)
         yield {
             "group": group,
             "case": case.name,
             "seconds": result.seconds,
-            "ratio": None if yardstick is result else yardstick.seconds / result.seconds,
+            "ratio": None if reference is result else reference.seconds / result.seconds,
             "stages": result.stages,
             "peak_gib": result.peak_gib,
             "facts": result.facts,
         }
 
 
-def _in_own_process(work: Callable[..., _Result], *arguments: Any) -> _Result:
+def _in_new_process(work: Callable[..., _Result], *arguments: Any) -> _Result:
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, context, _set_up, (torch.get_num_threads(),)) as pool:
         return pool.submit(work, *arguments).result()

@@ -23,9 +23,10 @@ WIDTH, HEIGHT = 800, 600
 def write_model(path: Path, predictor: str, opts: Sequence[Any] = ()) -> None:
     """An SGDet model with DLFE that finds as many objects as it may, all over the image."""
     torch.manual_seed(0)
-    own: list[Any] = ["MODEL.WEIGHTS", "", "MODEL.DEVICE", "cpu", "MODEL.PIXEL_STD", [64.0] * 3]
-    own += ["MODEL.ROI_HEADS.SCORE_THRESH_TEST", 0.007]  # Just above an even share.
-    cfg = model_zoo.get_config(f"vg150/{predictor.lower()}_sgdet_X_101_FPN", opts=[*own, *opts])
+    changes = ["MODEL.WEIGHTS", "", "MODEL.DEVICE", "cpu", "MODEL.PIXEL_STD", [64.0] * 3]
+    changes += ["MODEL.ROI_HEADS.SCORE_THRESH_TEST", 0.007]  # Just above an even share.
+    name = f"vg150/{predictor.lower()}_sgdet_X_101_FPN"
+    cfg = model_zoo.get_config(name, opts=[*changes, *opts])
     model = build_model(cfg)
     for block in model.modules():
         if isinstance(block, BottleneckBlock):  # Keeps activations at a trained model's scale.

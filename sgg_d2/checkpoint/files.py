@@ -19,11 +19,22 @@ from sgg_d2.utils.imports import explain_missing_dependency
 _ADDRESS = re.compile(r"hf://([^/@]+/[^/@]+)(?:@([^/]+))?(?:/(.*))?")
 
 
-class HuggingFaceHandler(PathHandler):
-    """Files are kept in the Hub's own cache. Without FILE, the repository must have one .pth."""
+class _ReadingHandler(PathHandler):
+    """A `PathManager` handler for addresses that start with `prefix` and stand for local files."""
+
+    prefix: str
 
     def _get_supported_prefixes(self) -> list[str]:
-        return ["hf://"]
+        return [self.prefix]
+
+    def _open(self, path: str, mode: str = "r", buffering: int = -1, **_: Any) -> IO[Any]:
+        return open(self._get_local_path(path), mode, buffering)
+
+
+class HuggingFaceHandler(_ReadingHandler):
+    """Files are kept in the Hub's own cache. Without FILE, the repository must have one .pth."""
+
+    prefix = "hf://"
 
     def _get_local_path(self, path: str, **_: Any) -> str:
         with explain_missing_dependency():
@@ -36,23 +47,14 @@ class HuggingFaceHandler(PathHandler):
         name = name or _only_checkpoint(hub, repository, revision)
         return hub.hf_hub_download(repository, name, revision=revision)
 
-    def _open(self, path: str, mode: str = "r", buffering: int = -1, **_: Any) -> IO[Any]:
-        return open(self._get_local_path(path), mode, buffering)
 
-
-class PackageHandler(PathHandler):
+class PackageHandler(_ReadingHandler):
     """Finds the weights that ship in the package."""
 
-    _PREFIX = "sgg_d2://"
-
-    def _get_supported_prefixes(self) -> list[str]:
-        return [self._PREFIX]
+    prefix = "sgg_d2://"
 
     def _get_local_path(self, path: str, **_: Any) -> str:
-        return str(Path(__file__).parents[1] / "weights" / path.removeprefix(self._PREFIX))
-
-    def _open(self, path: str, mode: str = "r", buffering: int = -1, **_: Any) -> IO[Any]:
-        return open(self._get_local_path(path), mode, buffering)
+        return str(Path(__file__).parents[1] / "weights" / path.removeprefix(self.prefix))
 
 
 def _only_checkpoint(hub: Any, repository: str, revision: str | None) -> str:
@@ -60,18 +62,14 @@ def _only_checkpoint(hub: Any, repository: str, revision: str | None) -> str:
         names = hub.list_repo_files(repository, revision=revision)
     except Exception as error:  # Offline, whatever the HTTP library calls it: try the cache.
         try:
-            folder = Path(
-                hub.snapshot_download(repository, revision=revision, local_files_only=True)
-            )
+            folder = hub.snapshot_download(repository, revision=revision, local_files_only=True)
         except OSError:
             raise OSError(str(error)) from None
-        names = [file.relative_to(folder).as_posix() for file in folder.rglob("*")]
+        names = [file.relative_to(folder).as_posix() for file in Path(folder).rglob("*")]
     checkpoints = [name for name in names if name.endswith(".pth")]
     if len(checkpoints) != 1:
-        found = f": {abridged(checkpoints, 10)}" if checkpoints else ""
-        raise InputError(
-            f"name a file, since the repository has {len(checkpoints)} .pth files{found}"
-        )
+        found = f"{len(checkpoints)} .pth files: {abridged(checkpoints, 10)}".removesuffix(": ")
+        raise InputError(f"name a file, since the repository has {found}")
     return checkpoints[0]
 
 
@@ -79,7 +77,7 @@ PathManager.register_handler(HuggingFaceHandler(), allow_override=True)
 PathManager.register_handler(PackageHandler(), allow_override=True)
 
 
-# By their whole names: merely importing some of NumPy's modules runs a program.
+# What a .pkl file may name. Modules are listed in full, since importing some of NumPy's runs code.
 _NUMPY_MODULES = {"numpy", "numpy._core.multiarray", "numpy._core.numeric"}
 _NUMPY_PARTS = {"ndarray", "dtype", "_reconstruct", "scalar", "_frombuffer"}
 _PLAIN_PARTS = {("collections", "OrderedDict"), ("_codecs", "encode")}
@@ -95,11 +93,8 @@ def read_weights_file(source: str) -> dict[str, Any]:
     if isinstance(contents, dict) and "model" not in contents:
         contents = {"model": contents}
     weights = contents.get("model") if isinstance(contents, dict) else None
-    is_tensor = [
-        isinstance(value, torch.Tensor | np.ndarray)
-        for value in (weights.values() if isinstance(weights, dict) else ())
-    ]
-    if not is_tensor or not all(is_tensor):
+    values = weights.values() if isinstance(weights, dict) else ()
+    if not values or not all(isinstance(value, torch.Tensor | np.ndarray) for value in values):
         raise InputError(f"{source}: holds no model weights")
     return contents
 
@@ -117,9 +112,8 @@ def _read_pth(path: Path) -> Any:
     # Training loops leave NumPy numbers beside the weights, such as their best score.
     make_scalar: Any = np.float64(0).__reduce__()[0]
     numbers: list[Any] = [np.dtype, *(type(np.dtype(code)) for code in "efdil?"), make_scalar]
-    with torch.serialization.safe_globals(
-        [*numbers, (make_scalar, "numpy.core.multiarray.scalar")]
-    ):
+    numbers.append((make_scalar, "numpy.core.multiarray.scalar"))  # Its name in NumPy 1.
+    with torch.serialization.safe_globals(numbers):
         return torch.load(path, map_location="cpu", weights_only=True)
 
 

@@ -31,6 +31,10 @@ logger = logging.getLogger(__name__)
 
 METADATA_KEY = "sgg_d2"
 FORMAT_VERSION = 1
+# How the keys of a relation head's weights start.
+RELATION_PREFIX = "roi_heads.relation."
+# The checkpoint that ships in the package. It is a name, so that a config works on any machine.
+BUILT_IN_WEIGHTS = "sgg_d2://open_prior.pth"
 
 
 @dataclass(frozen=True)
@@ -135,11 +139,6 @@ def _how_to_supply(origin: str) -> str:
     return f"the {kind} {name!r}; {'install it' if kind == 'package' else importing}"
 
 
-RELATION_PREFIX = "roi_heads.relation."
-# The checkpoint that ships in the package. It is a name, so that a config works on any machine.
-BUILT_IN_WEIGHTS = "sgg_d2://open_prior.pth"
-
-
 def first_non_finite(weights: Mapping[str, Any]) -> str | None:
     for key, value in weights.items():
         # The sum is the quick test, but it can overflow.
@@ -201,7 +200,7 @@ class Checkpoint:
     def load_into(self, model: nn.Module) -> None:
         """Loads a whole model: every weight must be there, in its shape, with none left over."""
         missing, misshapen, unused = self._load(model)
-        self._refuse_if_any(missing, misshapen, unused)
+        self._refuse_if_any(missing, list(misshapen.values()), unused)
 
     def initialize(
         self,
@@ -215,7 +214,7 @@ class Checkpoint:
             raise InputError(f"{self.source}: none of its weights fit the model")
         self._refuse_if_any(
             [key for key in missing if not may_stay_random(key)],
-            {key: shapes for key, shapes in misshapen.items() if not may_stay_random(key)},
+            [shapes for key, shapes in misshapen.items() if not may_stay_random(key)],
             [key for key in unused if not may_be_unused(key)],
         )
         if misshapen:
@@ -237,13 +236,15 @@ class Checkpoint:
             raise InputError(f"{self.source}: {key} is not finite")
         return missing, misshapen, list(report.unexpected_keys)
 
-    def _refuse_if_any(
-        self, missing: list[str], misshapen: dict[str, str], unused: list[str]
-    ) -> None:
-        kinds = {"missing": missing, "wrong shape": list(misshapen.values()), "left over": unused}
-        problems = [f"\n  {kind}: {abridged(keys, 3)}" for kind, keys in kinds.items() if keys]
-        if problems:
-            raise InputError(f"{self.source}: the weights do not fit the model" + "".join(problems))
+    def _refuse_if_any(self, missing: list[str], misshapen: list[str], unused: list[str]) -> None:
+        if problems := list_misfits(missing, misshapen, unused, limit=3):
+            raise InputError(f"{self.source}: the weights do not fit the model{problems}")
+
+
+def list_misfits(missing: list[str], misshapen: list[str], unused: list[str], limit: int) -> str:
+    """Returns a line for each kind of weight that does not fit, with up to `limit` of its keys."""
+    kinds = {"missing": missing, "wrong shape": misshapen, "left over": unused}
+    return "".join(f"\n  {kind}: {abridged(keys, limit)}" for kind, keys in kinds.items() if keys)
 
 
 def save_checkpoint(path: PathLike, contents: dict[str, Any]) -> None:
@@ -268,7 +269,7 @@ class AtomicCheckpointer(DetectionCheckpointer):
         write_text(path.with_name("last_checkpoint"), path.name)
 
 
-# Paths on the trainer's machine, which are of no use to others and none of their business.
+# The keys that hold paths on the trainer's machine, with the values that a shared file gets.
 _PRIVATE_KEYS = {
     "MODEL.WEIGHTS": "",
     "MODEL.RELATION_HEAD.WORD_VECTORS": "",

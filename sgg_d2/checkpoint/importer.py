@@ -16,6 +16,8 @@ from torch import Tensor, nn
 from sgg_d2.checkpoint import METADATA_KEY, Metadata, save_checkpoint
 from sgg_d2.checkpoint import reference_keys as keys
 from sgg_d2.checkpoint.files import read_weights_file
+from sgg_d2.checkpoint.format import list_misfits
+from sgg_d2.checkpoint.models import miscounted_names
 from sgg_d2.checkpoint.reference_keys import CONTEXT, PREDICTOR, RELATION
 from sgg_d2.config import config_from_text, load_config, predicts_relations
 from sgg_d2.config.loading import SHIPPED_CONFIGS
@@ -28,9 +30,15 @@ from sgg_d2.utils.files import PathLike
 
 _DEPTH_BY_THIRD_STAGE = {6: 50, 23: 101, 36: 152}
 _STEM = "backbone.body.stem.conv1.weight"
+_SCORINGS = RELATION + "scorings."
+_DLFE = _SCORINGS + "dlfe."
+# An update count so large that bias correction leaves the imported running means as they are.
+_SETTLED_UPDATES = 1_000_000
+
+_Weights = dict[str, Tensor]
 
 
-class _Sizes:
+class _LayerSizes:
     def __init__(self, weights: Mapping[str, Tensor]) -> None:
         self.weights = weights
 
@@ -53,7 +61,7 @@ def recognize(weights: Mapping[str, Tensor], task: Task | None) -> CfgNode:
             "is not a Faster R-CNN on a ResNet from Scene-Graph-Benchmark or its DLFE fork: "
             f"it has no {_STEM}, and its keys are {abridged(weights, 3)}"
         )
-    size = _Sizes(weights)
+    size = _LayerSizes(weights)
     settings = _detector_settings(size)
     if size.has(RELATION):
         if task is None:
@@ -69,7 +77,7 @@ def recognize(weights: Mapping[str, Tensor], task: Task | None) -> CfgNode:
     return load_config(SHIPPED_CONFIGS / "vg150" / f"{name}_X_101_FPN.yaml", opts)
 
 
-def _detector_settings(size: _Sizes) -> dict[str, Any]:
+def _detector_settings(size: _LayerSizes) -> dict[str, Any]:
     blocks = [re.match(r"backbone\.body\.layer3\.(\d+)\.", key) for key in size.weights]
     num_blocks = 1 + max((int(found[1]) for found in blocks if found), default=-1)
     if num_blocks not in _DEPTH_BY_THIRD_STAGE:
@@ -96,16 +104,13 @@ def _detector_settings(size: _Sizes) -> dict[str, Any]:
     }
 
 
-def _relation_settings(size: _Sizes, context: str) -> dict[str, Any]:
-    first_layer, masks = (
-        RELATION + "box_feature_extractor.fc6",
-        RELATION + "union_feature_extractor.rect_conv",
-    )
+def _relation_settings(size: _LayerSizes, context: str) -> dict[str, Any]:
+    first_layer = RELATION + "box_feature_extractor.fc6"
+    masks = RELATION + "union_feature_extractor.rect_conv"
+    pooled_area = size(first_layer, axis=1) // size("backbone.fpn.fpn_layer1")
     settings = {
         "NUM_PREDICATES": size(PREDICTOR + "freq_bias.obj_baseline", axis=1) - 1,
-        "POOLER_RESOLUTION": math.isqrt(
-            size(first_layer, axis=1) // size("backbone.fpn.fpn_layer1")
-        ),
+        "POOLER_RESOLUTION": math.isqrt(pooled_area),
         "FEATURE_DIM": size(first_layer),
         "MASK_CHANNELS": size(f"{masks}.0"),
         "UNION_CHANNELS": size(f"{masks}.4"),
@@ -116,13 +121,6 @@ def _relation_settings(size: _Sizes, context: str) -> dict[str, Any]:
     if context == "VCTree":
         settings["TREE_INPUT_DIM"] = size(CONTEXT + "obj_reduce")
     return settings
-
-
-_Weights = dict[str, Tensor]
-_SCORINGS = keys.RELATION + "scorings."
-_DLFE = _SCORINGS + "dlfe."
-# So many that start-up corrections leave the imported running means as they are.
-_SETTLED_UPDATES = 1_000_000
 
 
 def import_checkpoint(
@@ -165,23 +163,16 @@ def _as_float32(tensor: Tensor) -> Tensor:
 
 
 def _check_names(cfg: CfgNode, vocabulary: Vocabulary) -> None:
-    counts = [("classes", cfg.MODEL.ROI_HEADS.NUM_CLASSES, vocabulary.classes)]
-    if predicts_relations(cfg):
-        counts.append(("predicates", cfg.MODEL.RELATION_HEAD.NUM_PREDICATES, vocabulary.predicates))
-    for kind, count, names in counts:
-        if count != len(names):
-            whose = (
-                "VG150 has {}; give theirs with --names" if vocabulary is VG150 else "{} are named"
-            )
-            raise InputError(f"has {count} {kind}, but {whose.format(len(names))}")
+    for kind, num_names, size in miscounted_names(cfg, vocabulary):
+        whose = "VG150 has {}; give theirs with --names" if vocabulary is VG150 else "{} are named"
+        raise InputError(f"has {size} {kind}, but {whose.format(num_names)}")
 
 
 def _has_label_frequencies(cfg: CfgNode, theirs: _Weights) -> bool:
     """The fork can save its starting values for a model that never estimated any."""
     stored = theirs.get(keys.LABEL_FREQUENCIES)
-    return stored is not None and bool(
-        (stored[1:] - cfg.MODEL.DLFE.INITIAL_FREQUENCY).abs().gt(1e-4).any()
-    )
+    initial = cfg.MODEL.DLFE.INITIAL_FREQUENCY
+    return stored is not None and bool((stored[1:] - initial).abs().gt(1e-4).any())
 
 
 def _check_anchors(cfg: CfgNode, theirs: _Weights) -> None:
@@ -199,19 +190,14 @@ def _check_anchors(cfg: CfgNode, theirs: _Weights) -> None:
 def _convert(cfg: CfgNode, theirs: _Weights, has_frequencies: bool) -> Mapping[str, Tensor]:
     model = _empty_model(cfg)
     wanted = model.state_dict()
-    ours = _state_they_lack(cfg, wanted, keys.LABEL_FREQUENCIES in theirs, has_frequencies)
+    ours = _state_missing_from_source(cfg, wanted, keys.LABEL_FREQUENCIES in theirs, has_frequencies)
     head = cfg.MODEL.RELATION_HEAD
     context = head.CAUSAL_CONTEXT if head.PREDICTOR == "Causal" else head.PREDICTOR
     sources = {
         key: keys.their_key(key, head.PREDICTOR, context) for key in wanted if key not in ours
     }
-    _check_fit(
-        theirs,
-        {
-            source: keys.layout_of(key).their_shape(wanted[key].shape)
-            for key, source in sources.items()
-        },
-    )
+    shapes = {sources[key]: keys.layout_of(key).their_shape(wanted[key].shape) for key in sources}
+    _check_fit(theirs, shapes)
     for key, source in sources.items():
         ours[key] = keys.layout_of(key).convert(theirs[source], wanted[key].shape)
     for name, module in model.named_modules():
@@ -233,7 +219,7 @@ def _empty_model(cfg: CfgNode) -> nn.Module:
         return build_model(cfg)
 
 
-def _state_they_lack(
+def _state_missing_from_source(
     cfg: CfgNode, wanted: Mapping[str, Tensor], stores_frequencies: bool, has_frequencies: bool
 ) -> _Weights:
     if not predicts_relations(cfg):
@@ -241,7 +227,7 @@ def _state_they_lack(
     state = {key: torch.tensor(_SETTLED_UPDATES) for key in wanted if key.endswith(".num_updates")}
     unprepared = Scorings.build(cfg, has_branches=True).state_dict(prefix=_SCORINGS)
     state |= {key: value for key, value in unprepared.items() if key in wanted}
-    state[keys.RELATION + "has_started"] = torch.tensor(True)
+    state[RELATION + "has_started"] = torch.tensor(True)
     state[_DLFE + "num_updates"] = torch.tensor(int(has_frequencies))
     if stores_frequencies:
         del state[_DLFE + "label_frequencies"]
@@ -249,20 +235,15 @@ def _state_they_lack(
 
 
 def _check_fit(theirs: _Weights, shapes: Mapping[str, tuple[int, ...]]) -> None:
-    problems = {
-        "missing": [key for key in shapes if key not in theirs],
-        "left over": [
-            key for key in theirs if key not in shapes and not keys.UNUSED.fullmatch(key)
-        ],
-        "wrong shape": [
-            f"{key} is {tuple(theirs[key].shape)}, not {shape}"
-            for key, shape in shapes.items()
-            if key in theirs and tuple(theirs[key].shape) != shape
-        ],
-    }
-    lines = [f"\n  {kind}: {abridged(found, 40)}" for kind, found in problems.items() if found]
-    if lines:
-        raise InputError("its keys are not those of a model that can be imported" + "".join(lines))
+    missing = [key for key in shapes if key not in theirs]
+    unused = [key for key in theirs if key not in shapes and not keys.UNUSED.fullmatch(key)]
+    misshapen = [
+        f"{key} is {tuple(theirs[key].shape)}, not {shape}"
+        for key, shape in shapes.items()
+        if key in theirs and tuple(theirs[key].shape) != shape
+    ]
+    if problems := list_misfits(missing, misshapen, unused, limit=40):
+        raise InputError(f"its keys are not those of a model that can be imported{problems}")
 
 
 def _absorb_epsilon(weights: _Weights, norm: str, epsilon: float) -> None:

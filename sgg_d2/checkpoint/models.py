@@ -19,7 +19,7 @@ from sgg_d2.structures import Vocabulary
 logger = logging.getLogger(__name__)
 
 _RANDOM_FILLS = {"normal_", "uniform_", "kaiming_uniform_", "kaiming_normal_"}
-_LARGE = 2**20
+_MIN_SKIPPED_SIZE = 2**20
 
 
 class SkippingRandomStart(TorchFunctionMode):
@@ -35,7 +35,7 @@ class SkippingRandomStart(TorchFunctionMode):
         kwargs = kwargs or {}
         if getattr(func, "__name__", "") in _RANDOM_FILLS:
             target = args[0] if args else kwargs.get("tensor")
-            if isinstance(target, nn.Parameter) and target.numel() >= _LARGE:
+            if isinstance(target, nn.Parameter) and target.numel() >= _MIN_SKIPPED_SIZE:
                 return target
         return func(*args, **kwargs)
 
@@ -44,16 +44,17 @@ def adopt(model: nn.Module, weights: Mapping[str, Any]) -> None:
     """Points each parameter at the stored tensor of its name, where that is of the same kind."""
     for name, parameter in model.named_parameters():
         stored = weights.get(name)
-        if isinstance(stored, torch.Tensor) and _kind(stored) == _kind(parameter):
+        if isinstance(stored, torch.Tensor) and _memory_layout(stored) == _memory_layout(parameter):
             parameter.data = stored
 
 
-def _kind(tensor: torch.Tensor) -> tuple[object, ...]:
+def _memory_layout(tensor: torch.Tensor) -> tuple[object, ...]:
     strides = tensor.layout == torch.strided and tensor.stride()
     return tensor.shape, strides, tensor.dtype, tensor.device
 
 
 TASK_KEY = "MODEL.RELATION_HEAD.TASK"
+# Settings that the weights were fitted to, although no shape shows it.
 _BACKBONE_KEYS = (
     "INPUT.FORMAT",
     "MODEL.PIXEL_MEAN",
@@ -71,15 +72,15 @@ _DETECTOR_KEYS = (
 
 def stored_value(checkpoint: Checkpoint, key: str) -> Any:
     """None if the checkpoint has no config, or its config no such key."""
-    return checkpoint.metadata and _look_up(_stored_settings(checkpoint), key)
+    return _look_up(_stored_settings(checkpoint), key)
 
 
 def refuse_changes(cfg: CfgNode, checkpoint: Checkpoint, keys: Iterable[str]) -> None:
     if checkpoint.metadata is None:
         return
-    then, now = _stored_settings(checkpoint), parse_yaml(cfg.dump())
+    before, now = _stored_settings(checkpoint), parse_yaml(cfg.dump())
     for key in keys:
-        stored, configured = _look_up(then, key), _look_up(now, key)
+        stored, configured = _look_up(before, key), _look_up(now, key)
         if stored is not None and stored != configured:
             raise InputError(
                 f"{checkpoint.source}: was trained with {key} {stored}, not {configured}"
@@ -103,9 +104,8 @@ def check_task(cfg: CfgNode, checkpoint: Checkpoint) -> None:
 
 
 def _stored_settings(checkpoint: Checkpoint) -> dict[str, Any]:
-    assert checkpoint.metadata is not None
     with located(checkpoint.source):
-        return parse_yaml(checkpoint.metadata.config)
+        return parse_yaml(checkpoint.metadata.config) if checkpoint.metadata else {}
 
 
 def _look_up(settings: Any, key: str) -> Any:
@@ -129,14 +129,15 @@ def required_metadata(checkpoint: Checkpoint) -> Metadata:
 
 def stored_config(checkpoint: Checkpoint, opts: Sequence[Any] = ()) -> CfgNode:
     """That of a scene graph model, changed by KEY VALUE pairs."""
-    text = required_metadata(checkpoint).config
+    metadata = required_metadata(checkpoint)
     with checkpoint.explaining_errors():
-        if "TOPIC.HEAD" in stored_keys(text):
+        if "TOPIC.HEAD" in stored_keys(metadata.config):
             raise InputError("is a topic model; use `sgg-d2 topic predict`")
-        cfg = config_from_text(text, [*EXACT_INFERENCE, *opts])
+        cfg = config_from_text(metadata.config, [*EXACT_INFERENCE, *opts])
         if not predicts_relations(cfg):
             raise InputError("is a detector without a relation head")
-        _check_names(cfg, required_metadata(checkpoint).vocabulary)
+        for kind, num_names, size in miscounted_names(cfg, metadata.vocabulary):
+            raise InputError(f"names {num_names} {kind}, but its model has {size}")
     cfg.MODEL.WEIGHTS = checkpoint.source
     use_own_architecture(cfg)
     return cfg
@@ -167,10 +168,10 @@ def build_with_weights(cfg: CfgNode, checkpoint: Checkpoint) -> Any:
     return model.eval()
 
 
-def _check_names(cfg: CfgNode, vocabulary: Vocabulary) -> None:
-    for kind, names, size in (
-        ("classes", vocabulary.classes, cfg.MODEL.ROI_HEADS.NUM_CLASSES),
-        ("predicates", vocabulary.predicates, cfg.MODEL.RELATION_HEAD.NUM_PREDICATES),
-    ):
-        if len(names) != size:
-            raise InputError(f"names {len(names)} {kind}, but its model has {size}")
+def miscounted_names(cfg: CfgNode, vocabulary: Vocabulary) -> list[tuple[str, int, int]]:
+    """Lists "classes" or "predicates", if their number of names is not the model's, with both."""
+    counts = [("classes", len(vocabulary.classes), cfg.MODEL.ROI_HEADS.NUM_CLASSES)]
+    if predicts_relations(cfg):
+        size = cfg.MODEL.RELATION_HEAD.NUM_PREDICATES
+        counts.append(("predicates", len(vocabulary.predicates), size))
+    return [(kind, num_names, size) for kind, num_names, size in counts if num_names != size]

@@ -103,19 +103,17 @@ def run_doctor(args: argparse.Namespace) -> int:
     detectors = {"hub": _importing("huggingface_hub"), "transformers": _importing("transformers")}
     _report("Needed for pretrained detectors", detectors)
     _report("Devices", {"CPU": _describe_cpu, "GPUs": _describe_gpus})
-    _report(
-        "Extras",
-        {
-            "videos": _importing("cv2"),
-            "timm": _importing("timm"),
-            "detr": _importing("timm", "transformers"),
-            "onnx": _importing("onnx", "onnxruntime"),
-            "spacy": _importing("spacy", "en_core_web_sm"),
-            "nltk": _importing("nltk"),
-            "meteor": _find_meteor,
-            "WordNet": _read_wordnet,
-        },
-    )
+    extras = {
+        "videos": _importing("cv2"),
+        "timm": _importing("timm"),
+        "detr": _importing("timm", "transformers"),
+        "onnx": _importing("onnx", "onnxruntime"),
+        "spacy": _importing("spacy", "en_core_web_sm"),
+        "nltk": _importing("nltk"),
+        "meteor": _find_meteor,
+        "WordNet": _read_wordnet,
+    }
+    _report("Extras", extras)
     return int(not works)  # Only what is needed decides the exit status.
 
 

@@ -31,14 +31,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "NAMES is a list with commas, or a file with a JSON list or a name on each line.",
     ).add_argument
     add("--detector", metavar="NAME", help="a transformers model or folder, or a detectron2 config")
-    add(
-        "--classes", metavar="NAMES", help="to look for; with --boxes, what class numbers stand for"
-    )
+    add("--classes", metavar="NAMES", help="to look for; with --boxes, what class numbers mean")
     add("--predicates", metavar="NAMES", help="to use; `sgg-d2 names` lists what is supported")
     add("--predicate-map", type=Path, metavar="FILE", help='JSON such as {"astride": "riding"}')
-    add(
-        "--box-scores", choices=["rank", "ignore"], help="whether they count (the checkpoint's own)"
-    )
+    add("--box-scores", choices=["rank", "ignore"], help="whether they count (the checkpoint's)")
     add("--drop-unknown-labels", action="store_true", help="leave out boxes that the model lacks")
 
 
@@ -55,12 +51,8 @@ def run(args: argparse.Namespace) -> int:
 def add_folder_arguments(parser: argparse.ArgumentParser, has_built_in_model: bool = False) -> None:
     add = parser.add_argument
     add("inputs", nargs="*", type=Path, metavar="INPUT", help="images, videos or folders of them")
-    add(
-        "--weights",
-        required=not has_built_in_model,
-        metavar="W",
-        help="a path, a URL or hf://OWNER/REPO" + " (the built-in model)" * has_built_in_model,
-    )
+    weights_help = "a path, a URL or hf://OWNER/REPO" + " (the built-in model)" * has_built_in_model
+    add("--weights", required=not has_built_in_model, metavar="W", help=weights_help)
     add("--output", required=True, type=Path, metavar="DIR")
     add_scoring_arguments(parser)
     add("--every-nth-frame", type=positive, default=30, metavar="N", help="of videos (30)")
@@ -74,14 +66,8 @@ def add_folder_arguments(parser: argparse.ArgumentParser, has_built_in_model: bo
     add("--label-map", type=Path, metavar="FILE", help='JSON such as {"tv": "screen", "cup": null}')
 
     add = parser.add_argument_group("a short graph").add_argument
-    add(
-        "--top-k",
-        type=_count,
-        default=20,
-        action=_NotingUse,
-        metavar="N",
-        help="relations to keep, or 'all' (20" + "; --short if built in" * has_built_in_model + ")",
-    )
+    top_k_help = f"relations to keep, or 'all' (20{'; --short if built in' * has_built_in_model})"
+    add("--top-k", type=_count, default=_Default(20), metavar="N", help=top_k_help)
     if has_built_in_model:
         add("--short", action="store_true", help="a few telling relations, without repeats")
     add("--min-score", type=float, metavar="S", help="leave out triplets that score less")
@@ -101,7 +87,7 @@ def add_folder_arguments(parser: argparse.ArgumentParser, has_built_in_model: bo
         action="append",
         default=[],
         metavar="NAME",
-        help="dot, sentences, csv or custom-prediction; may be repeated",
+        help="dot, sentences, csv, custom-prediction or an extension's; may be repeated",
     )
     add_speed_arguments(parser)
     add_process_arguments(parser)
@@ -171,19 +157,17 @@ def _predict(args: argparse.Namespace, load: Loader, run_class: "type[FolderRun]
             for option in ("label_map", "classes", "box_scores", "drop_unknown_labels"):
                 if getattr(args, option):
                     raise InputError(f"--{option.replace('_', '-')} needs --boxes or --detector")
-        top_k: Any = args.top_k if hasattr(args, "has_top_k") else "default"
+        top_k: Any = "default" if isinstance(args.top_k, _Default) else args.top_k
         options = args.graph_constraint, args.min_score, args.merge_iou, args.short or None
         settings = replace(settings, selection=predictor.selection(top_k, *options))
     job = run_class(predictor, requests, args.output, settings)
     job.run(args.resume)
     if not comm.is_main_process():
         return 0
-    failures = f"; {job.num_failed} of {len(requests)} files could not be read" * bool(
-        job.num_failed
-    )
-    print(
-        f"Wrote {job.num_graphs} graph{'s' * (job.num_graphs != 1)} to {job.graphs_file}{failures}"
-    )
+    summary = f"Wrote {job.num_graphs} graph{'s' * (job.num_graphs != 1)} to {job.graphs_file}"
+    if job.num_failed:
+        summary += f"; {job.num_failed} of {len(requests)} files could not be read"
+    print(summary)
     return int(job.num_failed > 0)
 
 
@@ -197,12 +181,8 @@ def _check_boxes_options(args: argparse.Namespace) -> None:
         raise InputError(f"{args.boxes}: would be overwritten; choose another --output")
 
 
-class _NotingUse(argparse.Action):
-    """Stores an option's value, and tells it from an equal default by setting has_OPTION."""
-
-    def __call__(self, parser: Any, args: Any, values: Any, option_string: Any = None) -> None:
-        setattr(args, self.dest, values)
-        setattr(args, f"has_{self.dest}", True)
+class _Default(int):
+    """Marks an option's default, so that it can be told from the same number given by the user."""
 
 
 def _count(text: str) -> int | None:

@@ -1,7 +1,8 @@
 """Refuses settings that would otherwise fail deep inside a run, or not fail at all."""
 
-from functools import reduce
+from collections.abc import Callable
 from numbers import Real
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -15,61 +16,33 @@ from sgg_d2.structures import Task
 
 MAX_STRENGTH = 3  # Far past any use, and short of where scores overflow.
 
-_POSITIVE = (
-    "SOLVER.IMS_PER_BATCH",
-    "SOLVER.ACCUMULATION_STEPS",
-    "TEST.FAST_PAIRS",
-    "PREDICT.MAX_BOXES",
-    "SOLVER.MAX_ITER",
-    "SOLVER.BASE_LR",
-    "SOLVER.CHECKPOINT_PERIOD",
-    "SOLVER.PLATEAU.PATIENCE",
-    "MODEL.DLFE.INITIAL_FREQUENCY",
-    "MODEL.DEBIAS.DISTILLATION.TEMPERATURE",
-    "MODEL.RELATION_HEAD.POOLER_RESOLUTION",
-    "MODEL.RELATION_HEAD.FEATURE_DIM",
-    "MODEL.RELATION_HEAD.UNION_CHANNELS",
-    "MODEL.RELATION_HEAD.MASK_CHANNELS",
-    "MODEL.RELATION_HEAD.EMBEDDING_DIM",
-    "MODEL.RELATION_HEAD.HIDDEN_DIM",
-    "MODEL.RELATION_HEAD.TREE_INPUT_DIM",
-    "MODEL.RELATION_HEAD.PAIRS_PER_IMAGE",
-    "MODEL.RELATION_HEAD.PAIRS_PER_RELATION",
-    "MODEL.RELATION_HEAD.PAIRS_PER_CHUNK",
-    "MODEL.RELATION_HEAD.LAYOUT_PRIOR.NETWORKS",
-    "MODEL.RELATION_HEAD.LAYOUT_PRIOR.EMBEDDING_DIM",
-    "MODEL.RELATION_HEAD.LAYOUT_PRIOR.HIDDEN_DIM",
-    "MODEL.RELATION_HEAD.LAYOUT_PRIOR.STEPS",
-)
-_NOT_NEGATIVE = (
-    "MODEL.OPEN_PRIOR.REGULARIZATION",
-    "MODEL.RELATION_HEAD.LAYOUT_PRIOR.WEIGHT_DECAY",
-    "MODEL.DEBIAS.PRIOR_WEIGHT",
-    "MODEL.DEBIAS.FOCAL.GAMMA",
-    "MODEL.DEBIAS.DISTILLATION.WEIGHT",
-)
-_FRACTIONS = (
-    "MODEL.DEBIAS.FOCAL.ALPHA",
-    "MODEL.DLFE.MOMENTUM",
-    "MODEL.RELATION_HEAD.POSITIVE_FRACTION",
-    "MODEL.RELATION_HEAD.LATE_NMS_THRESH",
-    "MODEL.RELATION_HEAD.DECODER_DROPOUT",
-    "MODEL.RELATION_HEAD.VISUAL_DROPOUT",
-    "MODEL.RELATION_HEAD.FEATURE_DROPOUT",
-)
+# For each range of numbers, the keys that must lie in it, under the group that holds them.
+_POSITIVE = {
+    "SOLVER": "IMS_PER_BATCH ACCUMULATION_STEPS MAX_ITER BASE_LR CHECKPOINT_PERIOD",
+    "SOLVER.PLATEAU": "PATIENCE",
+    "TEST": "FAST_PAIRS",
+    "PREDICT": "MAX_BOXES",
+    "MODEL": "DLFE.INITIAL_FREQUENCY DEBIAS.DISTILLATION.TEMPERATURE",
+    "MODEL.RELATION_HEAD": "POOLER_RESOLUTION FEATURE_DIM UNION_CHANNELS MASK_CHANNELS "
+    "EMBEDDING_DIM HIDDEN_DIM TREE_INPUT_DIM PAIRS_PER_IMAGE PAIRS_PER_RELATION PAIRS_PER_CHUNK",
+    "MODEL.RELATION_HEAD.LAYOUT_PRIOR": "NETWORKS EMBEDDING_DIM HIDDEN_DIM STEPS",
+}
+_NOT_NEGATIVE = {
+    "MODEL": "OPEN_PRIOR.REGULARIZATION RELATION_HEAD.LAYOUT_PRIOR.WEIGHT_DECAY",
+    "MODEL.DEBIAS": "PRIOR_WEIGHT FOCAL.GAMMA DISTILLATION.WEIGHT",
+}
+_FRACTIONS = {
+    "MODEL": "DEBIAS.FOCAL.ALPHA DLFE.MOMENTUM",
+    "MODEL.RELATION_HEAD": "POSITIVE_FRACTION LATE_NMS_THRESH DECODER_DROPOUT VISUAL_DROPOUT "
+    "FEATURE_DROPOUT",
+}
 
 
 def validate_config(cfg: CfgNode) -> None:
-    for key in _POSITIVE:
-        if not _value(cfg, key) > 0:
-            raise InputError(f"{key} must be positive, not {_value(cfg, key)}")
-    for key in _NOT_NEGATIVE:
-        if not _value(cfg, key) >= 0:
-            raise InputError(f"{key} must be 0 or more, not {_value(cfg, key)}")
+    _check_range(cfg, _POSITIVE, "positive", lambda value: value > 0)
+    _check_range(cfg, _NOT_NEGATIVE, "0 or more", lambda value: value >= 0)
     check_strength(cfg.MODEL.RELATION_HEAD.STRENGTH)
-    for key in _FRACTIONS:
-        if not 0 <= _value(cfg, key) <= 1:
-            raise InputError(f"{key} must be between 0 and 1, not {_value(cfg, key)}")
+    _check_range(cfg, _FRACTIONS, "between 0 and 1", lambda value: 0 <= value <= 1)
     check_choices(cfg, _choices())
     with located("MODEL.RELATION_HEAD.TASK"):
         Task(cfg.MODEL.RELATION_HEAD.TASK)
@@ -92,11 +65,19 @@ def validate_training_choices(cfg: CfgNode) -> None:
     check_choices(cfg, choices)
 
 
+def _check_range(
+    cfg: CfgNode, keys: dict[str, str], expected: str, is_valid: Callable[[float], bool]
+) -> None:
+    for key in (f"{group}.{name}" for group, names in keys.items() for name in names.split()):
+        if not is_valid(value := attrgetter(key)(cfg)):
+            raise InputError(f"{key} must be {expected}, not {value}")
+
+
 def check_choices(cfg: CfgNode, choices_by_key: dict[str, list[str]]) -> None:
     """Raises an `InputError` for the first key whose value is not among its choices."""
     for key, choices in choices_by_key.items():
-        if _value(cfg, key) not in choices:
-            raise unknown_name(key, _value(cfg, key), choices)
+        if (value := attrgetter(key)(cfg)) not in choices:
+            raise unknown_name(key, value, choices)
 
 
 def _choices() -> dict[str, list[str]]:
@@ -127,7 +108,3 @@ def _check_device(name: str) -> None:
         raise InputError(f"MODEL.DEVICE: {name!r} is not a device; try 'cpu' or 'cuda'") from None
     if device.type == "cuda" and not torch.cuda.is_available():
         raise InputError(f"MODEL.DEVICE is {name!r}, but torch finds no GPU")
-
-
-def _value(cfg: CfgNode, key: str) -> Any:
-    return reduce(getattr, key.split("."), cfg)

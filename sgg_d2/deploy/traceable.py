@@ -28,14 +28,14 @@ class TraceableMotifs(nn.Module):
         self, image: Tensor, boxes: Tensor, labels: Tensor | None = None
     ) -> tuple[Tensor, ...]:
         """(3, H, W) pixels, (N, 4) boxes and (N,) labels to `OUTPUTS`: see docs/onnx.md."""
-        head, described = self.head, self._describe(image, boxes, labels)
-        context = self._encode(head.object_batch([described]))
+        head, detections = self.head, self._detections(image, boxes, labels)
+        context = self._encode(head.object_batch([detections]))
         probabilities = context.object_logits.softmax(dim=1)
         object_scores = probabilities.gather(1, context.labels[:, None])[:, 0]
 
-        everyone = torch.arange(boxes.shape[0])
-        pairs = (everyone[:, None] != everyone[None]).nonzero()
-        logits = head.score(context, [described], [pairs]).logits
+        indices = torch.arange(boxes.shape[0])
+        pairs = (indices[:, None] != indices[None]).nonzero()
+        logits = head.score(context, [detections], [pairs]).logits
         predictions = PairPredictions(lambda: logits)
         predicate_scores = head.scorings.score(predictions, head.scoring, head.strength)[:, :-1]
         best, predicates = predicate_scores.max(dim=1)
@@ -44,7 +44,7 @@ class TraceableMotifs(nn.Module):
         relations = torch.cat([pairs, predicates[:, None]], dim=1)[rows]
         return relations, scores, predicate_scores[rows], context.labels + 0, object_scores
 
-    def _describe(self, image: Tensor, boxes: Tensor, labels: Tensor | None) -> Detections:
+    def _detections(self, image: Tensor, boxes: Tensor, labels: Tensor | None) -> Detections:
         model, heads = self.model, self.model.roi_heads
         _, height, width = image.shape
         pixels = (image - model.pixel_mean) / model.pixel_std
@@ -53,11 +53,11 @@ class TraceableMotifs(nn.Module):
                 pixels, (0, (step - width % step) % step, 0, (step - height % step) % step)
             )
         maps = model.backbone(pixels[None])
-        described = Detections((height, width), maps, boxes, labels)
+        detections = Detections((height, width), maps, boxes, labels)
         if labels is None and heads.box_head is not None:
             pooled = heads.box_pooler([maps[x] for x in heads.box_in_features], [Boxes(boxes)])
-            described.class_logits, _ = heads.box_predictor(heads.box_head(pooled))
-        return described
+            detections.class_logits, _ = heads.box_predictor(heads.box_head(pooled))
+        return detections
 
     def _encode(self, objects: ObjectBatch) -> Context:
         predictor: Any = self.head.predictor
@@ -68,7 +68,7 @@ class TraceableMotifs(nn.Module):
         evidence = objects.evidence @ model.evidence_embedding.weight
         positions = model.position_embedding(objects.geometry)
         inputs = torch.cat([objects.features, evidence, positions], dim=1)[order]
-        object_context = _along(model.object_encoder, inputs)
+        object_context = _run_lstm(model.object_encoder, inputs)
 
         if objects.given_labels is None:
             logits = _decode(model.decoder, torch.cat([inputs, object_context], dim=1))[back]
@@ -76,11 +76,11 @@ class TraceableMotifs(nn.Module):
         else:
             logits, labels = 2000 * objects.evidence - 1000, objects.given_labels
         edge_inputs = torch.cat([model.label_embedding(labels), objects.features], dim=1)[order]
-        edge_context = _along(model.edge_encoder, torch.cat([edge_inputs, object_context], dim=1))
+        edge_context = _run_lstm(model.edge_encoder, torch.cat([edge_inputs, object_context], dim=1))
         return Context(logits, labels, *predictor.projection(edge_context[back]))
 
 
-def _along(encoder: BiLSTM, sequence: Tensor) -> Tensor:
+def _run_lstm(encoder: BiLSTM, sequence: Tensor) -> Tensor:
     return encoder.output(encoder.lstm(sequence[:, None])[0][:, 0])
 
 
@@ -90,7 +90,7 @@ def _decode(decoder: HighwayDecoder, sequence: Tensor) -> Tensor:
 
 
 def _decoder_loop(
-    own_terms: Tensor,
+    input_terms: Tensor,
     label_terms: Tensor,
     state_weight: Tensor,
     state_bias: Tensor,
@@ -100,10 +100,10 @@ def _decoder_loop(
     state = torch.zeros_like(state_weight[:1])
     memory, label_term = state, label_terms[:1]
     logits = class_bias[None][:0]
-    for step in range(own_terms.shape[0]):
+    for step in range(input_terms.shape[0]):
         state_term = F.linear(state, state_weight, state_bias)
-        state, memory = highway_step(own_terms[step][None] + label_term, state_term, memory)
-        own_logits = F.linear(state, class_weight, class_bias)
-        logits = torch.cat([logits, own_logits])
-        label_term = label_terms.index_select(0, own_logits[:, :-1].argmax(dim=1) + 1)
+        state, memory = highway_step(input_terms[step][None] + label_term, state_term, memory)
+        step_logits = F.linear(state, class_weight, class_bias)
+        logits = torch.cat([logits, step_logits])
+        label_term = label_terms.index_select(0, step_logits[:, :-1].argmax(dim=1) + 1)
     return logits
