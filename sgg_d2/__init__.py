@@ -1,4 +1,8 @@
-"""Scene graph generation for detectron2."""
+"""Adds scene graph generation to detectron2.
+
+Start with `SceneGraphPredictor` to predict, and with `add_sgg_config` and `SceneGraphTrainer` to
+train. Each name is imported on first use, so `import sgg_d2` loads neither torch nor detectron2.
+"""
 
 import sys
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""The demo: the whole pipeline on a drawn world whose label frequencies are known."""
+"""Runs the whole pipeline on a synthetic data set whose true label frequencies are known."""
 
 import logging
 import shutil
@@ -40,7 +40,19 @@ def run_demo(
     sizes: Mapping[str, int] = WORLD_SIZES,
     opts: Sequence[Any] = (),
 ) -> dict[str, Any]:
-    """Returns what it writes to results.json. `opts` change the configs of both stages."""
+    """Draws a data set, trains a detector and then MOTIFS with DLFE on it, and tests the model.
+
+    Args:
+        folder: gets the data, the checkpoints, results.json, a gallery and label_frequencies.png.
+        task: what the relation head is trained for.
+        seed: of the data and of training.
+        sizes: the number of scenes in "train", "val" and "test".
+        opts: KEY VALUE pairs that change the configs of both training stages.
+
+    Returns:
+        What results.json holds: the "task", the test results of each scoring, and the
+        "estimated" and "true" "label_frequencies" of the predicates.
+    """
     folder = folder.resolve()
     data = folder / "data"
     checks.as_integer(seed, "the seed", minimum=0)
@@ -71,6 +83,7 @@ def run_demo(
 
 
 def format_demo_results(summary: Mapping[str, Any]) -> str:
+    """Formats what `run_demo` returned as two tables: recalls by scoring, and by predicate."""
     results = {name: part for name, part in summary.items() if name != "task"}
     frequencies = results.pop("label_frequencies")
     rows = [
@@ -99,6 +112,7 @@ def _estimated_frequencies(predictor: SceneGraphPredictor) -> dict[str, float]:
 
 
 def _draw_graphs(predictor: SceneGraphPredictor, test_file: Path, folder: Path) -> None:
+    """Writes the graphs, pictures and gallery of the first test scenes."""
     requests = list_requests([], test_file)[:_NUM_PICTURES]
     if not predictor.task.boxes_given:
         requests = [Request(request.path, request.place) for request in requests]

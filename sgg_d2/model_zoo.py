@@ -1,4 +1,4 @@
-"""The shipped configs by name, as in `detectron2.model_zoo`, and what trains each kind of them."""
+"""Gives the shipped configs and their models by name, as `detectron2.model_zoo` does."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,6 +20,15 @@ from sgg_d2.utils.files import PathLike
 
 @dataclass(frozen=True)
 class System:
+    """The code that serves one family of models: scene graph models, or topic models.
+
+    Attributes:
+        add_keys: adds the family's keys to a config, and registers its models.
+        trainer: the class that trains it.
+        evaluate_checkpoint: evaluates MODEL.WEIGHTS, and returns the results of each test set.
+        format_results: turns the results of one test set into a table.
+    """
+
     add_keys: AddKeys
     trainer: type[SceneGraphTrainer]
     evaluate_checkpoint: Callable[[CfgNode], dict[str, Any]]
@@ -27,6 +36,7 @@ class System:
 
 
 def system_for(config_file: str) -> System:
+    """Returns the `System` for a YAML config: that of topic models if it sets a TOPIC key."""
     if has_group(config_file, "TOPIC"):
         from sgg_d2.topic import engine as topic
         from sgg_d2.topic.config import add_topic_config
@@ -38,13 +48,13 @@ def system_for(config_file: str) -> System:
 
 
 def list_configs() -> list[str]:
-    """Names such as "vg150/motifs_sgdet_X_101_FPN.yaml"."""
+    """Returns the names of the shipped configs, such as "vg150/motifs_sgdet_X_101_FPN.yaml"."""
     files = (file for file in SHIPPED_CONFIGS.rglob("*.yaml") if not file.name.startswith("Base-"))
     return sorted(file.relative_to(SHIPPED_CONFIGS).as_posix() for file in files)
 
 
 def get_config_file(name: str) -> str:
-    """The path of a shipped config. Its ".yaml" may be left out."""
+    """Returns the path of a shipped config. The ".yaml" of its name may be left out."""
     path = SHIPPED_CONFIGS / f"{name.removeprefix('configs/').removesuffix('.yaml')}.yaml"
     if not path.is_file():
         raise unknown_name("config", name, list_configs())
@@ -52,6 +62,13 @@ def get_config_file(name: str) -> str:
 
 
 def get_config(name: str, trained: bool = False, *, opts: Sequence[Any] = ()) -> CfgNode:
+    """Loads a shipped config.
+
+    Args:
+        name: one of `list_configs()`, with or without its ".yaml".
+        trained: must be False, since no trained weights are hosted. It mirrors detectron2's.
+        opts: KEY VALUE pairs that change the config.
+    """
     if trained:
         raise InputError(f"there are no hosted weights for {name}; see docs/model_zoo.md")
     file = get_config_file(name)
@@ -66,10 +83,13 @@ def get(
     weights: PathLike | None = None,
     opts: Sequence[Any] = (),
 ) -> nn.Module:
-    """The model, in training mode, with all of `weights` if given, and otherwise as it starts.
+    """Builds the model of a shipped config, in training mode.
 
     Args:
-        weights: a path, a URL or hf://OWNER/REPOSITORY[/FILE].
+        name, trained, opts: as for `get_config`.
+        device: where the model is put. The default is a GPU if there is one.
+        weights: a path, a URL or hf://OWNER/REPOSITORY[/FILE], which must fit the whole model.
+            Without it, the model has its initial weights.
     """
     cfg = get_config(name, trained, opts=[*opts, *(["MODEL.DEVICE", device] if device else [])])
     if weights is None:

@@ -1,1 +1,1 @@
-"""Times our paths at full size against the plain way of doing the same work."""
+"""Times prediction and training at full size, against the reference's way of doing them."""

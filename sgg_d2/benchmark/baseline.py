@@ -1,4 +1,4 @@
-"""The yardstick: the heavy operations that the reference runs for one 600 x 800 image.
+"""Times the heavy operations that the reference implementation runs for one 600 x 800 image.
 
 The layers have the published sizes and random weights, and run the plain way: float32, stock
 backbone, torchvision's ROIAlign, every ordered pair on its own. The pair stage is timed on a sample
@@ -19,7 +19,7 @@ SAMPLED_PAIRS = 400
 
 
 def x101_fpn() -> nn.Module:
-    """detectron2's ResNeXt-101 32x8d with FPN."""
+    """Builds detectron2's ResNeXt-101 32x8d with FPN, in eval mode."""
     cfg = get_cfg()
     cfg.MODEL.BACKBONE.NAME = "build_resnet_fpn_backbone"
     resnet = cfg.MODEL.RESNETS
@@ -30,14 +30,20 @@ def x101_fpn() -> nn.Module:
 
 
 def random_boxes(count: int) -> torch.Tensor:
-    """Boxes inside a 600 x 800 image."""
+    """Returns the (count, 4) corners of random boxes inside a 600 x 800 image."""
     corner = torch.rand(count, 2) * torch.tensor([400.0, 300.0])
     return torch.cat([corner, corner + 30 + torch.rand(count, 2) * 260], dim=1)
 
 
 @torch.inference_mode()
 def stage_seconds(boxes: int, detect: bool, repeats: int = 3) -> Seconds:
-    """The seconds of each stage for `boxes` objects, found by the detector if `detect`."""
+    """Returns the median seconds of the "backbone", "rpn", "boxes" and "pairs" stages.
+
+    Args:
+        boxes: the number of objects in the image.
+        detect: whether they are detected, which adds `PROPOSALS` regions to the "boxes" stage.
+        repeats: the number of timed runs of each stage.
+    """
     torch.manual_seed(0)
     backbone, image = x101_fpn(), torch.randn(1, 3, 608, 800)
     maps = {name: torch.randn_like(value) for name, value in backbone(image).items()}

@@ -1,4 +1,4 @@
-"""Each thing that is timed. A case is measured in a process of its own, for its peak memory."""
+"""Defines the cases that the benchmark times, and lists them in `GROUPS`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,7 +27,14 @@ _PREDCLS = ("MODEL.RELATION_HEAD.TASK", "predcls")
 
 @dataclass(frozen=True)
 class Setting:
-    """`folder` has each predictor's checkpoint, and room for more. `opts` are the user's."""
+    """What all cases of one benchmark run share.
+
+    Attributes:
+        folder: holds each predictor's checkpoint. Cases write their files there too.
+        device: "cpu" or "cuda".
+        repeats: the number of timed runs, of which the median is reported.
+        opts: the user's KEY VALUE pairs.
+    """
 
     folder: Path
     device: str
@@ -35,12 +42,20 @@ class Setting:
     opts: Sequence[Any] = ()
 
     def weights(self, predictor: str) -> Path:
+        """Returns the path of the checkpoint for a predictor's name."""
         return self.folder / f"{predictor}.pth"
 
 
 @dataclass(frozen=True)
 class Case:
-    """`num_boxes` are given. Without them, 80 are detected."""
+    """One row of the benchmark. Each is measured in a new process, so that peak memory is its own.
+
+    Attributes:
+        name: the row's title.
+        num_boxes: how many boxes are given, for PredCls. With None, 80 objects are detected.
+        predictor: the name of the predictor whose checkpoint it needs, or None.
+        opts: KEY VALUE pairs that change the checkpoint's config.
+    """
 
     name: str
     num_boxes: int | None = None
@@ -48,13 +63,17 @@ class Case:
     opts: Sequence[Any] = ()
 
     def measure(self, setting: Setting) -> Measurement:
+        """Runs the case, and returns its times and peak memory."""
         raise NotImplementedError
 
     def all_opts(self, setting: Setting) -> list[Any]:
+        """Returns `opts` after the KEY VALUE pairs that set the device and the task."""
         return ["MODEL.DEVICE", setting.device, *(_PREDCLS if self.num_boxes else ()), *self.opts]
 
 
 class Baseline(Case):
+    """Times the reference implementation's operations, as `baseline.stage_seconds` models them."""
+
     def measure(self, setting: Setting) -> Measurement:
         with torch.device(setting.device):
             count, detect = self.num_boxes or 80, self.num_boxes is None
@@ -62,7 +81,7 @@ class Baseline(Case):
 
 
 class Inference(Case):
-    """From the image's file to its graph."""
+    """Times a loaded `SceneGraphPredictor` from an image's file to its graph."""
 
     def measure(self, setting: Setting) -> Measurement:
         weights = setting.weights(str(self.predictor))
@@ -84,7 +103,7 @@ class Inference(Case):
 
 
 class Command(Case):
-    """`sgg-d2 predict`, once and with its loading."""
+    """Times what `sgg-d2 predict` does for one image, once and including the model's loading."""
 
     def measure(self, setting: Setting) -> Measurement:
         folder, weights = setting.folder, setting.weights(str(self.predictor))
@@ -99,7 +118,7 @@ class Command(Case):
 
 
 class TrainingStep(Case):
-    """Of two images. The step that warms up also fills the cache, if there is one."""
+    """Times a training step on two images. Warming up also fills the cache, if there is one."""
 
     def measure(self, setting: Setting) -> Measurement:
         folder = setting.folder
@@ -117,7 +136,7 @@ class TrainingStep(Case):
 
 
 class BuiltInDetector(Case):
-    """The built-in model's detector with its default classes, whose names are encoded already."""
+    """Times the built-in model's detector on its default classes, whose names are cached."""
 
     def measure(self, setting: Setting) -> Measurement:
         finder = _built_in(setting).load_detector()
@@ -128,7 +147,7 @@ class BuiltInDetector(Case):
 
 
 class BuiltInRelations(Case):
-    """From boxes to the short graph. Every label is another one, which costs most."""
+    """Times the built-in model from boxes to the short graph. Labels all differ, the worst case."""
 
     def measure(self, setting: Setting) -> Measurement:
         predictor = _built_in(setting)
@@ -141,13 +160,14 @@ class BuiltInRelations(Case):
 
 
 def _built_in(setting: Setting) -> SceneGraphPredictor:
-    """Its sizes are fixed, so of the user's changes only those to PREDICT apply."""
+    """Loads the built-in model. Its sizes are fixed, so only the user's PREDICT keys apply."""
     changes = zip(setting.opts[::2], setting.opts[1::2], strict=True)
     opts = [part for pair in changes if pair[0].startswith("PREDICT.") for part in pair]
     return SceneGraphPredictor.pretrained(opts=[*opts, "MODEL.DEVICE", setting.device])
 
 
 def _parts(model: Any) -> dict[str, nn.Module]:
+    """Returns the module whose forward time counts as each stage."""
     heads = model.roi_heads
     return {
         "backbone": model.backbone,
@@ -161,7 +181,7 @@ _BFLOAT16 = ("TEST.PRECISION", "bfloat16")
 _FAST = ("TEST.FAST", True)
 _CACHED = ("DETECTOR_CACHE.MAX_GIB", 1)
 
-# The first case of a group is what the others are set against.
+# The first case of a group is the one that the others' ratios refer to.
 GROUPS: dict[str, list[Case]] = {
     "sgdet": [
         Baseline("baseline", predictor=None),

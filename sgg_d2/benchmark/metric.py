@@ -1,4 +1,4 @@
-"""The time and the memory that the metrics take for each image."""
+"""Measures the time and the memory that the metrics take for each image."""
 
 import gc
 import statistics
@@ -21,7 +21,7 @@ NUM_DETECTIONS = 80
 _NUM_CLASSES, _NUM_PREDICATES = 150, 50
 _NUM_IMAGES, _NUM_ZERO_SHOT = 66, 240
 _TIMED_PASSES, _WEIGHED_PASSES = 15, 5
-# Each argument of `update`, with the array that says which of its rows are whose.
+# Each argument of `update`, with the array that says where each image's rows of it start.
 _OFFSETS = {
     **dict.fromkeys(("gt_boxes", "gt_labels"), "gt_object_offsets"),
     "gt_relations": "gt_relation_offsets",
@@ -33,9 +33,10 @@ _Image = dict[str, Any]
 
 @dataclass(frozen=True)
 class MetricFigures:
-    """
+    """What the metrics cost for one image.
+
     Attributes:
-        ms_per_image: of `SceneGraphRecall`, by the name of the task.
+        ms_per_image: the milliseconds of `SceneGraphRecall`, by the name of the task.
         bytes_per_image: what recalls and box AP keep together, as in `SceneGraphEvaluator`, of an
             image with `NUM_DETECTIONS` detections.
     """
@@ -51,7 +52,12 @@ class _Sample:
 
 
 def measure_metric(folder: Path | None = None) -> MetricFigures:
-    """Times the images of predcls.npz, sgcls.npz and sgdet.npz in `folder`, or random ones."""
+    """Measures the metrics' time and memory.
+
+    Args:
+        folder: has predcls.npz, sgcls.npz and sgdet.npz with the images to time. Without it, random
+            images are timed. Memory is always measured on random ones.
+    """
     samples = {
         task: _generate(task) if folder is None else _read(folder / f"{task.value}.npz", task)
         for task in Task
@@ -61,7 +67,7 @@ def measure_metric(folder: Path | None = None) -> MetricFigures:
 
 
 def _milliseconds_per_image(sample: _Sample) -> float:
-    """The median pass, `compute` included."""
+    """Returns the time for an image in the median pass over the sample, `compute` included."""
     seconds = []
     for _ in range(_TIMED_PASSES):
         start = time.perf_counter()
@@ -74,6 +80,7 @@ def _milliseconds_per_image(sample: _Sample) -> float:
 
 
 def _bytes_per_image() -> float:
+    """Returns by how much the memory that the metrics hold grows with each image."""
     random = np.random.default_rng(0)
     images = [_random_image(random, Task.SGDET, NUM_DETECTIONS) for _ in range(_NUM_IMAGES)]
     recall, box_ap = SceneGraphRecall(_NUM_PREDICATES), DetectionAP(_NUM_CLASSES)
@@ -119,7 +126,7 @@ def _generate(task: Task) -> _Sample:
 
 
 def _random_image(random: np.random.Generator, task: Task, count: int) -> _Image:
-    """`count` predicted objects with all their pairs. In SGDet, up to 12 of them are annotated."""
+    """Makes `count` predicted objects with all their pairs. In SGDet, up to 12 are annotated."""
     corners = random.uniform(0, 400, (count, 2))
     boxes = np.hstack([corners, corners + random.uniform(20, 200, (count, 2))]).astype(np.float32)
     labels = random.integers(_NUM_CLASSES, size=count)

@@ -1,4 +1,4 @@
-"""Runs the cases and reports on them."""
+"""Runs the benchmark's cases, each in a new process, and formats the results as a table."""
 
 import logging
 import multiprocessing
@@ -27,8 +27,21 @@ Row = dict[str, Any]
 def run_benchmark(
     groups: Sequence[str], device: str, repeats: int = 3, opts: Sequence[Any] = ()
 ) -> list[Row]:
-    """A row for each case of these `GROUPS`. `opts` change our models, not the baseline."""
-    cases = [(group, case) for group in groups for case in GROUPS[group] if _is_supported(case, device)]
+    """Measures every case of some groups.
+
+    Args:
+        groups: keys of `cases.GROUPS`.
+        device: "cpu" or "cuda".
+        repeats: the number of timed runs, of which the median is reported.
+        opts: KEY VALUE pairs that change our models, but not the baseline.
+
+    Returns:
+        For each case its "group", "case" and the fields of its `Measurement`, with "seconds" in
+        all. "ratio" is how many times as fast it is as its group's first case, which has None.
+    """
+    cases = [
+        (group, case) for group in groups for case in GROUPS[group] if _is_supported(case, device)
+    ]
     with tempfile.TemporaryDirectory(prefix="sgg_d2_benchmark_") as folder:
         setting = Setting(Path(folder), device, repeats, opts)
         predictors = sorted({case.predictor for _, case in cases if case.predictor})
@@ -42,6 +55,7 @@ def run_benchmark(
 
 
 def format_rows(rows: Sequence[Row]) -> str:
+    """Formats what `run_benchmark` returned as an aligned table."""
     table = [
         [row["group"], row["case"], row["seconds"], row["ratio"]]
         + [row["stages"].get(stage) for stage in _STAGES]
@@ -52,7 +66,7 @@ def format_rows(rows: Sequence[Row]) -> str:
 
 
 def _is_supported(case: Case, device: str) -> bool:
-    """An emulated format would take many minutes, and tell nothing."""
+    """Returns False for bfloat16 where it is emulated, which takes minutes and tells nothing."""
     return "bfloat16" not in case.opts or has_instructions(torch.bfloat16, torch.device(device))
 
 

@@ -1,4 +1,4 @@
-"""Clocks and memory gauges."""
+"""Measures time, by stage too, and peak memory."""
 
 import resource
 import statistics
@@ -17,29 +17,40 @@ Seconds = dict[str, float]  # By stage.
 
 @dataclass
 class Measurement:
+    """The result of one benchmark case.
+
+    Attributes:
+        stages: the seconds spent in each stage.
+        peak_gib: the process's peak main memory.
+        facts: counts that describe the work, such as of objects and pairs.
+    """
+
     stages: Seconds
     peak_gib: float
     facts: dict[str, int] = field(default_factory=dict)
 
     @property
     def seconds(self) -> float:
+        """The time of all stages together."""
         return sum(self.stages.values())
 
 
 def now() -> float:
+    """Returns a clock's seconds, after waiting for the GPU to finish its queued work."""
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
     return time.perf_counter()
 
 
 def seconds_of(work: Callable[[], object]) -> float:
+    """Returns the time of one call of `work`."""
     start = now()
     work()
     return now() - start
 
 
 def median_seconds(work: Callable[[], object], repeats: int) -> float:
-    """After one run to warm up."""
+    """Returns the median time of `repeats` calls of `work`, after one call to warm up."""
     work()
     return statistics.median(seconds_of(work) for _ in range(repeats))
 
@@ -47,7 +58,15 @@ def median_seconds(work: Callable[[], object], repeats: int) -> float:
 def median_stages(
     work: Callable[[], object], parts: Mapping[str, nn.Module], repeats: int
 ) -> Seconds:
-    """The time in each of `parts` and in the "rest", of the median run after one to warm up."""
+    """Splits the time of the median call of `work` into stages, after one call to warm up.
+
+    Args:
+        parts: for each stage's name, the module whose forward passes make up that stage.
+        repeats: the number of timed calls.
+
+    Returns:
+        The seconds of each stage that ran, with all other time under "rest".
+    """
     spent: Seconds = defaultdict(float)
 
     def add(name: str, sign: int) -> Callable[..., None]:
@@ -70,7 +89,7 @@ def median_stages(
 
 
 def peak_gib() -> float:
-    """The most that this process has held in main memory."""
+    """Returns the most main memory that this process has held, in GiB."""
     status = Path("/proc/self/status")
     if status.exists():  # On Linux, getrusage would include the parent's peak.
         return int(status.read_text().partition("VmHWM:")[2].split()[0]) / 2**20

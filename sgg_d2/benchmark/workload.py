@@ -1,4 +1,4 @@
-"""What the benchmark runs on: full-size models with random weights, and a 600 x 800 image."""
+"""Writes what the benchmark runs on: full-size models with random weights, and 600 x 800 images."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,7 +21,14 @@ WIDTH, HEIGHT = 800, 600
 
 
 def write_model(path: Path, predictor: str, opts: Sequence[Any] = ()) -> None:
-    """An SGDet model with DLFE that finds as many objects as it may, all over the image."""
+    """Writes the checkpoint of a random SGDet model with DLFE, which finds its limit of objects.
+
+    The objects lie all over the image.
+
+    Args:
+        predictor: "MOTIFS" or "VCTree".
+        opts: KEY VALUE pairs that change its shipped VG150 config.
+    """
     torch.manual_seed(0)
     changes = ["MODEL.WEIGHTS", "", "MODEL.DEVICE", "cpu", "MODEL.PIXEL_STD", [64.0] * 3]
     changes += ["MODEL.ROI_HEADS.SCORE_THRESH_TEST", 0.007]  # Just above an even share.
@@ -38,7 +45,10 @@ def write_model(path: Path, predictor: str, opts: Sequence[Any] = ()) -> None:
 
 
 def write_scenes(folder: Path, num_images: int, num_boxes: int) -> list[SceneGraph]:
-    """Noise with random boxes, half as many relations, and all that in scenes.jsonl."""
+    """Writes images of noise, and scenes.jsonl with their annotations, which it also returns.
+
+    Each image has `num_boxes` random boxes and half as many relations.
+    """
     torch.manual_seed(0)
     random, graphs = np.random.default_rng(0), []
     for number in range(num_images):

@@ -1,4 +1,7 @@
-"""Checkpoints that hold all that prediction needs, and that load strictly and safely."""
+"""Reads and writes checkpoints that hold all that prediction needs: weights, config and names.
+
+Loading is strict, so no weight stays random unnoticed, and it runs no code from the file.
+"""
 
 from sgg_d2.checkpoint.files import HuggingFaceHandler
 from sgg_d2.checkpoint.format import (

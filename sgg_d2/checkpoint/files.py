@@ -32,7 +32,10 @@ class _ReadingHandler(PathHandler):
 
 
 class HuggingFaceHandler(_ReadingHandler):
-    """Files are kept in the Hub's own cache. Without FILE, the repository must have one .pth."""
+    """Lets detectron2's `PathManager` open hf://OWNER/REPOSITORY[@REVISION][/FILE].
+
+    Files are kept in the Hub's cache. Without FILE, the repository must have exactly one .pth.
+    """
 
     prefix = "hf://"
 
@@ -49,7 +52,7 @@ class HuggingFaceHandler(_ReadingHandler):
 
 
 class PackageHandler(_ReadingHandler):
-    """Finds the weights that ship in the package."""
+    """Lets detectron2's `PathManager` open sgg_d2://FILE, the weights that ship in the package."""
 
     prefix = "sgg_d2://"
 
@@ -58,6 +61,7 @@ class PackageHandler(_ReadingHandler):
 
 
 def _only_checkpoint(hub: Any, repository: str, revision: str | None) -> str:
+    """Returns the name of a Hub repository's one .pth file."""
     try:
         names = hub.list_repo_files(repository, revision=revision)
     except Exception as error:  # Offline, whatever the HTTP library calls it: try the cache.
@@ -84,7 +88,17 @@ _PLAIN_PARTS = {("collections", "OrderedDict"), ("_codecs", "encode")}
 
 
 def read_weights_file(source: str) -> dict[str, Any]:
-    """The contents of a .pth or a detectron2 .pkl file, with the weights under "model"."""
+    """Reads a .pth or a detectron2 .pkl file onto the CPU.
+
+    Args:
+        source: a path, or any address that detectron2's `PathManager` can fetch.
+
+    Returns:
+        The file's contents, with the weights under "model" even if it is a bare state dictionary.
+
+    Raises:
+        InputError: if the file is missing or damaged, has no weights, or holds Python objects.
+    """
     path = _local_path(source)
     try:
         contents = _read_pkl(path) if path.suffix == ".pkl" else _read_pth(path)
@@ -129,6 +143,8 @@ def _read_pkl(path: Path) -> Any:
 
 
 class _ArrayUnpickler(pickle.Unpickler):
+    """Unpickles NumPy arrays and plain containers, and refuses every other class and function."""
+
     def find_class(self, module: str, name: str) -> Any:
         module = module.replace("numpy.core", "numpy._core")
         is_numpy = module in _NUMPY_MODULES and name in _NUMPY_PARTS
@@ -138,7 +154,7 @@ class _ArrayUnpickler(pickle.Unpickler):
 
 
 def _check_sums(path: Path) -> None:
-    """torch stores a checksum with each tensor, but never compares it."""
+    """Reads each entry to verify its checksum, which torch stores but never compares."""
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             for entry in archive.infolist():
@@ -149,6 +165,7 @@ def _check_sums(path: Path) -> None:
 
 
 def _diagnose(source: str, path: Path, error: Exception) -> InputError:
+    """Returns an error that says in the user's terms why the file could not be read."""
     if isinstance(error, OSError) and error.filename is not None:
         return InputError(f"{source}: cannot be read: {error.strerror}")
     with open(path, "rb") as file:

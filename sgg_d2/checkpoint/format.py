@@ -1,4 +1,4 @@
-"""What a checkpoint holds, and how it is read, written and made fit to publish."""
+"""Defines what a checkpoint holds, and reads it, writes it and strips it for publishing."""
 
 import hashlib
 import io
@@ -134,12 +134,14 @@ def _counts(state: dict[str, Any], vocabulary: Vocabulary) -> TripletCounts:
 
 
 def _how_to_supply(origin: str) -> str:
+    """Names a `registry.origin_of`, and says what the user does to get it imported."""
     kind, _, name = origin.partition(" ")
     importing = "give it to --import, or in Python to sgg_d2.load_extensions"
     return f"the {kind} {name!r}; {'install it' if kind == 'package' else importing}"
 
 
 def first_non_finite(weights: Mapping[str, Any]) -> str | None:
+    """Returns the key of the first tensor that holds NaN or infinity, or None."""
     for key, value in weights.items():
         # The sum is the quick test, but it can overflow.
         if isinstance(value, Tensor) and not value.sum().isfinite() and not value.isfinite().all():
@@ -192,6 +194,7 @@ class Checkpoint:
         return any(RELATION_PREFIX in key for key in self.contents["model"])
 
     def without_relation_head(self) -> "Checkpoint":
+        """Returns a copy that has only the detector's weights. The tensors are shared."""
         weights = copy(self.contents["model"])
         for key in [key for key in weights if RELATION_PREFIX in key]:
             del weights[key]
@@ -208,7 +211,16 @@ class Checkpoint:
         may_stay_random: Callable[[str], bool],
         may_be_unused: Callable[[str], bool],
     ) -> None:
-        """Loads a start for training. Only keys that the two tests pass need not fit."""
+        """Loads the weights that training starts from, which need not cover the whole model.
+
+        Args:
+            model: is changed in place.
+            may_stay_random: says whether a key of the model may be absent or of another shape.
+            may_be_unused: says whether a stored key may have no place in the model.
+
+        Raises:
+            InputError: if any other key does not fit, or if no parameter at all is loaded.
+        """
         missing, misshapen, unused = self._load(model)
         if {*missing, *misshapen} >= {name for name, _ in model.named_parameters()}:
             raise InputError(f"{self.source}: none of its weights fit the model")
@@ -223,6 +235,7 @@ class Checkpoint:
             logger.warning("The model has no place for these weights: %s", abridged(unused, 3))
 
     def _load(self, model: nn.Module) -> tuple[list[str], dict[str, str], list[str]]:
+        """Loads what fits. Returns the missing keys, notes on wrong shapes, and unused keys."""
         report = compat.load_state(model, self.contents)
         misshapen = {
             key: f"{key} is {tuple(stored)}, not {tuple(wanted)}"
@@ -248,6 +261,11 @@ def list_misfits(missing: list[str], misshapen: list[str], unused: list[str], li
 
 
 def save_checkpoint(path: PathLike, contents: dict[str, Any]) -> None:
+    """Writes `contents` with `torch.save`, so that `path` is replaced whole or not at all.
+
+    Raises:
+        DivergenceError: if a weight under "model" is not finite. Nothing is written then.
+    """
     if key := first_non_finite(contents.get("model", {})):
         raise DivergenceError(f"{key} is not finite, so {path} is not written")
     with atomic_path(path) as partial, open(partial, "wb") as file:
@@ -260,7 +278,10 @@ def save_checkpoint(path: PathLike, contents: dict[str, Any]) -> None:
 
 
 class AtomicCheckpointer(DetectionCheckpointer):
+    """A `DetectionCheckpointer` that saves by `save_checkpoint`, so a crash leaves no half file."""
+
     def save(self, name: str, **kwargs: Any) -> None:
+        """Writes NAME.pth with `kwargs` as further entries, then names it in last_checkpoint."""
         if not self.save_to_disk:
             return
         parts = {"model": self.model} | self.checkpointables
@@ -288,7 +309,11 @@ _PRIVATE_KEYS = {
 
 
 def strip_checkpoint(source: PathLike, folder: PathLike, name: str = "model_final") -> Path:
-    """Drops the optimiser and local paths. Returns NAME_<start of its SHA-256>.pth."""
+    """Writes a copy of a checkpoint for sharing, without its training state and local paths.
+
+    Returns:
+        The new file in `folder`, which is called NAME_<start of its SHA-256>.pth.
+    """
     checkpoint = Checkpoint.read(source)
     with located(source):
         if checkpoint.metadata is None:

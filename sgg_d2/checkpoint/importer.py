@@ -1,4 +1,8 @@
-"""Converts checkpoints of Scene-Graph-Benchmark.pytorch and of its DLFE fork."""
+"""Converts checkpoints of Scene-Graph-Benchmark.pytorch and of its DLFE fork.
+
+Those files hold no config, so the architecture is inferred from the shapes of the weights. In this
+module "theirs" are the weights under the source's keys, and "ours" those under this package's.
+"""
 
 import math
 import re
@@ -39,6 +43,8 @@ _Weights = dict[str, Tensor]
 
 
 class _LayerSizes:
+    """Looks up the size of a layer's weight along an axis, and refuses a file without it."""
+
     def __init__(self, weights: Mapping[str, Tensor]) -> None:
         self.weights = weights
 
@@ -55,7 +61,12 @@ class _LayerSizes:
 
 
 def recognize(weights: Mapping[str, Tensor], task: Task | None) -> CfgNode:
-    """The shipped config for these weights, with their sizes."""
+    """Returns the shipped config that fits a reference checkpoint, with the sizes of its weights.
+
+    Args:
+        weights: the state dictionary, under the reference's keys.
+        task: what its relation head was trained for. It may be None for a detector alone.
+    """
     if _STEM not in weights:
         raise InputError(
             "is not a Faster R-CNN on a ResNet from Scene-Graph-Benchmark or its DLFE fork: "
@@ -130,11 +141,17 @@ def import_checkpoint(
     vocabulary: Vocabulary = VG150,
     opts: Sequence[Any] = (),
 ) -> CfgNode:
-    """Writes a self-contained checkpoint, and returns its config. Runs no code from `source`.
+    """Converts a reference checkpoint into one of this package. It runs no code from `source`.
 
     Args:
+        source: a MOTIFS, VCTree or causal model, or a detector alone.
+        output: the file to write.
         task: what a relation head was trained for, which its file does not record.
+        vocabulary: the names of its classes and predicates, in its order and without background.
         opts: KEY VALUE pairs, for settings that leave no trace in the weights.
+
+    Returns:
+        The config that is stored in `output`.
     """
     if Path(output).is_dir() or Path(output).resolve() == Path(source).resolve():
         raise InputError(f"{output}: the output must be a file, and not the source")
@@ -169,7 +186,7 @@ def _check_names(cfg: CfgNode, vocabulary: Vocabulary) -> None:
 
 
 def _has_label_frequencies(cfg: CfgNode, theirs: _Weights) -> bool:
-    """The fork can save its starting values for a model that never estimated any."""
+    """Returns whether DLFE estimated anything. The fork may save its initial values too."""
     stored = theirs.get(keys.LABEL_FREQUENCIES)
     initial = cfg.MODEL.DLFE.INITIAL_FREQUENCY
     return stored is not None and bool((stored[1:] - initial).abs().gt(1e-4).any())
@@ -188,9 +205,12 @@ def _check_anchors(cfg: CfgNode, theirs: _Weights) -> None:
 
 
 def _convert(cfg: CfgNode, theirs: _Weights, has_frequencies: bool) -> Mapping[str, Tensor]:
+    """Returns the whole state dictionary of our model, filled from the source's weights."""
     model = _empty_model(cfg)
     wanted = model.state_dict()
-    ours = _state_missing_from_source(cfg, wanted, keys.LABEL_FREQUENCIES in theirs, has_frequencies)
+    ours = _state_missing_from_source(
+        cfg, wanted, keys.LABEL_FREQUENCIES in theirs, has_frequencies
+    )
     head = cfg.MODEL.RELATION_HEAD
     context = head.CAUSAL_CONTEXT if head.PREDICTOR == "Causal" else head.PREDICTOR
     sources = {
@@ -212,7 +232,7 @@ def _convert(cfg: CfgNode, theirs: _Weights, has_frequencies: bool) -> Mapping[s
 
 
 def _empty_model(cfg: CfgNode) -> nn.Module:
-    """Shapes without memory."""
+    """Builds the model on the meta device, where it has shapes but takes no memory."""
     cfg = cfg.clone()
     cfg.MODEL.DEVICE = "meta"
     with torch.device("meta"):
@@ -222,6 +242,7 @@ def _empty_model(cfg: CfgNode) -> nn.Module:
 def _state_missing_from_source(
     cfg: CfgNode, wanted: Mapping[str, Tensor], stores_frequencies: bool, has_frequencies: bool
 ) -> _Weights:
+    """Returns values for the buffers that only our models have, such as the scorings' state."""
     if not predicts_relations(cfg):
         return {}
     state = {key: torch.tensor(_SETTLED_UPDATES) for key in wanted if key.endswith(".num_updates")}
@@ -247,7 +268,10 @@ def _check_fit(theirs: _Weights, shapes: Mapping[str, tuple[int, ...]]) -> None:
 
 
 def _absorb_epsilon(weights: _Weights, norm: str, epsilon: float) -> None:
-    """Their frozen norms have no epsilon. With the variance moved into the scale, ours cancels."""
+    """Makes our frozen batch norm compute what theirs does, which has no epsilon.
+
+    The variance moves into the scale, and is replaced by the value that adds up to 1 with epsilon.
+    """
     variance = weights[f"{norm}.running_var"]
     weights[f"{norm}.weight"] = weights[f"{norm}.weight"] * variance.rsqrt()
     weights[f"{norm}.running_var"] = torch.full_like(variance, 1 - epsilon)

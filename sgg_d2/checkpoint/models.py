@@ -23,7 +23,10 @@ _MIN_SKIPPED_SIZE = 2**20
 
 
 class SkippingRandomStart(TorchFunctionMode):
-    """Leaves large parameters unwritten, so they take neither time nor memory. Load all of them."""
+    """Skips the random initialisation of large parameters in its block, to save time and memory.
+
+    Those parameters hold arbitrary values, so all of them must be loaded afterwards.
+    """
 
     def __torch_function__(
         self,
@@ -41,7 +44,10 @@ class SkippingRandomStart(TorchFunctionMode):
 
 
 def adopt(model: nn.Module, weights: Mapping[str, Any]) -> None:
-    """Points each parameter at the stored tensor of its name, where that is of the same kind."""
+    """Makes parameters share the memory of the stored tensors, so that loading needs no copy.
+
+    A parameter is left alone unless its tensor has the same shape, strides, type and device.
+    """
     for name, parameter in model.named_parameters():
         stored = weights.get(name)
         if isinstance(stored, torch.Tensor) and _memory_layout(stored) == _memory_layout(parameter):
@@ -71,11 +77,15 @@ _DETECTOR_KEYS = (
 
 
 def stored_value(checkpoint: Checkpoint, key: str) -> Any:
-    """None if the checkpoint has no config, or its config no such key."""
+    """Returns the value of a dotted key in the checkpoint's config, or None if there is none."""
     return _look_up(_stored_settings(checkpoint), key)
 
 
 def refuse_changes(cfg: CfgNode, checkpoint: Checkpoint, keys: Iterable[str]) -> None:
+    """Raises an `InputError` if `cfg` and the checkpoint's config differ in any of these keys.
+
+    A key may name a whole group. One that the checkpoint does not store is skipped.
+    """
     if checkpoint.metadata is None:
         return
     before, now = _stored_settings(checkpoint), parse_yaml(cfg.dump())
@@ -88,11 +98,16 @@ def refuse_changes(cfg: CfgNode, checkpoint: Checkpoint, keys: Iterable[str]) ->
 
 
 def check_detector_settings(cfg: CfgNode, checkpoint: Checkpoint) -> None:
+    """Refuses a config that would feed the checkpoint's detector other pixels or box encodings."""
     refuse_changes(cfg, checkpoint, _BACKBONE_KEYS + _DETECTOR_KEYS * cfg.MODEL.DETECTOR_ON)
 
 
 def check_task(cfg: CfgNode, checkpoint: Checkpoint) -> None:
-    """For a head that is to be used as it is. All tasks have the same keys."""
+    """Checks that the checkpoint's relation head can serve the task of `cfg` without training.
+
+    The weights cannot tell, since all tasks have the same keys. A PredCls head is refused for
+    another task, and any other change of task gets a warning.
+    """
     trained_for, task = stored_value(checkpoint, TASK_KEY), cfg.MODEL.RELATION_HEAD.TASK
     if not checkpoint.has_relation_head or trained_for in (None, task):
         return
@@ -119,6 +134,7 @@ EXACT_INFERENCE = ("TEST.PRECISION", "", "TEST.FAST", False)
 
 
 def required_metadata(checkpoint: Checkpoint) -> Metadata:
+    """Returns the checkpoint's metadata, or raises an `InputError` that says how to convert it."""
     if checkpoint.metadata is None:
         raise InputError(
             f"{checkpoint.source}: has no config and names, so sgg_d2 did not write it; "
@@ -128,7 +144,14 @@ def required_metadata(checkpoint: Checkpoint) -> Metadata:
 
 
 def stored_config(checkpoint: Checkpoint, opts: Sequence[Any] = ()) -> CfgNode:
-    """That of a scene graph model, changed by KEY VALUE pairs."""
+    """Returns the config of the scene graph model in a checkpoint, for this machine's device.
+
+    Args:
+        opts: KEY VALUE pairs that change it.
+
+    Raises:
+        InputError: if the checkpoint holds a topic model, a detector alone, or no config.
+    """
     metadata = required_metadata(checkpoint)
     with checkpoint.explaining_errors():
         if "TOPIC.HEAD" in stored_keys(metadata.config):
@@ -154,7 +177,10 @@ def refuse_untrained(cfg: CfgNode, checkpoint: Checkpoint) -> None:
 
 
 def restore_model(cfg: CfgNode, checkpoint: Checkpoint) -> Any:
-    """In eval mode, with every weight from the checkpoint, whose memory it shares."""
+    """Builds the model of `cfg` with every weight from the checkpoint, and returns it in eval mode.
+
+    On the CPU, the model shares the memory of the checkpoint's tensors.
+    """
     check_task(cfg, checkpoint)
     return build_with_weights(cfg, checkpoint)
 

@@ -1,4 +1,4 @@
-"""Where a checkpoint of the reference implementation has each of our weights, and in what form."""
+"""Maps our weights to their keys and layouts in a checkpoint of the reference implementation."""
 
 import re
 from collections.abc import Callable
@@ -12,7 +12,7 @@ PREDICTOR = RELATION + "predictor."
 CONTEXT = PREDICTOR + "context_layer."
 LABEL_FREQUENCIES = RELATION + "balanced_norm.running_labeling_prob"
 
-# Of no use here: anchors, second names of shared weights, and means that nothing reads.
+# The reference's keys that we drop: anchors, aliases of shared weights, and means never read.
 UNUSED = re.compile(
     r"rpn\.anchor_generator\.cell_anchors\.\d"
     rf"|{CONTEXT}decoder_rnn\.decoderLSTM\.embed_(layer\.weight|out_layer\.(weight|bias))"
@@ -104,6 +104,12 @@ _PREDICTOR_RULES: dict[str, list[tuple[str, _Replacement]]] = {
 
 
 def their_key(our_key: str, predictor: str, context: str) -> str:
+    """Returns the reference's key for one of our weights.
+
+    Args:
+        predictor: "MOTIFS", "VCTree" or "Causal".
+        context: its context model, "MOTIFS" or "VCTree".
+    """
     rules = _SHARED_RULES + _CONTEXT_RULES.get(context, []) + _PREDICTOR_RULES.get(predictor, [])
     for pattern, replacement in rules:
         our_key = re.sub(pattern, replacement, our_key)
@@ -112,7 +118,12 @@ def their_key(our_key: str, predictor: str, context: str) -> str:
 
 @dataclass(frozen=True)
 class Layout:
-    """How a tensor of theirs differs from ours of a given shape."""
+    """Describes how a tensor of the reference differs from ours, mostly by having background first.
+
+    Attributes:
+        their_shape: gives the shape of the reference's tensor from the shape of ours.
+        convert: gives our tensor from the reference's tensor and our shape.
+    """
 
     their_shape: Callable[[torch.Size], tuple[int, ...]] = tuple
     convert: Callable[[Tensor, torch.Size], Tensor] = lambda tensor, _: tensor
@@ -144,4 +155,5 @@ _LAYOUTS = {
 
 
 def layout_of(our_key: str) -> Layout:
+    """Returns the `Layout` of one of our weights. For most, it changes nothing."""
     return next((x for pattern, x in _LAYOUTS.items() if re.search(pattern, our_key)), Layout())

@@ -1,4 +1,4 @@
-"""The `sgg-d2` program. A command imports torch only when it runs, so that --help is quick."""
+"""Defines the `sgg-d2` program. A command imports torch only when it runs, so --help is quick."""
 
 import argparse
 import inspect

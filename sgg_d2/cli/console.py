@@ -1,4 +1,4 @@
-"""Logs and errors go to standard error, which leaves standard output to results."""
+"""Sends a command's logs and errors to standard error, which leaves standard output to results."""
 
 import logging
 import signal
@@ -17,7 +17,15 @@ _LOGGERS = ("sgg_d2", "detectron2", "fvcore")
 
 
 def run_reporting_mistakes(command: Callable[[], int | None], quiet: bool = False) -> int:
-    """Runs a command and returns its exit status. Only a fault of ours ends in a traceback."""
+    """Runs a command, and prints an error that the user can act on as one line without a traceback.
+
+    Args:
+        command: returns its exit status, or None for 0.
+        quiet: show only errors, as every rank but the first does.
+
+    Returns:
+        The command's status, 1 after an error, or 128 plus the number of an interrupting signal.
+    """
     console = _ConsoleHandler(logging.ERROR if quiet else logging.INFO)
     logging.raiseExceptions = False  # A log file on a full disk would bury the cause in tracebacks.
     # detectron2's running commentary goes only to the log file.
@@ -39,7 +47,7 @@ def run_reporting_mistakes(command: Callable[[], int | None], quiet: bool = Fals
 
 @contextmanager
 def log_file(folder: PathLike) -> Iterator[None]:
-    """Appends the whole log to log.txt in the folder."""
+    """Appends all that is logged in the block, by detectron2 too, to log.txt in the folder."""
     Path(folder).mkdir(parents=True, exist_ok=True)
     handler = logging.FileHandler(Path(folder, "log.txt"), encoding="utf-8")
     handler.setFormatter(logging.Formatter("[%(asctime)s] %(name)s %(levelname)s: %(message)s"))

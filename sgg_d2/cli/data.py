@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the actions of `sgg-d2 data`. The docstring of each is its line in --help."""
     actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
 
     def add_action(name: str, action: Callable[..., None]) -> Callable[..., object]:
@@ -36,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Opens the data set, runs the chosen action on it, and returns the exit status."""
     from sgg_d2.data.formats import open_dataset
 
     args.action(open_dataset(args.source, images=args.images, names=args.names), args)

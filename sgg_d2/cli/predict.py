@@ -25,6 +25,7 @@ Loader = Callable[[argparse.Namespace, "LabelMap | None"], "Predictor"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the arguments of `sgg-d2 predict`."""
     add_folder_arguments(parser, has_built_in_model=True)
     add = parser.add_argument_group(
         "detector and names",
@@ -39,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Runs `sgg-d2 predict`, and returns its exit status."""
     from sgg_d2.batch.run import FolderRun
 
     if args.detector is not None and args.boxes is not None:
@@ -49,6 +51,11 @@ def run(args: argparse.Namespace) -> int:
 
 
 def add_folder_arguments(parser: argparse.ArgumentParser, has_built_in_model: bool = False) -> None:
+    """Adds the arguments that `sgg-d2 predict` and `sgg-d2 topic predict` share.
+
+    Args:
+        has_built_in_model: whether --weights may be left out. It also adds --short.
+    """
     add = parser.add_argument
     add("inputs", nargs="*", type=Path, metavar="INPUT", help="images, videos or folders of them")
     weights_help = "a path, a URL or hf://OWNER/REPO" + " (the built-in model)" * has_built_in_model
@@ -94,7 +101,16 @@ def add_folder_arguments(parser: argparse.ArgumentParser, has_built_in_model: bo
 
 
 def run_folder(args: argparse.Namespace, load: Loader, run_class: "type[FolderRun]") -> int:
-    """`load` makes the predictor, in each process, from the arguments and the label map."""
+    """Predicts on the inputs that `args` names, in as many processes as it asks for.
+
+    Args:
+        args: as parsed after `add_folder_arguments`.
+        load: makes the predictor from `args` and the label map. Each process calls it.
+        run_class: `FolderRun` or a subclass, which writes the output folder.
+
+    Returns:
+        The exit status, which is 1 if any file could not be read.
+    """
     import torch
 
     if len(args.opts) % 2:
@@ -128,6 +144,7 @@ def _load(args: argparse.Namespace, label_map: "LabelMap | None") -> "Predictor"
 
 
 def _predict(args: argparse.Namespace, load: Loader, run_class: "type[FolderRun]") -> int:
+    """Does the work of one process. Only the first one prints the summary."""
     from detectron2.utils import comm
 
     from sgg_d2.api import SceneGraphPredictor

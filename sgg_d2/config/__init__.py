@@ -1,4 +1,4 @@
-"""The keys that this package adds to detectron2's config, and how configs are loaded."""
+"""Adds this package's keys to detectron2's config, and loads and checks configs."""
 
 from sgg_d2.config.defaults import add_sgg_config
 from sgg_d2.config.loading import (

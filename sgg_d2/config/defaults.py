@@ -1,4 +1,4 @@
-"""Every key that this package adds. The model's defaults are the published sizes."""
+"""Defines every config key that this package adds. The model's defaults are the published sizes."""
 
 import torch
 from detectron2.config import CfgNode
@@ -7,7 +7,10 @@ from sgg_d2.registry import register_everything
 
 
 def add_sgg_config(cfg: CfgNode) -> None:
-    """Adds the keys below to `cfg`, and registers the models and data set names. Reads no data."""
+    """Adds this package's keys to `cfg`, and registers its models, data set names and extensions.
+
+    It reads no data. Without a GPU, it also sets MODEL.DEVICE to "cpu".
+    """
     register_everything()
     _add_detector_keys(cfg.MODEL)
     _add_relation_keys(cfg.MODEL)

@@ -1,4 +1,4 @@
-"""Builds a config from a file or a checkpoint, with mistakes reported by key."""
+"""Builds a config from a file or from a checkpoint's text, and reports mistakes by their key."""
 
 import ast
 import logging
@@ -31,7 +31,15 @@ AddKeys = Callable[[CfgNode], None]
 def load_config(
     path: PathLike, opts: Sequence[Any] = (), *, add_keys: AddKeys = add_sgg_config
 ) -> CfgNode:
-    """Reads a YAML file with its `_BASE_` files, then applies KEY VALUE pairs. Runs no code."""
+    """Reads a YAML config with its `_BASE_` files, and validates it. It runs no code from them.
+
+    Args:
+        opts: KEY VALUE pairs that are applied last. A value may be text, as from a command line.
+        add_keys: adds the keys that the file may set to detectron2's defaults.
+
+    Raises:
+        InputError: for an unknown key or a wrong value. The message names the key.
+    """
     cfg = _default_config(add_keys)
     for files, key, value in _settings_of(Path(path)):
         with located(files):
@@ -42,16 +50,17 @@ def load_config(
 
 
 def has_group(path: PathLike, group: str) -> bool:
-    """Whether the file, or one of its `_BASE_` files, sets a key under `group`."""
+    """Returns whether a config file, or one of its `_BASE_` files, sets a key under `group`."""
     return any(key.startswith(f"{group}.") for _, key, _ in _settings_of(Path(path)))
 
 
 def config_from_text(
     text: str, opts: Sequence[Any] = (), *, add_keys: AddKeys = add_sgg_config
 ) -> CfgNode:
-    """The config that a checkpoint stores, on this machine's device.
+    """Builds a config from the YAML text that a checkpoint stores, for this machine's device.
 
-    It keeps keys that are unknown here: those of another detectron2, or of a user's own predictor.
+    It keeps keys that are unknown here, such as those of another detectron2 or of a user's
+    predictor. `opts` and `add_keys` are as for `load_config`.
     """
     cfg = _default_config(add_keys)
     device = cfg.MODEL.DEVICE
@@ -67,13 +76,16 @@ def config_from_text(
 
 
 def predicts_relations(cfg: CfgNode) -> bool:
-    """Whether the config describes a scene graph model, and not only its detector."""
+    """Returns whether the config describes a scene graph model, and not only a detector."""
     relation_heads = ROI_HEADS_REGISTRY.get("RelationHeads")
     return issubclass(ROI_HEADS_REGISTRY.get(cfg.MODEL.ROI_HEADS.NAME), relation_heads)
 
 
 def use_own_architecture(cfg: CfgNode) -> None:
-    """Swaps the stock R-CNN for ours, which has the same weights and also takes given boxes."""
+    """Changes a scene graph config in place from `GeneralizedRCNN` to `SceneGraphRCNN`.
+
+    The two have the same weights, but ours also takes given boxes.
+    """
     if predicts_relations(cfg) and cfg.MODEL.META_ARCHITECTURE == "GeneralizedRCNN":
         cfg.MODEL.META_ARCHITECTURE = "SceneGraphRCNN"
 
@@ -85,6 +97,7 @@ def _default_config(add_keys: AddKeys) -> CfgNode:
 
 
 def _finish(cfg: CfgNode, opts: Sequence[Any]) -> CfgNode:
+    """Applies the KEY VALUE pairs and validates the result."""
     if cfg.MODEL.DEVICE.startswith("cuda") and not torch.cuda.is_available():
         logger.info("There is no GPU, so the CPU is used.")
         cfg.MODEL.DEVICE = "cpu"
@@ -98,7 +111,7 @@ def _finish(cfg: CfgNode, opts: Sequence[Any]) -> CfgNode:
 
 
 def _settings_of(path: Path, visited: tuple[Path, ...] = ()) -> list[tuple[str, str, Any]]:
-    """Each key and value, those of `_BASE_` first, after the chain of files that leads to it."""
+    """Lists each setting as (the chain of files that leads to it, key, value), `_BASE_` first."""
     if path.resolve() in visited:
         raise InputError(f"{path}: is its own _BASE_")
     with open_text(path) as file:
@@ -125,7 +138,10 @@ def _set(cfg: CfgNode, key: str, value: Any) -> None:
 
 
 def _as_type_of(default: Any, value: Any, key: str) -> Any:
-    """Reads Python literals as yacs does, but takes 1 for 1.0 and a name for a list of one."""
+    """Converts a value to the type of the key's default.
+
+    It reads Python literals as yacs does, but also takes 1 for 1.0 and a name for a list of one.
+    """
     if isinstance(default, str) and isinstance(value, str | Path):
         quoted = _literal(str(value))
         return quoted if isinstance(quoted, str) else str(value)

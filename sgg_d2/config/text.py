@@ -14,6 +14,7 @@ _MAX_DEPTH = 50
 
 
 def parse_yaml(text: str) -> dict[str, Any]:
+    """Parses a config into nested dictionaries, and raises an `InputError` if it is no mapping."""
     try:
         loader = yaml.SafeLoader(text)
         document = loader.get_single_node()
@@ -28,6 +29,7 @@ def parse_yaml(text: str) -> dict[str, Any]:
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields each value of nested dictionaries with its dotted key, such as "MODEL.DEVICE"."""
     for key, value in settings.items():
         if isinstance(value, dict):
             yield from flatten(value, f"{prefix}{key}.")
@@ -36,6 +38,7 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str
 
 
 def _of_sane_size(document: yaml.Node) -> yaml.Node:
+    """Returns the document, unless it is too large or too deep once its aliases are expanded."""
     waiting = [(document, 0)]
     for _ in range(_MAX_VALUES):
         if not waiting:
@@ -51,11 +54,12 @@ def _of_sane_size(document: yaml.Node) -> yaml.Node:
 
 
 def stored_keys(config: str) -> dict[str, Any]:
-    """Each value under its dotted key."""
+    """Returns each value of a config's YAML text under its dotted key."""
     return dict(flatten(parse_yaml(config)))
 
 
 def with_changes(config: str, changes: Mapping[str, Any]) -> str:
+    """Returns a config's YAML text with these dotted keys set, whether or not it had them."""
     settings = parse_yaml(config)
     for key, value in changes.items():
         *parents, leaf = key.split(".")

@@ -39,6 +39,7 @@ _FRACTIONS = {
 
 
 def validate_config(cfg: CfgNode) -> None:
+    """Raises an `InputError` that names the key, for a number out of range or an unknown name."""
     _check_range(cfg, _POSITIVE, "positive", lambda value: value > 0)
     _check_range(cfg, _NOT_NEGATIVE, "0 or more", lambda value: value >= 0)
     check_strength(cfg.MODEL.RELATION_HEAD.STRENGTH)
@@ -50,13 +51,17 @@ def validate_config(cfg: CfgNode) -> None:
 
 
 def check_strength(strength: Any) -> None:
+    """Refuses a scoring's strength unless it is None or a number from 0 to `MAX_STRENGTH`."""
     is_number = isinstance(strength, Real) and not isinstance(strength, bool)
     if strength is not None and not (is_number and 0 <= strength <= MAX_STRENGTH):
         raise InputError(f"the strength must be between 0 and {MAX_STRENGTH}, not {strength!r}")
 
 
 def validate_training_choices(cfg: CfgNode) -> None:
-    """Those that our trainer offers. A checkpoint from another trainer may have others."""
+    """Refuses a flip, optimiser or schedule that our trainer does not offer.
+
+    It is apart from `validate_config` because a checkpoint from another trainer may have others.
+    """
     choices = {
         "INPUT.RANDOM_FLIP": ["horizontal", "none"],  # Upside down, "above" would be false.
         "SOLVER.OPTIMIZER": ["SGD", "AdamW"],
@@ -81,6 +86,7 @@ def check_choices(cfg: CfgNode, choices_by_key: dict[str, list[str]]) -> None:
 
 
 def _choices() -> dict[str, list[str]]:
+    """Returns the allowed names of each key, as they are registered at this moment."""
     registries = {
         "MODEL.META_ARCHITECTURE": modeling.META_ARCH_REGISTRY,
         "MODEL.BACKBONE.NAME": modeling.BACKBONE_REGISTRY,

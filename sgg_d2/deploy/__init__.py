@@ -1,4 +1,4 @@
-"""Models for other runtimes."""
+"""Exports models for runtimes other than PyTorch."""
 
 from sgg_d2.utils.imports import lazy_exports
 

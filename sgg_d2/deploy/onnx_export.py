@@ -38,9 +38,18 @@ def export_onnx(
     strength: float | None = None,
     opts: Sequence[Any] = (),
 ) -> float:
-    """Returns the largest relative difference of onnxruntime's predicate scores from PyTorch's.
+    """Writes a MOTIFS checkpoint as an ONNX graph for given boxes. docs/onnx.md lists its tensors.
 
-    That is measured on other sizes of image, and other numbers of boxes, than were traced.
+    The graph is checked against PyTorch on other image sizes and numbers of boxes than were
+    traced, and is written only if it passes.
+
+    Args:
+        weights: the checkpoint.
+        output: the .onnx file to write.
+        scoring, strength, opts: as for `SceneGraphPredictor.from_checkpoint`. The graph keeps them.
+
+    Returns:
+        The largest relative difference of onnxruntime's predicate scores from PyTorch's.
     """
     with explain_missing_dependency():
         import onnx
@@ -91,6 +100,7 @@ def _trace(predictor: SceneGraphPredictor, path: Path) -> None:
 
 
 def _example(predictor: SceneGraphPredictor, num_boxes: int, height: int, width: int) -> _Inputs:
+    """Makes random inputs for the graph: an image, boxes and, for PredCls, labels."""
     random = torch.Generator().manual_seed(num_boxes)
     corners = torch.rand(num_boxes, 2, 2, generator=random) * torch.tensor([width - 9, height - 9])
     inputs = {
@@ -104,6 +114,7 @@ def _example(predictor: SceneGraphPredictor, num_boxes: int, height: int, width:
 
 
 def _difference(predictor: SceneGraphPredictor, session: Any, inputs: _Inputs) -> float:
+    """Returns the largest relative difference between the two runtimes' scores for these inputs."""
     labels = inputs["labels"].tolist() if "labels" in inputs else None
     objects = given_objects(inputs["image"], Boxes(inputs["boxes"]), labels)
     (output,) = predictor.model([{"image": inputs["image"], "given_objects": objects}])
@@ -118,11 +129,12 @@ def _difference(predictor: SceneGraphPredictor, session: Any, inputs: _Inputs) -
 
 
 def _by_pair(pairs: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Sorts rows of scores by subject and object, since the runtimes may rank ties differently."""
     return scores[np.lexsort((pairs[:, 1], pairs[:, 0]))]
 
 
 def _describe(predictor: SceneGraphPredictor) -> dict[str, str]:
-    """All that a caller needs beside the graph, each value as JSON."""
+    """Returns what a caller needs beside the graph, as ONNX metadata whose values are JSON."""
     head, settings = predictor.model.roi_heads.relation, predictor.cfg.INPUT
     method, strength = head.scorings.resolve(head.scoring, head.strength)
     facts = {

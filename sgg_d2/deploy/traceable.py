@@ -1,4 +1,4 @@
-"""MOTIFS on one image with given boxes, in operations that a trace keeps general."""
+"""Runs MOTIFS on one image with given boxes, in a way that a trace can follow for any sizes."""
 
 from typing import Any
 
@@ -17,7 +17,10 @@ OUTPUTS = ("relations", "scores", "predicate_scores", "object_labels", "object_s
 
 
 class TraceableMotifs(nn.Module):
-    """Uses the model's own layers. Only what counts objects in Python is written anew."""
+    """Wraps a MOTIFS model so that its trace holds for any image size and number of boxes.
+
+    It uses the model's layers. Only the steps that count objects in Python are written anew.
+    """
 
     def __init__(self, model: SceneGraphRCNN) -> None:
         super().__init__()
@@ -27,7 +30,17 @@ class TraceableMotifs(nn.Module):
     def forward(
         self, image: Tensor, boxes: Tensor, labels: Tensor | None = None
     ) -> tuple[Tensor, ...]:
-        """(3, H, W) pixels, (N, 4) boxes and (N,) labels to `OUTPUTS`: see docs/onnx.md."""
+        """Scores all P = N (N - 1) pairs of the boxes, for K predicates.
+
+        Args:
+            image: (3, H, W) pixels from 0 to 255, resized and in the model's channel order.
+            boxes: (N, 4) corners in those pixels.
+            labels: (N,) classes, if they are given.
+
+        Returns:
+            The `OUTPUTS`, with pairs best first: (P, 3) subject, object and predicate; (P,) triplet
+            scores; (P, K) predicate scores; (N,) object labels; and (N,) object scores.
+        """
         head, detections = self.head, self._detections(image, boxes, labels)
         context = self._encode(head.object_batch([detections]))
         probabilities = context.object_logits.softmax(dim=1)
@@ -60,6 +73,7 @@ class TraceableMotifs(nn.Module):
         return detections
 
     def _encode(self, objects: ObjectBatch) -> Context:
+        """Computes what `MOTIFS.encode` does, for one image and without packed sequences."""
         predictor: Any = self.head.predictor
         model = predictor.context_model
         # ONNX sorts stably, as MOTIFS needs.
@@ -76,7 +90,9 @@ class TraceableMotifs(nn.Module):
         else:
             logits, labels = 2000 * objects.evidence - 1000, objects.given_labels
         edge_inputs = torch.cat([model.label_embedding(labels), objects.features], dim=1)[order]
-        edge_context = _run_lstm(model.edge_encoder, torch.cat([edge_inputs, object_context], dim=1))
+        edge_context = _run_lstm(
+            model.edge_encoder, torch.cat([edge_inputs, object_context], dim=1)
+        )
         return Context(logits, labels, *predictor.projection(edge_context[back]))
 
 
@@ -97,6 +113,7 @@ def _decoder_loop(
     class_weight: Tensor,
     class_bias: Tensor,
 ) -> Tensor:
+    """Decodes labels one object at a time. It is scripted, since a trace would unroll the loop."""
     state = torch.zeros_like(state_weight[:1])
     memory, label_term = state, label_terms[:1]
     logits = class_bias[None][:0]
