@@ -8,18 +8,19 @@ from tabulate import tabulate
 
 from sgg_d2.evaluation.bootstrap import standard_error
 
-# Recall changes slowly with strength, so what is gone a tenth or two away was luck.
+# Recall changes slowly with strength, so a peak that is gone a tenth or two away was luck.
 _SMOOTHING = 0.12
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A method at its best strength.
+    """Describes a scoring at its best strength.
 
     Attributes:
-        figure: the objective there, as measured.
-        smoothed: its mean with the neighbouring strengths.
-        margin: the standard error of the difference between that and the best candidate's.
+        method: the scoring's name.
+        figure: the objective at that strength, as it was measured.
+        smoothed: the weighted mean of the objective at that strength and the neighbouring ones.
+        margin: the standard error of the gap between `smoothed` and the best candidate's.
     """
 
     method: str
@@ -31,6 +32,13 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Choice:
+    """Reports what "auto" chose. Its text is a table of the candidates.
+
+    Attributes:
+        objective: the name of the recall that was maximised, such as "F@50".
+        num_images: the number of validation images that were scored.
+    """
+
     objective: str
     num_images: int
     chosen: Candidate
@@ -49,14 +57,15 @@ class Choice:
 def choose(
     curves: Mapping[str, np.ndarray], strengths: Sequence[float], plain: Collection[str]
 ) -> tuple[Candidate, list[Candidate]]:
-    """The choice and all candidates.
+    """Returns the chosen candidate, and all candidates.
 
     The best smoothed figure wins, unless no correction at all, or else a `plain` method, comes
     within one standard error of it.
 
     Args:
         curves: for each method, (S, 1 + B) the objective at each strength, on the data as it is
-            and on B resamples that all methods share. The first strength is 0.
+            and on B resamples that all methods share.
+        strengths: the S strengths, of which the first is 0.
         plain: the methods that estimate nothing from the model's output.
     """
     offsets = np.subtract.outer(strengths, strengths) / _SMOOTHING
@@ -71,12 +80,9 @@ def choose(
         peaks[method] = strengths[row], curve[row, 0], smoothed[row]
     best = max((smoothed for _, _, smoothed in peaks.values()), key=lambda smoothed: smoothed[0])
     candidates = [
-        Candidate(method, strength, float(figure), float(own[0]), float(standard_error(best - own)))
-        for method, (strength, figure, own) in peaks.items()
+        Candidate(method, strength, float(figure), float(top[0]), float(standard_error(best - top)))
+        for method, (strength, figure, top) in peaks.items()
     ]
-    close = (
-        each
-        for each in candidates
-        if each.method in ("biased", *plain) and best[0] - each.smoothed <= each.margin
-    )
-    return next(close, max(candidates, key=lambda each: each.smoothed)), candidates
+    preferred = [candidate for candidate in candidates if candidate.method in ("biased", *plain)]
+    close = (x for x in preferred if best[0] - x.smoothed <= x.margin)
+    return next(close, max(candidates, key=lambda candidate: candidate.smoothed)), candidates

@@ -38,7 +38,11 @@ _NUM_RESAMPLES = 200
 def fit_on_training(
     cfg: CfgNode, model: SceneGraphRCNN, training: Annotations, max_images: int = -1
 ) -> None:
-    """Measures at most `max_images`, spread evenly; -1 is all. Every rank has to call it."""
+    """Fits the scorings that are measured on training data. Every rank has to call it.
+
+    Args:
+        max_images: the most images to run the model on, spread evenly over the data. -1 is all.
+    """
     records = training.records
     if 0 <= max_images < len(records):
         records = [records[i * len(records) // max_images] for i in range(max_images)]
@@ -51,7 +55,13 @@ def fit_on_training(
 def fit_on_validation(
     cfg: CfgNode, model: SceneGraphRCNN, validation: Annotations, counts: TripletCounts | None
 ) -> Choice:
-    """Runs the model once on each image. Every rank has to call it, and gets the same choice."""
+    """Fits the scorings that are measured on validation data, and makes the choice of "auto".
+
+    The model runs once on each image. Every rank has to call it, and all get the same choice.
+
+    Args:
+        counts: the triplet counts of the training data, for zero-shot recall and frequency groups.
+    """
     objective = cfg.MODEL.DEBIAS.AUTO.OBJECTIVE
     scorings = model.roi_heads.relation.scorings
     new_metric = partial(
@@ -81,6 +91,7 @@ def fit_on_validation(
 
 
 def check_objective(objective: str) -> None:
+    """Refuses an objective that is not one of the recalls that "auto" can maximise."""
     known = BootstrapRecall(1, "sgdet", None, [0]).compute()
     if objective not in known:
         with located("MODEL.DEBIAS.AUTO.OBJECTIVE"):
@@ -94,16 +105,16 @@ def _objective(figures: dict[str, np.ndarray], objective: str) -> np.ndarray:
 
 
 def _fit(scorings: Scorings, split: str, images: Iterable[ScoredImage]) -> dict[str, Tensor]:
-    """Returns the sums that each scoring of the split was fitted to."""
+    """Fits the scorings of a split, and returns the sums over all ranks that each was fitted to."""
     fitted = {
         name: scoring
         for name, scoring in scorings.by_name.items()
         if isinstance(scoring, FittedScoring) and scoring.split == split
     }
-    own: dict[str, Tensor] = {}
+    local: dict[str, Tensor] = {}
     for image in images:
-        own = {name: own.get(name, 0) + each.measure(image) for name, each in fitted.items()}
-    of_ranks = [sums for sums in comm.all_gather(own) if sums]  # A rank may have had no image.
+        local = {name: local.get(name, 0) + x.measure(image) for name, x in fitted.items()}
+    of_ranks = [sums for sums in comm.all_gather(local) if sums]  # A rank may have had no image.
     totals = {name: torch.stack([x[name] for x in of_ranks]).sum(0) for name in fitted if of_ranks}
     for name, sums in totals.items():
         fitted[name].fit(sums)
@@ -116,7 +127,7 @@ def _try_strengths(
     images: Iterable[ScoredImage],
     new_metric: partial[BootstrapRecall],
 ) -> dict[str, list[BootstrapRecall]]:
-    """The recalls, over all ranks, of each method at each of STRENGTHS."""
+    """Returns the recalls, over all ranks, of each scoring at each of STRENGTHS."""
     names = [name for name in scorings.ready if name not in ("biased", Auto.name)] or ["biased"]
     copies = {name: deepcopy(scorings[name]).cpu() for name in names}
     metrics = {name: [new_metric() for _ in STRENGTHS] for name in names}
@@ -131,7 +142,7 @@ def _try_strengths(
                 metric.update(**image.as_metric_input(tempered(scoring, image, full, strength)))
     of_ranks = comm.all_gather(metrics)
     return {
-        name: [merged(each) for each in zip(*(rank[name] for rank in of_ranks), strict=True)]
+        name: [merged(parts) for parts in zip(*(rank[name] for rank in of_ranks), strict=True)]
         for name in names
     }
 
@@ -150,7 +161,15 @@ def _stored(file: IO[bytes]) -> Iterator[ScoredImage]:
 
 
 class FinalCalibration:
-    """Says at the start of a run, not at its end, if the scoring that it asks for cannot be had."""
+    """Fits a model's scorings at the end of its training run.
+
+    It is constructed at the start of the run, and raises `InputError` then if the scoring that
+    ranks the predictions could not be fitted.
+
+    Args:
+        datasets: all data sets of the config, by name.
+        training: those of DATASETS.TRAIN, joined.
+    """
 
     def __init__(
         self, cfg: CfgNode, model: SceneGraphRCNN, datasets: Datasets, training: Annotations
@@ -164,15 +183,18 @@ class FinalCalibration:
         self._check_scoring(can_train_est=is_taught or self._max_images != 0)
 
     def inherit(self, estimate: TrainEst) -> None:
-        """As published, STL's student is corrected with its teacher's label frequencies."""
+        """Takes an STL teacher's label frequencies, which correct its student, as published."""
         self._inherited = estimate
 
     def fit(self, counts: TripletCounts | None) -> None:
-        """Every rank has to call it."""
+        """Fits all that the config asks for. Every rank has to call it.
+
+        Args:
+            counts: the triplet counts of the training data.
+        """
         if self._inherited is not None:
-            self._model.roi_heads.relation.scorings.of_class(TrainEst).fit(
-                self._inherited.example_sums
-            )
+            scorings = self._model.roi_heads.relation.scorings
+            scorings.of_class(TrainEst).fit(self._inherited.example_sums)
         if self._max_images:
             fit_on_training(self._cfg, self._model, self._training, self._max_images)
         if self._validation:
@@ -193,15 +215,13 @@ class FinalCalibration:
 
 
 def _validation_data(cfg: CfgNode, datasets: Datasets) -> Annotations | None:
+    """Returns the data to fit on, or None if there is none that is apart from the test data."""
     if not (cfg.MODEL.DEBIAS.AUTO.ENABLED and cfg.DATASETS.VAL):
         return None
     validation = concatenate([datasets[name] for name in cfg.DATASETS.VAL])
     for name in cfg.DATASETS.TEST:
         if shared := shared_images(validation, datasets[name]):
-            logger.warning(
-                "DATASETS.VAL has %d images of %s, so no scoring is fitted on it.",
-                len(shared),
-                name,
-            )
+            message = "DATASETS.VAL has %d images of %s, so no scoring is fitted on it."
+            logger.warning(message, len(shared), name)
             return None
     return validation if count_related_images(validation.records) else None

@@ -1,4 +1,4 @@
-"""One pass of a model over annotated images, from which any scoring can be worked out."""
+"""Runs a model once over annotated images, and works any scoring out from the result."""
 
 from collections.abc import Iterator
 
@@ -25,9 +25,12 @@ STRENGTHS = tuple(tenths / 10 for tenths in range(13))
 def scored_images(
     cfg: CfgNode, model: SceneGraphRCNN, dataset: Annotations, description: str
 ) -> Iterator[tuple[dict, ScoredImage]]:
-    """This rank's share of the records that have relations, each with what the model says.
+    """Yields this rank's share of the records that have relations, with the model's output.
 
     Only those scores are kept that `full_scores` cannot work out again.
+
+    Args:
+        description: the label of the progress bar.
     """
     records = pack(dataset.records)
     records = records.take(np.flatnonzero(records.table.num_relations))
@@ -46,7 +49,7 @@ def scored_images(
 
 
 def full_scores(scoring: Scoring, image: ScoredImage) -> torch.Tensor:
-    """(P, K + 1) at strength 1. `scoring` must be on the CPU."""
+    """Returns an image's (P, K + 1) scores at strength 1. `scoring` must be on the CPU."""
     if scoring.name in image.predicate_scores:
         return torch.from_numpy(image.predicate_scores[scoring.name])
     biased = torch.from_numpy(image.predicate_scores["biased"])
@@ -56,5 +59,6 @@ def full_scores(scoring: Scoring, image: ScoredImage) -> torch.Tensor:
 def tempered(
     scoring: Scoring, image: ScoredImage, full: torch.Tensor, strength: float
 ) -> np.ndarray:
+    """Returns an image's (P, K + 1) scores at `strength`, given those of `full_scores`."""
     biased = torch.from_numpy(image.predicate_scores["biased"])
     return scoring.temper(biased, full, strength).numpy()

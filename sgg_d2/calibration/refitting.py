@@ -1,4 +1,4 @@
-"""Fits the scorings of a checkpoint that exists already, be it trained here or imported."""
+"""Fits the scorings of an existing checkpoint, whether it was trained here or imported."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -38,13 +38,20 @@ def fit_scorings(
     default_scoring: str | None = None,
     opts: Sequence[Any] = (),
 ) -> Choice | None:
-    """Writes the checkpoint again with only its scorings changed. `output` may be `source`.
+    """Writes a checkpoint again with only its scorings changed.
 
     Args:
+        source: the checkpoint to read.
+        output: the file to write, which may be `source`.
         validation: data for held-out label frequencies, and for the choice of "auto".
         training: the data that the model was trained on, for the counts of its predicates.
         train_est: also run the model on all of `training`, for Train-Est.
-        default_scoring: becomes the checkpoint's own.
+        objective: the recall that "auto" maximises, such as "F@50". It is stored.
+        default_scoring: the scoring that the new checkpoint ranks by unless it is told otherwise.
+        opts: KEY VALUE pairs that change the config while fitting. They are not stored.
+
+    Returns:
+        The choice of "auto", or None without `validation`.
     """
     if not (validation or training):
         raise InputError("there is nothing to fit on; name validation or training data")

@@ -1,4 +1,4 @@
-"""Options that several commands share, and the start of a command in several processes."""
+"""Defines the options that several commands share, and runs a command in several processes."""
 
 import argparse
 import sys
@@ -11,31 +11,35 @@ _SCORINGS = "biased, dlfe, auto, logit-adjust, held-out, train-est, tde and othe
 
 
 def add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds --scoring and --strength."""
     add = parser.add_argument
     add("--scoring", metavar="NAME", help=f"{_SCORINGS} (the checkpoint's own)")
     add("--strength", type=float, metavar="S", help="of its correction: 0 is none, and 1 all")
 
 
 def add_opts(parser: argparse.ArgumentParser) -> None:
+    """Adds --opts, for changes to a checkpoint's config."""
     parser.add_argument(
         "--opts", nargs="+", default=[], metavar="KEY VALUE", help="changes to the stored config"
     )
 
 
 def positive(text: str) -> int:
+    """Reads an argument that has to be a whole number above 0."""
     if not text.isdecimal() or int(text) == 0:
         raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
     return int(text)
 
 
 def add_speed_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds --precision and --fast."""
     add = parser.add_argument_group("speed").add_argument
     add("--precision", choices=["float32", "bfloat16", "float16"], help="(float32)")
     add("--fast", action="store_true", help="the fastest precision, and only promising pairs")
 
 
 def speed_opts(args: argparse.Namespace) -> list[object]:
-    """As KEY VALUE pairs."""
+    """Returns --precision and --fast as KEY VALUE pairs for the config."""
     precision = ["TEST.PRECISION", args.precision] if args.precision else []
     return [*precision, *(["TEST.FAST", True] if args.fast else [])]
 
@@ -44,6 +48,7 @@ Job = Callable[[], int | None]
 
 
 def add_process_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the options that `run_in_processes` reads."""
     add = parser.add_argument_group("several processes, unless torchrun starts them").add_argument
     add("--num-gpus", type=int, default=1, metavar="N", help="processes here, on GPUs or CPUs")
     add("--num-machines", type=positive, default=1, metavar="N")
@@ -52,7 +57,12 @@ def add_process_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run_in_processes(args: argparse.Namespace, job: Job, device: str) -> int:
-    """Returns the exit status. `job` must be picklable."""
+    """Runs a job in as many processes as the options ask for, and returns the exit status.
+
+    Args:
+        job: a picklable function that returns an exit status, or None for 0.
+        device: the config's MODEL.DEVICE. On "cuda" each process gets a GPU.
+    """
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
     from sgg_d2.engine.launching import is_under_torchrun, launch
@@ -89,7 +99,7 @@ def _run_as_rank(job: Job) -> None:
 
 
 def _noticing_lost_ranks(job: Job) -> int | None:
-    """A traceback here would bury the message of the rank that failed."""
+    """Reports a lost connection in one line. A traceback would bury the failed rank's message."""
     try:
         return job()
     except RuntimeError as error:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the options of `sgg-d2 train`."""
     add = parser.add_argument
     add(
         "--config-file",
@@ -37,6 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    """Reads the config, trains or evaluates in every rank, and returns the exit status."""
     from sgg_d2.config import load_config
     from sgg_d2.model_zoo import system_for
 

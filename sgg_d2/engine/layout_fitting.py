@@ -1,4 +1,4 @@
-"""Fits a `LayoutPrior`. It needs only the annotations, and takes seconds."""
+"""Fits a `LayoutPrior`, which needs only the annotations and takes seconds."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from sgg_d2.layers.boxes import ContinuousBoxes, encode_pairs
 from sgg_d2.modeling.relation.layout_prior import LayoutPrior
 from sgg_d2.utils.progress import progress
 
-_BACKGROUND_PER_IMAGE = 128  # More are stood in for by weights.
+_BACKGROUND_PER_IMAGE = 128  # Where there are more, these get more weight.
 _BATCH_SIZE = 128  # Of annotated pairs, and again of the others.
 _LEARNING_RATE = 0.005
 _GEOMETRY_NOISE = 0.2
@@ -24,7 +24,7 @@ _DROPOUT = 0.3
 
 
 class _Examples(NamedTuple):
-    """(P, 2) labels, (P, 33) geometry, and (P,) predicates and weights."""
+    """Holds P pairs: their (P, 2) labels, (P, 33) geometry, and (P,) predicates and weights."""
 
     labels: Tensor
     geometry: Tensor
@@ -38,10 +38,11 @@ def fit_layout_prior(
     settings: CfgNode,
     mirrored_names: Sequence[Sequence[str]] | None,
 ) -> None:
-    """
+    """Trains the prior in place to tell predicates from labels and boxes, and freezes it.
+
     Args:
-        settings: MODEL.RELATION_HEAD.LAYOUT_PRIOR.
-        mirrored_names: as in `SceneGraphMapper`; None uses no mirror images.
+        settings: the config's MODEL.RELATION_HEAD.LAYOUT_PRIOR.
+        mirrored_names: as in `SceneGraphMapper`. With None, no mirror images are used.
     """
     random = torch.Generator().manual_seed(0)  # So that all ranks end with the same weights.
     device = prior.log_rates.device
@@ -59,6 +60,7 @@ def fit_layout_prior(
 def _optimize(
     prior: LayoutPrior, examples: _Examples, settings: CfgNode, random: torch.Generator
 ) -> None:
+    """Trains on batches that are half annotated pairs, weighted back to their true share."""
     is_annotated = examples.predicates < len(prior.log_rates) - 1
     shape = (prior.num_networks, settings.STEPS, _BATCH_SIZE)
     batches, shares = [], []
@@ -96,6 +98,7 @@ def _collect(
     mirrored_names: Sequence[Sequence[str]] | None,
     random: torch.Generator,
 ) -> Iterator[_Examples]:
+    """Yields the pairs of each image that has relations, and those of its mirror image."""
     names = training.vocabulary
     mirrored_classes = torch.from_numpy(mirrored_labels(names.classes, mirrored_names or ()))
     of_predicates = mirrored_labels(names.predicates, mirrored_names or ())
@@ -113,16 +116,16 @@ def _collect(
         if mirrored_names is not None and NO_MIRROR_IMAGE not in torch.cat(mirrored):
             flipped = boxes[:, [2, 1, 0, 3]] * torch.tensor([-1, 1, -1, 1])
             views.append((flipped + torch.tensor([width, 0, width, 0]), *mirrored))
-        for own_boxes, own_labels, own_predicates in views:
-            subjects, objects = own_boxes[pairs].unbind(dim=1)
+        for view_boxes, view_labels, view_predicates in views:
+            subjects, objects = view_boxes[pairs].unbind(dim=1)
             geometry = encode_pairs(subjects, objects, (height, width), ContinuousBoxes())
-            yield _Examples(own_labels[pairs], geometry, own_predicates, weights)
+            yield _Examples(view_labels[pairs], geometry, view_predicates, weights)
 
 
 def _pairs_of(
     relations: Tensor, num_objects: int, background: int, random: torch.Generator
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """(P, 2) pairs with their (P,) predicates and weights. A pair weighs 1 in all, on average."""
+    """Returns (P, 2) pairs with (P,) predicates and weights. A pair weighs 1 on average."""
     relations = relations.unique(dim=0)
     subjects, objects, predicates = relations.T
     table = torch.zeros(num_objects, num_objects)

@@ -1,4 +1,4 @@
-"""What a model needs before its first training step, whichever trainer runs it."""
+"""Prepares a model for its first training step, whichever trainer runs it."""
 
 import logging
 from functools import cache, partial
@@ -33,12 +33,17 @@ logger = logging.getLogger(__name__)
 
 
 def choose_vocabulary(cfg: CfgNode, of_data: Vocabulary, start: Checkpoint | None) -> Vocabulary:
-    """The data's names, in the order that the weights to start from have learnt, if they have."""
-    if start is None or not predicts_relations(cfg):
+    """Returns the names that the model is to have.
+
+    They are the data's, unless the weights to start from have learnt their names in a fixed order.
+
+    Args:
+        of_data: the names that the data sets use.
+        start: the checkpoint that training starts from, if any.
+    """
+    if start is None or not predicts_relations(cfg) or takes_vocabulary(cfg):
         return of_data
     stored = start.metadata.vocabulary if start.metadata else None
-    if takes_vocabulary(cfg):  # Its weights are found by name.
-        return of_data
     if stored and start.has_relation_head and stored.union(of_data) == stored:
         return stored
     if not cfg.MODEL.DETECTOR_ON:
@@ -48,7 +53,7 @@ def choose_vocabulary(cfg: CfgNode, of_data: Vocabulary, start: Checkpoint | Non
 
 
 def takes_vocabulary(cfg: CfgNode) -> bool:
-    """Whether the config's model can keep its weights under other names, like the built-in one."""
+    """Returns whether the model can keep its weights under other names, like the built-in one."""
     predictor = RELATION_PREDICTOR_REGISTRY.get(cfg.MODEL.RELATION_HEAD.PREDICTOR)
     return predicts_relations(cfg) and getattr(predictor, "takes_vocabulary", False)
 
@@ -76,7 +81,7 @@ def load_renamed(model: GeneralizedRCNN, start: Checkpoint, vocabulary: Vocabula
 
 
 def _foreign_classes(cfg: CfgNode, of_data: tuple[str, ...], start: Checkpoint) -> tuple[str, ...]:
-    """The classes of a detector that does not name them."""
+    """Returns the classes of a detector whose checkpoint does not name them."""
     classifier = start.contents["model"].get("roi_heads.box_predictor.cls_score.weight")
     if cfg.MODEL.DETECTOR_CLASSES or classifier is None:
         return tuple(cfg.MODEL.DETECTOR_CLASSES) or of_data
@@ -101,7 +106,12 @@ def _foreign_classes(cfg: CfgNode, of_data: tuple[str, ...], start: Checkpoint) 
 def load_start(
     cfg: CfgNode, model: GeneralizedRCNN, start: Checkpoint | None, vocabulary: Vocabulary
 ) -> None:
-    """Loads MODEL.WEIGHTS. A part that will be frozen has to be in them."""
+    """Loads the weights that a new run starts from. They must cover all that will be frozen.
+
+    Args:
+        start: the contents of MODEL.WEIGHTS, or None if that is empty.
+        vocabulary: the model's names. A relation head that was trained with others is left out.
+    """
     if not predicts_relations(cfg):
         if start is not None:
             start.initialize(model, _is_above_the_backbone, may_be_unused=lambda key: True)
@@ -135,7 +145,7 @@ def _is_above_the_backbone(key: str) -> bool:
 
 
 def _part_of(key: str) -> str:
-    """Such as "backbone" or "mask_head"."""
+    """Returns the part of the model that a weight is in, such as "backbone" or "mask_head"."""
     return key.removeprefix("roi_heads.").partition(".")[0]
 
 
@@ -145,13 +155,10 @@ def start_relation_head(model: GeneralizedRCNN, training: Annotations, cfg: CfgN
     The debiasing methods of any head, new or not, get the data's counts.
     """
     heads, vocabulary = model.roi_heads, training.vocabulary
+    num_predicates = heads.relation.sampler.num_predicates
     for key, size, names in (
         ("ROI_HEADS.NUM_CLASSES", heads.num_classes, vocabulary.classes),
-        (
-            "RELATION_HEAD.NUM_PREDICATES",
-            heads.relation.sampler.num_predicates,
-            vocabulary.predicates,
-        ),
+        ("RELATION_HEAD.NUM_PREDICATES", num_predicates, vocabulary.predicates),
     ):
         if size != len(names):
             raise InputError(f"MODEL.{key} is {size}, but the training data has {len(names)}")
@@ -181,16 +188,16 @@ def start_relation_head(model: GeneralizedRCNN, training: Annotations, cfg: CfgN
 
 
 def count_predicates(training: Annotations) -> Tensor:
-    """(K,) the number of relations with each predicate."""
+    """Returns (K,) the number of relations with each predicate."""
     counts = count_triplets(training.records).per_predicate(len(training.vocabulary.predicates))
     return torch.from_numpy(counts).float()
 
 
 def weigh_images(cfg: CfgNode, training: Annotations) -> np.ndarray | None:
-    """How often the training methods want each record drawn, if any of them cares."""
+    """Returns (R,) each record's relative chance of being drawn, or None for equal chances."""
     methods = training_methods_of(cfg) if predicts_relations(cfg) else []
-    asked = (each.weigh_images(training.records, count_predicates(training)) for each in methods)
-    weights = [each for each in asked if each is not None]
+    asked = (x.weigh_images(training.records, count_predicates(training)) for x in methods)
+    weights = [of_method for of_method in asked if of_method is not None]
     if not weights:
         return None
     product = torch.stack(weights).double().prod(dim=0)
@@ -200,4 +207,5 @@ def weigh_images(cfg: CfgNode, training: Annotations) -> np.ndarray | None:
 
 
 def describe_run(cfg: CfgNode, training: Annotations) -> Metadata:
+    """Returns the config, names and triplet counts that a run's checkpoints store."""
     return Metadata(cfg.dump(), training.vocabulary, count_triplets(training.records))

@@ -1,4 +1,4 @@
-"""The optimiser, and the rule that lowers its learning rate."""
+"""Builds the optimiser and its schedule, and detects when validation has stalled."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +13,11 @@ from torch.optim.lr_scheduler import LRScheduler
 
 
 def build_optimizer(cfg: CfgNode, model: nn.Module) -> Optimizer:
-    """As detectron2's, with AdamW and with a limit on the norm of all gradients together."""
+    """Builds the optimiser as detectron2 does, with two more settings.
+
+    SOLVER.OPTIMIZER may be AdamW, and SOLVER.MAX_GRADIENT_NORM limits the norm of all gradients
+    together.
+    """
     solver = cfg.SOLVER
     groups = get_default_optimizer_params(
         model,
@@ -50,7 +54,7 @@ def _split_off(
 
 
 def _limit_gradient_norm(optimizer: Optimizer, max_norm: float) -> None:
-    parameters = [each for group in optimizer.param_groups for each in group["params"]]
+    parameters = [x for group in optimizer.param_groups for x in group["params"]]
 
     def clip(*_: Any) -> None:
         norm = nn.utils.get_total_norm([x.grad for x in parameters if x.grad is not None])
@@ -65,7 +69,7 @@ def _limit_gradient_norm(optimizer: Optimizer, max_norm: float) -> None:
 
 
 def build_scheduler(cfg: CfgNode, optimizer: Optimizer) -> LRScheduler:
-    """detectron2's, which fails on a step at the very last iteration."""
+    """Builds detectron2's schedule, without the steps at or after MAX_ITER, on which it fails."""
     cfg = cfg.clone()
     cfg.defrost()
     cfg.SOLVER.STEPS = tuple(step for step in cfg.SOLVER.STEPS if step < cfg.SOLVER.MAX_ITER)
@@ -73,7 +77,7 @@ def build_scheduler(cfg: CfgNode, optimizer: Optimizer) -> LRScheduler:
 
 
 def scale_learning_rate(scheduler: LRScheduler, factor: float) -> None:
-    """From the next step on. Later rates come from `base_lrs`, which checkpoints keep."""
+    """Multiplies the rate from the next step on, in `base_lrs`, which checkpoints keep."""
     scheduler.base_lrs = [rate * factor for rate in scheduler.base_lrs]
     for group, rate in zip(scheduler.optimizer.param_groups, scheduler.get_lr(), strict=True):
         group["lr"] = rate
@@ -81,7 +85,15 @@ def scale_learning_rate(scheduler: LRScheduler, factor: float) -> None:
 
 @dataclass
 class Plateau:
-    """Counts the times that a validation figure has stalled. The best figure is never reset."""
+    """Counts the times that a validation figure has stopped rising.
+
+    Attributes:
+        threshold: by how much a figure has to exceed the best one to count as a gain.
+        patience: how many figures in a row without a gain make a plateau.
+        best: the figure of the last gain. A plateau does not reset it.
+        num_stalls: the number of figures since the last gain or plateau.
+        num_plateaus: the number of plateaus so far.
+    """
 
     threshold: float
     patience: int
@@ -90,7 +102,7 @@ class Plateau:
     num_plateaus: int = 0
 
     def is_reached(self, figure: float) -> bool:
-        """Takes the next figure."""
+        """Records the next figure, and returns whether it completes a plateau."""
         if figure > self.best + self.threshold:
             self.best, self.num_stalls = figure, 0
             return False

@@ -1,4 +1,4 @@
-"""One optimiser step: in several passes, in any precision, and never with a non-finite loss."""
+"""Takes optimiser steps in several passes and any precision, and stops on divergence."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -19,7 +19,14 @@ from sgg_d2.utils.ranks import sum_over_ranks
 
 
 class Stepper:
-    """With `num_passes`, a step is the one that so many times more processes would take."""
+    """Trains a model on one batch after another, and records the losses in the `EventStorage`.
+
+    Args:
+        model: returns a dictionary of losses for a batch.
+        precision: the number format of the forward pass. float16 brings loss scaling.
+        num_passes: into how many parts a batch is split. The step is the one that so many times
+            more processes would take.
+    """
 
     def __init__(
         self,
@@ -32,13 +39,13 @@ class Stepper:
     ) -> None:
         self._model, self._optimizer = model, optimizer
         self._batches: Iterator[Batch] = iter(loader)
-        self._parameters = [each for group in optimizer.param_groups for each in group["params"]]
+        self._parameters = [x for group in optimizer.param_groups for x in group["params"]]
         self._device = next(iter(model.state_dict().values())).device
         self._precision, self._num_passes = precision, num_passes
         self._scaler = torch.GradScaler(self._device.type, enabled=precision == torch.float16)
 
     def step(self) -> None:
-        """Every rank has to call it. If one of them diverges, all raise `DivergenceError`."""
+        """Takes a step on every rank. If one of them diverges, all raise `DivergenceError`."""
         start = time.perf_counter()
         batch = next(self._batches)
         data_time = time.perf_counter() - start
@@ -47,12 +54,12 @@ class Stepper:
         by_pass = [self._pass(batch, number) for number in range(self._num_passes)]
         names = sorted({name for losses in by_pass for name in losses})
         zero = torch.zeros((), device=self._device)
-        own = torch.stack([sum((x.get(name, zero) for x in by_pass), zero) for name in names])
+        sums = torch.stack([sum((x.get(name, zero) for x in by_pass), zero) for name in names])
         self._scaler.unscale_(self._optimizer)
         norm = nn.utils.get_total_norm([x.grad for x in self._parameters if x.grad is not None])
 
         # Gradients are equal on all ranks by now. This is the step's one wait for the device.
-        shares = sum_over_ranks(own.clone()) / comm.get_world_size()
+        shares = sum_over_ranks(sums) / comm.get_world_size()
         figures = torch.cat([shares, norm.to(shares)[None]]).cpu()
         # In float16 it is routine for gradients to overflow, and the scaler then skips the step.
         if not figures[: -1 if self._scaler.is_enabled() else None].isfinite().all():
@@ -79,7 +86,7 @@ class Stepper:
             self._scaler.load_state_dict(state["grad_scaler"])
 
     def _pass(self, batch: Batch, number: int) -> dict[str, Tensor]:
-        """Adds its part of the gradient, and returns its part of each loss."""
+        """Adds the gradient of one part of the batch, and returns that part's share of losses."""
         model, is_last = self._model, number == self._num_passes - 1
         waits = isinstance(model, DistributedDataParallel) and not is_last
         with model.no_sync() if waits else nullcontext():  # type: ignore[operator]

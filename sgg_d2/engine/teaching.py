@@ -1,4 +1,4 @@
-"""The first two stages of STL: a teacher is trained, and its label frequencies are measured."""
+"""Runs the first two stages of STL: trains a teacher, and measures its label frequencies."""
 
 import logging
 from collections.abc import Callable
@@ -30,7 +30,14 @@ logger = logging.getLogger(__name__)
 
 
 def train_teacher(cfg: CfgNode, new_trainer: Callable[..., Any], resume: bool) -> str:
-    """Returns its checkpoint. A teacher that is given, or finished, is not trained again."""
+    """Trains the teacher in OUTPUT_DIR/teacher, and returns the path of its checkpoint.
+
+    A teacher that the config names is not trained, nor one that a resumed run has finished.
+
+    Args:
+        cfg: the student's config.
+        new_trainer: makes a trainer from a config and `resume`.
+    """
     if cfg.MODEL.DEBIAS.STL.TEACHER:
         return cfg.MODEL.DEBIAS.STL.TEACHER
     folder = Path(cfg.OUTPUT_DIR, "teacher")
@@ -58,7 +65,14 @@ def _is_finished(folder: Path) -> bool:
 def attach_teacher(
     cfg: CfgNode, student: SceneGraphRCNN, source: str, training: Annotations
 ) -> TrainEst:
-    """Lets the student ask the teacher about its objects. Returns the teacher's estimate."""
+    """Makes the student's STL loss ask the teacher for soft labels.
+
+    Args:
+        source: the teacher's checkpoint. It must have the student's names, task and detector.
+
+    Returns:
+        The teacher's estimate of the label frequencies, measured on `training` if it had none.
+    """
     checkpoint = Checkpoint.read(source)
     if required_metadata(checkpoint).vocabulary != training.vocabulary:
         raise InputError(f"{source}: a teacher must have the student's classes and predicates")

@@ -26,7 +26,12 @@ from sgg_d2.utils.ranks import share_first_ranks_buffers
 
 
 class Tester:
-    """Holds a loader and an evaluator for each data set, to be run as often as needed."""
+    """Holds a loader and an evaluator for each data set, to be run as often as needed.
+
+    Args:
+        triplet_counts: those of the training data, for zero-shot recall and frequency groups.
+        training: the training data, for TEST.COUNTING_BASELINE.
+    """
 
     def __init__(
         self,
@@ -41,12 +46,14 @@ class Tester:
             name: EvaluationLoader(dataset.records, mapper, cfg.DATALOADER.NUM_WORKERS)
             for name, dataset in datasets.items()
         }
-        self._evaluators = {name: self.build_evaluator(each) for name, each in datasets.items()}
+        self._evaluators = {name: self.build_evaluator(data) for name, data in datasets.items()}
 
     def build_mapper(self) -> Mapper:
+        """Returns what turns a record into the model's input."""
         return SceneGraphMapper(self.cfg, is_train=False)
 
     def build_evaluator(self, dataset: Annotations) -> DatasetEvaluator:
+        """Returns the evaluator of scene graphs or, for a plain detector, of boxes."""
         if not predicts_relations(self.cfg):
             return DetectionEvaluator(dataset)
         return SceneGraphEvaluator(
@@ -54,7 +61,7 @@ class Tester:
         )
 
     def run(self, model: nn.Module) -> dict[str, Results]:
-        """The results on each data set. They are empty on all ranks but the first."""
+        """Returns the results on each data set. They are empty on all ranks but the first."""
         share_first_ranks_buffers(model)
         quiet = not comm.is_main_process()
         return {
@@ -103,7 +110,7 @@ def evaluate_checkpoint(cfg: CfgNode) -> dict[str, Results]:
 
 
 def write_results(folder: Path, by_dataset: dict[str, Results]) -> None:
-    """As in detectron2, the results of a single data set are not nested under its name."""
+    """Writes results.json. As in detectron2, a single data set is not nested under its name."""
     if by_dataset and comm.is_main_process():
         content = by_dataset if len(by_dataset) > 1 else next(iter(by_dataset.values()))
         write_json(folder / "results.json", content)

@@ -340,6 +340,7 @@ class SceneGraphTrainer(TrainerBase):
 
 
 def _check_settings(cfg: CfgNode) -> None:
+    """Refuses settings that this trainer cannot follow."""
     if not cfg.DATASETS.TRAIN:
         raise InputError("DATASETS.TRAIN is empty")
     num_passes = comm.get_world_size() * cfg.SOLVER.ACCUMULATION_STEPS

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM, at moments of the program's choosing."""
+"""Lets the program choose the moment at which Ctrl-C or SIGTERM stops it."""
 
 import os
 import signal
@@ -10,27 +10,31 @@ _STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
 class Terminated(KeyboardInterrupt):
-    """SIGTERM, as an exception that runs the same clean-up as Ctrl-C."""
+    """Stands for SIGTERM, so that it runs the same clean-up as Ctrl-C."""
 
 
 def interruption(number: int) -> KeyboardInterrupt:
+    """Returns the exception that stands for the signal with this number."""
     return Terminated() if number == signal.SIGTERM else KeyboardInterrupt()
 
 
 @contextmanager
 def handling_stops(handler: Callable[[int], None]) -> Iterator[None]:
+    """Calls `handler` with the signal's number on Ctrl-C or SIGTERM, within the block."""
     if threading.current_thread() is not threading.main_thread():  # Which gets no signals.
         yield
         return
-    before = [signal.signal(each, lambda number, _: handler(number)) for each in _STOPS]
+    before = [signal.signal(stop, lambda number, _: handler(number)) for stop in _STOPS]
     try:
         yield
     finally:
-        for each, earlier in zip(_STOPS, before, strict=True):
-            signal.signal(each, signal.SIG_DFL if earlier is None else earlier)
+        for stop, earlier in zip(_STOPS, before, strict=True):
+            signal.signal(stop, signal.SIG_DFL if earlier is None else earlier)
 
 
 def stopping_at_once() -> AbstractContextManager[None]:
+    """Makes Ctrl-C and SIGTERM raise their `interruption` within the block."""
+
     def stop(number: int) -> None:
         raise interruption(number)
 
@@ -38,21 +42,25 @@ def stopping_at_once() -> AbstractContextManager[None]:
 
 
 class StopRequest:
-    """Holds a signal back until the work can be saved. A second Ctrl-C does not wait."""
+    """Holds a signal back until the work can be saved. A second Ctrl-C does not wait.
+
+    Attributes:
+        number: that of the signal that has come, or 0.
+    """
 
     def __init__(self) -> None:
         self.number = 0
 
     @contextmanager
     def deferred(self) -> Iterator[None]:
-        """A request that is still open at the end of the block is raised there."""
+        """Only notes a signal within the block, and raises its exception at the end."""
         with handling_stops(self._note):
             yield
         self._raise_if_open()
 
     @contextmanager
     def at_once(self) -> Iterator[None]:
-        """For long work, within `deferred`, that can be dropped."""
+        """Suspends `deferred` for long work that can be dropped."""
         with stopping_at_once():
             self._raise_if_open()
             yield
@@ -68,7 +76,10 @@ class StopRequest:
 
 
 def leave_stops_to_parent() -> None:
-    """For a loader's worker. Schedulers signal every process, and a step needs its workers."""
+    """Makes a loader's worker ignore Ctrl-C, and any SIGTERM that is not its parent's.
+
+    Schedulers signal every process, but the parent needs its workers to finish the step.
+    """
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if not hasattr(signal, "sigwaitinfo"):
         return
