@@ -51,6 +51,7 @@ _REPLACES = {
     "data.synthetic.world": ".vignettes",
     "debias.base": ".losses",
     "debias.collections": ".auto",
+    "debias.held_out": ".first_sight",
     "debias.rebalancing": ".focal .resample .reweight",
     "engine.hooks": ".loop_hooks",
     "engine.run_folder": ".resuming",

@@ -1,4 +1,8 @@
-"""Debiasing methods: ways to train a model, and ways to score with one. Each has its own file."""
+"""Debiasing methods, which counter the long tail of the predicates.
+
+A `TrainingMethod` changes what a model learns, and a `Scoring` how its predictions are ranked. In
+shapes there are P pairs and K predicates, and background comes last.
+"""
 
 # isort: off
 # Reports list the scorings in this order.
@@ -15,14 +19,12 @@ from sgg_d2.debias.base import (
 from sgg_d2.registry import DEBIASING_REGISTRY
 from sgg_d2.debias.dlfe import DLFE
 from sgg_d2.debias.logit_adjustment import LogitAdjustment
-from sgg_d2.debias.first_sight import FirstSightDLFE
-from sgg_d2.debias.held_out import HeldOut
+from sgg_d2.debias.held_out import FirstSightDLFE, HeldOut
 from sgg_d2.debias.train_est import DefectiveTrainEst, TrainEst
 from sgg_d2.debias.effects import NIE, TDE, TE
-from sgg_d2.debias.collections import Auto
+from sgg_d2.debias.collections import Auto, Methods, Scorings, TrainingMethods, training_methods_of
 
 # isort: on
-from sgg_d2.debias.collections import Methods, Scorings, TrainingMethods, training_methods_of
 from sgg_d2.debias.distillation import CertaintyDistillation, UniformDistillation
 from sgg_d2.debias.pcpl import PCPL
 from sgg_d2.debias.rebalancing import Focal, Resample, Reweight

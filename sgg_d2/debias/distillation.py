@@ -1,4 +1,4 @@
-"""Two learners in one run, after the idea of Wang et al. (2020), *Tackling the Unannotated*.
+"""Knowledge distillation within one run, after Wang et al. (2020), *Tackling the Unannotated*.
 
 This is our own design and not their L2+uKD and L2+cKD, whose figures it does not reproduce.
 """
@@ -16,7 +16,14 @@ from sgg_d2.registry import DEBIASING_REGISTRY
 
 @DEBIASING_REGISTRY.register()
 class UniformDistillation(TrainingMethod):
-    """A second classifier learns from annotated pairs only, and teaches the first on the rest."""
+    """Trains a second classifier on annotated pairs only, to teach the model on the other pairs.
+
+    Args:
+        num_predicates: K. The second classifier has no output for background.
+        feature_dim: the width of the pair features that both classifiers read.
+        temperature: divides the logits of teacher and student.
+        weight: multiplies the distillation loss.
+    """
 
     name = "distill-uniform"
 
@@ -32,12 +39,15 @@ class UniformDistillation(TrainingMethod):
         head, settings = cfg.MODEL.RELATION_HEAD, cfg.MODEL.DEBIAS.DISTILLATION
         return cls(head.NUM_PREDICATES, head.FEATURE_DIM, settings.TEMPERATURE, settings.WEIGHT)
 
+    def expect_features(self, width: int) -> None:
+        self.classifier = nn.Linear(width, self.num_predicates)
+
     def losses(self, batch: TrainingPairs) -> dict[str, Tensor]:
-        second = self.classifier(batch.features).float()
+        teacher_logits = self.classifier(batch.features).float()
         cross_entropy = F.cross_entropy(
-            second, batch.labels, ignore_index=self.num_predicates, reduction="none"
+            teacher_logits, batch.labels, ignore_index=self.num_predicates, reduction="none"
         )
-        taught = (second.detach() / self.temperature).softmax(dim=1)
+        taught = (teacher_logits.detach() / self.temperature).softmax(dim=1)
         learnt = (batch.logits[:, :-1] / self.temperature).log_softmax(dim=1)
         divergence = F.kl_div(learnt, taught, reduction="none").sum(dim=1)
         distilled = weighted_mean(divergence, self.weigh_pairs(taught) * ~batch.is_annotated)
@@ -47,13 +57,13 @@ class UniformDistillation(TrainingMethod):
         }
 
     def weigh_pairs(self, taught: Tensor) -> Tensor:
-        """(P, K) probabilities to (P,) weights."""
+        """Returns the (P,) weights of pairs in the loss, for the teacher's (P, K) probabilities."""
         return taught.new_ones(len(taught))
 
 
 @DEBIASING_REGISTRY.register()
 class CertaintyDistillation(UniformDistillation):
-    """The same, with each pair weighted by how sure the second classifier is."""
+    """Also weighs each pair by the teacher's certainty: one minus its normalised entropy."""
 
     name = "distill-certainty"
 

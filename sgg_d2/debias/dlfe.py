@@ -1,4 +1,9 @@
-"""Dynamic Label Frequency Estimation (Chiou et al., 2021)."""
+"""Dynamic Label Frequency Estimation (Chiou et al., 2021).
+
+It treats scene graph generation as learning from positive and unlabelled data. A model learns the
+biased probability p(s = r | x) that a pair is *labelled* r. Dividing that by the label frequency
+c_r = p(s = r | y = r) recovers the unbiased probability p(y = r | x) that r is true.
+"""
 
 from collections.abc import Sequence
 
@@ -13,7 +18,17 @@ from sgg_d2.registry import DEBIASING_REGISTRY
 
 @DEBIASING_REGISTRY.register()
 class DLFE(Scoring):
-    """Divides by label frequencies that are running means over the training batches."""
+    """Divides by label frequencies that are exponential moving averages over training batches.
+
+    Args:
+        num_predicates: K.
+        momentum: the weight of a new batch.
+        initial_frequency: the estimate of every predicate until a batch has an example of it.
+
+    Attributes:
+        label_frequencies: (K + 1,) the estimates, with 1 for background.
+        num_updates: how many training steps had an annotated pair.
+    """
 
     name = "dlfe"
     label_frequencies: Tensor
@@ -22,7 +37,6 @@ class DLFE(Scoring):
     def __init__(
         self, num_predicates: int, momentum: float = 0.1, initial_frequency: float = 0.03
     ) -> None:
-        """`momentum` is the weight of the new batch."""
         super().__init__(num_predicates)
         self.momentum = momentum
         frequencies = with_background(torch.full((num_predicates,), initial_frequency))

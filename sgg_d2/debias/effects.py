@@ -1,4 +1,7 @@
-"""Causal effects (Tang et al., 2020): the logits, less what they would be for average objects."""
+"""The causal effects of Tang et al. (2020), as scorings for the `Causal` predictor.
+
+An effect is the factual logits minus the counterfactual ones, for objects of average appearance.
+"""
 
 from torch import Tensor
 
@@ -7,7 +10,10 @@ from sgg_d2.registry import DEBIASING_REGISTRY
 
 
 class _Effect(Scoring):
-    """The logits are a sum of branches, so those that see no change cancel and are not computed."""
+    """Takes the softmax of the factual minus the counterfactual logits of `changed_branches`.
+
+    The logits are a sum of branches, so the others cancel and are not computed.
+    """
 
     needs_branches = True
     is_normalized = True
@@ -24,7 +30,7 @@ class _Effect(Scoring):
 
 @DEBIASING_REGISTRY.register()
 class TDE(_Effect):
-    """The total direct effect: what the objects' appearance adds, with their labels held fixed."""
+    """Ranks by the total direct effect: what appearance adds, with the labels held fixed."""
 
     name = "tde"
     changed_branches = ("context",)
@@ -32,7 +38,7 @@ class TDE(_Effect):
 
 @DEBIASING_REGISTRY.register()
 class NIE(_Effect):
-    """The natural indirect effect: what appearance adds by way of the labels."""
+    """Ranks by the natural indirect effect: what appearance adds by way of the labels."""
 
     name = "nie"
     changed_branches = ("frequency",)
@@ -40,7 +46,7 @@ class NIE(_Effect):
 
 @DEBIASING_REGISTRY.register()
 class TE(_Effect):
-    """The total effect, which is both."""
+    """Ranks by the total effect, which is the sum of the direct and the indirect one."""
 
     name = "te"
     changed_branches = ("context", "frequency")

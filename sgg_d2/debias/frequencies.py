@@ -1,4 +1,4 @@
-"""Label frequencies: the chance that a true relation was annotated, for each predicate.
+"""Estimates label frequencies: for each predicate, the chance that a true relation was annotated.
 
 The mean probability that a model gives a predicate on the pairs labelled with it estimates that
 chance. The estimators differ in which pairs they take. All start from (2, K) *example sums*: the
@@ -17,16 +17,17 @@ EPSILON = 1e-5
 
 
 def sum_batch_examples(batch: TrainingPairs) -> Tensor:
-    of_own_label = batch.logits.softmax(dim=1).gather(1, batch.labels[:, None])[:, 0]
-    examples = torch.stack([of_own_label, torch.ones_like(of_own_label)])
+    """Returns the (2, K) example sums of the annotated pairs of a training batch."""
+    probabilities = batch.logits.softmax(dim=1).gather(1, batch.labels[:, None])[:, 0]
+    examples = torch.stack([probabilities, torch.ones_like(probabilities)])
     sums = examples.new_zeros(2, batch.logits.shape[1])
     return sums.index_add_(1, batch.labels, examples)[:, :-1]
 
 
 def pairs_standing_for(image: ScoredImage, relations: np.ndarray) -> np.ndarray:
-    """(P, M) which pairs are examples of (M, 3) relations.
+    """Returns a (P, M) mask of the predicted pairs that are examples of (M, 3) true relations.
 
-    Given boxes stand for themselves, whatever label they got. A detection needs box and label.
+    A given box stands for itself, whatever label it got. A detection must match in box and label.
     """
     subjects, objects = image.pairs.T
     if image.overlaps is None:
@@ -36,7 +37,7 @@ def pairs_standing_for(image: ScoredImage, relations: np.ndarray) -> np.ndarray:
 
 
 def sum_examples(image: ScoredImage, relations: np.ndarray, is_example: np.ndarray) -> Tensor:
-    """Of the (P, M) pairs that count for each of (M, 3) relations."""
+    """Returns an image's (2, K) example sums, for a (P, M) mask of pairs by (M, 3) relations."""
     probabilities = image.predicate_scores["biased"][:, :-1]
     rows, columns = is_example.nonzero()
     predicates, size = relations[columns, 2], probabilities.shape[1]
@@ -45,10 +46,18 @@ def sum_examples(image: ScoredImage, relations: np.ndarray, is_example: np.ndarr
 
 
 def shrunk_means(sums: Tensor, training_counts: Tensor, prior_weight: float) -> Tensor:
-    """(K,) means that lean on a prior as if it were `prior_weight` more examples.
+    """Shrinks mean probabilities towards a prior, as if that were `prior_weight` more examples.
 
     The prior is a straight line through log mean against log training count, so it also covers
     predicates without an example. Residuals are weighted by the root of the number of examples.
+
+    Args:
+        sums: (2, K) example sums.
+        training_counts: (K,) the number of training relations with each predicate.
+        prior_weight: with 0, only predicates without an example get the prior.
+
+    Returns:
+        The (K,) label frequencies.
     """
     totals, counts = sums.double()
     x = training_counts.to(totals).log1p()
@@ -63,5 +72,5 @@ def shrunk_means(sums: Tensor, training_counts: Tensor, prior_weight: float) -> 
 
 
 def with_background(frequencies: Tensor) -> Tensor:
-    """(K,) to (K + 1,). Background is never left unlabelled."""
+    """Appends 1 to (K,) label frequencies, since background is never left unlabelled."""
     return F.pad(frequencies, (0, 1), value=1)

@@ -1,4 +1,11 @@
-"""Label frequencies from validation data, which the model cannot have memorised."""
+"""Two scorings that estimate label frequencies on examples that the model cannot have memorised.
+
+A model that knows its training data by heart gives every label there a probability near 1, so the
+estimates of DLFE and Train-Est are then too high.
+"""
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -6,15 +13,20 @@ from detectron2.config import CfgNode
 from torch import Tensor
 
 from sgg_d2.debias import frequencies
-from sgg_d2.debias.base import FittedScoring, PairPredictions
+from sgg_d2.debias.base import FittedScoring, PairPredictions, Scoring, TrainingPairs
 from sgg_d2.registry import DEBIASING_REGISTRY
 from sgg_d2.structures.scored_image import ScoredImage
 
 
-@DEBIASING_REGISTRY.register()
-class HeldOut(FittedScoring):
-    name = "held-out"
-    split = "val"
+class _ShrunkScoring(Scoring):
+    """Divides by label frequencies that are shrunk towards a prior, since examples are few.
+
+    Attributes:
+        prior_weight: how many examples the prior counts for; see `shrunk_means`.
+        example_sums: (2, K) each predicate's summed probability and number of examples.
+        training_counts: (K,) the number of training relations with each predicate.
+    """
+
     example_sums: Tensor
     training_counts: Tensor
 
@@ -25,15 +37,64 @@ class HeldOut(FittedScoring):
         self.register_buffer("training_counts", torch.zeros(num_predicates))
 
     @classmethod
-    def build(cls, cfg: CfgNode) -> "HeldOut":
+    def build(cls, cfg: CfgNode) -> Any:
         return cls(cfg.MODEL.RELATION_HEAD.NUM_PREDICATES, cfg.MODEL.DEBIAS.PRIOR_WEIGHT)
 
     @property
     def label_frequencies(self) -> Tensor:
+        """The (K + 1,) estimates, with 1 for background."""
         # An imported model has no training counts, but the examples are a sample of the like.
         counts = self.training_counts if self.training_counts.any() else self.example_sums[1]
         means = frequencies.shrunk_means(self.example_sums, counts, self.prior_weight)
         return frequencies.with_background(means)
+
+    def forward(self, pairs: PairPredictions) -> Tensor:
+        return pairs.probabilities / (self.label_frequencies + frequencies.EPSILON)
+
+
+@DEBIASING_REGISTRY.register()
+class FirstSightDLFE(_ShrunkScoring):
+    """Measures each training example once: in the first epoch, just before it is trained on.
+
+    Attributes:
+        unseen_images: how many images the first epoch has left.
+    """
+
+    name = "dlfe-first-sight"
+    unseen_images: Tensor
+
+    def __init__(self, num_predicates: int, prior_weight: float = 5.0) -> None:
+        super().__init__(num_predicates, prior_weight)
+        self.register_buffer("unseen_images", torch.tensor(0.0))
+
+    @property
+    def is_ready(self) -> bool:
+        return bool(self.example_sums.any())
+
+    def start_from(self, counts: Tensor, num_images: int) -> None:
+        """Starts to measure anew if the data is not what the weights were trained on so far."""
+        is_new_data = not torch.equal(counts.to(self.training_counts), self.training_counts)
+        if is_new_data and num_images:
+            self.training_counts.copy_(counts)
+            self.unseen_images.fill_(num_images)
+            self.example_sums.zero_()
+
+    def observe(self, batch: TrainingPairs) -> Sequence[Tensor]:
+        num_images = self.unseen_images.new_full((), len(batch.images))
+        return frequencies.sum_batch_examples(batch), num_images
+
+    def update(self, sums: Sequence[Tensor]) -> None:
+        examples, num_images = sums
+        self.example_sums += examples * (self.unseen_images > 0)
+        self.unseen_images.sub_(num_images).clamp_(min=0)
+
+
+@DEBIASING_REGISTRY.register()
+class HeldOut(_ShrunkScoring, FittedScoring):
+    """Measures the label frequencies on the validation data, with the trained model."""
+
+    name = "held-out"
+    split = "val"
 
     def start_from(self, counts: Tensor, num_images: int) -> None:
         self.training_counts.copy_(counts)
@@ -46,6 +107,3 @@ class HeldOut(FittedScoring):
     def fit(self, sums: Tensor) -> None:
         self.example_sums.copy_(sums)
         self.is_fitted.fill_(sums[1].any())
-
-    def forward(self, pairs: PairPredictions) -> Tensor:
-        return pairs.probabilities / (self.label_frequencies + frequencies.EPSILON)

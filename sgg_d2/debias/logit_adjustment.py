@@ -1,4 +1,4 @@
-"""Logit adjustment (Menon et al., 2021)."""
+"""Post-hoc logit adjustment (Menon et al., 2021), which takes the class prior out of the scores."""
 
 import torch
 from torch import Tensor

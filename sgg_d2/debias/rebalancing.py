@@ -14,12 +14,17 @@ from sgg_d2.registry import DEBIASING_REGISTRY
 
 @DEBIASING_REGISTRY.register()
 class Focal(TrainingMethod):
-    """Pairs count for less the surer the model is of their label."""
+    """Trains with the focal loss, in which a pair counts less the surer the model is of its label.
+
+    Args:
+        num_predicates: K.
+        alpha: the weight of an annotated pair. Any other has 1 - `alpha`.
+        gamma: the focusing parameter. A pair whose label has probability p weighs (1 - p)^gamma.
+    """
 
     name = "focal"
 
     def __init__(self, num_predicates: int, alpha: float = 0.25, gamma: float = 2.0) -> None:
-        """An annotated pair weighs `alpha`, and any other 1 - `alpha`."""
         super().__init__(num_predicates)
         self.alpha, self.gamma = alpha, gamma
 
@@ -30,15 +35,17 @@ class Focal(TrainingMethod):
 
     def losses(self, batch: TrainingPairs) -> dict[str, Tensor]:
         cross_entropy = F.cross_entropy(batch.logits, batch.labels, reduction="none")
-        doubt = (-torch.expm1(-cross_entropy)).clamp(min=1e-12)  # A root has no slope at zero.
-        weights = torch.where(batch.is_annotated, self.alpha, 1 - self.alpha) * doubt**self.gamma
+        # This is 1 - p. It is kept above zero, where a root's slope is infinite.
+        error = (-torch.expm1(-cross_entropy)).clamp(min=1e-12)
+        weights = torch.where(batch.is_annotated, self.alpha, 1 - self.alpha) * error**self.gamma
         return {"loss_predicate": (weights * cross_entropy).sum() / max(len(cross_entropy), 1)}
 
 
 @DEBIASING_REGISTRY.register()
 class Resample(TrainingMethod):
-    """An image weighs the mean, over its relations, of one over the predicate's count.
+    """Draws images with rare predicates more often.
 
+    An image's weight is the mean, over its relations, of one over the predicate's training count.
     If all records have the "anti_prop" of the reference's image_data.json, that is used instead.
     """
 
@@ -60,7 +67,11 @@ _BACKGROUND_PER_RELATION = 3
 
 @DEBIASING_REGISTRY.register()
 class Reweight(TrainingMethod):
-    """A label weighs one over the root of its count, as in the reference."""
+    """Weighs each label in the cross-entropy by one over the root of its count, as the reference.
+
+    Attributes:
+        weights: (K + 1,) for the predicates and for background, which counts 3 for each relation.
+    """
 
     name = "reweight"
     weights: Tensor

@@ -15,7 +15,11 @@ Teacher = Callable[[Sequence[Detections], Sequence[Tensor]], Tensor]
 
 @DEBIASING_REGISTRY.register()
 class STL(TrainingMethod):
-    """A pair without a label learns what a teacher thinks its true predicate is."""
+    """Trains each unannotated pair on soft labels: a teacher's estimate of its true predicate.
+
+    Attributes:
+        label_frequencies: (K + 1,) those of the teacher; see `debias.frequencies`.
+    """
 
     name = "stl"
     needs_our_trainer = True
@@ -27,12 +31,15 @@ class STL(TrainingMethod):
         self._teacher: Teacher | None = None
 
     def learn_from(self, teacher: Teacher, label_frequencies: Tensor) -> None:
-        """`teacher` gives (P, K + 1) logits for the student's own objects and pairs."""
+        """Sets the teacher, and its (K + 1,) label frequencies.
+
+        It is called with the student's objects and pairs, and returns (P, K + 1) logits.
+        """
         self._teacher = teacher
         self.label_frequencies.copy_(label_frequencies)
 
     def soft_labels(self, teacher_logits: Tensor) -> Tensor:
-        """(P, K + 1) the chances of the true predicate, given that a pair has no label."""
+        """Returns the (P, K + 1) chances of each true predicate, given that a pair has no label."""
         frequencies = self.label_frequencies[:-1]
         odds_of_being_missed = F.pad((1 - frequencies) / frequencies, (0, 1), value=1)
         return (teacher_logits.float() + odds_of_being_missed.log()).softmax(dim=1)

@@ -13,7 +13,18 @@ from sgg_d2.structures.scored_image import ScoredImage
 
 @DEBIASING_REGISTRY.register()
 class TrainEst(FittedScoring):
-    """Divides by label frequencies that the trained model measures on its training data."""
+    """Divides by label frequencies that the trained model measures on its training data.
+
+    The paper mentions neither option, but its figures were made with both.
+
+    Args:
+        num_predicates: K.
+        lift_smallest: raise the smallest label frequency to the second smallest.
+        renormalize: make the scores of each pair sum to 1.
+
+    Attributes:
+        example_sums: (2, K) each predicate's summed probability and number of examples.
+    """
 
     name = "train-est"
     split = "train"
@@ -23,7 +34,6 @@ class TrainEst(FittedScoring):
     def __init__(
         self, num_predicates: int, lift_smallest: bool = True, renormalize: bool = True
     ) -> None:
-        """The paper mentions neither option, but its figures were made with both."""
         super().__init__(num_predicates)
         self.lift_smallest = lift_smallest
         self.is_normalized = renormalize
@@ -37,7 +47,7 @@ class TrainEst(FittedScoring):
 
     @property
     def label_frequencies(self) -> Tensor:
-        """(K + 1,). A predicate without examples gets the upper median of the others."""
+        """The (K + 1,) estimates. A predicate without examples gets the others' upper median."""
         totals, counts = self.example_sums
         means = (totals / counts).clamp(min=1e-20)
         known = means[counts > 0].sort().values
@@ -51,6 +61,7 @@ class TrainEst(FittedScoring):
         return sum_examples(image, relations, is_example)
 
     def find_examples(self, image: ScoredImage, relations: np.ndarray) -> np.ndarray:
+        """Returns a (P, M) mask of the pairs that are examples of (M, 3) true relations."""
         return pairs_standing_for(image, relations)
 
     def fit(self, sums: Tensor) -> None:
@@ -67,7 +78,7 @@ class TrainEst(FittedScoring):
 
 @DEBIASING_REGISTRY.register()
 class DefectiveTrainEst(TrainEst):
-    """Train-Est as the reference has it in SGDet, for reproducing the paper's row.
+    """Reproduces the paper's SGDet row of Train-Est, with the defect that the reference has.
 
     It checks the predicate where the object's label is meant, and so averages only over the
     pairs that the biased model already gets right.

@@ -1,1 +1,1 @@
-"""Layers and operations on boxes that know nothing of relations."""
+"""Layers, pooling, NMS and operations on boxes. None of them knows of relations."""

@@ -1,4 +1,7 @@
-"""Arithmetic on boxes, and encodings of where they are. Boxes are (..., 4) x1, y1, x2, y2."""
+"""Arithmetic on boxes, and encodings of their geometry.
+
+Boxes are (..., 4) tensors of x1, y1, x2, y2, and the size of an image is (height, width).
+"""
 
 import torch
 from detectron2.config import CfgNode
@@ -11,57 +14,65 @@ from sgg_d2.registry import BOX_CONVENTION_REGISTRY
 
 @BOX_CONVENTION_REGISTRY.register()
 class ContinuousBoxes:
-    """detectron2's convention: corners are points, so a box is x2 - x1 wide.
+    """Measures boxes by detectron2's convention: corners are points, so a box is x2 - x1 wide.
 
     Models take everything that depends on the convention from an object of this class, so that
     weights trained under another one need only a subclass.
+
+    Attributes:
+        extra_size: what is added to x2 - x1 to give a width.
+        pooler_class, transform_class: the `ROIPooler` and the `Box2BoxTransform` for such boxes.
     """
 
-    extra_size = 0  # Added to x2 - x1 to give a width.
+    extra_size = 0
     pooler_class: type[ROIPooler] = ROIPooler
     transform_class: type = Box2BoxTransform
 
     def sizes(self, boxes: Tensor) -> Tensor:
-        """(..., 2) width and height."""
+        """Returns the (..., 2) widths and heights."""
         return boxes[..., 2:] - boxes[..., :2] + self.extra_size
 
     def areas(self, boxes: Tensor) -> Tensor:
+        """Returns the (...) areas."""
         return self.sizes(boxes).prod(dim=-1)
 
     def intersection_areas(self, first: Tensor, second: Tensor) -> Tensor:
-        """Elementwise, with broadcasting."""
+        """Returns the (...) areas that two boxes share, elementwise with broadcasting."""
         return self.sizes(intersections(first, second)).clamp(min=0).prod(dim=-1)
 
     def iou(self, first: Tensor, second: Tensor) -> Tensor:
-        """Elementwise, with broadcasting: `iou(a[:, None], b)` compares all pairs."""
+        """Returns the IoU elementwise, with broadcasting: `iou(a[:, None], b)` has all pairs."""
         shared = self.intersection_areas(first, second)
         return shared / (self.areas(first) + self.areas(second) - shared).clamp(min=1e-9)
 
     def clip(self, boxes: Tensor, image_size: tuple[int, int]) -> Tensor:
+        """Returns the boxes with their corners moved inside the image."""
         height, width = image_size
         limits = boxes.new_tensor([width, height, width, height]) - self.extra_size
         return torch.minimum(boxes.clamp(min=0), limits)
 
     def to_continuous(self, boxes: Tensor) -> Tensor:
-        """The same regions as detectron2's and torchvision's operators read them."""
+        """Returns the same regions in the convention of detectron2's and torchvision's operators."""
         return boxes + boxes.new_tensor([0, 0, self.extra_size, self.extra_size])
 
     def from_continuous(self, boxes: Tensor) -> Tensor:
+        """Undoes `to_continuous`."""
         return boxes - boxes.new_tensor([0, 0, self.extra_size, self.extra_size])
 
 
 def build_box_convention(cfg: CfgNode) -> ContinuousBoxes:
+    """Builds the convention that MODEL.BOX_CONVENTION names."""
     return BOX_CONVENTION_REGISTRY.get(cfg.MODEL.BOX_CONVENTION)()
 
 
 def enclosures(first: Tensor, second: Tensor) -> Tensor:
-    """The smallest boxes that hold both."""
+    """Returns the union boxes: elementwise, the smallest box that holds both."""
     top_left = torch.minimum(first[..., :2], second[..., :2])
     return torch.cat([top_left, torch.maximum(first[..., 2:], second[..., 2:])], dim=-1)
 
 
 def intersections(first: Tensor, second: Tensor) -> Tensor:
-    """Reversed where the two are apart."""
+    """Returns the boxes that both cover, with x2 < x1 or y2 < y1 where the two are apart."""
     top_left = torch.maximum(first[..., :2], second[..., :2])
     return torch.cat([top_left, torch.minimum(first[..., 2:], second[..., 2:])], dim=-1)
 
@@ -73,7 +84,7 @@ PAIR_DESCRIPTION_DIM = 32
 
 
 def encode_boxes(boxes: Tensor, image_size: tuple[int, int], convention: ContinuousBoxes) -> Tensor:
-    """(N, 4) boxes to (N, 9): size, centre, corners and area, as fractions of the image."""
+    """Encodes (N, 4) boxes as (N, 9): size, centre, corners and area, as fractions of the image."""
     height, width = image_size
     sizes = convention.sizes(boxes)
     lengths = torch.cat([sizes, boxes[:, :2] + sizes / 2, boxes], dim=1)
@@ -84,7 +95,12 @@ def encode_boxes(boxes: Tensor, image_size: tuple[int, int], convention: Continu
 def encode_pairs(
     subjects: Tensor, objects: Tensor, image_size: tuple[int, int], convention: ContinuousBoxes
 ) -> Tensor:
-    """Two (P, 4) to (P, 33): where each box is, and where and how large beside the other."""
+    """Encodes the geometry of pairs, from their (P, 4) subject and (P, 4) object boxes.
+
+    Returns:
+        (P, 33): `encode_boxes` of either box, 10 offsets relative to their sizes, the log ratios
+        of their widths and heights, the share of each that the other covers, and their IoU.
+    """
     subject_sizes, object_sizes = (convention.sizes(b).clamp(min=1) for b in (subjects, objects))
     mean_sizes = (subject_sizes + object_sizes) / 2
     shifts = subjects - objects
@@ -110,9 +126,13 @@ def encode_pairs(
 
 
 def summarize_overlaps(boxes: Tensor, convention: ContinuousBoxes) -> Tensor:
-    """The (N, 4) boxes of one image to (N, 6): how many each overlaps, how much, and its area.
+    """Summarises how each of the (N, 4) boxes of one image overlaps the others, for VCTree.
 
     As in the published weights a box counts itself, and areas are in units of 1024 x 1024 pixels.
+
+    Returns:
+        (N, 6): how many boxes it overlaps, the sums of the shared areas and of the IoUs, the means
+        of those two, and its area.
     """
     shared = convention.intersection_areas(boxes[:, None], boxes)
     counts = (shared > 0).sum(dim=1, keepdim=True)
@@ -123,28 +143,35 @@ def summarize_overlaps(boxes: Tensor, convention: ContinuousBoxes) -> Tensor:
 
 
 def describe_boxes(boxes: Tensor, convention: ContinuousBoxes) -> Tensor:
-    """(N, 4) to (N, 8): corners, centre and size."""
+    """Describes (N, 4) boxes as (N, 8): corners, centre and size."""
     sizes = convention.sizes(boxes)
     return torch.cat([boxes, boxes[:, :2] + sizes / 2, sizes], dim=1)
 
 
 def describe_pairs(subjects: Tensor, objects: Tensor, convention: ContinuousBoxes) -> Tensor:
-    """Two (P, 8) scaled descriptions to (P, 32), with those of enclosure and intersection.
+    """Describes the geometry of pairs for the causal predictor.
 
-    Those two are described after scaling, so with inclusive corners their extra "pixel" is a whole
-    image side. The published weights were fitted to that.
+    The union box and the intersection are described after scaling, so with inclusive corners their
+    extra "pixel" is a whole image side. The published weights were fitted to that.
+
+    Args:
+        subjects, objects: (P, 8) from `describe_boxes`, divided by the image's long side.
+        convention: how the sizes of the union box and the intersection are measured.
+
+    Returns:
+        (P, 32): the descriptions of subject, object, union box and intersection. The last is zero
+        where the boxes are apart.
     """
     first, second = subjects[:, :4], objects[:, :4]
     shared = intersections(first, second)
     meet = (shared[:, 2:] >= shared[:, :2]).all(dim=1, keepdim=True)
     enclosure = describe_boxes(enclosures(first, second), convention)
-    return torch.cat(
-        [subjects, objects, enclosure, describe_boxes(shared, convention) * meet], dim=1
-    )
+    intersection = describe_boxes(shared, convention) * meet
+    return torch.cat([subjects, objects, enclosure, intersection], dim=1)
 
 
 def draw_masks(boxes: Tensor, image_size: tuple[int, int], resolution: int) -> Tensor:
-    """(N, 4) boxes to (N, resolution, resolution) masks on a grid over the *whole* image."""
+    """Draws (N, 4) boxes as (N, resolution, resolution) masks on a grid over the *whole* image."""
     sides = _sides(image_size, boxes).repeat(2)
     # The ratio comes first: floor and ceiling would show any other rounding.
     scaled = boxes * (torch.full_like(sides, resolution) / sides)
@@ -155,6 +182,6 @@ def draw_masks(boxes: Tensor, image_size: tuple[int, int], resolution: int) -> T
 
 
 def _sides(image_size: tuple[int, int], like: Tensor) -> Tensor:
-    """(2,) width and height. In a trace they are tensors, and must not become constants."""
+    """Returns the (2,) width and height. In a trace they are tensors, and must stay variable."""
     sides = (x if isinstance(x, Tensor) else torch.tensor(x) for x in reversed(image_size))
     return torch.stack(list(sides)).to(like.device, like.dtype)

@@ -1,4 +1,7 @@
-"""Which proposals become objects, and which labels they end up with. Background is last."""
+"""Non-maximum suppression: which proposals become objects, and which labels those end up with.
+
+In shapes there are R proposals, N objects and C classes. Background comes last.
+"""
 
 from dataclasses import dataclass
 
@@ -13,7 +16,7 @@ from sgg_d2.registry import DETECTION_FILTER_REGISTRY
 
 
 def exact_batched_nms(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float) -> Tensor:
-    """The continuous boxes that survive within their groups, best first."""
+    """Returns the indices of the (R, 4) continuous boxes that survive in their group, best first."""
     # torchvision moves the groups apart, and float32 would round the corners that it moves.
     return batched_nms(boxes.double(), scores.double(), groups, threshold)
 
@@ -21,10 +24,16 @@ def exact_batched_nms(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: 
 @DETECTION_FILTER_REGISTRY.register()
 @dataclass(frozen=True)
 class OnePerProposalFilter:
-    """Per-class NMS in which a proposal yields at most one detection, of its best surviving class.
+    """Runs per-class NMS, and gives each proposal at most one detection: its best surviving class.
 
     Stock inference can return one proposal under several classes, which to a relation head would
     be the same object several times.
+
+    Attributes:
+        convention: how the boxes are measured.
+        score_threshold: a class is a candidate for a proposal only above this probability.
+        nms_threshold: a box suppresses worse ones of its class whose IoU with it is higher.
+        max_detections: how many are kept in an image, or a negative number for all.
     """
 
     convention: ContinuousBoxes
@@ -33,22 +42,27 @@ class OnePerProposalFilter:
     max_detections: int
 
     def __call__(self, probabilities: Tensor, class_boxes: Tensor) -> tuple[Tensor, Tensor]:
-        """(R, C + 1) and (R, C, 4) to (N,) the proposals kept, in order, and (N,) their classes."""
+        """Chooses the detections of one image.
+
+        Args:
+            probabilities: (R, C + 1) from the box head.
+            class_boxes: (R, C, 4) each proposal's regressed box for each class.
+
+        Returns:
+            The (N,) indices of the proposals that are kept, ascending, and their (N,) classes.
+        """
         scores = probabilities[:, :-1]
-        best_scores, best_classes = torch.where(self.survivors(scores, class_boxes), scores, 0).max(
-            dim=1
-        )
+        surviving_scores = torch.where(self.survivors(scores, class_boxes), scores, 0)
+        best_scores, best_classes = surviving_scores.max(dim=1)
         kept = best_scores.nonzero()[:, 0]
         if 0 <= self.max_detections < len(kept):
             kept = self.best(best_scores)
         return kept, best_classes[kept]
 
     def survivors(self, scores: Tensor, class_boxes: Tensor) -> Tensor:
-        """(R, C) in which classes each proposal survives."""
+        """Returns an (R, C) mask of the classes in which each proposal survives NMS."""
         is_finite = class_boxes.isfinite().all(dim=2).all(dim=1, keepdim=True)
-        proposals, classes = torch.nonzero(
-            (scores > self.score_threshold) & is_finite, as_tuple=True
-        )
+        proposals, classes = torch.where((scores > self.score_threshold) & is_finite)
         boxes = self.convention.to_continuous(class_boxes[proposals, classes])
         kept = exact_batched_nms(boxes, scores[proposals, classes], classes, self.nms_threshold)
         survives = torch.zeros_like(scores, dtype=torch.bool)
@@ -56,11 +70,12 @@ class OnePerProposalFilter:
         return survives
 
     def best(self, scores: Tensor) -> Tensor:
-        """The positions of the `max_detections` highest of (R,) scores, in order."""
+        """Returns the indices of the `max_detections` highest of (R,) scores, ascending."""
         return scores.argsort(descending=True, stable=True)[: self.max_detections].sort().values
 
 
 def build_detection_filter(cfg: CfgNode) -> OnePerProposalFilter:
+    """Builds the filter that MODEL.ROI_HEADS.DETECTION_FILTER names."""
     heads = cfg.MODEL.ROI_HEADS
     return DETECTION_FILTER_REGISTRY.get(heads.DETECTION_FILTER)(
         build_box_convention(cfg),
@@ -73,11 +88,13 @@ def build_detection_filter(cfg: CfgNode) -> OnePerProposalFilter:
 def assign_labels(
     logits: Tensor, class_boxes: Tensor | None, convention: ContinuousBoxes, threshold: float
 ) -> Tensor:
-    """Late NMS: labels objects, surest first, so that overlapping ones differ. Removes none.
+    """Runs late NMS: labels objects, surest first, so that overlapping ones differ. Removes none.
 
     Args:
         logits: (N, C + 1) for the objects of one image.
         class_boxes: (N, C, 4), or None for given boxes, which just take their best label.
+        convention: how the boxes are measured.
+        threshold: two objects overlap in a class if its boxes have at least this IoU.
 
     Returns:
         (N,) labels, never background.

@@ -7,7 +7,7 @@ from torch import Tensor
 
 
 class NoBackbone(Backbone):
-    """Has no weights, and gives no feature maps."""
+    """Stands in for a backbone. It has no weights, and returns no feature maps."""
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         return {}
@@ -18,4 +18,5 @@ class NoBackbone(Backbone):
 
 @BACKBONE_REGISTRY.register()
 def build_no_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> NoBackbone:
+    """Builds a `NoBackbone`."""
     return NoBackbone()

@@ -10,7 +10,12 @@ from torch import Tensor, nn
 
 
 class TinyBackbone(Backbone):
-    """Plain convolutions in stages res1, res2, ..., each at half the size of the one before."""
+    """Applies plain convolutions in stages "res1", "res2", ..., each of which halves the size.
+
+    Args:
+        in_channels: the number of channels of the images.
+        channels: the number of channels of each stage.
+    """
 
     def __init__(self, in_channels: int, channels: Sequence[int]) -> None:
         super().__init__()
@@ -24,6 +29,7 @@ class TinyBackbone(Backbone):
         self._out_feature_strides = {name: 2**i for i, name in enumerate(self.stages, start=1)}
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
+        """Returns a (B, C_i, H / 2^i, W / 2^i) map for each stage i, for (B, C, H, W) images."""
         maps = {}
         for name, stage in self.stages.items():
             images = maps[name] = stage(images)
@@ -40,4 +46,5 @@ def _layer(in_channels: int, out_channels: int, stride: int) -> nn.Module:
 
 @BACKBONE_REGISTRY.register()
 def build_tiny_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> Backbone:
+    """Builds a `TinyBackbone` with MODEL.TINY_BACKBONE.CHANNELS."""
     return TinyBackbone(input_shape.channels, cfg.MODEL.TINY_BACKBONE.CHANNELS)

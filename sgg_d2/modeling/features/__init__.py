@@ -1,1 +1,1 @@
-"""What the relation head sees of objects and pairs."""
+"""The features that a relation head computes for objects and pairs, from pixels or from boxes."""

@@ -1,4 +1,4 @@
-"""What the layout of two boxes says about their relation, whatever the two things are.
+"""Computes what the layout of two boxes says about their relation, whatever their labels are.
 
 Nothing here depends on the image's size or on the unit of the boxes.
 """
@@ -28,7 +28,7 @@ def layout_features(subjects: Tensor, objects: Tensor) -> Tensor:
     """Describes (P, 4) subject boxes against (P, 4) object boxes, the same way in a mirror.
 
     Returns:
-        (P, 23) overlaps, ratios of sizes, and offsets over the size of either box.
+        (P, 23): overlaps, ratios of sizes, and offsets over the size of either box.
     """
     layout = _Layout(subjects, objects)
     sizes = layout.sizes
@@ -56,7 +56,7 @@ def layout_features(subjects: Tensor, objects: Tensor) -> Tensor:
 
 
 class LayoutCues(nn.Module):
-    """Turns pairs of boxes into the logarithms that `CUES` names."""
+    """Turns pairs of boxes into the log likelihood ratios and log gates that `CUES` names."""
 
     def __init__(self, hidden_dim: int = 64) -> None:
         super().__init__()
@@ -69,7 +69,7 @@ class LayoutCues(nn.Module):
         )
 
     def forward(self, subjects: Tensor, objects: Tensor) -> Tensor:
-        """Reads (P, 4) and (P, 4) boxes from both ends.
+        """Computes the cues of (P, 4) subject and (P, 4) object boxes, in both directions.
 
         Returns:
             (P, 2, len(CUES)) the cues from subject to object, and from object to subject.
@@ -83,7 +83,7 @@ class LayoutCues(nn.Module):
 
 
 class _Layout:
-    """Measures of P pairs of boxes.
+    """Measures P pairs of boxes.
 
     Attributes:
         extent: (P, 2) the width and height of the box around both.
@@ -105,7 +105,7 @@ class _Layout:
 
 
 def _tests(layout: _Layout) -> Sequence[Tensor]:
-    """The (P,) logits of all `GATES` but the first."""
+    """Returns the (P,) logits of each of the `GATES` but the first, which is learnt."""
     right, down = (layout.offset / layout.sizes.mean(dim=1)).unbind(dim=1)
     gap = (layout.gap / layout.sizes.amin(dim=1)).amax(dim=1)
     wider, taller = (layout.sizes[:, 0] / layout.sizes[:, 1]).log().unbind(dim=1)

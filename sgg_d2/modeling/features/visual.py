@@ -1,10 +1,13 @@
-"""The visual features of objects, and the union features of pairs."""
+"""Computes the visual features of objects, and the union features of pairs.
+
+In shapes there are N objects and P pairs, and a pooled region is R x R.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from detectron2.layers import ShapeSpec
+from detectron2.layers import ShapeSpec, cat
 from detectron2.modeling.roi_heads import FastRCNNConvFCHead
 from fvcore.nn import weight_init
 from torch import Tensor, nn
@@ -29,7 +32,7 @@ from sgg_d2.structures.instances import Detections
 
 
 class RegionMLP(FastRCNNConvFCHead):
-    """(N, channels, R, R) to (N, feature_dim), in the shape of a Faster R-CNN's box head."""
+    """Maps (N, channels, R, R) to (N, feature_dim) by the two layers of a Faster R-CNN box head."""
 
     def __init__(self, channels: int, resolution: int, feature_dim: int) -> None:
         shape = ShapeSpec(channels=channels, height=resolution, width=resolution)
@@ -39,14 +42,23 @@ class RegionMLP(FastRCNNConvFCHead):
     def start_from(self, box_head: nn.Module) -> bool:
         """Copies the detector's box head if that has the same layers, and says whether it has."""
         source = box_head.state_dict()
-        own_shapes = {key: value.shape for key, value in self.state_dict().items()}
-        fits = own_shapes == {key: value.shape for key, value in source.items()}
+        shapes = {key: value.shape for key, value in self.state_dict().items()}
+        fits = shapes == {key: value.shape for key, value in source.items()}
         if fits:
             self.load_state_dict(source)
         return fits
 
 
 class ObjectFeatures(nn.Module):
+    """Pools each object's box from the feature maps, and passes it through a `RegionMLP`.
+
+    Args:
+        pooler: pools the boxes.
+        feature_dim: the width of the result.
+        visual_dropout: the chance that all pooled values of an object are zeroed in training.
+        dropout: the rate of the ordinary dropout on the result.
+    """
+
     def __init__(
         self,
         pooler: RegionPooler,
@@ -61,7 +73,7 @@ class ObjectFeatures(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, images: Sequence[Detections]) -> Tensor:
-        """(N, feature_dim) for the objects of all images."""
+        """Returns (N, feature_dim) for the objects of all images, one image after another."""
         pooled = torch.cat([self.pooler(image.feature_maps, image.boxes) for image in images])
         return self.dropout(self.mlp(self.visual_dropout(pooled)).float())
 
@@ -71,7 +83,7 @@ _PAIRS_PER_BLOCK = 256
 
 
 class MaskEncoder(nn.Sequential):
-    """(P, 2, S, S) masks of subject and object to (P, channels, R, R), where S = 4R - 1."""
+    """Encodes (P, 2, S, S) masks of subject and object as (P, channels, R, R), with S = 4R - 1."""
 
     def __init__(self, hidden_channels: int, channels: int, resolution: int) -> None:
         # Each ReLU comes before its norm, as in the published weights.
@@ -86,7 +98,7 @@ class MaskEncoder(nn.Sequential):
         )
 
     def of_pairs(self, masks: Tensor, pairs: Tensor) -> Tensor:
-        """For inference: the same for (N, S, S) masks of objects and (P, 2) pairs of them.
+        """Computes `self(masks[pairs])` faster, for (N, S, S) masks and (P, 2) pairs in inference.
 
         The first convolution is a sum of one term for each object. The ReLU and the norm after it
         keep or reverse each channel's order, so they can follow the pooling, on fewer pixels.
@@ -97,8 +109,8 @@ class MaskEncoder(nn.Sequential):
         weights = (first.weight * signs[:, None, None, None]).to(masks.dtype).chunk(2, dim=1)
         biases = (first.bias * signs).to(masks.dtype), None
         as_subject, as_object = (
-            F.conv2d(masks[:, None], *own, stride=2, padding=3).permute(0, 2, 3, 1).contiguous()
-            for own in zip(weights, biases, strict=True)
+            F.conv2d(masks[:, None], *kernel, stride=2, padding=3).permute(0, 2, 3, 1).contiguous()
+            for kernel in zip(weights, biases, strict=True)
         )
         blocks = []
         for block in pairs.split(_PAIRS_PER_BLOCK):
@@ -110,6 +122,19 @@ class MaskEncoder(nn.Sequential):
 
 
 class UnionFeatures(nn.Module):
+    """Computes a pair's feature from the region of its union box and the masks of its two boxes.
+
+    Args:
+        pooler: pools the union box from every level.
+        convention: how the boxes are measured.
+        feature_dim: the width of the result.
+        channels: the number of channels in which the region and the encoded masks are added.
+        mask_channels: the number of hidden channels of the `MaskEncoder`.
+        pair_geometry: also add an embedding of `encode_pairs`, which the published models lack.
+        visual_dropout: the chance that the whole region of a pair is zeroed in training.
+        dropout: the rate of the ordinary dropout on the result.
+    """
+
     def __init__(
         self,
         pooler: RegionPooler,
@@ -135,37 +160,35 @@ class UnionFeatures(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, images: Sequence[Detections], pairs: Sequence[Tensor]) -> Tensor:
-        """(P, feature_dim) for the (P_i, 2) pairs of each image, one image after another."""
+        """Returns (P, feature_dim) for the (P_i, 2) pairs of each image, one after another."""
         by_image = list(zip(images, pairs, strict=True))
         maps = self.visual_dropout(self._visual_maps(by_image))
         features = self.mlp(maps.add_(self._mask_maps(by_image, maps.dtype))).float()
         if self.geometry_encoder is not None:
-            geometry = torch.cat([self._geometry(*each) for each in by_image])
+            geometry = torch.cat([self._geometry(*image_pairs) for image_pairs in by_image])
             features = features + self.geometry_encoder(geometry)
         return self.dropout(features)
 
-    def _visual_maps(self, by_image: Sequence[tuple[Detections, Tensor]]) -> Tensor:
-        """(P, channels, R, R), computed once for all pairs that have the same enclosing box."""
+    def _visual_maps(self, by_image: list[tuple[Detections, Tensor]]) -> Tensor:
+        """Returns the (P, channels, R, R) union regions. Each distinct box is computed once."""
         pooled, rows, offset = [], [], 0
         for image, pairs in by_image:
             boxes, box_of_pair = distinct_enclosures(image.boxes, pairs)
             pooled.append(self.pooler.pool_levels(image.feature_maps, boxes))
             rows.append(box_of_pair + offset)
             offset += len(boxes)
-        reduced = self.reduce_channels(*map(_joined, zip(*pooled, strict=True))).relu_()
+        reduced = self.reduce_channels(*map(cat, zip(*pooled, strict=True))).relu_()
         # Rows of channels-last maps are copied fastest in the order that they have in memory.
-        return reduced.permute(0, 2, 3, 1).index_select(0, _joined(rows)).permute(0, 3, 1, 2)
+        return reduced.permute(0, 2, 3, 1).index_select(0, cat(rows)).permute(0, 3, 1, 2)
 
-    def _mask_maps(
-        self, by_image: Sequence[tuple[Detections, Tensor]], dtype: torch.dtype
-    ) -> Tensor:
-        """(P, channels, R, R)."""
+    def _mask_maps(self, by_image: list[tuple[Detections, Tensor]], dtype: torch.dtype) -> Tensor:
+        """Returns the (P, channels, R, R) encoded masks."""
         drawn = [
             (draw_masks(image.boxes, image.image_size, self.mask_resolution), pairs)
             for image, pairs in by_image
         ]
         if is_inferring(self):
-            return _joined([self.mask_encoder.of_pairs(x.to(dtype), pairs) for x, pairs in drawn])
+            return cat([self.mask_encoder.of_pairs(mask.to(dtype), pairs) for mask, pairs in drawn])
         masks = torch.cat([masks[pairs] for masks, pairs in drawn])
         return self.mask_encoder(masks.contiguous(memory_format=torch.channels_last))
 
@@ -175,13 +198,8 @@ class UnionFeatures(nn.Module):
 
 
 def distinct_enclosures(boxes: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
-    """The (U, 4) distinct boxes that enclose (P, 2) pairs, and (P,) which one each pair has."""
+    """Returns the (U, 4) distinct union boxes of (P, 2) pairs, and each pair's (P,) row in them."""
     return enclosures(*boxes[pairs].unbind(dim=1)).unique(dim=0, return_inverse=True)
-
-
-def _joined(parts: Sequence[Tensor]) -> Tensor:
-    """`torch.cat`, which would copy even a single part."""
-    return parts[0] if len(parts) == 1 else torch.cat(list(parts))
 
 
 def _geometry_encoder(feature_dim: int) -> nn.Module:

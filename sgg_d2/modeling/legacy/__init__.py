@@ -1,4 +1,4 @@
-"""The published detector, where it differs from detectron2's, and the import of its checkpoints.
+"""The parts in which the detector of the published models differs from detectron2's.
 
 The published weights were fitted to the arithmetic of maskrcnn-benchmark. Each difference is a
 registered component that configs/vg150/Base-RCNN-X101.yaml selects; no other code knows of them.

@@ -16,7 +16,7 @@ from sgg_d2.registry import AUGMENTATION_REGISTRY, BOX_CONVENTION_REGISTRY
 
 
 class _InclusiveTransform:
-    """detectron2's box regression, between inclusive corners."""
+    """Applies detectron2's box regression to boxes with inclusive corners."""
 
     def __init__(self, weights: Sequence[float]) -> None:
         self._continuous = Box2BoxTransform(tuple(weights))
@@ -34,10 +34,8 @@ class _InclusivePooler(ROIPooler):
 
     def forward(self, maps: list[Tensor], boxes_by_image: list[Boxes]) -> Tensor:
         regions = convert_boxes_to_pooler_format(boxes_by_image)
-        relative_sizes = (
-            INCLUSIVE.areas(regions[:, 1:]).clamp(min=0).sqrt() / self.canonical_box_size
-        )
-        levels = torch.floor(self.canonical_level + torch.log2(relative_sizes + 1e-6))
+        sizes = INCLUSIVE.areas(regions[:, 1:]).clamp(min=0).sqrt() / self.canonical_box_size
+        levels = torch.floor(self.canonical_level + torch.log2(sizes + 1e-6))
         levels = levels.clamp(self.min_level, self.max_level) - self.min_level
         pooled = maps[0].new_zeros(regions.shape[0], maps[0].shape[1], *self.output_size)
         for level, (pool, level_map) in enumerate(zip(self.level_poolers, maps, strict=True)):
@@ -48,7 +46,7 @@ class _InclusivePooler(ROIPooler):
 
 @BOX_CONVENTION_REGISTRY.register()
 class InclusiveBoxes(ContinuousBoxes):
-    """A box is x2 - x1 + 1 wide, and the last column of an image is W - 1."""
+    """Measures boxes in whole pixels: a box is x2 - x1 + 1 wide, and the last column is W - 1."""
 
     extra_size = 1
     pooler_class = _InclusivePooler
@@ -59,16 +57,20 @@ INCLUSIVE = InclusiveBoxes()
 
 
 def widened(boxes: Boxes) -> Boxes:
-    """For detectron2's matchers, which measure overlap without the extra pixel."""
+    """Makes inclusive boxes continuous for detectron2's matchers, which add no extra pixel."""
     return Boxes(INCLUSIVE.to_continuous(boxes.tensor))
 
 
 def narrowed(boxes: Boxes) -> Boxes:
+    """Undoes `widened`."""
     return Boxes(INCLUSIVE.from_continuous(boxes.tensor))
 
 
 def resized_shape(height: int, width: int, short_side: int, max_long_side: int) -> tuple[int, int]:
-    """Often a pixel less than detectron2's, which is enough to change the detections."""
+    """Returns the height and width to which maskrcnn-benchmark resizes an image.
+
+    That is often a pixel less than in detectron2, which is enough to change the detections.
+    """
     short, long = sorted((height, width))
     if long / short * short_side > max_long_side:
         short_side = max(round(max_long_side * short / long), 1)
@@ -95,5 +97,7 @@ class _Flip(T.RandomFlip):
 
 @AUGMENTATION_REGISTRY.register()
 class LegacyAugmentations(StandardAugmentations):
+    """Resizes by `resized_shape`, and flips x to W - 1 - x."""
+
     resize_class = _Resize
     flip_class = _Flip

@@ -1,4 +1,4 @@
-"""The published detector's two stages: rounded anchors, inclusive proposals, and its filter."""
+"""The anchors, RPN, detection filter and ROI heads of the published detector."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -27,7 +27,10 @@ from sgg_d2.registry import DETECTION_FILTER_REGISTRY
 
 
 def rounded_anchors(stride: int, sizes: Sequence[float], ratios: Sequence[float]) -> Tensor:
-    """(A, 4) around the first cell. Sides are rounded at the size of one cell, then enlarged."""
+    """Returns the (A, 4) anchors around the first cell of a map, one for each ratio and size.
+
+    Their sides are rounded at the size of one cell, and then enlarged.
+    """
     sides = []
     for ratio in ratios:
         width = round(stride / math.sqrt(ratio))
@@ -38,6 +41,8 @@ def rounded_anchors(stride: int, sizes: Sequence[float], ratios: Sequence[float]
 
 @ANCHOR_GENERATOR_REGISTRY.register()
 class LegacyAnchorGenerator(DefaultAnchorGenerator):
+    """Places `rounded_anchors` on each level."""
+
     def _calculate_anchors(self, sizes: Sequence[Any], aspect_ratios: Sequence[Any]) -> BufferList:
         levels = zip(self.strides, sizes, aspect_ratios, strict=True)
         return BufferList([rounded_anchors(*level) for level in levels])
@@ -45,7 +50,7 @@ class LegacyAnchorGenerator(DefaultAnchorGenerator):
 
 @PROPOSAL_GENERATOR_REGISTRY.register()
 class LegacyRPN(RPN):
-    """Keeps every proposal that NMS does, even one that clipping has left without extent."""
+    """An RPN with inclusive boxes, which keeps proposals that clipping has left without extent."""
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: Mapping[str, ShapeSpec]) -> dict[str, Any]:
@@ -57,8 +62,8 @@ class LegacyRPN(RPN):
     ) -> tuple[list[Tensor], list[Tensor]]:
         # The image grows with the boxes, so that the same anchors cross its border.
         targets = [
-            Instances(tuple(side + 1 for side in each.image_size), gt_boxes=widened(each.gt_boxes))
-            for each in gt_instances
+            Instances(tuple(side + 1 for side in gt.image_size), gt_boxes=widened(gt.gt_boxes))
+            for gt in gt_instances
         ]
         labels, matched = super().label_and_sample_anchors(list(map(widened, anchors)), targets)
         return labels, [INCLUSIVE.from_continuous(boxes) for boxes in matched]
@@ -71,46 +76,39 @@ class LegacyRPN(RPN):
         anchor_deltas: list[Tensor],
         image_sizes: list[tuple[int, int]],
     ) -> list[Instances]:
-        """The logits are (B, A_l) and the deltas (B, A_l, 4) for each level l."""
-        results = []
-        for image, size in enumerate(image_sizes):
-            by_level = [
-                self._candidates(boxes.tensor, logits[image].float(), deltas[image], size)
-                for boxes, logits, deltas in zip(
-                    anchors, objectness_logits, anchor_deltas, strict=True
-                )
-            ]
-            boxes, logits = map(torch.cat, zip(*by_level, strict=True))
-            levels = torch.cat(
-                [torch.full_like(own, level) for level, (_, own) in enumerate(by_level)]
-            )
-            best = best_survivors(
-                INCLUSIVE.to_continuous(boxes),
-                logits,
-                levels,
-                self.nms_thresh,
-                self.post_nms_topk[self.training],
-            )
-            results.append(
-                Instances(size, proposal_boxes=Boxes(boxes[best]), objectness_logits=logits[best])
-            )
-        return results
+        """Returns each image's proposals from the (B, A_l) logits and (B, A_l, 4) deltas by level."""
+        levels = list(zip(anchors, objectness_logits, anchor_deltas, strict=True))
+        return [self._propose(levels, image, size) for image, size in enumerate(image_sizes)]
 
-    def _candidates(
-        self, anchors: Tensor, logits: Tensor, deltas: Tensor, size: tuple[int, int]
-    ) -> tuple[Tensor, Tensor]:
-        best = _best(logits, self.pre_nms_topk[self.training])
-        boxes = self.box2box_transform.apply_deltas(deltas[best], anchors[best])
-        return INCLUSIVE.clip(boxes, size), logits[best]
+    def _propose(
+        self, outputs: Sequence[tuple[Boxes, Tensor, Tensor]], image: int, size: tuple[int, int]
+    ) -> Instances:
+        """Decodes the best anchors of each level of one image, and keeps the best NMS survivors."""
+        candidates = []
+        for level, (anchors, logits, deltas) in enumerate(outputs):
+            best = _best(logits[image].float(), self.pre_nms_topk[self.training])
+            boxes = self.box2box_transform.apply_deltas(deltas[image, best], anchors.tensor[best])
+            candidates.append((boxes, logits[image, best].float(), torch.full_like(best, level)))
+        boxes, logits, levels = map(torch.cat, zip(*candidates, strict=True))
+        boxes = INCLUSIVE.clip(boxes, size)
+        limits = self.nms_thresh, self.post_nms_topk[self.training]
+        best = best_survivors(INCLUSIVE.to_continuous(boxes), logits, levels, *limits)
+        return Instances(size, proposal_boxes=Boxes(boxes[best]), objectness_logits=logits[best])
 
 
 def best_survivors(
     boxes: Tensor, logits: Tensor, levels: Tensor, threshold: float, count: int
 ) -> Tensor:
-    """The rows of the `count` best of (R, 4) continuous boxes that survive NMS in their levels.
+    """Returns the indices of the `count` best boxes that survive NMS in their levels, best first.
 
     Only a better box can suppress a box. So the best few are tried first, and if enough of them
     survive, the rest need not be compared at all.
+
+    Args:
+        boxes: (R, 4) with continuous corners.
+        logits, levels: (R,) the objectness and the pyramid level of each.
+        threshold: the IoU above which a box is suppressed.
+        count: the most indices to return.
     """
     order, num_tried = _best(logits, len(logits)), max(2 * count, 1)
     while True:
@@ -131,7 +129,7 @@ _MAX_PER_CLASS = 300
 
 @DETECTION_FILTER_REGISTRY.register()
 class LegacyFilter(OnePerProposalFilter):
-    """Also caps each class, in proposal order, and keeps all that tie for the last place."""
+    """Also caps each class at 300, in proposal order, and keeps all that tie for the last place."""
 
     def survivors(self, scores: Tensor, class_boxes: Tensor) -> Tensor:
         survives = super().survivors(scores, class_boxes)
@@ -143,10 +141,12 @@ class LegacyFilter(OnePerProposalFilter):
 
 
 class _InclusiveOutputLayers(FastRCNNOutputLayers):
+    """Clips and suppresses the box head's detections as inclusive boxes."""
+
     def inference(
         self, predictions: tuple[Tensor, Tensor], proposals: list[Instances]
     ) -> tuple[list[Instances], list[Tensor]]:
-        sizes = [each.image_size for each in proposals]
+        sizes = [image.image_size for image in proposals]
         boxes = [
             INCLUSIVE.to_continuous(INCLUSIVE.clip(decoded.unflatten(1, (-1, 4)), size)).flatten(1)
             for decoded, size in zip(self.predict_boxes(predictions, proposals), sizes, strict=True)
@@ -162,7 +162,7 @@ class _InclusiveOutputLayers(FastRCNNOutputLayers):
 
 @ROI_HEADS_REGISTRY.register()
 class LegacyROIHeads(StandardROIHeads):
-    """For training and testing the detector alone, with MODEL.BOX_CONVENTION InclusiveBoxes."""
+    """Trains and tests the detector alone, with MODEL.BOX_CONVENTION InclusiveBoxes."""
 
     @classmethod
     def _init_box_head(cls, cfg: CfgNode, input_shape: Mapping[str, ShapeSpec]) -> dict[str, Any]:
@@ -174,15 +174,13 @@ class LegacyROIHeads(StandardROIHeads):
         self, proposals: list[Instances], targets: list[Instances]
     ) -> list[Instances]:
         sampled = super().label_and_sample_proposals(
-            [_convert_boxes(each, widened) for each in proposals],
-            [_convert_boxes(each, widened) for each in targets],
+            [_convert_boxes(image, widened) for image in proposals],
+            [_convert_boxes(target, widened) for target in targets],
         )
-        return [_convert_boxes(each, narrowed) for each in sampled]
+        return [_convert_boxes(image, narrowed) for image in sampled]
 
 
 def _convert_boxes(instances: Instances, convert: Any) -> Instances:
     fields = instances.get_fields()
-    boxes = {
-        name: convert(fields[name]) for name in ("proposal_boxes", "gt_boxes") if name in fields
-    }
+    boxes = {name: convert(fields[name]) for name in fields.keys() & {"proposal_boxes", "gt_boxes"}}
     return Instances(instances.image_size, **fields | boxes)

@@ -33,16 +33,18 @@ from sgg_d2.modeling.predictors.context import (
     FusionPredictor,
     PairProjection,
     pair_context,
+    project_context,
 )
 from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 
 
 @dataclass(eq=False, kw_only=True)
 class CausalContext(Context):
-    """
+    """A `Context` with what the causal predictor needs for geometry and for counterfactuals.
+
     Attributes:
         boxes: (N, 8) from `describe_boxes`, as fractions of the image's long side.
-        averaged: computes, once, the context that objects of average appearance would have.
+        averaged: computes, once, the counterfactual context of objects of average appearance.
     """
 
     boxes: Tensor
@@ -51,10 +53,17 @@ class CausalContext(Context):
 
 @RELATION_PREDICTOR_REGISTRY.register()
 class Causal(RelationPredictor):
-    """Adds logits from the union feature, from context and geometry, and from the two labels.
+    """Sums the logits of three branches, which the scorings of `debias.effects` take apart.
 
-    In training it keeps the means of its inputs, which stand for "nothing in particular" when a
-    branch is asked what it would have said without seeing the objects.
+    The "visual" branch reads the union feature, the "context" branch the edge context and the
+    geometry, and the "frequency" branch the two labels. In training it keeps moving averages of its
+    inputs. Those are the intervention that gives a branch's counterfactual logits: what it would
+    have said without seeing the objects.
+
+    Args:
+        context_model: that of MOTIFS or of VCTree.
+        num_predicates: K.
+        convention: how the boxes are measured.
     """
 
     has_branches = True
@@ -84,17 +93,16 @@ class Causal(RelationPredictor):
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         head = cfg.MODEL.RELATION_HEAD
-        lender = RELATION_PREDICTOR_REGISTRY.get(head.CAUSAL_CONTEXT)
-        if not issubclass(lender, FusionPredictor):
-            raise InputError(
-                f"MODEL.RELATION_HEAD.CAUSAL_CONTEXT: {lender.__name__} has no context model"
-            )
+        context_predictor = RELATION_PREDICTOR_REGISTRY.get(head.CAUSAL_CONTEXT)
+        if not issubclass(context_predictor, FusionPredictor):
+            name = context_predictor.__name__
+            raise InputError(f"MODEL.RELATION_HEAD.CAUSAL_CONTEXT: {name} has no context model")
         if not (head.FREQUENCY_BIAS.ENABLED or head.LAYOUT_PRIOR.ENABLED):
             raise InputError(
                 "the Causal predictor needs MODEL.RELATION_HEAD.FREQUENCY_BIAS.ENABLED"
             )
         return {
-            "context_model": lender.build_context_model(cfg),
+            "context_model": context_predictor.build_context_model(cfg),
             "num_predicates": head.NUM_PREDICATES,
             "convention": build_box_convention(cfg),
         }
@@ -110,37 +118,27 @@ class Causal(RelationPredictor):
     def encode(self, objects: ObjectBatch) -> CausalContext:
         encoded = self.context_model(objects)
         if self.training:
-            self.average_decoder_input.update(
-                torch.cat([encoded.inputs, encoded.object_context], 1)
-            )
+            decoder_inputs = torch.cat([encoded.inputs, encoded.object_context], dim=1)
+            self.average_decoder_input.update(decoder_inputs)
             self.average_edge_input.update(encoded.edge_inputs)
         boxes = [
             describe_boxes(image.boxes, self.convention) / max(*image.image_size, 100)
             for image in objects.images
         ]
-        as_subject, as_object = self.projection(encoded.edge_context)
-        return CausalContext(
-            encoded.logits,
-            encoded.labels,
-            as_subject,
-            as_object,
-            encoded.losses,
-            self.context_model.decoder.runs_late_nms,
-            boxes=torch.cat(boxes),
-            averaged=cache(partial(self._encode_averages, encoded, objects)),
-        )
+        factual = project_context(encoded, self.projection, self.context_model.decoder)
+        averaged = cache(partial(self._encode_averages, encoded, objects))
+        return CausalContext(**vars(factual), boxes=torch.cat(boxes), averaged=averaged)
 
     def score(self, context: Context, pairs: PairBatch) -> PairScores:
         geometry = self._geometry(context, pairs)
         if self.training:
             self.average_geometry.update(geometry)
         features = self._pair_features(context, pairs, geometry)
+        labels = context.labels
         branches = {
             "visual": self.visual_classifier(pairs.union_features()),
             "context": self.classifier(features),
-            "frequency": self.frequency(
-                context.labels[pairs.subjects], context.labels[pairs.objects]
-            ),
+            "frequency": self.frequency(labels[pairs.subjects], labels[pairs.objects]),
         }
         logits = branches["visual"] + branches["context"] + branches["frequency"]
         return PairScores(logits, features, branches)
@@ -148,6 +146,7 @@ class Causal(RelationPredictor):
     def score_branch(
         self, context: Context, pairs: PairBatch, branch: str, averaged: bool
     ) -> Tensor:
+        """Returns (P, K + 1) logits of "context" or "frequency": counterfactual if `averaged`."""
         assert isinstance(context, CausalContext)
         seen = context.averaged() if averaged else context
         if branch == "frequency":
@@ -165,7 +164,7 @@ class Causal(RelationPredictor):
         return pair_context(context, pairs).relu() * self.geometry_encoder(geometry)
 
     def _encode_averages(self, encoded: EncodedObjects, objects: ObjectBatch) -> Context:
-        """The structure and the object context stay those of the real objects."""
+        """Computes the counterfactual context. The structure and the object context stay factual."""
         model, count = self.context_model, len(encoded.labels)
         logits, labels = encoded.logits, encoded.labels
         if objects.given_labels is None:

@@ -1,4 +1,9 @@
-"""What MOTIFS, VCTree and the causal predictor share: a context model and its fusion with pairs."""
+"""The parts that MOTIFS, VCTree and the causal predictor share.
+
+A `ContextModel` computes the object context, decodes labels from it and then computes the edge
+context. A `FusionPredictor` combines the edge context of a pair with its union feature. In shapes
+there are N objects, P pairs, C classes and K predicates. Background comes last.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -25,7 +30,11 @@ START_WORD = "start"
 
 
 class FrequencyBias(nn.Module):
-    """Predicate logits for each ordered pair of labels, background included."""
+    """A learnt table of predicate logits for each ordered pair of labels, background included.
+
+    Attributes:
+        bias: (C + 1, C + 1, K + 1) by subject label, object label and predicate.
+    """
 
     def __init__(self, num_classes: int, num_predicates: int) -> None:
         super().__init__()
@@ -34,21 +43,27 @@ class FrequencyBias(nn.Module):
 
     @torch.no_grad()
     def start_from(self, counts: np.ndarray) -> None:
+        """Sets the table to the log frequencies of (C + 1, C + 1, K + 1) training counts."""
         self.bias.copy_(torch.from_numpy(log_frequencies(counts)))
 
     def forward(self, subject_labels: Tensor, object_labels: Tensor) -> Tensor:
-        """Two (P,) to (P, K + 1)."""
+        """Looks up (P, K + 1) logits for the (P,) labels of the subjects and of the objects."""
         rows = subject_labels * len(self.bias) + object_labels
         return F.embedding(rows, self.bias.flatten(0, 1))
 
     def expected(self, probabilities: Tensor, subjects: Tensor, objects: Tensor) -> Tensor:
-        """(P, K + 1) the mean logits for (P,) rows of (N, C + 1) label probabilities."""
+        """Returns the (P, K + 1) expected logits of pairs whose labels are uncertain.
+
+        Args:
+            probabilities: (N, C + 1) the distribution of each object's label.
+            subjects, objects: (P,) rows of those.
+        """
         by_subject = torch.einsum("na,abk->nbk", probabilities, self.bias)
         return torch.einsum("pb,pbk->pk", probabilities[objects], by_subject[subjects])
 
 
 def log_frequencies(counts: np.ndarray) -> np.ndarray:
-    """Normalises the last axis. The floor keeps a triplet that was never seen within reach."""
+    """Returns the log frequencies along the last axis. A floor keeps unseen triplets in reach."""
     return np.log(counts / counts.sum(axis=-1, keepdims=True) + 1e-3)
 
 
@@ -56,7 +71,7 @@ def log_frequencies(counts: np.ndarray) -> np.ndarray:
 def copy_word_vectors(
     embedding: nn.Embedding, names: Sequence[str], vectors: Mapping[str, np.ndarray]
 ) -> None:
-    """Row i gets the vector of `names[i]`, or stays random if there is none."""
+    """Sets row i of an embedding to the vector of `names[i]`, or leaves it if there is none."""
     for row, name in enumerate(names):
         if name in vectors:
             embedding.weight[row] = torch.from_numpy(vectors[name])
@@ -64,6 +79,16 @@ def copy_word_vectors(
 
 @dataclass(frozen=True)
 class ContextSizes:
+    """The widths of a context model's layers. The defaults are the published ones.
+
+    Attributes:
+        num_classes: C.
+        feature_dim: the width of an object's visual feature, and of a pair's.
+        embedding_dim: the width of a label's embedding.
+        position_dims: the widths of the two layers that embed a box.
+        hidden_dim: the width of the object context and of the edge context.
+    """
+
     num_classes: int
     feature_dim: int = 4096
     embedding_dim: int = 200
@@ -83,27 +108,32 @@ class ContextSizes:
 
     @property
     def object_input_dim(self) -> int:
+        """The width of a visual feature, a label embedding and a position together."""
         return self.feature_dim + self.embedding_dim + self.position_dims[1]
 
     @property
     def decoder_input_dim(self) -> int:
+        """The width of the object encoder's input and output together."""
         return self.object_input_dim + self.hidden_dim
 
     @property
     def edge_input_dim(self) -> int:
+        """The width of a label embedding, a visual feature and the object context together."""
         return self.embedding_dim + self.feature_dim + self.hidden_dim
 
 
 @dataclass(eq=False)
 class EncodedObjects:
-    """
+    """All that a `ContextModel` computes for N objects.
+
     Attributes:
         structure: the order or the trees that the encoders follow.
-        inputs: (N, object_input_dim) visual feature, label evidence and position.
-        object_context, edge_context: (N, hidden_dim) before and after labels are settled.
-        logits: (N, C + 1).
-        labels: (N,).
-        edge_inputs: (N, embedding_dim + feature_dim) settled label and visual feature.
+        inputs: (N, object_input_dim) visual feature, embedded label probabilities and position.
+        object_context, edge_context: (N, hidden_dim) before and after the labels are decoded.
+        logits: (N, C + 1) for the labels.
+        labels: (N,) the given or decoded labels.
+        edge_inputs: (N, embedding_dim + feature_dim) embedded label and visual feature.
+        losses: those of learning the structure, in training.
     """
 
     structure: Any
@@ -117,7 +147,11 @@ class EncodedObjects:
 
 
 class LabelDecoder(nn.Module):
-    """Labels the objects one after another, each knowing the label of the one before."""
+    """Labels the objects one after another, each conditioned on the label of the one before.
+
+    Attributes:
+        runs_late_nms: whether its labels have been through `assign_labels`, and so are final.
+    """
 
     runs_late_nms = False
 
@@ -132,14 +166,28 @@ class LabelDecoder(nn.Module):
     def forward(
         self, inputs: Tensor, structure: Any, objects: ObjectBatch
     ) -> tuple[Tensor, Tensor]:
-        """(N, decoder_input_dim) to (N, C + 1) logits and (N,) labels, never background."""
+        """Decodes the labels of N objects.
+
+        Args:
+            inputs: (N, decoder_input_dim) the object encoder's input and the object context.
+            structure: the order or the trees to follow, from `ContextModel.arrange`.
+            objects: the batch, for its target labels and its boxes.
+
+        Returns:
+            (N, C + 1) logits, and (N,) labels that are never background.
+        """
         raise NotImplementedError
 
 
 class ContextModel(nn.Module):
-    """Object context, then labels, then edge context. Subclasses supply the three networks.
+    """Computes object context, then labels, then edge context. A subclass gives the structure.
 
-    Both encoders map (N, input width) and the structure to (N, hidden_dim).
+    Args:
+        sizes: the widths of the layers.
+        object_encoder: maps (N, object_input_dim) and the structure to (N, hidden_dim).
+        decoder: labels the objects from the object context.
+        edge_encoder: maps (N, edge_input_dim) and the structure to (N, hidden_dim).
+        labels_given: whether the task is PredCls, in which the decoder is not trained.
     """
 
     def __init__(
@@ -168,16 +216,21 @@ class ContextModel(nn.Module):
         self.edge_encoder = edge_encoder
 
     def start_from(self, prior: DataPrior) -> None:
+        """Starts the three embeddings of labels from word vectors, where there are any."""
         names = prior.vocabulary.classes
         copy_word_vectors(self.evidence_embedding, names, prior.word_vectors)
         copy_word_vectors(self.label_embedding, names, prior.word_vectors)
         copy_word_vectors(self.decoder.embedding, (START_WORD, *names), prior.word_vectors)
 
     def arrange(self, objects: ObjectBatch, evidence: Tensor) -> tuple[Any, dict[str, Tensor]]:
-        """The structure for the encoders, and any losses. `evidence` is (N, embedding_dim)."""
+        """Returns the structure that the encoders and the decoder follow, and any losses on it.
+
+        `evidence` is (N, embedding_dim): the label embeddings, averaged by `objects.evidence`.
+        """
         raise NotImplementedError
 
     def forward(self, objects: ObjectBatch) -> EncodedObjects:
+        """Encodes the objects of a batch, and decodes their labels unless those are given."""
         evidence = objects.evidence @ self.evidence_embedding.weight
         structure, losses = self.arrange(objects, evidence)
         positions = self.position_embedding(objects.geometry)
@@ -198,7 +251,14 @@ class ContextModel(nn.Module):
 
 
 class PairProjection(nn.Module):
-    """Gives each object a subject role and an object role, whose sum is a pair's context."""
+    """Projects each object's edge context as a subject and as an object.
+
+    The context of a pair is the sum of one of each; see `pair_context`.
+
+    Args:
+        hidden_dim, feature_dim: the widths of the edge context and of the results.
+        relu_on_roles: whether a ReLU stands between the two linear layers, as in VCTree.
+    """
 
     def __init__(self, hidden_dim: int, feature_dim: int, relu_on_roles: bool) -> None:
         super().__init__()
@@ -209,23 +269,36 @@ class PairProjection(nn.Module):
         self.pair = xavier_linear(2 * hidden_dim, feature_dim)
 
     def forward(self, edge_context: Tensor) -> tuple[Tensor, Tensor]:
-        """(N, hidden_dim) to two (N, feature_dim)."""
+        """Maps (N, hidden_dim) to (N, feature_dim) as subjects and (N, feature_dim) as objects."""
         as_subject, as_object = self.activation(self.roles(edge_context)).chunk(2, dim=1)
         # The pair layer is linear, so its halves can run once per object, not once per pair.
         subject_weight, object_weight = self.pair.weight.chunk(2, dim=1)
-        return F.linear(as_subject, subject_weight, self.pair.bias), F.linear(
-            as_object, object_weight
-        )
+        as_subject = F.linear(as_subject, subject_weight, self.pair.bias)
+        return as_subject, F.linear(as_object, object_weight)
+
+
+def project_context(
+    encoded: EncodedObjects, projection: PairProjection, decoder: LabelDecoder
+) -> Context:
+    """Turns what a context model with this decoder has computed into a predictor's `Context`."""
+    roles: tuple[Tensor, Tensor] = projection(encoded.edge_context)
+    return Context(encoded.logits, encoded.labels, *roles, encoded.losses, decoder.runs_late_nms)
 
 
 def pair_context(context: Context, pairs: PairBatch) -> Tensor:
-    """(P, feature_dim)."""
+    """Returns the (P, feature_dim) context of pairs: the subject's part plus the object's."""
     subjects = context.as_subject.index_select(0, pairs.subjects)
     return subjects.add_(context.as_object.index_select(0, pairs.objects))
 
 
 class FusionPredictor(RelationPredictor):
-    """Classifies a pair's context times its union feature, and adds the frequency bias."""
+    """Classifies a pair's context times its union feature, and adds the frequency bias.
+
+    Args:
+        context_model: encodes the objects. A subclass builds it in `build_context_model`.
+        num_predicates: K.
+        frequency_bias: whether to add a `FrequencyBias`.
+    """
 
     relu_on_roles = False
 
@@ -252,6 +325,7 @@ class FusionPredictor(RelationPredictor):
 
     @classmethod
     def build_context_model(cls, cfg: CfgNode) -> ContextModel:
+        """Builds this predictor's context model, which the causal predictor may use too."""
         raise NotImplementedError
 
     def start_from(self, prior: DataPrior) -> None:
@@ -263,15 +337,7 @@ class FusionPredictor(RelationPredictor):
 
     def encode(self, objects: ObjectBatch) -> Context:
         encoded = self.context_model(objects)
-        as_subject, as_object = self.projection(encoded.edge_context)
-        return Context(
-            encoded.logits,
-            encoded.labels,
-            as_subject,
-            as_object,
-            encoded.losses,
-            self.context_model.decoder.runs_late_nms,
-        )
+        return project_context(encoded, self.projection, self.context_model.decoder)
 
     def score(self, context: Context, pairs: PairBatch) -> PairScores:
         features = pair_context(context, pairs) * pairs.union_features()

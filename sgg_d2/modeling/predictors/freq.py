@@ -1,4 +1,4 @@
-"""FREQ (Zellers et al., 2018): how often each pair of labels had each predicate."""
+"""FREQ (Zellers et al., 2018), the baseline that only counts the training data's triplets."""
 
 import torch
 from detectron2.config import CfgNode
@@ -19,9 +19,13 @@ from sgg_d2.structures.instances import Detections
 
 @RELATION_PREDICTOR_REGISTRY.register()
 class FREQ(RelationPredictor):
-    """Nothing is trained, and the detector's labels stand.
+    """Predicts each predicate as often as the two labels had it in the training data.
 
-    With FREQUENCY_BIAS.OVERLAP_ONLY it is FREQ+Overlap, which relates only boxes that intersect.
+    Nothing is trained, and the detector's labels stand. With FREQUENCY_BIAS.OVERLAP_ONLY it is
+    FREQ+Overlap, which relates only boxes that intersect.
+
+    Attributes:
+        counts: (C + 1, C + 1, K + 1) by subject label, object label and predicate.
     """
 
     reads_pixels = False
@@ -42,11 +46,15 @@ class FREQ(RelationPredictor):
             evidence[:, :-1].argmax(dim=1) if image.classes is None else image.classes
             for image, evidence in by_image
         ]
-        nothing = objects.features
+        no_features = objects.features  # (N, 0), since no pixels are read.
         logits = objects.evidence.log()
-        return Context(logits, torch.cat(labels), nothing, nothing, labels_are_final=True)
+        return Context(logits, torch.cat(labels), no_features, no_features, labels_are_final=True)
 
     def select_pairs(self, image: Detections, labels: Tensor, pairs: Tensor) -> Tensor:
+        """Keeps the (P, 2) pairs whose labels ever had a relation.
+
+        FREQ+Overlap first drops the pairs whose boxes are apart, unless all are.
+        """
         if self.overlap_only:
             shared = intersections(*image.boxes[pairs].unbind(dim=1))
             if (overlap := (shared[:, 2:] > shared[:, :2]).all(dim=1)).any():

@@ -1,6 +1,7 @@
 """MOTIFS (Zellers et al., 2018), in the form of Tang et al. (2020): objects as a sequence."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -23,7 +24,16 @@ from sgg_d2.structures import Task
 
 
 class Sequences:
-    """The objects of each of B images in order from right to left, over T steps."""
+    """Orders the objects of each of B images from right to left, as sequences of T steps.
+
+    Args:
+        boxes: (N, 4) of all images, one image after another.
+        counts: the number of objects in each image.
+
+    Attributes:
+        lengths: (B,) the number of steps of each sequence.
+        images, steps: (N,) the sequence that each object is in, and its place there.
+    """
 
     def __init__(self, boxes: Tensor, counts: Sequence[int]) -> None:
         sizes = torch.tensor(counts)
@@ -34,31 +44,41 @@ class Sequences:
         self.steps = torch.cat([x.argsort(descending=True, stable=True).argsort() for x in centers])
 
     def pad(self, rows: Tensor) -> Tensor:
-        """(N, ...) to (T, B, ...)."""
+        """Arranges (N, ...) rows as (T, B, ...) sequences, padded with zeros."""
         padded = rows.new_zeros(int(self.lengths.max()), len(self.lengths), *rows.shape[1:])
         return padded.index_put((self.steps, self.images), rows)
 
     def unpad(self, padded: Tensor) -> Tensor:
-        """(T, B, ...) to (N, ...), in the objects' own order."""
+        """Undoes `pad`: returns (N, ...) rows in the order of the batch."""
         return padded[self.steps, self.images]
 
 
 class BiLSTM(nn.Module):
+    """A bidirectional LSTM over the objects of each image, and a linear layer on its states."""
+
     def __init__(self, input_dim: int, hidden_dim: int) -> None:
         super().__init__()
         self.lstm = nn.LSTM(input_dim, hidden_dim, bidirectional=True)
         self.output = nn.Linear(2 * hidden_dim, hidden_dim)
 
     def forward(self, inputs: Tensor, sequences: Sequences) -> Tensor:
-        packed = pack_padded_sequence(
-            sequences.pad(inputs), sequences.lengths, enforce_sorted=False
-        )
+        """Maps (N, input_dim) to (N, hidden_dim)."""
+        padded = sequences.pad(inputs)
+        packed = pack_padded_sequence(padded, sequences.lengths, enforce_sorted=False)
         states, _ = pad_packed_sequence(self.lstm(packed)[0])
         return self.output(sequences.unpad(states))
 
 
 class HighwayDecoder(LabelDecoder):
-    """An LSTM with a gate that can carry its input past the cell."""
+    """Decodes labels with a highway LSTM, whose extra gate can carry the input past the cell.
+
+    It is teacher-forced in training, and runs late NMS in testing. In shapes H is `hidden_dim`.
+
+    Args:
+        sizes: the widths of the layers.
+        dropout: the rate of the recurrent dropout on the hidden state.
+        convention, nms_threshold: the arguments of `assign_labels`.
+    """
 
     runs_late_nms = True
 
@@ -79,29 +99,28 @@ class HighwayDecoder(LabelDecoder):
     ) -> tuple[Tensor, Tensor]:
         logits, labels = self._run(inputs, structure, objects.target_labels)
         if not self.training:
-            per_image = zip(logits.split(objects.counts), objects.images, strict=True)
-            labels = torch.cat(
-                [
-                    assign_labels(rows, image.class_boxes, self.convention, self.nms_threshold)
-                    for rows, image in per_image
-                ]
-            )
+            nms = partial(assign_labels, convention=self.convention, threshold=self.nms_threshold)
+            class_boxes = [image.class_boxes for image in objects.images]
+            labels = torch.cat(list(map(nms, logits.split(objects.counts), class_boxes)))
         return logits, labels
 
     def input_terms(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """(N, 6H) for the objects, and (C + 2, 6H) for each label that may come before one.
+        """Applies the input layer to (N, decoder_input_dim) inputs and to all labels, apart.
 
-        Only that label depends on the step before, so the wide product runs just once.
+        Only the previous label depends on the step before, so the wide product runs just once.
+
+        Returns:
+            (N, 6H) for the objects, and (C + 2, 6H) for each label that may come before one.
         """
         weight, split = self.from_input.weight, -self.embedding.embedding_dim
-        own_terms = F.linear(inputs, weight[:, :split], self.from_input.bias)
-        return own_terms, F.linear(self.embedding.weight, weight[:, split:])
+        object_terms = F.linear(inputs, weight[:, :split], self.from_input.bias)
+        return object_terms, F.linear(self.embedding.weight, weight[:, split:])
 
     def _run(
         self, inputs: Tensor, sequences: Sequences, targets: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """The logits, and the labels that were fed on: the targets, where there are any."""
-        own_terms, label_terms = self.input_terms(inputs)
+        """Returns the logits, and the labels fed to the next step: the targets, if there are any."""
+        object_terms, label_terms = self.input_terms(inputs)
         if targets is None:
             targets = torch.full_like(sequences.steps, self.num_classes)
 
@@ -110,8 +129,8 @@ class HighwayDecoder(LabelDecoder):
         kept = self.dropout(torch.ones_like(state))  # One mask for all steps of an image.
         previous = targets.new_zeros(num_images)
         logits, labels = [], []
-        for own_term, target in zip(sequences.pad(own_terms), sequences.pad(targets), strict=True):
-            input_term = own_term + F.embedding(previous, label_terms)
+        for term, target in zip(sequences.pad(object_terms), sequences.pad(targets), strict=True):
+            input_term = term + F.embedding(previous, label_terms)
             state, memory = highway_step(input_term, self.from_state(state), memory)
             state = state * kept
             logits.append(self.classifier(state))
@@ -122,16 +141,27 @@ class HighwayDecoder(LabelDecoder):
 
 
 def highway_step(input_term: Tensor, state_term: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-    """(B, 6H), (B, 5H) and (B, H) to the next state and memory."""
+    """Takes one step of a highway LSTM.
+
+    Args:
+        input_term: (B, 6H) the input's part in the five gates, and the input to be carried.
+        state_term: (B, 5H) the previous hidden state's part in the gates.
+        memory: (B, H) the previous cell state.
+
+    Returns:
+        The next hidden state and cell state, both (B, H).
+    """
     width = state_term.shape[1]
     gates, carried = input_term[:, :width] + state_term, input_term[:, width:]
-    write, keep, candidate, read, highway = gates.chunk(5, dim=1)
-    memory = write.sigmoid() * candidate.tanh() + keep.sigmoid() * memory
+    input_gate, forget_gate, candidate, output_gate, highway = gates.chunk(5, dim=1)
+    memory = input_gate.sigmoid() * candidate.tanh() + forget_gate.sigmoid() * memory
     highway = highway.sigmoid()
-    return highway * read.sigmoid() * memory.tanh() + (1 - highway) * carried, memory
+    return highway * output_gate.sigmoid() * memory.tanh() + (1 - highway) * carried, memory
 
 
 class MotifsContext(ContextModel):
+    """Computes object and edge context with `BiLSTM`s over the objects from right to left."""
+
     @configurable
     def __init__(self, sizes: ContextSizes, *, decoder: HighwayDecoder, labels_given: bool) -> None:
         super().__init__(
@@ -146,13 +176,8 @@ class MotifsContext(ContextModel):
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         head, sizes = cfg.MODEL.RELATION_HEAD, ContextSizes.from_config(cfg)
         convention = build_box_convention(cfg)
-        return {
-            "sizes": sizes,
-            "decoder": HighwayDecoder(
-                sizes, head.DECODER_DROPOUT, convention, head.LATE_NMS_THRESH
-            ),
-            "labels_given": Task(head.TASK).labels_given,
-        }
+        decoder = HighwayDecoder(sizes, head.DECODER_DROPOUT, convention, head.LATE_NMS_THRESH)
+        return {"sizes": sizes, "decoder": decoder, "labels_given": Task(head.TASK).labels_given}
 
     def arrange(
         self, objects: ObjectBatch, evidence: Tensor
@@ -162,6 +187,8 @@ class MotifsContext(ContextModel):
 
 @RELATION_PREDICTOR_REGISTRY.register()
 class MOTIFS(FusionPredictor):
+    """The stacked motif network: a `FusionPredictor` on a `MotifsContext`."""
+
     @classmethod
     def build_context_model(cls, cfg: CfgNode) -> ContextModel:
         return MotifsContext(cfg)

@@ -1,4 +1,7 @@
-"""Binary trees over each image's objects, and the LSTMs that walk a batch of them."""
+"""Builds VCTree's binary trees over each image's objects, and runs TreeLSTMs on a batch of them.
+
+In shapes there are N objects, L of them in one level, and a cell's hidden state is H wide.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,13 +20,13 @@ ABSENT = -1
 
 
 def maximum_spanning_tree(scores: Tensor) -> list[tuple[int, int]]:
-    """Prim's algorithm on (N, N) scores whose rows are parents, from the best row on average.
+    """Runs Prim's algorithm on (N, N) scores, on the CPU, whose rows are the parents.
 
-    Ties go to the parent that joined first, then to the lowest child. They are common, since
-    scores can underflow to zero.
+    The root is the row with the highest mean. Ties go to the parent that joined first, then to the
+    lowest child. They are common, since scores can underflow to zero.
 
     Returns:
-        (parent, child) in the order of joining, starting with (ABSENT, root).
+        The (parent, child) edges in the order of joining, starting with (ABSENT, root).
     """
     if len(scores) == 0:
         return []
@@ -44,7 +47,11 @@ def maximum_spanning_tree(scores: Tensor) -> list[tuple[int, int]]:
 
 
 def binarize(edges: Sequence[tuple[int, int]]) -> np.ndarray:
-    """(N, 2) each node's left child, which is its first child, and its right, its next sibling."""
+    """Turns the edges of `maximum_spanning_tree` into a left-child right-sibling binary tree.
+
+    Returns:
+        (N, 2): each node's first child and its next sibling, or ABSENT.
+    """
     children = np.full((len(edges), 2), ABSENT)
     last_child: dict[int, int] = {}
     for parent, child in edges[1:]:
@@ -62,7 +69,7 @@ class Level:
 
     Attributes:
         nodes: (L,) rows of the batch.
-        images: (L,) whose tree each is in.
+        images: (L,) the image of each node.
         parents: (L,) positions in the level above; 0 for roots.
         children: (L, 2) positions in the level below, or ABSENT.
     """
@@ -74,7 +81,15 @@ class Level:
 
 
 class Forest:
-    """One tree per image, from its (N_i, N_i) edge scores. No gradient flows through it."""
+    """The binary trees of a batch, arranged by depth so that a level is computed in one step.
+
+    Args:
+        scores: the (N_i, N_i) edge scores of each image. No gradient flows back to them.
+
+    Attributes:
+        children: (N, 2) the left and right child of each node, as rows of the batch, or ABSENT.
+        levels: the nodes by depth, roots first.
+    """
 
     def __init__(self, scores: Sequence[Tensor]) -> None:
         self.num_images = len(scores)
@@ -86,20 +101,20 @@ class Forest:
             roots += [root + offset for _, root in edges[:1]]
             offset += len(edges)
         self.children = np.concatenate(children)
-        images = np.repeat(np.arange(len(scores)), [len(each) for each in scores])
+        images = np.repeat(np.arange(len(scores)), list(map(len, scores)))
         self.levels = self._levels(np.array(roots, dtype=np.int64), images, scores[0].device)
         self._order = torch.cat([level.nodes for level in self.levels])
 
     def split(self, rows: Tensor) -> Sequence[Tensor]:
-        """(N, D) to one (L, D) for each level, roots first."""
+        """Splits (N, D) rows into one (L, D) for each level, roots first."""
         return rows.index_select(0, self._order).split([len(level.nodes) for level in self.levels])
 
     def join(self, by_level: Sequence[Tensor]) -> Tensor:
-        """The inverse of `split`."""
+        """Undoes `split`."""
         return torch.cat(list(by_level)).index_select(0, self._order.argsort())
 
     def _levels(self, nodes: np.ndarray, images: np.ndarray, device: torch.device) -> list[Level]:
-        """At least one, even if it is empty, so that every layer takes part in every step."""
+        """Returns at least one level, even an empty one, so that every layer gets a gradient."""
         levels: list[Level] = []
         parents = np.zeros_like(nodes)
         while len(nodes) or not levels:
@@ -113,7 +128,10 @@ class Forest:
 
 
 class _TreeCell(nn.Module):
-    """Gates are in the order write, read, one keep per neighbour, candidate, highway."""
+    """A TreeLSTM cell with a highway gate, whose neighbours are two children or one parent.
+
+    Gates are in the order input, output, one forget gate per neighbour, candidate, highway.
+    """
 
     def __init__(self, input_dim: int, hidden_dim: int, num_neighbours: int) -> None:
         super().__init__()
@@ -130,27 +148,33 @@ class _TreeCell(nn.Module):
         use_prepared_layers(self.carry)
 
     def project(self, inputs: Tensor) -> Tensor:
-        """All that depends on the inputs alone, which may be just their first columns."""
+        """Computes all that depends on the (N, D) inputs alone, as `forward` takes it.
+
+        The inputs may be just the first columns. The others then count as zero.
+        """
         inputs = F.pad(inputs, (0, self.carry.in_features - inputs.shape[1]))
         return torch.cat([self.from_input(inputs), self.carry(inputs)], dim=1)
 
     def project_rest(self, inputs: Tensor) -> Tensor:
-        """What the last columns of the inputs add to that."""
+        """Computes what the last columns of the inputs add to the result of `project`."""
         layers, width = (self.from_input, self.carry), inputs.shape[1]
         return torch.cat([F.linear(inputs, x.weight[:, -width:]) for x in layers], dim=1)
 
     def forward(self, projected: Tensor, *neighbours: Tensor) -> tuple[Tensor, Tensor]:
-        """Two (L, H): state and memory. Each neighbour is (L, 2H), and zero where it is absent."""
+        """Returns the (L, H) hidden states and the (L, H) cell states of a level.
+
+        Each neighbour is (L, 2H): its two states side by side, or zero where it is absent.
+        """
         gates, carried = projected.tensor_split([-self.hidden_dim], dim=1)
-        states, memories = zip(*(each.tensor_split(2, dim=1) for each in neighbours), strict=True)
+        states, memories = zip(*(node.tensor_split(2, dim=1) for node in neighbours), strict=True)
         for layer, state in zip(self.from_neighbours, states, strict=True):
             gates = gates + layer(state)
-        write, read, *keeps, candidate, highway = gates.split(self.hidden_dim, dim=1)
-        memory = write.sigmoid() * candidate.tanh()
-        for keep, neighbour_memory in zip(keeps, memories, strict=True):
-            memory = memory + keep.sigmoid() * neighbour_memory
+        input_gate, output_gate, *forget_gates, candidate, highway = gates.split(self.hidden_dim, 1)
+        memory = input_gate.sigmoid() * candidate.tanh()
+        for forget_gate, neighbour_memory in zip(forget_gates, memories, strict=True):
+            memory = memory + forget_gate.sigmoid() * neighbour_memory
         highway = highway.sigmoid()
-        return highway * read.sigmoid() * memory.tanh() + (1 - highway) * carried, memory
+        return highway * output_gate.sigmoid() * memory.tanh() + (1 - highway) * carried, memory
 
 
 def _orthogonal_blocks(input_dim: int, hidden_dim: int, num_blocks: int) -> nn.Linear:
@@ -162,7 +186,7 @@ def _orthogonal_blocks(input_dim: int, hidden_dim: int, num_blocks: int) -> nn.L
 
 
 class BiTreeLSTM(nn.Module):
-    """One pass from the leaves up and one from the root down, each giving half of the output."""
+    """A bidirectional TreeLSTM: leaves to root and root to leaves each give half of the output."""
 
     def __init__(self, input_dim: int, hidden_dim: int) -> None:
         super().__init__()
@@ -174,6 +198,7 @@ class BiTreeLSTM(nn.Module):
         self.downward = _TreeCell(input_dim, hidden_dim // 2, num_neighbours=1)
 
     def forward(self, inputs: Tensor, forest: Forest) -> Tensor:
+        """Maps (N, input_dim) to (N, hidden_dim)."""
         return torch.cat([self._walk_up(inputs, forest), self._walk_down(inputs, forest)], dim=1)
 
     def _walk_up(self, inputs: Tensor, forest: Forest) -> Tensor:
@@ -198,7 +223,10 @@ class BiTreeLSTM(nn.Module):
 
 
 class TreeDecoder(LabelDecoder):
-    """Labels each object knowing its parent's label. It has no teacher forcing and no late NMS."""
+    """Decodes labels from the root down, each conditioned on the label of the node's parent.
+
+    It has no teacher forcing and no late NMS. In training it feeds on a sample of each label.
+    """
 
     def __init__(self, sizes: ContextSizes, dropout: float) -> None:
         super().__init__(sizes, dropout)
@@ -208,15 +236,15 @@ class TreeDecoder(LabelDecoder):
     def forward(
         self, inputs: Tensor, structure: Forest, objects: ObjectBatch
     ) -> tuple[Tensor, Tensor]:
-        own_terms = structure.split(self.cell.project(inputs))
+        object_terms = structure.split(self.cell.project(inputs))
         label_terms = self.cell.project_rest(self.embedding.weight)
         # One mask for all nodes of an image.
         kept = self.dropout(inputs.new_ones(structure.num_images, self.cell.hidden_dim))
         above = inputs.new_zeros(1, 2 * self.cell.hidden_dim)
         rows_fed = torch.zeros(1, dtype=torch.int64, device=inputs.device)
         by_level = []
-        for level, own_term in zip(structure.levels, own_terms, strict=True):
-            projected = own_term + F.embedding(rows_fed[level.parents], label_terms)
+        for level, object_term in zip(structure.levels, object_terms, strict=True):
+            projected = object_term + F.embedding(rows_fed[level.parents], label_terms)
             state, memory = self.cell(projected, above[level.parents])
             state = state * kept[level.images]
             above = torch.cat([state, memory], dim=1)

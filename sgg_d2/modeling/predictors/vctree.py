@@ -30,7 +30,15 @@ from sgg_d2.structures import Task
 
 
 class EdgeScorer(nn.Module):
-    """How likely two objects are to be related: a prior on their labels, gated by their looks."""
+    """Computes the score matrix from which trees are built: how likely two objects are related.
+
+    A score is a prior on the two labels, times a gate on the objects' features and boxes.
+
+    Args:
+        sizes: the widths of the context model.
+        input_dim: the width to which each of an object's four inputs is projected.
+        convention: how overlaps are measured.
+    """
 
     def __init__(self, sizes: ContextSizes, input_dim: int, convention: ContinuousBoxes) -> None:
         super().__init__()
@@ -47,12 +55,16 @@ class EdgeScorer(nn.Module):
 
     @torch.no_grad()
     def start_from(self, counts: np.ndarray) -> None:
+        """Sets the (C + 1, C + 1) prior on labels from (C + 1, C + 1, K + 1) training counts."""
         # A sum of logarithms, as published, so every entry starts far below zero.
         summed = torch.from_numpy(log_frequencies(counts).sum(axis=2))
         self.label_prior.copy_(summed + summed.T)
 
     def forward(self, objects: ObjectBatch, evidence: Tensor) -> list[Tensor]:
-        """(N_i, N_i) logits for each image, with parents as rows."""
+        """Returns (N_i, N_i) logits for each image, with parents as rows.
+
+        `evidence` is (N, embedding_dim); see `ContextModel.arrange`.
+        """
         overlaps = [summarize_overlaps(image.boxes, self.convention) for image in objects.images]
         parts = [
             self.from_features(objects.features.detach()),
@@ -78,16 +90,22 @@ def _normalized_layer(input_dim: int, output_dim: int) -> nn.Module:
 
 
 def tree_loss(edge_logits: Sequence[Tensor], related: Sequence[Tensor]) -> Tensor:
-    """The mean over images of the mean over their (N_i, N_i) entries."""
+    """Returns the binary cross-entropy of the edge logits against which objects are related.
+
+    Both are (N_i, N_i) for each image. The mean is over an image's entries, and then over the
+    images that have objects.
+    """
     per_image = [
         F.binary_cross_entropy_with_logits(logits.float(), target.float(), reduction="sum")
         / max(logits.numel(), 1)
         for logits, target in zip(edge_logits, related, strict=True)
     ]
-    return torch.stack(per_image).sum() / max(sum(len(each) > 0 for each in related), 1)
+    return torch.stack(per_image).sum() / max(sum(len(target) > 0 for target in related), 1)
 
 
 class TreeContext(ContextModel):
+    """Computes object and edge context with `BiTreeLSTM`s, on trees that an `EdgeScorer` gives."""
+
     @configurable
     def __init__(
         self,
@@ -123,7 +141,7 @@ class TreeContext(ContextModel):
     def arrange(self, objects: ObjectBatch, evidence: Tensor) -> tuple[Forest, dict[str, Tensor]]:
         logits = self.edge_scorer(objects, evidence)
         # From the probabilities, not the logits: their ties decide the published trees.
-        forest = Forest([each.float().sigmoid() for each in logits])
+        forest = Forest([image_logits.float().sigmoid() for image_logits in logits])
         if objects.related is None:
             return forest, {}
         return forest, {"loss_tree": tree_loss(logits, objects.related)}
@@ -131,6 +149,8 @@ class TreeContext(ContextModel):
 
 @RELATION_PREDICTOR_REGISTRY.register()
 class VCTree(FusionPredictor):
+    """The visual context tree model: a `FusionPredictor` on a `TreeContext`."""
+
     relu_on_roles = True
 
     @classmethod

@@ -9,9 +9,18 @@ from sgg_d2.layers.boxes import PAIR_ENCODING_DIM
 
 
 class LayoutPrior(nn.Module):
-    """Predicate logits from two labels and two boxes: the mean of E small networks.
+    """Computes predicate logits from two labels and two boxes, as the mean of E small networks.
 
-    Like the frequency table, it comes from the annotations before the head is trained.
+    Like the frequency table, it is fitted to the annotations before the head is trained.
+
+    Args:
+        num_classes, num_predicates: C and K, without background.
+        num_networks: E.
+        embedding_dim, hidden_dim: the widths of a label's embedding and of the hidden layer.
+
+    Attributes:
+        geometry_mean, geometry_std: (33,) statistics that standardise the geometry.
+        log_rates: (K + 1,) the log frequency of each predicate, which is the networks' bias.
     """
 
     geometry_mean: Tensor
@@ -41,6 +50,7 @@ class LayoutPrior(nn.Module):
 
     @classmethod
     def build(cls, cfg: CfgNode) -> "LayoutPrior | None":
+        """Builds it from MODEL.RELATION_HEAD.LAYOUT_PRIOR, or returns None if that is off."""
         head = cfg.MODEL.RELATION_HEAD
         settings = head.LAYOUT_PRIOR
         if not settings.ENABLED:
@@ -49,24 +59,25 @@ class LayoutPrior(nn.Module):
         return cls(cfg.MODEL.ROI_HEADS.NUM_CLASSES, head.NUM_PREDICATES, *sizes)
 
     def forward(self, labels: Tensor, geometry: Tensor) -> Tensor:
-        """(P, 2) labels and (P, 33) from `encode_pairs` to (P, K + 1)."""
+        """Returns (P, K + 1) logits for (P, 2) labels and (P, 33) geometry from `encode_pairs`."""
         encoded = self.encode(labels.expand(self.num_networks, -1, -1), geometry)
         return self.classify(*encoded).mean(dim=0)
 
     def encode(self, labels: Tensor, geometry: Tensor) -> tuple[Tensor, Tensor]:
-        """(E, P, 2) labels to (E, P, 2 * embedding_dim), and the geometry standardised."""
+        """Embeds (E, P, 2) labels as (E, P, 2 * embedding_dim), and standardises the geometry."""
         first_rows = torch.arange(self.num_networks, device=labels.device) * self.embedding.shape[1]
         embedded = F.embedding(labels + first_rows[:, None, None], self.embedding.flatten(0, 1))
         return embedded.flatten(2), (geometry - self.geometry_mean) / self.geometry_std
 
     def classify(self, labels: Tensor, geometry: Tensor, kept: Tensor | float = 1.0) -> Tensor:
-        """(E, P, K + 1). `kept` is a dropout mask for the hidden layer."""
+        """Returns each network's logits, (E, P, K + 1), for the results of `encode`.
+
+        `kept` is a dropout mask for the (E, P, hidden_dim) hidden layer.
+        """
         hidden = labels @ self.from_labels + geometry @ self.from_geometry + self.hidden_bias
         return (hidden.relu() * kept) @ self.classifier + self.log_rates
 
 
 def _weights(num_networks: int, in_features: int, out_features: int) -> nn.Parameter:
-    bound = in_features**-0.5
-    return nn.Parameter(
-        torch.empty(num_networks, in_features, out_features).uniform_(-bound, bound)
-    )
+    weights = torch.empty(num_networks, in_features, out_features)
+    return nn.Parameter(weights.uniform_(-(in_features**-0.5), in_features**-0.5))

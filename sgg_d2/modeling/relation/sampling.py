@@ -1,4 +1,8 @@
-"""Which pairs of objects a training image contributes, and with which labels."""
+"""Samples the pairs of objects that an image is trained on, and gives them their labels.
+
+In shapes an image has N objects, G annotated objects and M annotated pairs. P pairs are sampled,
+and there are K predicates.
+"""
 
 from dataclasses import dataclass
 
@@ -13,7 +17,8 @@ from sgg_d2.structures.instances import Detections, Relations
 
 @dataclass(eq=False)
 class SampledPairs:
-    """
+    """The pairs of one image that a training step uses.
+
     Attributes:
         pairs: (P, 2) subject and object, foreground first.
         labels: (P,) predicates, with K for background.
@@ -29,7 +34,14 @@ class SampledPairs:
 
 @dataclass(frozen=True)
 class PairSampler:
-    """Takes annotated pairs up to a cap, then fills *all* the room left with background."""
+    """Takes annotated pairs up to a cap, then fills *all* the room left with background pairs.
+
+    Attributes:
+        num_predicates: K, which is also the label of background.
+        pairs_per_image: the most pairs that an image gives.
+        positive_fraction: the most annotated pairs, as a share of `pairs_per_image`.
+        pairs_per_relation: in SGDet, the most pairs of detections that stand for one relation.
+    """
 
     num_predicates: int
     pairs_per_image: int = 1024
@@ -39,7 +51,17 @@ class PairSampler:
     def sample(
         self, image: Detections, target: Instances, convention: ContinuousBoxes, num_classes: int
     ) -> tuple[Tensor, SampledPairs]:
-        """The (N,) target labels of the objects, and the pairs to train on."""
+        """Matches the objects of one image to its annotations, and samples pairs of them.
+
+        Args:
+            image: the annotated objects in their order, or detections with `proposal_boxes`.
+            target: the annotations, with `gt_boxes`, `gt_classes` and `relations`.
+            convention: how overlaps are measured.
+            num_classes: the label of a detection that matches nothing.
+
+        Returns:
+            The (N,) target labels of the objects, and the pairs to train on.
+        """
         if not target.has("relations"):
             raise InputError("the training data has no relations; load it with SceneGraphMapper")
         if image.proposal_boxes is None:
@@ -54,7 +76,7 @@ class PairSampler:
         return labels, self.sample_detected(target.relations, quality, labels < num_classes)
 
     def sample_given(self, relations: Relations) -> SampledPairs:
-        """For objects that are the annotated ones."""
+        """Samples pairs of objects that are the annotated ones, as in PredCls and SGCls."""
         pairs, predicates = draw_one_predicate_per_pair(relations)
         annotated = pairs.new_zeros((len(relations), len(relations)), dtype=torch.bool)
         annotated[pairs[:, 0], pairs[:, 1]] = True
@@ -63,9 +85,10 @@ class PairSampler:
     def sample_detected(
         self, relations: Relations, match_quality: Tensor, is_object: Tensor
     ) -> SampledPairs:
-        """For N detections, several of which may stand for one of the G annotated objects.
+        """Samples pairs of N detections, several of which may match one annotated object.
 
         Args:
+            relations: the annotated relations among the G objects.
             match_quality: (G, N) IoU where a detection matches an annotated object, otherwise 0.
             is_object: (N,) whether a detection's assigned label is not background.
         """
@@ -89,9 +112,9 @@ class PairSampler:
     def _fill(
         self, foreground: Tensor, predicates: Tensor, is_background: Tensor, related: Tensor
     ) -> SampledPairs:
-        kept = _choose(len(foreground), int(self.pairs_per_image * self.positive_fraction))
+        kept = torch.randperm(len(foreground))[: int(self.pairs_per_image * self.positive_fraction)]
         background = is_background.fill_diagonal_(False).nonzero()
-        background = background[_choose(len(background), self.pairs_per_image - len(kept))]
+        background = background[torch.randperm(len(background))[: self.pairs_per_image - len(kept)]]
         no_relation = predicates.new_full((len(background),), self.num_predicates)
         return SampledPairs(
             pairs=torch.cat([foreground[kept], background]),
@@ -102,7 +125,8 @@ class PairSampler:
 
 
 def draw_one_predicate_per_pair(relations: Relations) -> tuple[Tensor, Tensor]:
-    """(M, 2) distinct pairs, and (M,) a uniform draw among the distinct predicates of each."""
+    """Returns the (M, 2) distinct pairs, and (M,) one uniform draw from each pair's predicates."""
+    # A predicate that is annotated twice on a pair counts once.
     rows = torch.cat([relations.pairs, relations.predicates[:, None]], dim=1).unique(dim=0)
     pairs, counts = rows[:, :2].unique_consecutive(dim=0, return_counts=True)
     offsets = (torch.rand(len(counts), device=rows.device) * counts).long()
@@ -117,8 +141,10 @@ def match_detections(
     As published, the label goes by the proposal and the match by the regressed box.
 
     Args:
-        proposal_iou, box_iou: (G, N).
-        gt_labels: (G,).
+        proposal_iou: (G, N) between the annotated boxes and the detections' proposals.
+        box_iou: (G, N) between the annotated boxes and the detections' regressed boxes.
+        gt_labels: (G,) the annotated classes.
+        background: the label of a detection whose proposal has no IoU of at least 0.5.
 
     Returns:
         (N,) assigned labels, and (G, N) IoU where label and box both match, otherwise 0.
@@ -128,7 +154,3 @@ def match_detections(
         best_iou, best = proposal_iou.max(dim=0)
         labels = torch.where(best_iou >= 0.5, gt_labels[best], labels)
     return labels, box_iou * ((gt_labels[:, None] == labels) & (box_iou > 0.5))
-
-
-def _choose(available: int, wanted: int) -> Tensor:
-    return torch.randperm(available)[:wanted]
