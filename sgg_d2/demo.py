@@ -16,6 +16,7 @@ from sgg_d2.batch.run import FolderRun, RunSettings
 from sgg_d2.config import load_config
 from sgg_d2.config.loading import SHIPPED_CONFIGS
 from sgg_d2.data.synthetic import LABEL_FREQUENCIES, write_world
+from sgg_d2.debias import DLFE
 from sgg_d2.engine import SceneGraphTrainer
 from sgg_d2.engine.caching import cache_folder
 from sgg_d2.evaluation.report import format_results
@@ -107,7 +108,7 @@ def _config(name: str, output: Path, opts: Sequence[Any]) -> CfgNode:
 
 
 def _estimated_frequencies(predictor: SceneGraphPredictor) -> dict[str, float]:
-    estimates = predictor.model.roi_heads.relation.scorings["dlfe"].label_frequencies
+    estimates = predictor.model.roi_heads.relation.scorings.of_class(DLFE).label_frequencies
     return dict(zip(predictor.vocabulary.predicates, estimates[:-1].tolist(), strict=True))
 
 

@@ -104,7 +104,7 @@ def load_extensions(*sources: str | os.PathLike[str]) -> None:
     for module, package in installed_extensions().items():
         _import(module, f"{module} of the package {package}")
     named = os.getenv(_IMPORTS_VARIABLE, "").splitlines()
-    for source in map(os.fspath, sources):
+    for source in map(str, sources):
         named.append(os.path.abspath(os.path.expanduser(source)) if _is_file(source) else source)
     for source in named:
         _import(source, source)

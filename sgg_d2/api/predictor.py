@@ -360,6 +360,7 @@ class SceneGraphPredictor(BasePredictor):
             else:
                 known = self._model_names.predicates
                 folded = set(map(fold, known))
-                supports, advice = lambda x: fold(x) in folded, f"those are {abridged(known, 100)}"
+                supports = lambda predicate: fold(predicate) in folded  # noqa: E731
+                advice = f"those are {abridged(known, 100)}"
             self._choices[key] = PredicateChoice.read(asked, self._predicate_map, supports, advice)
         return self._choices[key]

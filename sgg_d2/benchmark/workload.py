@@ -30,7 +30,7 @@ def write_model(path: Path, predictor: str, opts: Sequence[Any] = ()) -> None:
         opts: KEY VALUE pairs that change its shipped VG150 config.
     """
     torch.manual_seed(0)
-    changes = ["MODEL.WEIGHTS", "", "MODEL.DEVICE", "cpu", "MODEL.PIXEL_STD", [64.0] * 3]
+    changes: list[Any] = ["MODEL.WEIGHTS", "", "MODEL.DEVICE", "cpu", "MODEL.PIXEL_STD", [64.0] * 3]
     changes += ["MODEL.ROI_HEADS.SCORE_THRESH_TEST", 0.007]  # Just above an even share.
     name = f"vg150/{predictor.lower()}_sgdet_X_101_FPN"
     cfg = model_zoo.get_config(name, opts=[*changes, *opts])

@@ -45,8 +45,9 @@ class RelationSetupHook(HookBase):
     """
 
     def __init__(self, train_datasets: Sequence[str] = ()) -> None:
-        is_one = isinstance(train_datasets, str)
-        self._train_datasets = [train_datasets] if is_one else train_datasets
+        self._train_datasets = (
+            [train_datasets] if isinstance(train_datasets, str) else train_datasets
+        )
 
     def before_train(self) -> None:
         super().before_train()

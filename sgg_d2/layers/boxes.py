@@ -52,7 +52,7 @@ class ContinuousBoxes:
         return torch.minimum(boxes.clamp(min=0), limits)
 
     def to_continuous(self, boxes: Tensor) -> Tensor:
-        """Returns the same regions in the convention of detectron2's and torchvision's operators."""
+        """Returns the same regions as detectron2's and torchvision's operators take them."""
         return boxes + boxes.new_tensor([0, 0, self.extra_size, self.extra_size])
 
     def from_continuous(self, boxes: Tensor) -> Tensor:

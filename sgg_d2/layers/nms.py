@@ -16,7 +16,7 @@ from sgg_d2.registry import DETECTION_FILTER_REGISTRY
 
 
 def exact_batched_nms(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float) -> Tensor:
-    """Returns the indices of the (R, 4) continuous boxes that survive in their group, best first."""
+    """Returns the indices of the (R, 4) continuous boxes that survive in a group, best first."""
     # torchvision moves the groups apart, and float32 would round the corners that it moves.
     return batched_nms(boxes.double(), scores.double(), groups, threshold)
 

@@ -76,7 +76,7 @@ class LegacyRPN(RPN):
         anchor_deltas: list[Tensor],
         image_sizes: list[tuple[int, int]],
     ) -> list[Instances]:
-        """Returns each image's proposals from the (B, A_l) logits and (B, A_l, 4) deltas by level."""
+        """Returns each image's proposals from each level's (B, A) logits and (B, A, 4) deltas."""
         levels = list(zip(anchors, objectness_logits, anchor_deltas, strict=True))
         return [self._propose(levels, image, size) for image, size in enumerate(image_sizes)]
 

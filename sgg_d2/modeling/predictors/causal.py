@@ -164,7 +164,7 @@ class Causal(RelationPredictor):
         return pair_context(context, pairs).relu() * self.geometry_encoder(geometry)
 
     def _encode_averages(self, encoded: EncodedObjects, objects: ObjectBatch) -> Context:
-        """Computes the counterfactual context. The structure and the object context stay factual."""
+        """Computes the counterfactual context. Structure and object context stay factual."""
         model, count = self.context_model, len(encoded.labels)
         logits, labels = encoded.logits, encoded.labels
         if objects.given_labels is None:

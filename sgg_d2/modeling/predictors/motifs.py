@@ -119,7 +119,7 @@ class HighwayDecoder(LabelDecoder):
     def _run(
         self, inputs: Tensor, sequences: Sequences, targets: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        """Returns the logits, and the labels fed to the next step: the targets, if there are any."""
+        """Returns the logits, and the labels fed to the next step: the targets, if given."""
         object_terms, label_terms = self.input_terms(inputs)
         if targets is None:
             targets = torch.full_like(sequences.steps, self.num_classes)
