@@ -1,10 +1,14 @@
 """The floors of docs/architecture.md. Imports inside functions and for types count too."""
 
 import ast
+import inspect
+import sys
 from functools import cache
 from pathlib import Path
 
 import networkx as nx
+
+from sgg_d2 import SceneGraphPredictor
 
 ROOT = Path(__file__).parents[1] / "sgg_d2"
 FLOORS = [
@@ -71,3 +75,20 @@ def test_neither_packages_nor_modules_import_each_other():
     modules = nx.DiGraph([(a, b) for a, b, x in imports().edges(data="for_types") if not x])
     for graph in (nx.relabel_nodes(imports(), package_of), modules):
         assert [x for x in nx.strongly_connected_components(graph) if len(x) > 1] == []
+
+
+def test_a_prediction_enters_at_most_28_files():
+    stored = Path(__file__).parent / "compatibility" / "version_1"
+    predictor = SceneGraphPredictor.from_checkpoint(stored / "model.pth")
+    predictor(stored / "scene.png")  # The first call also prepares weights.
+    entered = set()
+    sys.setprofile(lambda frame, event, _: event == "call" and entered.add(frame.f_code))
+    try:
+        predictor(stored / "scene.png")
+    finally:
+        sys.setprofile(None)
+    files = {Path(code.co_filename) for code in entered}
+    package = Path(inspect.getfile(SceneGraphPredictor)).parents[1]
+    ours = {file.relative_to(package).as_posix() for file in files if package in file.parents}
+    assert "modeling/predictors/motifs.py" in ours
+    assert len(ours) <= 28, sorted(ours)
