@@ -182,7 +182,6 @@ UNUSUAL = [
     "model.backbone.bottom_up.stages.stride_in_1x1=False",
     "model.proposal_generator.anchor_generator.aspect_ratios=[0.3,1.0,1.7]",
     "model.roi_heads.box_predictor.box2box_transform.weights=[1,2,3,4]",
-    "model.roi_heads.box_pooler.sampling_ratio=2",
 ]
 
 
@@ -205,8 +204,9 @@ def test_the_checkpoint_of_a_lazy_config_predicts_as_its_model(world, tmp_path, 
     assert_same_graph(found, expected, tolerance=1e-3)
 
 
-def test_a_lazy_detector_that_no_config_builds_gets_none(world, tmp_path, caplog):
-    lazy_run(world, tmp_path, LAZY_MASK_RCNN, ["model.roi_heads.box_pooler.canonical_box_size=100"])
+@pytest.mark.parametrize("pooling", ["canonical_box_size=100", "sampling_ratio=2"])
+def test_a_lazy_detector_that_no_config_builds_gets_none(world, tmp_path, caplog, pooling):
+    lazy_run(world, tmp_path, LAZY_MASK_RCNN, [f"model.roi_heads.box_pooler.{pooling}"])
     assert "No YAML config was found that builds this detector" in caplog.text
     with pytest.raises(InputError, match="has no config"):
         SceneGraphPredictor.from_checkpoint(tmp_path / "model_final.pth")

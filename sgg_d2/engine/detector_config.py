@@ -118,7 +118,8 @@ def _outline(model: nn.Module) -> Iterator[object]:
     """Yields all in which two detectors can differ, apart from weights and training settings."""
     yield {key: value.shape for key, value in model.state_dict().items()}
     for name, module in model.named_modules():
-        if name and not name.startswith("roi_heads.relation"):
+        # In a config, the relation head pools as the box head does. In a LazyConfig it need not.
+        if name and (not name.startswith("roi_heads.relation") or "pooler" in name):
             yield (
                 type(module),
                 {
