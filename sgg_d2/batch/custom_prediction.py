@@ -11,7 +11,7 @@ from torch import Tensor
 from sgg_d2.data.formats.base import BACKGROUND
 from sgg_d2.modeling.legacy.boxes import resized_shape
 from sgg_d2.structures import Vocabulary
-from sgg_d2.utils.files import atomic_path, write_text
+from sgg_d2.utils.files import atomic_text, write_text
 
 # For each EXIF orientation: whether turning upright swaps the axes, and then flips x and y.
 _TURNS = {
@@ -73,8 +73,7 @@ def write_custom_prediction(folder: Path, lines: Path, vocabulary: Vocabulary) -
     """
     file_names: list[str] = []
     with (
-        atomic_path(folder / "custom_prediction.json") as partial,
-        open(partial, "w", encoding="utf-8") as output,
+        atomic_text(folder / "custom_prediction.json") as output,
         open(lines, encoding="utf-8") as source,
     ):
         output.write("{")

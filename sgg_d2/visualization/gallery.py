@@ -15,7 +15,7 @@ from PIL import Image
 
 from sgg_d2.errors import located
 from sgg_d2.structures import SceneGraph
-from sgg_d2.utils.files import PathLike, atomic_path
+from sgg_d2.utils.files import PathLike, atomic_text
 from sgg_d2.visualization.canvas import Rectangle
 from sgg_d2.visualization.content import (
     FEW_OBJECTS,
@@ -64,7 +64,7 @@ def write_gallery(
         for number, (image, graph) in enumerate(items, start=1)
     )
     page = _TEMPLATES.get_template("gallery.html")
-    with atomic_path(path) as partial, open(partial, "w", encoding="utf-8") as file:
+    with atomic_text(path) as file:
         file.writelines(page.generate(sections=sections, total=total or 0))
 
 
