@@ -1,11 +1,25 @@
 """Counts what a reader leaves out of a data set, and what it keeps but a user should know of."""
 
 from collections import Counter
+from collections.abc import Collection, Iterable
 from enum import Enum
 
+_MOST_KEYS = 1_000  # A file that has ids for keys would otherwise fill the report.
 
-class Dropped(Enum):
-    """The kinds of things that a reader leaves out. Each value is the text of its report."""
+
+class DroppedKind(Enum):
+    """A kind of thing that is left out. A format subclasses this for kinds that only it has.
+
+    Each value is the text of its report, as a plural: "tags, which describe a whole image".
+    """
+
+
+class SuspiciousKind(Enum):
+    """A kind of thing that is kept but may be a mistake. It is subclassed as `DroppedKind` is."""
+
+
+class Dropped(DroppedKind):
+    """The kinds of things that readers of several formats leave out."""
 
     RECORD_WITHOUT_ID = "records without an image id"
     CORRUPT_IMAGE = "images that Visual Genome is known to ship corrupt"
@@ -15,11 +29,13 @@ class Dropped(Enum):
     NAMELESS_RELATION = "relations with no predicate, or the background's"
     DANGLING_RELATION = "relations to an object that the image lacks"
     ATTRIBUTE_ROW = "rows whose predicate 'is' states an attribute"
+    NOT_A_BOX = "points, lines and other shapes that enclose nothing"
+    IMAGE_TAG = "tags and other labels of a whole image"
     OTHER_FILE = "files of the folder that look like annotations, but not in this format"
 
 
-class Suspicious(Enum):
-    """The kinds of things that are kept but may be mistakes. Each value is its report's text."""
+class Suspicious(SuspiciousKind):
+    """The kinds of things, in any format, that are kept but may be mistakes."""
 
     MISSING_IMAGE = "images that were not found"
     UNREADABLE_IMAGE = "images that cannot be read"
@@ -30,6 +46,7 @@ class Suspicious(Enum):
     UNLABELED_OBJECT = "objects without a label"
     UNLISTED_OBJECT = "objects known only from their relations"
     CROWD_BOX = "crowd boxes"
+    ENCLOSED_SHAPE = "polygons, masks and turned boxes, read as the boxes that enclose them"
     EMPTY_BOX = "boxes without area"
     BOX_OUTSIDE_IMAGE = "boxes that reach over a pixel past the image"
     FRACTIONAL_BOX = "boxes within the first pixel, which may be fractions of the image"
@@ -48,7 +65,7 @@ class Suspicious(Enum):
     SIMILAR_NAMES = "names that differ from another only in case"
 
 
-Finding = Dropped | Suspicious
+Finding = DroppedKind | SuspiciousKind
 
 
 class Findings:
@@ -57,11 +74,16 @@ class Findings:
     Attributes:
         counts: how often each kind was found.
         examples: where each kind was first found.
+        unknown_keys: how often each key that no reader knows was met, under what holds it, as in
+            ("object", "track_id").
+        key_examples: where each of those was first met.
     """
 
     def __init__(self) -> None:
         self.counts: Counter[Finding] = Counter()
         self.examples: dict[Finding, str] = {}
+        self.unknown_keys: Counter[tuple[str, str]] = Counter()
+        self.key_examples: dict[tuple[str, str], str] = {}
 
     def note(self, kind: Finding, place: object, count: int = 1) -> None:
         """Records `count` findings of a kind at `place`. A count of 0 records nothing."""
@@ -69,9 +91,29 @@ class Findings:
             self.counts[kind] += count
             self.examples.setdefault(kind, str(place))
 
+    def note_keys(
+        self, holder: str, keys: Iterable[str], known: Collection[str], place: object
+    ) -> None:
+        """Records those of `keys` that are not `known`.
+
+        Args:
+            holder: what has the keys, such as "record", "object" or "column".
+            keys: its keys, attributes or columns.
+            known: those that the format defines, whether or not they are read.
+            place: where it is.
+        """
+        for key in keys:
+            if key not in known and (
+                (holder, key) in self.unknown_keys or len(self.unknown_keys) < _MOST_KEYS
+            ):
+                self.unknown_keys[holder, key] += 1
+                self.key_examples.setdefault((holder, key), str(place))
+
     def among(self, group: type[Dropped] | type[Suspicious]) -> list[Finding]:
-        """Returns the kinds of one group that were found, in the group's order."""
-        return [kind for kind in group if kind in self.counts]
+        """Returns the kinds of one group that were found, and then a format's own of that sort."""
+        base = DroppedKind if group is Dropped else SuspiciousKind
+        kinds = dict.fromkeys((*group, *self.counts))
+        return [kind for kind in kinds if kind in self.counts and isinstance(kind, base)]
 
     def describe(self, kind: Finding) -> str:
         """Returns a line with the description, the count and the first place of a kind."""

@@ -25,6 +25,10 @@ from sgg_d2.utils.progress import progress
 
 logger = logging.getLogger(__name__)
 
+IMAGE_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jfif", ".jp2", ".png", ".bmp", ".gif"),
+    *(".tif", ".tiff", ".webp", ".avif", ".heic", ".heif", ".ppm", ".pgm"),
+}
 VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg"}
 
 _FILES_AT_ONCE, _THREADS = 512, 16

@@ -1,7 +1,7 @@
 """Defines `SceneGraph`, which holds annotations, given boxes and predictions alike."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,12 @@ from sgg_d2.utils import checks
 if TYPE_CHECKING:
     import networkx
 
+OBJECT_KEYS = frozenset(("box", "label", "score"))
+RELATION_KEYS = frozenset(("subject", "predicate", "object", "score", "sentence", "importance"))
+RECORD_KEYS = frozenset(
+    ("file_name", "frame", "width", "height", "exif", "captions", "objects", "relations")
+)
+
 
 @dataclass(frozen=True, slots=True)
 class GraphObject:
@@ -22,11 +28,13 @@ class GraphObject:
         box: x1, y1, x2, y2 in pixels of the original image.
         label: the name of its class, if that is known.
         score: the confidence of a detection. An annotation has none.
+        extras: the user's own keys, such as "track_id". They take no part in comparisons.
     """
 
     box: tuple[float, float, float, float]
     label: str | None = None
     score: float | None = None
+    extras: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def from_dict(cls, record: Any) -> "GraphObject":
@@ -37,11 +45,13 @@ class GraphObject:
             checks.as_box(record["box"], "'box'"),
             None if label is None else sys.intern(str(checks.as_text(label, "'label'"))),
             None if score is None else checks.as_number(score, "'score'"),
+            _extras(record, OBJECT_KEYS),
         )
 
     def to_dict(self) -> dict[str, Any]:
         """Returns the object as JSON values, without the fields that are None."""
-        return _without_none(label=self.label, box=list(self.box), score=self.score)
+        known = _without_none(label=self.label, box=list(self.box), score=self.score)
+        return _with_extras(known, self.extras)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +64,7 @@ class GraphRelation:
         score: the confidence of a prediction. An annotation has none.
         sentence: the relation in words, in a topic scene graph.
         importance: the number of the image's captions that mention it, in a topic scene graph.
+        extras: the user's own keys. They take no part in comparisons.
     """
 
     subject: int
@@ -62,6 +73,7 @@ class GraphRelation:
     score: float | None = None
     sentence: str | None = None
     importance: int | None = None
+    extras: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def from_dict(cls, record: Any, num_objects: int) -> "GraphRelation":
@@ -75,11 +87,12 @@ class GraphRelation:
             None if score is None else checks.as_number(score, "'score'"),
             None if sentence is None else checks.as_name(sentence, "'sentence'") or None,
             None if importance is None else checks.as_integer(importance, "'importance'", 0),
+            _extras(record, RELATION_KEYS),
         )
 
     def to_dict(self) -> dict[str, Any]:
         """Returns the relation as JSON values, without the fields that are None."""
-        return _without_none(
+        known = _without_none(
             subject=self.subject,
             predicate=self.predicate,
             object=self.object,
@@ -87,6 +100,7 @@ class GraphRelation:
             sentence=self.sentence,
             importance=self.importance,
         )
+        return _with_extras(known, self.extras)
 
 
 @dataclass
@@ -101,6 +115,7 @@ class SceneGraph:
         exif: whether the boxes fit the upright image, after EXIF rotation, or the stored pixels.
         frame: the number of the frame, from 0, if the file is a video.
         captions: sentences that describe the whole image.
+        extras: the user's own keys, such as "camera". They take no part in comparisons.
     """
 
     objects: list[GraphObject] = field(default_factory=list)
@@ -111,6 +126,7 @@ class SceneGraph:
     exif: bool = True
     frame: int | None = None
     captions: list[str] = field(default_factory=list)
+    extras: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
 
     @classmethod
     def from_dict(cls, record: Any) -> "SceneGraph":
@@ -123,6 +139,7 @@ class SceneGraph:
             exif=_optional(record, "exif", checks.as_flag) is not False,
             frame=_optional(record, "frame", checks.as_integer, 0),
             captions=_optional(record, "captions", _as_captions) or [],
+            extras=_extras(record, RECORD_KEYS),
         )
         objects = checks.as_list(record["objects"], "'objects'")
         check_limit(len(objects), MAX_OBJECTS_PER_RECORD, "objects")
@@ -133,7 +150,7 @@ class SceneGraph:
 
     def to_dict(self) -> dict[str, Any]:
         """Returns the graph as the JSON record that `from_dict` reads, without unset fields."""
-        return _without_none(
+        known = _without_none(
             file_name=self.file_name,
             frame=self.frame,
             width=self.width,
@@ -143,6 +160,7 @@ class SceneGraph:
             objects=[item.to_dict() for item in self.objects],
             relations=[relation.to_dict() for relation in self.relations],
         )
+        return _with_extras(known, self.extras)
 
     def triplets(self) -> list[tuple[str | None, str, str | None]]:
         """Returns each relation as three names, such as ("man", "riding", "horse")."""
@@ -218,7 +236,8 @@ class SceneGraph:
 
         record = self.to_dict()
         objects, relations = record.pop("objects"), record.pop("relations")
-        graph = networkx.MultiDiGraph(**record)
+        graph = networkx.MultiDiGraph()
+        graph.graph.update(record)
         graph.add_nodes_from(enumerate(objects))
         graph.add_edges_from((edge.pop("subject"), edge.pop("object"), edge) for edge in relations)
         return graph
@@ -253,6 +272,16 @@ def _as_captions(value: Any, name: str) -> list[str]:
 
 def _optional(record: dict[str, Any], key: str, check: Any, *limits: int) -> Any:
     return None if record.get(key) is None else check(record[key], repr(key), *limits)
+
+
+def _extras(record: dict[str, Any], known: frozenset[str]) -> dict[str, Any] | None:
+    if known.issuperset(record):
+        return None
+    return {key: value for key, value in record.items() if key not in known}
+
+
+def _with_extras(known: dict[str, Any], extras: Mapping[str, Any] | None) -> dict[str, Any]:
+    return known | {key: extras[key] for key in extras if key not in known} if extras else known
 
 
 def _without_none(**values: Any) -> dict[str, Any]:

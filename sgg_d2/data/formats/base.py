@@ -5,7 +5,7 @@ image. `DatasetFiles` then finds the images and numbers the labels, for all form
 """
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -64,6 +64,7 @@ class Scene:
         notes: what was dropped or looked suspicious, once for each occurrence.
         record_extras: further keys for the image's data set dict.
         positions: for each of the file's keys, the position of its object in `graph`.
+        is_found: whether `file_name` is the image's path already, and needs no search.
     """
 
     place: str
@@ -74,6 +75,7 @@ class Scene:
     notes: list[Finding] = field(default_factory=list)
     record_extras: dict[str, Any] = field(default_factory=dict)
     positions: dict[Hashable, int] = field(default_factory=dict)
+    is_found: bool = False
 
     @property
     def file_name(self) -> str:
@@ -92,8 +94,20 @@ class Scene:
             if record.get(key) is not None:
                 setattr(self.graph, key, checks.as_integer(record[key], repr(key), 1))
 
-    def add_object(self, key: Hashable, box: Box, label: str | None, crowd: bool = False) -> None:
-        """Adds an object with corners `box`, under the `key` by which relations refer to it."""
+    def add_object(
+        self,
+        key: Hashable,
+        box: Box,
+        label: str | None,
+        crowd: bool = False,
+        *,
+        score: float | None = None,
+        extras: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Adds an object with corners `box`, under the `key` by which relations refer to it.
+
+        `extras` are JSON values that pass through to the output, such as {"track_id": 3}.
+        """
         if key in self.positions:
             raise InputError(f"two objects have the id {key}")
         if not label:
@@ -101,7 +115,7 @@ class Scene:
             return
         position = self.positions[key] = len(self.graph.objects)
         check_limit(position + 1, MAX_OBJECTS_PER_RECORD, "objects or more")
-        self.graph.objects.append(GraphObject(box, label))
+        self.graph.objects.append(GraphObject(box, label, score, extras or None))
         if crowd:
             self.crowd.add(position)
 
@@ -115,15 +129,21 @@ class Scene:
             self.add_object(key, box, label)
         return key
 
-    def add_relation(self, subject: Hashable, predicate: str | None, object_: Hashable) -> None:
+    def add_relation(
+        self,
+        subject: Hashable,
+        predicate: str | None,
+        object_: Hashable,
+        score: float | None = None,
+    ) -> None:
         """Adds a relation between the objects with the keys `subject` and `object_`."""
         if not predicate:
             self.notes.append(Dropped.NAMELESS_RELATION)
         elif subject not in self.positions or object_ not in self.positions:
             self.notes.append(Dropped.DANGLING_RELATION)
         else:
-            relation = GraphRelation(self.positions[subject], predicate, self.positions[object_])
-            self.graph.relations.append(relation)
+            first, second = self.positions[subject], self.positions[object_]
+            self.graph.relations.append(GraphRelation(first, predicate, second, score))
 
     def add_parallel_objects(self, boxes: Any, labels: Any, class_name: NameOf) -> int:
         """Adds objects from two parallel lists. Their keys are their positions in the lists.
@@ -273,11 +293,17 @@ class Reading:
     """What a format's reader is given for one pass over a file.
 
     Attributes:
-        path: the annotation file.
-        split: one of the splits that `Format.splits` lists for the file, or None for all of it.
+        path: the annotation file, or the file or folder of a `Part` that `find_parts` returned.
+        split: the part's split if it is one of several within `path`, or None for all of it.
         names_folder: where the files with class and predicate names are.
         findings: where to note what is dropped or looks suspicious.
         classes, predicates: where to declare the names that the files list.
+        find_image: gives the path of an image from its name in the annotations, for a reader that
+            needs the file. The path may not exist. Set the scene's `is_found` after using it.
+        images: the images' folder, if the user has named it.
+        image_files: the images and videos that the user has named beside given boxes.
+        class_names: what class numbers stand for, if the user has said so.
+        box_format: how the user says that four numbers make a box, in place of the usual way.
     """
 
     path: Path
@@ -286,6 +312,31 @@ class Reading:
     findings: Findings
     classes: NameList
     predicates: NameList
+    find_image: Callable[[str], str] = str
+    images: Path | None = None
+    image_files: Sequence[Path] = ()
+    class_names: Mapping[int, str] | None = None
+    box_format: str | None = None
+
+
+@dataclass(frozen=True)
+class Part:
+    """One split of a data set.
+
+    Attributes:
+        path: its annotation file, or its folder if it has a file for each image.
+        split: its name.
+        is_within_file: whether it is one of several splits in `path`, and not all of that.
+    """
+
+    path: Path
+    split: str
+    is_within_file: bool = False
+
+    @property
+    def folder(self) -> Path:
+        """The folder from which the format's image folders and name files are looked for."""
+        return self.path if self.path.is_dir() else self.path.parent
 
 
 @dataclass(frozen=True)
@@ -320,6 +371,11 @@ class Format:
             from the best that it has.
         read_table: for a format that is stored as arrays, reads what `read` does without a Python
             step for each object.
+        find_parts: for a format that is spread over many files, returns the splits of the file or
+            folder that a user names, or nothing if that is not in this format. It is asked only if
+            no format `recognizes` that file, or any file of that folder.
+        takes_class_names: whether its labels may be bare numbers, which `Reading.class_names` name.
+        takes_box_format: whether its reader heeds `Reading.box_format`.
     """
 
     name: str
@@ -331,6 +387,9 @@ class Format:
     splits_are_optional: bool = False
     alternatives: tuple[str, ...] = ()
     read_table: Callable[[Reading], Tabulated] | None = None
+    find_parts: Callable[[Path], Sequence[Part]] = lambda path: ()
+    takes_class_names: bool = False
+    takes_box_format: bool = False
 
     @property
     def __name__(self) -> str:

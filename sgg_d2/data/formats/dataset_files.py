@@ -2,13 +2,13 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sgg_d2.data.annotations import Annotations, Record, make_record, renumber
 from sgg_d2.data.findings import Dropped, Findings, Suspicious
-from sgg_d2.data.formats.base import Format, NameList, Reading, Scene, single_spaced
+from sgg_d2.data.formats.base import Format, NameList, Part, Reading, Scene, single_spaced
 from sgg_d2.data.formats.image_finder import ImageFinder
 from sgg_d2.data.images import read_image_size
 from sgg_d2.data.records import PackedRecords, Packer
@@ -25,21 +25,6 @@ from sgg_d2.utils import checks
 from sgg_d2.utils.progress import progress
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Part:
-    """One split of a data set.
-
-    Attributes:
-        path: its annotation file.
-        split: its name.
-        is_within_file: whether it is one of several splits in that file, and not the whole file.
-    """
-
-    path: Path
-    split: str
-    is_within_file: bool = False
 
 
 @dataclass
@@ -59,6 +44,8 @@ class DatasetFiles:
     images: Path | None = None
     names: Path | None = None
     findings: Findings = field(default_factory=Findings)
+    class_names: Mapping[int, str] | None = None
+    image_files: Sequence[Path] = ()
 
     def __post_init__(self) -> None:
         self.classes, self.predicates = NameList(self.findings), NameList(self.findings)
@@ -123,15 +110,17 @@ class DatasetFiles:
 
     def _reading(self, part: Part) -> Reading:
         split = part.split if part.is_within_file else None
-        names = self.names or part.path.parent
-        return Reading(part.path, split, names, self.findings, self.classes, self.predicates)
+        finder = ImageFinder(self.format, part.path, part.split, self.images)
+        shared = self.findings, self.classes, self.predicates
+        given = self.images, self.image_files, self.class_names
+        return Reading(part.path, split, self.names or part.folder, *shared, finder.find, *given)
 
     def _complete(self, scenes: Iterable[Scene], part: Part, required: bool) -> Iterator[Scene]:
         finder = ImageFinder(self.format, part.path, part.split, self.images)
         for scene in progress(scenes, f"Reading {part.path.name}", unit="image"):
             with located(scene.place):
                 name = checks.as_file_name(scene.file_name, "the image's name")
-                scene.graph.file_name = finder.find(name)
+                scene.graph.file_name = name if scene.is_found else finder.find(name)
                 check_limit(len(scene.graph.objects), MAX_OBJECTS_PER_RECORD, "objects")
                 if (size := scene.size) is None:
                     _measure(scene, required)

@@ -31,7 +31,7 @@ class ImageFinder:
         if override:
             folders = [override / name for name in (".", *usual) if not name.startswith("..")]
         else:
-            folders = [path.parent / name for name in usual]
+            folders = [(path if path.is_dir() else path.parent) / name for name in usual]
         self.folders = list(filter(Path.is_dir, dict.fromkeys(folders))) or folders[:1]
         self._prefixes = [os.path.join(root, "") if root.parts else "" for root in self.folders]
         self.suffixes = _SUFFIXES if format_.guesses_suffix else ()

@@ -2,11 +2,24 @@
 
 import os
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from sgg_d2.data.findings import Dropped
-from sgg_d2.data.formats import coco, gqa, jsonl, open_images, psg, vg150, vggn, visual_genome, vrd
+from sgg_d2.data.findings import Dropped, Findings
+from sgg_d2.data.formats import (
+    coco,
+    gqa,
+    jsonl,
+    of_boxes,
+    of_relations,
+    open_images,
+    psg,
+    vg150,
+    vggn,
+    visual_genome,
+    vrd,
+)
 from sgg_d2.data.formats.base import SPLITS, Candidate, Format, spellings, split_of, standard_split
 from sgg_d2.data.formats.dataset_files import DatasetFiles, Part
 from sgg_d2.data.formats.json_stream import read_entries
@@ -22,6 +35,7 @@ def _is_vg150(file: Candidate) -> bool:
 
 # The first format that recognizes a file, or any file of a folder, reads it.
 FORMATS = (
+    *of_relations.FIRST,
     replace(vg150.FORMAT, recognizes=_is_vg150),
     vggn.FORMAT,
     vrd.FORMAT,
@@ -34,13 +48,20 @@ FORMATS = (
     visual_genome.FORMAT,
     gqa.FORMAT,
     jsonl.FORMAT,
+    *of_boxes.FORMATS,
+    *of_relations.FORMATS,
 )
 _SUBFOLDERS = ("annotations", *(word for split in SPLITS for word in spellings(split)))
-_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".h5", ".hdf5")
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".h5", ".hdf5", ".xml")
 
 
 def open_dataset(
-    source: PathLike, *, images: PathLike | None = None, names: PathLike | None = None
+    source: PathLike,
+    *,
+    images: PathLike | None = None,
+    names: PathLike | None = None,
+    class_names: Mapping[int, str] | None = None,
+    image_files: Sequence[Path] = (),
 ) -> DatasetFiles:
     """Recognizes the format and the splits of a data set, without reading its records yet.
 
@@ -49,21 +70,37 @@ def open_dataset(
             result has all of them.
         images: the images' folder, if they are not where the format usually has them.
         names: the folder of the format's name files, if they are not beside the annotations.
+        class_names: what class numbers stand for, in a format that may have only those.
+        image_files: images that the records may refer to, wherever they are.
     """
     path, split, named_images = _parse(str(source))
-    files = _recognize_folder(path) if path.is_dir() else _recognize_file(path)
-    format_ = next(known for known in _formats() if known in files.values())
-    matching = [file for file in files if files[file] is format_]
-    is_divided = path.is_dir() or split is not None or not format_.splits_are_optional
-    parts = _parts(format_, matching, is_divided)
+    format_, parts, others = _recognize(path, is_split_named=split is not None)
     if split is not None:
         with located(path):
-            parts = [_choose(parts, split)]
-    dataset = DatasetFiles(format_, parts, _folder(images or named_images), _folder(names))
-    for file in files:
-        if split is None and file not in matching and (files[file] or split_of(file) in SPLITS):
-            dataset.findings.note(Dropped.OTHER_FILE, file)
+            parts, others = [_choose(parts, split)], []
+    folders = _folder(images or named_images), _folder(names)
+    dataset = DatasetFiles(format_, parts, *folders, Findings(), class_names, image_files)
+    for file in others:
+        dataset.findings.note(Dropped.OTHER_FILE, file)
     return dataset
+
+
+def _recognize(path: Path, is_split_named: bool) -> tuple[Format, list[Part], list[Path]]:
+    """Returns a file's or folder's format, its splits, and annotation files that are left over."""
+    files = _formats_in_folder(path) if path.is_dir() else {path: _format_of(path)}
+    if format_ := next((known for known in _formats() if known in files.values()), None):
+        matching = [file for file in files if files[file] is format_]
+        others = [
+            file
+            for file, found in files.items()
+            if found is not format_ and (found or split_of(file) in SPLITS)
+        ]
+        is_divided = path.is_dir() or is_split_named or not format_.splits_are_optional
+        return format_, _parts(format_, matching, is_divided), others
+    for format_ in _formats():
+        if parts := format_.find_parts(path):
+            return format_, _in_order(parts), []
+    raise _unrecognized(path)
 
 
 def _parse(source: str) -> tuple[Path, str | None, str | None]:
@@ -96,26 +133,14 @@ def _formats() -> list[Format]:
 
 
 def _format_of(path: Path) -> Format | None:
+    if path.is_fifo():  # Looking into it would use it up, and only JSONL is read in a single pass.
+        return jsonl.FORMAT
     candidate = Candidate(path)
     return next((format_ for format_ in _formats() if format_.recognizes(candidate)), None)
 
 
-def _recognize_file(path: Path) -> dict[Path, Format | None]:
-    # Looking into a pipe would use it up, and only JSONL is read in a single pass.
-    if format_ := jsonl.FORMAT if path.is_fifo() else _format_of(path):
-        return {path: format_}
-    # A syntax or encoding error is the better explanation.
-    if path.suffix.lower() == ".json":
-        next(read_entries(path), None)
-    elif path.suffix.lower() in (".csv", ".tsv"):
-        next(read_lines(path), None)
-    raise InputError(
-        f"{path}: is in none of the known formats ({_format_names()}); "
-        "if it is one of a data set's several files, name their folder"
-    )
-
-
-def _recognize_folder(folder: Path) -> dict[Path, Format | None]:
+def _formats_in_folder(folder: Path) -> dict[Path, Format | None]:
+    """Returns the format of each annotation file in a folder, or else in its usual subfolders."""
     for folders in ([folder], [folder / name for name in _SUBFOLDERS]):
         files = sorted(
             file for searched in folders for file in searched.glob("[!.]*") if _may_fit(file)
@@ -123,7 +148,21 @@ def _recognize_folder(folder: Path) -> dict[Path, Format | None]:
         formats = {file: _format_of(file) for file in files}
         if any(formats.values()):
             return formats
-    raise InputError(f"{folder}: has no annotation file of a known format ({_format_names()})")
+    return {}
+
+
+def _unrecognized(path: Path) -> InputError:
+    if path.is_dir():
+        return InputError(f"{path}: has no annotation file of a known format ({_format_names()})")
+    # A syntax or encoding error is the better explanation.
+    if path.suffix.lower() == ".json":
+        next(read_entries(path), None)
+    elif path.suffix.lower() in (".csv", ".tsv"):
+        next(read_lines(path), None)
+    return InputError(
+        f"{path}: is in none of the known formats ({_format_names()}); "
+        "if it is one of a data set's several files, name their folder"
+    )
 
 
 def _may_fit(file: Path) -> bool:
@@ -146,6 +185,10 @@ def _parts(format_: Format, files: list[Path], is_divided: bool) -> list[Part]:
         part if uses[part.split] == 1 or part.is_within_file else Part(part.path, part.path.stem)
         for part in parts
     ]
+    return _in_order(parts)
+
+
+def _in_order(parts: Sequence[Part]) -> list[Part]:
     return sorted(parts, key=lambda part: (*SPLITS, part.split).index(part.split))
 
 

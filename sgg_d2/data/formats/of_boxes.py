@@ -1,0 +1,5 @@
+"""Lists formats."""
+
+from sgg_d2.data.formats.base import Format
+
+FORMATS: tuple[Format, ...] = ()
