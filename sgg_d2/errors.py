@@ -2,8 +2,9 @@
 
 import difflib
 import logging
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Iterable
+from contextlib import ContextDecorator
 
 logger = logging.getLogger(__name__)
 
@@ -14,6 +15,14 @@ MAX_NAMES = 25_000  # Of classes or predicates, named at run time.
 MAX_OBJECTS_PER_RECORD = 10_000
 MAX_RECORD_CHARACTERS = 500_000_000
 _IMAGES_BEFORE_WARNING = 16
+
+# How the system, torch, C++, CUDA, OpenCV and onnxruntime say what Python calls a MemoryError.
+_LACK_OF_MEMORY = re.compile(
+    r"(can't|cannot|failed to) allocate|(not enough|out of|insufficient) memory|bad_alloc"
+    r"|_ALLOC_FAILED|Caught \w*MemoryError|failed to map segment",
+    re.IGNORECASE,
+)
+_PLACE_NOTE, _REMEDY_NOTE = "while working on ", "to need less, "
 
 
 class InputError(ValueError):
@@ -28,16 +37,84 @@ class DivergenceError(FloatingPointError):
     """Training has produced a number that is not finite."""
 
 
-@contextmanager
-def located(place: object) -> Iterator[None]:
+class located(ContextDecorator):
     """Puts `place` before the message of any `InputError` raised in the block.
 
-    Blocks nest, outermost first: "train.jsonl, line 2: object 0: 'box' is reversed".
+    Blocks nest, outermost first: "train.jsonl, line 2: object 0: 'box' is reversed". If memory runs
+    out in the block, the place is noted as by `working_on`.
     """
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
+
+    # A class, since readers enter it for every object, and `contextmanager` takes thrice as long.
+    def __init__(self, place: object) -> None:
+        self._place = place
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
+            return
+        if isinstance(error, InputError):
+            raise InputError(f"{self._place}: {error}") from None
+        _note_if_out_of_memory(error, self._place)
+
+
+class working_on:
+    """Names the input of a block, in case memory runs out in it. Other errors pass as they are.
+
+    The error keeps its type, so that callers catch it as ever. It gains notes, which a traceback
+    shows and from which `explain_out_of_memory` makes a command's message.
+
+    Args:
+        place: the input, such as a file. Blocks nest, as those of `located` do.
+        remedy: what would need less memory here, such as "lower SOLVER.IMS_PER_BATCH".
+    """
+
+    def __init__(self, place: object, remedy: str = "") -> None:
+        self._place, self._remedy = place, remedy
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None:
+            _note_if_out_of_memory(error, self._place, self._remedy)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Returns whether an error, of whichever library, says that memory has run out."""
+    if isinstance(error, MemoryError):
+        return True
+    # These quote the user's own text, which may say anything.
+    if isinstance(error, ValueError | LookupError | FloatingPointError):
+        return False
+    reason = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
+    return _LACK_OF_MEMORY.search(reason) is not None
+
+
+def explain_out_of_memory(error: BaseException) -> str:
+    """Returns one line that says on which input memory ran out, and what can be done about it."""
+    places, remedies = _notes(error, _PLACE_NOTE), _notes(error, _REMEDY_NOTE)
+    if re.search("CUDA|CUBLAS|CUDNN", str(error)):
+        problem, more = "out of GPU memory", "use a GPU with more free memory"
+    else:
+        problem, more = "out of memory", "give the process more memory"
+    where = ": ".join([*dict.fromkeys(reversed(places)), problem])
+    less = remedies[0] if remedies else "use smaller input"
+    return " ".join(f"{where}; {less}, or {more}".splitlines())
+
+
+def _note_if_out_of_memory(error: BaseException, place: object, remedy: str = "") -> None:
+    if is_out_of_memory(error):
+        notes = vars(error).setdefault("__notes__", [])  # Python 3.10 has no `add_note`.
+        notes += [f"{_PLACE_NOTE}{place}"] if place else []
+        notes += [_REMEDY_NOTE + remedy] if remedy else []
+
+
+def _notes(error: BaseException, prefix: str) -> list[str]:
+    """Returns the rest of each note that starts with `prefix`, innermost first."""
+    notes = getattr(error, "__notes__", ())
+    return [note.removeprefix(prefix) for note in notes if note.startswith(prefix)]
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:

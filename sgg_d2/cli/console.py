@@ -3,12 +3,13 @@
 import logging
 import signal
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from sgg_d2.errors import InputError
+from sgg_d2.errors import InputError, explain_out_of_memory, is_out_of_memory
 from sgg_d2.utils.files import PathLike
 from sgg_d2.utils.imports import MissingDependencyError, explain_missing_dependency
 from sgg_d2.utils.signals import Terminated, stopping_at_once
@@ -34,15 +35,27 @@ def run_reporting_mistakes(command: Callable[[], int | None], quiet: bool = Fals
     try:
         with _logging_to(console), explain_missing_dependency(), stopping_at_once():
             return command() or 0
-    except (InputError, MissingDependencyError, FloatingPointError) as error:
-        print(f"error: {error}", file=sys.stderr)
-    except OSError as error:
-        reason = f"{error.filename}: {error.strerror}" if error.filename else error
-        print(f"error: {reason}", file=sys.stderr)
+    except Exception as error:
+        if (message := _message_for(error)) is None:
+            raise
+        print(f"error: {message}", file=sys.stderr)
     except KeyboardInterrupt as stop:
         print("interrupted", file=sys.stderr)
         return 128 + (signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT)
     return 1
+
+
+def _message_for(error: Exception) -> str | None:
+    """Returns what the user is told, or None for a fault of ours, which keeps its traceback."""
+    if is_out_of_memory(error):
+        traceback.clear_frames(error.__traceback__)  # Their variables hold what filled the memory.
+        return explain_out_of_memory(error)
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    is_mistake = isinstance(
+        error, InputError | MissingDependencyError | FloatingPointError | OSError
+    )
+    return str(error) if is_mistake else None
 
 
 @contextmanager
