@@ -36,9 +36,24 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> Optimizer:
     groups = groups or [{"params": []}]  # FREQ has nothing to train.
     optimizer_class = maybe_add_gradient_clipping(cfg, optimizer_class)
     optimizer = optimizer_class(groups, solver.BASE_LR, fused=True, **options)
+    if is_sgd:
+        _zero_missing_momentum(optimizer)
+        optimizer.register_load_state_dict_post_hook(_zero_missing_momentum)
     if solver.MAX_GRADIENT_NORM > 0:
         _limit_gradient_norm(optimizer, solver.MAX_GRADIENT_NORM)
     return optimizer
+
+
+def _zero_missing_momentum(optimizer: Optimizer) -> None:
+    """Gives every parameter that has no momentum yet a momentum of zero.
+
+    Fused SGD would allocate it unwritten and fill it in the first step. In float16 that step is
+    often skipped, and the next ones would then go on from whatever the memory held.
+    """
+    for group in optimizer.param_groups:
+        for parameter in group["params"] if group["momentum"] else ():
+            if optimizer.state[parameter].get("momentum_buffer") is None:
+                optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
 
 
 def _split_off(

@@ -1,9 +1,11 @@
+from functools import partial
+
 import pytest
 import torch
 
-from sgg_d2.engine import build_optimizer
+from sgg_d2.engine import SceneGraphTrainer, build_optimizer
 from sgg_d2.engine.solver import Plateau
-from tests.support import tiny_config, tiny_model
+from tests.support import run_config, tiny_config, tiny_model
 
 SGD = ("SOLVER.OPTIMIZER", "SGD", "SOLVER.BASE_LR", 1, "SOLVER.MOMENTUM", 0)
 
@@ -41,3 +43,42 @@ def test_plateaus_come_after_two_stalls_and_the_best_is_never_reset():
     plateau = Plateau(threshold=0.1, patience=2)
     figures = [50, 50.05, 51, 40, 51.05, 45, 50, 52, 52]
     assert [i for i, figure in enumerate(figures) if plateau.is_reached(figure)] == [4, 6]
+
+
+@pytest.fixture
+def unwritten_memory_is_nan():
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.parametrize("is_resumed", [False, True])
+def test_a_skipped_first_step_leaves_no_unwritten_momentum(unwritten_memory_is_nan, is_resumed):
+    weights = torch.nn.ParameterList([torch.zeros(1)])
+    cfg = tiny_config("sgdet", *SGD, "SOLVER.MOMENTUM", 0.5, "SOLVER.WEIGHT_DECAY", 0)
+    optimizer = build_optimizer(cfg, weights)
+    if is_resumed:
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": {}})
+    scaler = torch.GradScaler("cpu", init_scale=2.0**40, backoff_factor=2.0**-30)
+    positions = []
+    for _ in range(3):
+        optimizer.zero_grad()
+        scaler.scale(weights[0].half().float().sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        positions.append(weights[0].item())
+    assert positions == [0, -1, -2.5]
+
+
+def test_float16_with_sgd_trains_on_after_an_overflow(
+    unwritten_memory_is_nan, world, tmp_path, monkeypatch
+):
+    scaler = partial(torch.GradScaler, init_scale=2.0**40, backoff_factor=2.0**-35)
+    monkeypatch.setattr(torch, "GradScaler", scaler)
+    opts = ["SOLVER.OPTIMIZER", "SGD", "SOLVER.PRECISION", "float16", "SOLVER.MAX_ITER", 3]
+    opts += ["MODEL.DEBIAS.TRAIN_EST.MAX_IMAGES", 0, "SOLVER.IMS_PER_BATCH", 1]
+    trainer = SceneGraphTrainer(run_config(world, tmp_path, "predcls", *opts))
+    trainer.train()
+    assert trainer.state_dict()["_trainer"]["grad_scaler"]["scale"] == 2**5
+    momenta = [state["momentum_buffer"] for state in trainer.optimizer.state.values()]
+    assert 0 < torch.nn.utils.get_total_norm(momenta) < torch.inf
