@@ -22,7 +22,8 @@ class Stepper:
     """Trains a model on one batch after another, and records the losses in the `EventStorage`.
 
     Args:
-        model: returns a dictionary of losses for a batch.
+        model: returns a dictionary of losses for a batch. Ranks and passes may differ in which
+            losses they return, and in which weights those depend on. A missing loss counts as 0.
         precision: the number format of the forward pass. float16 brings loss scaling.
         num_passes: into how many parts a batch is split. The step is the one that so many times
             more processes would take.
@@ -52,11 +53,10 @@ class Stepper:
 
         self._optimizer.zero_grad()
         by_pass = [self._pass(batch, number) for number in range(self._num_passes)]
-        names = sorted({name for losses in by_pass for name in losses})
-        zero = torch.zeros((), device=self._device)
-        sums = torch.stack([sum((x.get(name, zero) for x in by_pass), zero) for name in names])
-        self._scaler.unscale_(self._optimizer)
-        norm = nn.utils.get_total_norm([x.grad for x in self._parameters if x.grad is not None])
+        names, sums = self._line_up(by_pass)
+        if gradients := [x.grad for x in self._parameters if x.grad is not None]:
+            self._scaler.unscale_(self._optimizer)
+        norm = nn.utils.get_total_norm(gradients)
 
         # Gradients are equal on all ranks by now. This is the step's one wait for the device.
         shares = sum_over_ranks(sums) / comm.get_world_size()
@@ -64,8 +64,9 @@ class Stepper:
         # In float16 it is routine for gradients to overflow, and the scaler then skips the step.
         if not figures[: -1 if self._scaler.is_enabled() else None].isfinite().all():
             raise _divergence(batch, dict(zip([*names, "the gradient"], figures, strict=True)))
-        self._scaler.step(self._optimizer)
-        self._scaler.update()
+        if gradients:
+            self._scaler.step(self._optimizer)
+            self._scaler.update()
 
         losses = dict(zip(names, figures.tolist(), strict=False))
         storage = get_event_storage()
@@ -96,8 +97,33 @@ class Stepper:
             except FloatingPointError as error:  # From detectron2's RPN.
                 raise DivergenceError(_explain(str(error), _file_names(batch))) from None
             losses = {name: loss.float() / self._num_passes for name, loss in losses.items()}
-            self._scaler.scale(sum(losses.values(), torch.zeros(()))).backward()
+            trained = (weight for weight in model.parameters() if weight.requires_grad)
+            self._scaler.scale(sum(losses.values(), _ReachingZero.apply(*trained))).backward()
         return {name: loss.detach() for name, loss in losses.items()}
+
+    def _line_up(self, by_pass: list[dict[str, Tensor]]) -> tuple[list[str], Tensor]:
+        """Returns the names of the L losses that any rank has, and this rank's (L,) sums."""
+        of_ranks = comm.all_gather({name for losses in by_pass for name in losses})
+        names = sorted(set().union(*of_ranks))
+        zero = torch.zeros((), device=self._device)
+        sums = [sum((losses.get(name, zero) for losses in by_pass), zero) for name in names]
+        return names, torch.stack(sums) if sums else zero.new_zeros(0)
+
+
+class _ReachingZero(torch.autograd.Function):
+    """A loss of 0 whose backward pass reaches the given weights, and adds to no gradient.
+
+    `DistributedDataParallel` averages gradients once the backward pass has reached every weight.
+    Without this, a rank whose batch had no use for one of them would leave the others waiting.
+    """
+
+    @staticmethod
+    def forward(context: Any, *weights: Tensor) -> Tensor:
+        return weights[0].new_zeros((), dtype=torch.float32)
+
+    @staticmethod
+    def backward(context: Any, *_: Tensor) -> tuple[None, ...]:
+        return (None,) * len(context.needs_input_grad)
 
 
 def _divergence(batch: Batch, figures: dict[str, Tensor]) -> DivergenceError:
