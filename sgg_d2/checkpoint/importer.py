@@ -29,6 +29,7 @@ from sgg_d2.data.formats.vg150 import VG150
 from sgg_d2.debias import Scorings
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.modeling.legacy.detector import rounded_anchors
+from sgg_d2.modeling.predictors.pair_table import PairTableModule
 from sgg_d2.structures import Task, Vocabulary
 from sgg_d2.utils.files import PathLike
 
@@ -236,7 +237,11 @@ def _empty_model(cfg: CfgNode) -> nn.Module:
     cfg = cfg.clone()
     cfg.MODEL.DEVICE = "meta"
     with torch.device("meta"):
-        return build_model(cfg)
+        model = build_model(cfg)
+    for module in model.modules():
+        if isinstance(module, PairTableModule):
+            module.make_dense()  # As the source's are, however large.
+    return model
 
 
 def _state_missing_from_source(

@@ -6,7 +6,12 @@ import numpy as np
 
 from sgg_d2.data.annotations import Annotations, Record
 from sgg_d2.data.records import GraphTable, pack
-from sgg_d2.structures.statistics import TripletCounts
+from sgg_d2.structures.statistics import (
+    LabelPairCounts,
+    SparseLabelPairCounts,
+    TripletCounts,
+    is_too_large_for_dense,
+)
 
 _PAIRS_AT_ONCE = 2**18
 
@@ -35,7 +40,7 @@ def count_object_pairs(records: Iterable[Record], limit: int) -> int:
 
 def count_label_pairs(
     annotations: Annotations, *, overlap_only: bool, annotated_are_background: bool = True
-) -> np.ndarray:
+) -> LabelPairCounts:
     """Counts how often each ordered pair of classes has each predicate.
 
     Args:
@@ -46,13 +51,28 @@ def count_label_pairs(
 
     Returns:
         (C + 1, C + 1, K + 1) counts with background last on each axis. Background counts start
-        at 1, so that no pair of labels is without any.
+        at 1, so that no pair of labels is without any. Past `MAX_DENSE_ENTRIES` they are not an
+        array, but `SparseLabelPairCounts`.
     """
     num_labels = len(annotations.vocabulary.classes) + 1
-    num_predicates = len(annotations.vocabulary.predicates)
-    counts = np.zeros((num_labels, num_labels, num_predicates + 1), dtype=np.int64)
-    background = np.ones(num_labels * num_labels, dtype=np.int64)
-    for batch in _batches_by_size(pack(annotations.records).table):
+    shape = num_labels, num_labels, len(annotations.vocabulary.predicates) + 1
+    table = pack(annotations.records).table
+    batches = _seen_entries(table, shape, overlap_only, annotated_are_background)
+    if is_too_large_for_dense(shape):
+        return SparseLabelPairCounts(shape, *_tally(batches))
+    counts = np.zeros(shape, dtype=np.int64)
+    counts[..., -1] = 1
+    for positions in batches:
+        np.add.at(counts.reshape(-1), positions, 1)
+    return counts
+
+
+def _seen_entries(
+    table: GraphTable, shape: tuple[int, ...], overlap_only: bool, annotated_are_background: bool
+) -> Iterator[np.ndarray]:
+    """Yields, in batches, the place in the flattened counts of each relation and candidate pair."""
+    num_labels, _, width = shape
+    for batch in _batches_by_size(table):
         labels = batch.labels.reshape(len(batch), -1).astype(np.int64)
         label_pairs = labels[:, :, None] * num_labels + labels[:, None]
         # Each relation's image, subject, object and predicate.
@@ -67,10 +87,30 @@ def count_label_pairs(
         candidates[np.bincount(rows[0], minlength=len(batch)) == 0] = False
         if not annotated_are_background:
             candidates[tuple(rows[:3])] = False
-        np.add.at(counts.reshape(len(background), -1), (label_pairs[tuple(rows[:3])], rows[3]), 1)
-        np.add.at(background, label_pairs[candidates], 1)
-    counts[..., -1] = background.reshape(num_labels, num_labels)
-    return counts
+        yield label_pairs[tuple(rows[:3])] * width + rows[3]
+        yield label_pairs[candidates] * width + width - 1
+
+
+def _tally(batches: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the distinct numbers of all batches, ascending, and how often each occurs."""
+    numbers = counts = np.empty(0, np.int64)
+    remaining = iter(batches)
+    # As much is gathered as is held already, so that sorting again and again stays cheap.
+    while waiting := _take(remaining, max(len(numbers), _PAIRS_AT_ONCE)):
+        joined = np.concatenate([numbers, *waiting])
+        weights = np.pad(counts, (0, len(joined) - len(counts)), constant_values=1)
+        numbers, places = np.unique(joined, return_inverse=True)
+        counts = np.bincount(places, weights).astype(np.int64)
+    return numbers, counts
+
+
+def _take(batches: Iterator[np.ndarray], size: int) -> list[np.ndarray]:
+    """Takes batches until they have `size` numbers together, or none is left."""
+    taken = []
+    while size > 0 and (batch := next(batches, None)) is not None:
+        taken.append(batch)
+        size -= len(batch)
+    return taken
 
 
 def _batches_by_size(table: GraphTable) -> Iterator[GraphTable]:

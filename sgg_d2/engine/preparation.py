@@ -26,6 +26,7 @@ from sgg_d2.engine.layout_fitting import fit_layout_prior
 from sgg_d2.errors import InputError, abridged
 from sgg_d2.modeling.predictors import DataPrior
 from sgg_d2.modeling.predictors.context import START_WORD
+from sgg_d2.modeling.predictors.pair_table import PairTableModule
 from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 from sgg_d2.structures import Vocabulary
 
@@ -149,10 +150,16 @@ def _part_of(key: str) -> str:
     return key.removeprefix("roi_heads.").partition(".")[0]
 
 
-def start_relation_head(model: GeneralizedRCNN, training: Annotations, cfg: CfgNode) -> None:
+def start_relation_head(
+    model: GeneralizedRCNN, training: Annotations, cfg: CfgNode, is_new_run: bool = False
+) -> None:
     """Gives a new head its priors, word vectors and a copy of the box head.
 
     The debiasing methods of any head, new or not, get the data's counts.
+
+    Args:
+        is_new_run: whether the optimiser has no state yet, so that the sparse tables of a trained
+            head may grow by the pairs of labels that are new in this data.
     """
     heads, vocabulary = model.roi_heads, training.vocabulary
     num_predicates = heads.relation.sampler.num_predicates
@@ -166,21 +173,25 @@ def start_relation_head(model: GeneralizedRCNN, training: Annotations, cfg: CfgN
     num_images = count_related_images(training.records)
     for methods in (heads.relation.scorings, heads.relation.training_methods):
         methods.start_from(counts, num_images)
-    if heads.relation.has_started:
-        return
     settings, layout_prior = cfg.MODEL.RELATION_HEAD, heads.relation.layout_prior
-    if layout_prior is not None:
-        mirrored = cfg.INPUT.MIRRORED_NAMES if cfg.INPUT.RANDOM_FLIP == "horizontal" else None
-        fit_layout_prior(layout_prior, training, settings.LAYOUT_PRIOR, mirrored)
     overlap_only = settings.FREQUENCY_BIAS.OVERLAP_ONLY
     count = cache(partial(count_label_pairs, training, overlap_only=overlap_only))
     prior = DataPrior(
         vocabulary,
-        count,
+        cache(lambda: np.asarray(count())),
         is_residual=layout_prior is not None,
         predicate_counts=counts,
         num_pairs=count_object_pairs(training.records, settings.PAIRS_PER_IMAGE),
+        count_compactly=count,
     )
+    if heads.relation.has_started:
+        for module in heads.relation.modules() if is_new_run else ():
+            if isinstance(module, PairTableModule):
+                module.make_room(prior)
+        return
+    if layout_prior is not None:
+        mirrored = cfg.INPUT.MIRRORED_NAMES if cfg.INPUT.RANDOM_FLIP == "horizontal" else None
+        fit_layout_prior(layout_prior, training, settings.LAYOUT_PRIOR, mirrored)
     if settings.WORD_VECTORS:
         names = (*vocabulary.classes, START_WORD)
         prior.word_vectors = read_word_vectors(settings.WORD_VECTORS, names, settings.EMBEDDING_DIM)

@@ -23,13 +23,15 @@ from sgg_d2.evaluation.protocol import order_by_frequency, zero_shot_triplets
 from sgg_d2.evaluation.recall import SceneGraphRecall
 from sgg_d2.structures import Task, Vocabulary
 from sgg_d2.structures.scored_image import ScoredImage
-from sgg_d2.structures.statistics import TripletCounts
+from sgg_d2.structures.statistics import LabelPairCounts, TripletCounts
 
 logger = logging.getLogger(__name__)
 
 COUNTING_BASELINE = "counting"
 Results = dict[str, dict[str, float]]
-_counting_tables: WeakKeyDictionary[GraphTable, dict[Vocabulary, np.ndarray]] = WeakKeyDictionary()
+_counting_tables: WeakKeyDictionary[GraphTable, dict[Vocabulary, LabelPairCounts]] = (
+    WeakKeyDictionary()
+)
 _Arrays = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
@@ -133,7 +135,7 @@ class SceneGraphEvaluator(DetectionEvaluator):
         task: Task | str = "sgdet",
         zero_shot_triplets: np.ndarray | None = None,
         predicates_by_frequency: Sequence[int] | None = None,
-        label_pair_counts: np.ndarray | None = None,
+        label_pair_counts: LabelPairCounts | None = None,
     ) -> None:
         self.task = Task(task)
         self._zero_shot_triplets = zero_shot_triplets
@@ -225,7 +227,7 @@ class SceneGraphEvaluator(DetectionEvaluator):
         return self._recalls[scoring]
 
 
-def _counting_table(training: Annotations) -> np.ndarray:
+def _counting_table(training: Annotations) -> LabelPairCounts:
     """Returns the counting baseline's table. Evaluators share it while the training data lives."""
     tables = _counting_tables.setdefault(pack(training.records).table, {})
     if training.vocabulary not in tables:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from sgg_d2.structures import Vocabulary
 from sgg_d2.structures.instances import Detections
+from sgg_d2.structures.statistics import LabelPairCounts
 
 
 @dataclass(eq=False)
@@ -117,11 +118,13 @@ class DataPrior:
     """The statistics of the training data, from which a new predictor may start.
 
     Attributes:
-        count_label_pairs: computes (C + 1, C + 1, K + 1) counts; see `data.counting`.
+        count_label_pairs: computes (C + 1, C + 1, K + 1) counts; see `data.counting`. They are
+            an array at any size, so with many classes use `label_pair_counts`.
         word_vectors: for the class names, and "start", that have one.
         is_residual: whether its logits will be added to a layout prior's, so should start at zero.
         predicate_counts: (K,) the number of training relations with each predicate.
         num_pairs: how many pairs of objects an epoch trains on.
+        count_compactly: computes the same counts, sparse if they are many.
     """
 
     vocabulary: Vocabulary
@@ -130,6 +133,11 @@ class DataPrior:
     is_residual: bool = False
     predicate_counts: Tensor | None = None
     num_pairs: int = 0
+    count_compactly: Callable[[], LabelPairCounts] | None = None
+
+    def label_pair_counts(self) -> LabelPairCounts:
+        """Returns the counts of `count_label_pairs`, which past a size hold only what was seen."""
+        return (self.count_compactly or self.count_label_pairs)()
 
 
 class RelationPredictor(nn.Module):

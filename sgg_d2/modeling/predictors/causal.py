@@ -112,8 +112,9 @@ class Causal(RelationPredictor):
         if prior.is_residual:
             nn.init.zeros_(self.classifier.weight)
             nn.init.zeros_(self.visual_classifier.weight)
+            self.frequency.make_room(prior)
         else:
-            self.frequency.start_from(prior.count_label_pairs())
+            self.frequency.start_from(prior.label_pair_counts())
 
     def encode(self, objects: ObjectBatch) -> CausalContext:
         encoded = self.context_model(objects)

@@ -25,29 +25,35 @@ from sgg_d2.modeling.predictors.base import (
     PairScores,
     RelationPredictor,
 )
+from sgg_d2.modeling.predictors.pair_table import PairTableModule, counts_of
+from sgg_d2.structures.statistics import LabelPairCounts
 
 START_WORD = "start"
+_ROWS_AT_ONCE = 2**12
 
 
-class FrequencyBias(nn.Module):
+class FrequencyBias(PairTableModule):
     """A learnt table of predicate logits for each ordered pair of labels, background included.
 
     Attributes:
-        bias: (C + 1, C + 1, K + 1) by subject label, object label and predicate.
+        bias: (C + 1, C + 1, K + 1) by subject label, object label and predicate, or if that is too
+            large (S, K + 1) for the `seen_pairs`.
     """
 
-    def __init__(self, num_classes: int, num_predicates: int) -> None:
-        super().__init__()
-        # Called "bias" so that SOLVER.WEIGHT_DECAY_BIAS applies: the published table never decays.
-        self.bias = nn.Parameter(torch.zeros(num_classes + 1, num_classes + 1, num_predicates + 1))
+    bias: nn.Parameter
 
-    @torch.no_grad()
-    def start_from(self, counts: np.ndarray) -> None:
+    def __init__(self, num_classes: int, num_predicates: int) -> None:
+        # Called "bias" so that SOLVER.WEIGHT_DECAY_BIAS applies: the published table never decays.
+        super().__init__("bias", (num_classes + 1, num_classes + 1, num_predicates + 1))
+
+    def start_from(self, counts: LabelPairCounts) -> None:
         """Sets the table to the log frequencies of (C + 1, C + 1, K + 1) training counts."""
-        self.bias.copy_(torch.from_numpy(log_frequencies(counts)))
+        self.fill(self.pairs_to_hold(counts), lambda x: log_frequencies(counts_of(counts, x)))
 
     def forward(self, subject_labels: Tensor, object_labels: Tensor) -> Tensor:
         """Looks up (P, K + 1) logits for the (P,) labels of the subjects and of the objects."""
+        if self.seen_pairs is not None:
+            return self.sparse_rows(subject_labels, object_labels)
         rows = subject_labels * len(self.bias) + object_labels
         return F.embedding(rows, self.bias.flatten(0, 1))
 
@@ -58,8 +64,25 @@ class FrequencyBias(nn.Module):
             probabilities: (N, C + 1) the distribution of each object's label.
             subjects, objects: (P,) rows of those.
         """
+        if self.seen_pairs is not None:
+            return self._expected_of_sparse(probabilities, subjects, objects)
         by_subject = torch.einsum("na,abk->nbk", probabilities, self.bias)
         return torch.einsum("pb,pbk->pk", probabilities[objects], by_subject[subjects])
+
+    def _expected_of_sparse(
+        self, probabilities: Tensor, subjects: Tensor, objects: Tensor
+    ) -> Tensor:
+        """Adds to the unseen pairs' row how each other row differs, weighted by its chance."""
+        subject_labels, object_labels = self.seen_labels()
+        is_possible = probabilities.any(dim=0)  # Given labels leave very few.
+        possible = (is_possible[subject_labels] & is_possible[object_labels]).nonzero()[:, 0]
+        unseen = self.bias[-1].detach()
+        logits = unseen.expand(len(subjects), -1)
+        for rows in possible.split(_ROWS_AT_ONCE):
+            chances = probabilities[:, subject_labels[rows]][subjects]
+            chances = chances * probabilities[:, object_labels[rows]][objects]
+            logits = logits + chances @ (self.bias[rows] - unseen)
+        return logits
 
 
 def log_frequencies(counts: np.ndarray) -> np.ndarray:
@@ -332,8 +355,10 @@ class FusionPredictor(RelationPredictor):
         self.context_model.start_from(prior)
         if prior.is_residual:
             nn.init.zeros_(self.classifier.weight)
+            if self.frequency is not None:
+                self.frequency.make_room(prior)
         elif self.frequency is not None:
-            self.frequency.start_from(prior.count_label_pairs())
+            self.frequency.start_from(prior.label_pair_counts())
 
     def encode(self, objects: ObjectBatch) -> Context:
         encoded = self.context_model(objects)

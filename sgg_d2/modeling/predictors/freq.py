@@ -1,5 +1,8 @@
 """FREQ (Zellers et al., 2018), the baseline that only counts the training data's triplets."""
 
+from functools import partial
+
+import numpy as np
 import torch
 from detectron2.config import CfgNode
 from torch import Tensor
@@ -13,32 +16,38 @@ from sgg_d2.modeling.predictors.base import (
     PairScores,
     RelationPredictor,
 )
+from sgg_d2.modeling.predictors.pair_table import PairTableModule, counts_of
 from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 from sgg_d2.structures.instances import Detections
 
 
 @RELATION_PREDICTOR_REGISTRY.register()
-class FREQ(RelationPredictor):
+class FREQ(PairTableModule, RelationPredictor):
     """Predicts each predicate as often as the two labels had it in the training data.
 
     Nothing is trained, and the detector's labels stand. With FREQUENCY_BIAS.OVERLAP_ONLY it is
     FREQ+Overlap, which relates only boxes that intersect.
 
     Attributes:
-        counts: (C + 1, C + 1, K + 1) by subject label, object label and predicate.
+        counts: (C + 1, C + 1, K + 1) by subject label, object label and predicate, or if that is
+            too large (S, K + 1) for the `seen_pairs`.
     """
 
     reads_pixels = False
     counts: Tensor
 
     def __init__(self, cfg: CfgNode) -> None:
-        super().__init__()
         head, num_labels = cfg.MODEL.RELATION_HEAD, cfg.MODEL.ROI_HEADS.NUM_CLASSES + 1
+        shape = num_labels, num_labels, head.NUM_PREDICATES + 1
+        super().__init__("counts", shape, value=1.0, is_learnt=False)
         self.overlap_only = head.FREQUENCY_BIAS.OVERLAP_ONLY
-        self.register_buffer("counts", torch.ones(num_labels, num_labels, head.NUM_PREDICATES + 1))
 
     def start_from(self, prior: DataPrior) -> None:
-        self.counts.copy_(torch.from_numpy(prior.count_label_pairs()))
+        counts = prior.label_pair_counts()
+        if self.seen_pairs is None:
+            self.counts.copy_(torch.from_numpy(np.asarray(counts)))
+        else:
+            self.fill(self.pairs_to_hold(counts), partial(counts_of, counts))
 
     def encode(self, objects: ObjectBatch) -> Context:
         by_image = zip(objects.images, objects.evidence.split(objects.counts), strict=True)
@@ -59,8 +68,13 @@ class FREQ(RelationPredictor):
             shared = intersections(*image.boxes[pairs].unbind(dim=1))
             if (overlap := (shared[:, 2:] > shared[:, :2]).all(dim=1)).any():
                 pairs = pairs[overlap]
-        return pairs[self.counts[labels[pairs[:, 0]], labels[pairs[:, 1]], :-1].any(dim=1)]
+        return pairs[self._look_up(*labels[pairs].unbind(dim=1))[:, :-1].any(dim=1)]
 
     def score(self, context: Context, pairs: PairBatch) -> PairScores:
-        counts = self.counts[context.labels[pairs.subjects], context.labels[pairs.objects]]
+        counts = self._look_up(context.labels[pairs.subjects], context.labels[pairs.objects])
         return PairScores(counts.log(), counts)
+
+    def _look_up(self, subject_labels: Tensor, object_labels: Tensor) -> Tensor:
+        if self.seen_pairs is None:
+            return self.counts[subject_labels, object_labels]
+        return self.sparse_rows(subject_labels, object_labels)

@@ -24,12 +24,14 @@ from sgg_d2.modeling.predictors.context import (
     FusionPredictor,
     log_frequencies,
 )
+from sgg_d2.modeling.predictors.pair_table import PairTableModule, counts_of
 from sgg_d2.modeling.predictors.trees import BiTreeLSTM, Forest, TreeDecoder
 from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 from sgg_d2.structures import Task
+from sgg_d2.structures.statistics import LabelPairCounts
 
 
-class EdgeScorer(nn.Module):
+class EdgeScorer(PairTableModule):
     """Computes the score matrix from which trees are built: how likely two objects are related.
 
     A score is a prior on the two labels, times a gate on the objects' features and boxes.
@@ -38,10 +40,15 @@ class EdgeScorer(nn.Module):
         sizes: the widths of the context model.
         input_dim: the width to which each of an object's four inputs is projected.
         convention: how overlaps are measured.
+
+    Attributes:
+        label_prior: (C + 1, C + 1), or if that is too large (S,) for the `seen_pairs`.
     """
 
+    label_prior: nn.Parameter
+
     def __init__(self, sizes: ContextSizes, input_dim: int, convention: ContinuousBoxes) -> None:
-        super().__init__()
+        super().__init__("label_prior", (sizes.num_classes + 1, sizes.num_classes + 1))
         self.convention = convention
         self.from_features = xavier_linear(sizes.feature_dim, input_dim)
         self.from_evidence = xavier_linear(sizes.embedding_dim, input_dim)
@@ -51,14 +58,23 @@ class EdgeScorer(nn.Module):
         self.as_child = xavier_linear(sizes.hidden_dim, sizes.hidden_dim)
         self.as_parent = xavier_linear(sizes.hidden_dim, sizes.hidden_dim)
         self.gate = nn.Linear(3 * sizes.hidden_dim + 1, 1)
-        self.label_prior = nn.Parameter(torch.zeros(sizes.num_classes + 1, sizes.num_classes + 1))
 
-    @torch.no_grad()
-    def start_from(self, counts: np.ndarray) -> None:
-        """Sets the (C + 1, C + 1) prior on labels from (C + 1, C + 1, K + 1) training counts."""
-        # A sum of logarithms, as published, so every entry starts far below zero.
-        summed = torch.from_numpy(log_frequencies(counts).sum(axis=2))
-        self.label_prior.copy_(summed + summed.T)
+    def start_from(self, counts: LabelPairCounts) -> None:
+        """Sets the prior on labels from (C + 1, C + 1, K + 1) training counts."""
+
+        def one_way(pairs: np.ndarray) -> np.ndarray:
+            # A sum of logarithms, as published, so every entry starts far below zero.
+            return log_frequencies(counts_of(counts, pairs)).sum(axis=1)
+
+        self.fill(self.pairs_to_hold(counts), lambda x: one_way(x) + one_way(self._reversed(x)))
+
+    def pairs_to_hold(self, counts: LabelPairCounts) -> np.ndarray:
+        related = super().pairs_to_hold(counts)
+        return np.union1d(related, self._reversed(related))  # The prior starts symmetric.
+
+    def _reversed(self, pairs: np.ndarray) -> np.ndarray:
+        subjects, objects = np.divmod(pairs, self.num_labels)
+        return objects * self.num_labels + subjects
 
     def forward(self, objects: ObjectBatch, evidence: Tensor) -> list[Tensor]:
         """Returns (N_i, N_i) logits for each image, with parents as rows.
@@ -77,8 +93,22 @@ class EdgeScorer(nn.Module):
         by_image = zip(*(column.split(objects.counts) for column in columns), strict=True)
         return [self._score_image(*rows) for rows in by_image]
 
+    def expected_prior(self, labels: Tensor) -> Tensor:
+        """Returns the (N, N) prior between objects with (N, C + 1) probabilities of labels."""
+        if self.seen_pairs is None:
+            return labels @ self.label_prior @ labels.T
+        subjects, objects = self.seen_labels()
+        unseen = self.label_prior[-1].detach()
+        # The product of a sparse matrix, whose gradient torch.sparse would make dense.
+        starts = torch.searchsorted(subjects, torch.arange(self.num_labels, device=labels.device))
+        differences = self.label_prior[:-1] - unseen
+        by_subject = F.embedding_bag(
+            objects, labels.T.contiguous(), starts, mode="sum", per_sample_weights=differences
+        )
+        return labels @ by_subject + unseen
+
     def _score_image(self, parents: Tensor, children: Tensor, labels: Tensor) -> Tensor:
-        prior = labels @ self.label_prior @ labels.T
+        prior = self.expected_prior(labels)
         # The gate is linear in [child * parent; child; parent; prior], so no pair is spelt out.
         of_product, of_child, of_parent = self.gate.weight[0, :-1].chunk(3)
         gate = (parents * of_product + of_child) @ children.T + (parents @ of_parent)[:, None]
@@ -136,7 +166,7 @@ class TreeContext(ContextModel):
 
     def start_from(self, prior: DataPrior) -> None:
         super().start_from(prior)
-        self.edge_scorer.start_from(prior.count_label_pairs())
+        self.edge_scorer.start_from(prior.label_pair_counts())
 
     def arrange(self, objects: ObjectBatch, evidence: Tensor) -> tuple[Forest, dict[str, Tensor]]:
         logits = self.edge_scorer(objects, evidence)
