@@ -5,7 +5,8 @@ import json
 import os
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import accumulate, count
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from sgg_d2.errors import InputError, located
 from sgg_d2.structures import SceneGraph
 from sgg_d2.utils import checks
 from sgg_d2.utils.files import atomic_path, naming_on_failure, parse_json, read_json, write_json
+from sgg_d2.utils.ownership import Inputs, OwnedFolder, begins_like, output_path
 
 Position = tuple[int, int]  # Of a picture: its file's among the inputs, and its frame or 0.
 
@@ -97,7 +99,7 @@ class Journal:
             return len(order)
         for path in self._paths:
             starts = _line_starts(path)
-            with atomic_path(path) as partial, open(path, "rb") as old, open(partial, "wb") as new:
+            with atomic_path(path) as copy, open(path, "rb") as old, open(copy, "wb") as new:
                 for number in order:
                     old.seek(starts[number])
                     new.write(old.readline())
@@ -125,14 +127,47 @@ def _line_starts(path: Path) -> list[int]:
 
 
 _MARK = ("Software", "sgg_d2")
-_DERIVED_FILES = (
-    "gallery.html",
-    "graphs.dot",
-    "sentences.txt",
-    "triplets.csv",
-    "custom_prediction.json",
-    "custom_data_info.json",
-)
+RUN, GRAPHS, CUSTOM_LINES = "run.json", "graphs.jsonl", ".custom_prediction.jsonl"
+GALLERY = "gallery.html"
+CUSTOM_PREDICTION = "custom-prediction"
+_FILES_OF_EXPORTS = {
+    "dot": ["graphs.dot"],
+    "sentences": ["sentences.txt"],
+    "csv": ["triplets.csv"],
+    CUSTOM_PREDICTION: [CUSTOM_LINES, "custom_prediction.json", "custom_data_info.json"],
+}
+# How each file that lies beside a run.json begins. A killed run may leave the first two empty.
+_BEGINNINGS = {
+    GRAPHS: r'\{"file_name": |\Z',
+    CUSTOM_LINES: r'\["|\Z',
+    GALLERY: r"(?s)<!doctype html>.{0,400}<title>Scene graphs</title>",
+    "graphs.dot": r"digraph \{\n  graph \[label=",
+    "sentences.txt": r"\S.*\.\w+\b.*\n(  .+\n|\n)",
+    "triplets.csv": r"file_name,frame,rank,subject,predicate,object,score,subject_index,",
+    "custom_prediction.json": r'\{"0": \{"bbox": ',
+    "custom_data_info.json": r'\{"idx_to_files": ',
+}
+_describes_a_run = begins_like(r'(?s)\{(?=.*"frame_step": )(?=.*"working_folder": )')
+
+
+def _is_result(beginning: str, file: Path) -> bool:
+    """Says whether a file begins as one of our results, and a run of ours has used its folder."""
+    run = file.with_name(RUN)
+    return run.is_file() and _describes_a_run(run) and begins_like(beginning)(file)
+
+
+_FORMS = {RUN: _describes_a_run} | {x: partial(_is_result, y) for x, y in _BEGINNINGS.items()}
+
+
+def result_files(pictures: bool = True, exports: Sequence[str] = ()) -> list[str]:
+    """Names the files that a run writes, but for its drawings and the exports of extensions."""
+    exported = [file for name in exports for file in _FILES_OF_EXPORTS.get(name, ())]
+    return list(dict.fromkeys([RUN, GRAPHS, *[GALLERY] * pictures, *exported]))
+
+
+def results_folder(path: Path, inputs: Inputs = ()) -> OwnedFolder:
+    """Returns a folder that knows the files of a run of predictions by their forms."""
+    return OwnedFolder(path, _FORMS, inputs)
 
 
 def is_drawing(path: Path) -> bool:
@@ -151,37 +186,61 @@ def encode_drawing(drawing: Image.Image) -> bytes:
 
 
 class OutputFolder:
-    """The folder of a run: its run.json, which describes the run, and the drawings in pictures/."""
+    """The folder of a run: its run.json, which describes the run, and the drawings in pictures/.
+
+    A run calls `continued_from` or `begin`, and later `make_room_for_exports`, all within `held`.
+    """
 
     def __init__(self, path: Path) -> None:
+        self.path = path = output_path(path)
         if path.exists() and not path.is_dir():
             raise InputError(f"{path}: is a file, not a folder")
-        self.path = path
         self.pictures = path / "pictures"
-        self._run_file = path / "run.json"
+        self._run_file = path / RUN
+        self._owned, self._files = results_folder(path), result_files(pictures=False)
         self._taken_names: set[str] = set()
         self._numbers: dict[str, Iterator[int]] = defaultdict(lambda: count(1))
+
+    @contextmanager
+    def held(self, files: Sequence[str], inputs: Inputs) -> Iterator[None]:
+        """Keeps other runs out of the folder, after checking that this one would destroy nothing.
+
+        Args:
+            files: the `result_files` of this run.
+            inputs: all files that it reads.
+        """
+        self._owned, self._files = results_folder(self.path, inputs), list(files)
+        if GALLERY in files and self.pictures.exists() and not self.pictures.is_dir():
+            raise InputError(f"{self.pictures}: is a file; move it, or use --no-pictures")
+        with self._owned.held(files):
+            yield
 
     def holds_as_drawing(self, file: Path) -> bool:
         """Says whether a file is one of this folder's drawings, which a new run would remove."""
         return self.pictures.resolve() in file.resolve().parents and is_drawing(file)
 
     def begin(self, description: Mapping[str, Any]) -> None:
-        """Removes what an earlier run derived from its graphs, and records the new one."""
-        if self._run_file.exists():
-            for name in _DERIVED_FILES:
-                (self.path / name).unlink(missing_ok=True)
+        """Removes what an earlier run wrote, and records the new one."""
+        self._owned.check(self._files)
+        self._owned.remove(_BEGINNINGS)
+        self._owned.make_room(self._files)
         for drawing in filter(is_drawing, list(self.pictures.rglob("*.png"))):
-            drawing.unlink()
+            if not self._owned.is_input(drawing.relative_to(self.path).as_posix()):
+                drawing.unlink()
         write_json(self._run_file, {**description, "working_folder": os.getcwd()})
 
     def continued_from(self, description: Mapping[str, Any]) -> Path | None:
         """Returns the working folder of the run to resume, or None if there is no such run.
 
         Raises:
-            InputError: if that run was begun with another `description`.
+            InputError: if that run was begun with another `description`, or if that is unknown.
         """
         if not self._run_file.exists():
+            if (graphs := self.path / GRAPHS).is_file() and graphs.stat().st_size:
+                raise InputError(
+                    f"{graphs}: cannot be resumed without its {RUN}; "
+                    "start anew without --resume, or choose another --output"
+                )
             return None
         content = read_json(self._run_file)
         with located(self._run_file):
@@ -191,7 +250,16 @@ class OutputFolder:
                 f"{self.path}: was begun with other {', '.join(changed)}; "
                 "use the same, or start anew without --resume"
             )
+        lines = [name for name in (GRAPHS, CUSTOM_LINES) if name in self._files]
+        for file in filter(os.path.lexists, (self.path / name for name in lines)):
+            if file.is_symlink() or not _FORMS[file.name](file):
+                raise InputError(f"{file}: is not what the run wrote; start anew without --resume")
+        self._owned.take_over(lines)
         return Path(earlier["working_folder"])
+
+    def make_room_for_exports(self) -> None:
+        """Sets aside a gallery or an export that was changed since a resumed run last wrote it."""
+        self._owned.make_room(x for x in self._files if x not in (RUN, GRAPHS, CUSTOM_LINES))
 
     def reserve_name(self, stem: str) -> str:
         """Returns a name for an input's drawings that no other input or user's file has.
@@ -207,11 +275,13 @@ class OutputFolder:
     def save_drawing(self, encoded: bytes, name: str, frame: int | None) -> None:
         """Writes the drawing of an image or a video frame under a name from `reserve_name`."""
         file = f"{name}.png" if frame is None else f"{name}/frame_{frame:06d}.png"
-        with atomic_path(self.pictures / file) as partial:
-            partial.write_bytes(encoded)
+        with atomic_path(self.pictures / file) as unfinished:
+            unfinished.write_bytes(encoded)
 
     def _is_free(self, name: str) -> bool:
         if name.casefold() in self._taken_names:
             return False
         files = [self.pictures / f"{name}.png", *(self.pictures / name).glob("frame_*.png")]
-        return all(is_drawing(file) for file in files if file.exists())
+        if (self.pictures / name).is_file():  # It is in the way of a video's folder.
+            return False
+        return all(is_drawing(file) for file in files if os.path.lexists(file))

@@ -5,10 +5,10 @@ import logging
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -22,20 +22,29 @@ from sgg_d2.api.predictor import SceneGraphPredictor
 from sgg_d2.api.selection import Selection, names_of
 from sgg_d2.batch.custom_prediction import custom_record, write_custom_prediction
 from sgg_d2.batch.inputs import Request
-from sgg_d2.batch.output_folder import EarlierLines, Journal, OutputFolder, Position, encode_drawing
+from sgg_d2.batch.output_folder import (
+    CUSTOM_LINES,
+    CUSTOM_PREDICTION,
+    GALLERY,
+    GRAPHS,
+    EarlierLines,
+    Journal,
+    OutputFolder,
+    Position,
+    encode_drawing,
+    result_files,
+)
 from sgg_d2.data.images import read_orientation
 from sgg_d2.errors import InputError, located, unknown_name
 from sgg_d2.export import EXPORTS
 from sgg_d2.registry import load_extensions
 from sgg_d2.structures import SceneGraph, Vocabulary
-from sgg_d2.utils.files import parse_json
+from sgg_d2.utils.files import PathLike, parse_json
 from sgg_d2.utils.progress import progress
 from sgg_d2.utils.ranks import gathered
 from sgg_d2.visualization import draw_scene_graph, write_gallery
 
 logger = logging.getLogger(__name__)
-
-CUSTOM_PREDICTION = "custom-prediction"
 
 
 def finished_graphs(path: Path) -> Iterator[SceneGraph]:
@@ -137,6 +146,7 @@ class FolderRun:
         settings: what to write.
 
     Attributes:
+        other_inputs: the files that the run must not replace, beside the images and the weights.
         num_graphs, num_failed: after `run`, how many graphs the file has, and how many inputs
             could not be read.
     """
@@ -150,10 +160,11 @@ class FolderRun:
     ) -> None:
         self.predictor, self.requests = predictor, requests
         self.settings = settings or RunSettings()
-        self.graphs_file = folder / "graphs.jsonl"
+        self.other_inputs: list[PathLike] = []
         self.num_graphs = self.num_failed = 0
         self._folder = OutputFolder(folder)
-        self._custom_lines = folder / ".custom_prediction.jsonl"
+        self.graphs_file = self._folder.path / GRAPHS
+        self._custom_lines = self._folder.path / CUSTOM_LINES
         self._writes_custom = CUSTOM_PREDICTION in self.settings.exports
         self._has_begun = False
         self._warnings: set[str] = set()
@@ -167,6 +178,13 @@ class FolderRun:
 
     def run(self, resume: bool = False) -> None:
         """Does the job. With `resume`, the pictures that graphs.jsonl has are not done again."""
+        files = result_files(self.settings.pictures, self.settings.exports)
+        images = (request.path for request in self.requests)
+        inputs = chain(self.other_inputs, [self.predictor.cfg.MODEL.WEIGHTS], images)
+        with self._folder.held(files, inputs) if comm.is_main_process() else nullcontext():
+            self._run(resume)
+
+    def _run(self, resume: bool) -> None:
         journal = self._open_journal(resume) if comm.is_main_process() else None
         earlier = comm.all_gather(journal.earlier if journal is not None else None)[0]
         results = gathered(self._results_of_rank(earlier))
@@ -301,9 +319,8 @@ class FolderRun:
         """Clears an earlier run away, which waits until there is a first result to replace it."""
         if not self._has_begun:
             self._has_begun = True
-            self._custom_lines.unlink(missing_ok=True)
-            journal.start()
             self._folder.begin(self._describe())
+            journal.start()
 
     def _read(self, number: int, reports: bool) -> Iterator[tuple[int | None, np.ndarray | None]]:
         """Yields a request's frames. An absent image that nothing would look at is None."""
@@ -322,6 +339,7 @@ class FolderRun:
 
     def _export(self, journal: Journal) -> None:
         folder, settings = self._folder.path, self.settings
+        self._folder.make_room_for_exports()
         for name in settings.exports:
             if name in EXPORTS:
                 EXPORTS[name](finished_graphs(self.graphs_file), folder)
@@ -332,7 +350,7 @@ class FolderRun:
             graphs = finished_graphs(self.graphs_file)
             pictures = with_pixels(graphs, self.requests, settings.frame_step, journal.earlier)
             shown = progress(islice(pictures, size), "Writing the gallery", total=size)
-            write_gallery(folder / "gallery.html", shown, total=self.num_graphs)
+            write_gallery(folder / GALLERY, shown, total=self.num_graphs)
 
     @cached_property
     def _all_names(self) -> Vocabulary:

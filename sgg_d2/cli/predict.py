@@ -16,12 +16,18 @@ from sgg_d2.cli.options import (
     run_in_processes,
 )
 from sgg_d2.errors import InputError
+from sgg_d2.utils.ownership import output_path
 
 if TYPE_CHECKING:
     from sgg_d2.api.given import LabelMap
     from sgg_d2.batch.run import FolderRun, Predictor
 
 Loader = Callable[[argparse.Namespace, "LabelMap | None"], "Predictor"]
+# The options of `predict` and `topic predict` that may name a file which is read.
+_FILE_OPTIONS = (
+    *("boxes", "coco_annotations", "label_map", "weights", "triplets", "detector"),
+    *("classes", "predicates", "predicate_map"),
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -60,7 +66,7 @@ def add_folder_arguments(parser: argparse.ArgumentParser, has_built_in_model: bo
     add("inputs", nargs="*", type=Path, metavar="INPUT", help="images, videos or folders of them")
     weights_help = "a path, a URL or hf://OWNER/REPO" + " (the built-in model)" * has_built_in_model
     add("--weights", required=not has_built_in_model, metavar="W", help=weights_help)
-    add("--output", required=True, type=Path, metavar="DIR")
+    add("--output", required=True, type=output_path, metavar="DIR")
     add_scoring_arguments(parser)
     add("--every-nth-frame", type=positive, default=30, metavar="N", help="of videos (30)")
     add("--resume", action="store_true", help="skip what DIR/graphs.jsonl already has")
@@ -113,9 +119,13 @@ def run_folder(args: argparse.Namespace, load: Loader, run_class: "type[FolderRu
     """
     import torch
 
+    from sgg_d2.batch.output_folder import result_files, results_folder
+
     if len(args.opts) % 2:
         raise InputError(f"--opts takes KEY VALUE pairs, and inputs go before it: {args.opts[-1]}")
     _check_boxes_options(args)
+    files = result_files(args.pictures, args.export)
+    results_folder(args.output, _named_files(args)).check(files)  # Before a model is loaded.
     opts = dict(zip(args.opts[::2], args.opts[1::2], strict=True))
     device = opts.get("MODEL.DEVICE", "cuda" if torch.cuda.is_available() else "cpu")
     return run_in_processes(args, partial(_predict, args, load, run_class), device)
@@ -178,6 +188,7 @@ def _predict(args: argparse.Namespace, load: Loader, run_class: "type[FolderRun]
         options = args.graph_constraint, args.min_score, args.merge_iou, args.short or None
         settings = replace(settings, selection=predictor.selection(top_k, *options))
     job = run_class(predictor, requests, args.output, settings)
+    job.other_inputs += _named_files(args)
     job.run(args.resume)
     if not comm.is_main_process():
         return 0
@@ -194,8 +205,12 @@ def _check_boxes_options(args: argparse.Namespace) -> None:
         for option in ("coco_annotations", "min_box_score", *["label_map"] * (not may_detect)):
             if getattr(args, option) is not None:
                 raise InputError(f"--{option.replace('_', '-')} needs --boxes")
-    elif args.boxes.resolve() == (args.output / "graphs.jsonl").resolve():
-        raise InputError(f"{args.boxes}: would be overwritten; choose another --output")
+
+
+def _named_files(args: argparse.Namespace) -> list[Any]:
+    """Lists what the command line names that may be a file to read."""
+    named = [*args.inputs, *map(vars(args).get, _FILE_OPTIONS), *args.opts[1::2]]
+    return list(filter(None, named))
 
 
 class _Default(int):

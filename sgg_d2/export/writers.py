@@ -10,6 +10,7 @@ from typing import IO
 
 from sgg_d2.structures import SceneGraph
 from sgg_d2.utils.files import atomic_text
+from sgg_d2.utils.ownership import announce
 from sgg_d2.visualization.canvas import with_score
 from sgg_d2.visualization.content import name_objects, one_line, title_of
 
@@ -28,7 +29,11 @@ _COLUMNS = (
 
 
 def open_export(folder: Path, name: str) -> AbstractContextManager[IO[str]]:
-    """Opens an export's text file for writing. It appears only if the `with` block succeeds."""
+    """Opens an export's text file for writing. It appears only if the `with` block succeeds.
+
+    Within `sgg-d2 predict`, a file of that name which no run has written is set aside first.
+    """
+    announce(Path(folder, name))
     return atomic_text(Path(folder, name))
 
 
