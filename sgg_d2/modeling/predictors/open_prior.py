@@ -123,6 +123,25 @@ class RelationKnowledge(nn.Module):
         totals = rates.sum(dim=2, keepdim=True).clamp(min=1e-6)
         return rates.mul_((totals / 0.02) ** -self.damping).add_(self.floors)
 
+    def rates_within_images(self, kinds: Tensor, labels: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """Gives the rates between labels that share an image. A whole batch may have thousands.
+
+        Args:
+            kinds: (U, B) the labels of the batch.
+            labels: for each image, its objects' (N_i,) rows of `kinds`.
+
+        Returns:
+            (R, Q) rates, and the objects' (N, 2) places. The row of a pair is the first place of
+            its subject plus the second place of its object.
+        """
+        rates, places, start = [], [], 0
+        for of_image in labels:
+            distinct, rows = of_image.unique(return_inverse=True)
+            rates.append(self.rates_between(kinds[distinct]).flatten(0, 1))
+            places.append(torch.stack([start + rows * len(distinct), rows], dim=1))
+            start += len(distinct) ** 2
+        return torch.cat(rates), torch.cat(places)
+
     def likelihood_ratios(self, cues: Tensor) -> Tensor:
         """Turns (P, 2, len(CUES)) cues into (P, 2, Q) ratios, for both directions of a pair."""
         from_either_end = torch.cat([cues, cues.flip(1)], dim=2)
@@ -146,14 +165,14 @@ class _NamedContext(Context):
 
     Attributes:
         boxes: (N, 4).
-        rates, rows: (U, U, Q) between the distinct labels, and (N,) each object's row in them.
+        rates, places: (R, Q) and (N, 2); see `RelationKnowledge.rates_within_images`.
         routes: (2 * Q, K) see `Lexicon.route`.
         weight, shares: (K + 1, F) and (K + 1,) what was learnt about these predicates.
     """
 
     boxes: Tensor
     rates: Tensor
-    rows: Tensor
+    places: Tensor
     routes: Tensor
     weight: Tensor
     shares: Tensor
@@ -260,7 +279,7 @@ class OpenPrior(RelationPredictor):
             weight, shares = _predicate_rows(*keys, weight), _predicate_rows(*keys, shares)
             routes, by_class = self._route(names.predicates), _predicate_rows(*keys, by_class, 1)
         with torch.autocast(labels.device.type, enabled=False):
-            rates = self.knowledge.rates_between(kinds)
+            rates, places = self.knowledge.rates_within_images(kinds, rows.split(objects.counts))
         as_subject, as_object = (_CLASS_SCALE * by_class[rows]).unbind(dim=2)
         return _NamedContext(
             objects.evidence,
@@ -270,7 +289,7 @@ class OpenPrior(RelationPredictor):
             {"loss_prior": self._prior_loss()} if self.training else {},
             boxes=objects.boxes.float(),
             rates=rates,
-            rows=rows,
+            places=places,
             routes=routes,
             weight=weight,
             shares=shares,
@@ -279,9 +298,10 @@ class OpenPrior(RelationPredictor):
     def score(self, context: Context, pairs: PairBatch) -> PairScores:
         assert isinstance(context, _NamedContext)
         ends = torch.stack([pairs.subjects, pairs.objects], dim=1)
-        boxes, rows = context.boxes[ends].unbind(dim=1), context.rows[ends]
+        boxes = context.boxes[ends].unbind(dim=1)
+        both_ways = context.places[ends, 0] + context.places[ends.flip(1), 1]
         with torch.autocast(ends.device.type, enabled=False):  # Rates span many powers of ten.
-            cues, rates = self.knowledge.cues(*boxes), context.rates[rows, rows.flip(1)]
+            cues, rates = self.knowledge.cues(*boxes), context.rates[both_ways]
             concepts = rates * self.knowledge.likelihood_ratios(cues)
             total = concepts[:, 0].sum(dim=1, keepdim=True) + 1e-6
             odds = concepts.flatten(1) @ context.routes

@@ -61,6 +61,16 @@ def test_rates_are_the_damped_mix_of_a_dense_table(knowledge):
     assert_close(knowledge.rates_between(kinds), damped.nan_to_num() + knowledge.floors)
 
 
+def test_a_batch_holds_only_the_rates_within_each_image(knowledge):
+    kinds = knowledge.kinds_of(["man", "anorak", "horse", "hat"])
+    labels = torch.tensor([2, 0, 2, 3, 1, 0])
+    rates, places = knowledge.rates_within_images(kinds, labels.split([3, 0, 3]))
+    assert len(rates) == 2**2 + 3**2
+    for image in (slice(3), slice(3, 6)):
+        expected = knowledge.rates_between(kinds[labels[image]])
+        assert_close(rates[places[image, :1] + places[image, 1]], expected)
+
+
 def test_layout_features_of_a_worked_example():
     # A 20 x 20 box, of which the lower quarter lies on a 100 x 50 one.
     small, large = torch.tensor([[40.0, 15, 60, 35]]), torch.tensor([[0.0, 30, 100, 80]])
