@@ -21,7 +21,7 @@ from sgg_d2 import compat, registry
 from sgg_d2.checkpoint.files import read_weights_file
 from sgg_d2.config.text import stored_keys, with_changes
 from sgg_d2.debias import Scoring, registered
-from sgg_d2.errors import DivergenceError, InputError, abridged, located
+from sgg_d2.errors import DivergenceError, InputError, abridged, located, working_on
 from sgg_d2.structures import Vocabulary
 from sgg_d2.structures.statistics import TripletCounts
 from sgg_d2.utils import checks
@@ -35,6 +35,7 @@ FORMAT_VERSION = 1
 RELATION_PREFIX = "roi_heads.relation."
 # The checkpoint that ships in the package. It is a name, so that a config works on any machine.
 BUILT_IN_WEIGHTS = "sgg_d2://open_prior.pth"
+_SMALLER = "use a smaller model"
 
 
 @dataclass(frozen=True)
@@ -166,7 +167,8 @@ class Checkpoint:
     @classmethod
     def read(cls, source: PathLike) -> "Checkpoint":
         """Reads a path, a URL or an hf:// address. It runs no code that the file holds or names."""
-        contents = read_weights_file(str(source))
+        with working_on(source, _SMALLER):
+            contents = read_weights_file(str(source))
         metadata = None
         if METADATA_KEY in contents:
             with located(source):
@@ -236,7 +238,8 @@ class Checkpoint:
 
     def _load(self, model: nn.Module) -> tuple[list[str], dict[str, str], list[str]]:
         """Loads what fits. Returns the missing keys, notes on wrong shapes, and unused keys."""
-        report = compat.load_state(model, self.contents)
+        with working_on(self.source, _SMALLER):
+            report = compat.load_state(model, self.contents)
         misshapen = {
             key: f"{key} is {tuple(stored)}, not {tuple(wanted)}"
             for key, stored, wanted in report.incorrect_shapes
@@ -268,7 +271,7 @@ def save_checkpoint(path: PathLike, contents: dict[str, Any]) -> None:
     """
     if key := first_non_finite(contents.get("model", {})):
         raise DivergenceError(f"{key} is not finite, so {path} is not written")
-    with atomic_path(path) as partial, open(partial, "wb") as file:
+    with working_on(path, _SMALLER), atomic_path(path) as partial, open(partial, "wb") as file:
         try:
             torch.save(contents, file)
         except RuntimeError as error:  # torch stumbles on closing a file that it could not write.
@@ -323,7 +326,10 @@ def strip_checkpoint(source: PathLike, folder: PathLike, name: str = "model_fina
     config = with_changes(checkpoint.metadata.config, blanks)
     metadata = replace(checkpoint.metadata, config=config)
     buffer = io.BytesIO()
-    torch.save({"model": checkpoint.contents["model"], METADATA_KEY: metadata.state_dict()}, buffer)
+    with working_on(source, _SMALLER):
+        torch.save(
+            {"model": checkpoint.contents["model"], METADATA_KEY: metadata.state_dict()}, buffer
+        )
     path = Path(folder, f"{name}_{hashlib.sha256(buffer.getbuffer()).hexdigest()[:8]}.pth")
     with atomic_path(path) as partial:
         partial.write_bytes(buffer.getbuffer())

@@ -27,7 +27,7 @@ from sgg_d2.config import config_from_text, load_config, predicts_relations
 from sgg_d2.config.loading import SHIPPED_CONFIGS
 from sgg_d2.data.formats.vg150 import VG150
 from sgg_d2.debias import Scorings
-from sgg_d2.errors import InputError, abridged, located
+from sgg_d2.errors import InputError, abridged, located, working_on
 from sgg_d2.modeling.legacy.detector import rounded_anchors
 from sgg_d2.modeling.predictors.pair_table import PairTableModule
 from sgg_d2.structures import Task, Vocabulary
@@ -156,7 +156,8 @@ def import_checkpoint(
     """
     if Path(output).is_dir() or Path(output).resolve() == Path(source).resolve():
         raise InputError(f"{output}: the output must be a file, and not the source")
-    contents = read_weights_file(str(source))
+    with working_on(source):
+        contents = read_weights_file(str(source))
     with located(source):
         if METADATA_KEY in contents:
             raise InputError("is a checkpoint of sgg_d2 already, and can be used as it is")
