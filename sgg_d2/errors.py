@@ -92,9 +92,14 @@ def is_out_of_memory(error: BaseException) -> bool:
     return _LACK_OF_MEMORY.search(reason) is not None
 
 
-def explain_out_of_memory(error: BaseException) -> str:
-    """Returns one line that says on which input memory ran out, and what can be done about it."""
-    places, remedies = _notes(error, _PLACE_NOTE), _notes(error, _REMEDY_NOTE)
+def explain_out_of_memory(error: BaseException, whole_job: str) -> str:
+    """Returns one line that says on which input memory ran out, and what can be done about it.
+
+    Args:
+        error: one for which `is_out_of_memory` holds.
+        whole_job: is named if no block around the error has named its input.
+    """
+    places, remedies = _notes(error, _PLACE_NOTE) or [whole_job], _notes(error, _REMEDY_NOTE)
     if re.search("CUDA|CUBLAS|CUDNN", str(error)):
         problem, more = "out of GPU memory", "use a GPU with more free memory"
     else:

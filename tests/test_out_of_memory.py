@@ -55,6 +55,11 @@ def test_a_gpu_is_named_and_the_innermost_remedy_is_given(capsys):
     )
 
 
+def test_without_a_place_the_command_line_is_named(capsys):
+    assert run_reporting_mistakes(lambda: bytearray(TOO_MUCH), arguments=["score", "a b.json"]) == 1
+    assert capsys.readouterr().err.startswith("error: score 'a b.json': out of memory; ")
+
+
 def test_other_errors_are_not_taken_for_it():
     assert not is_out_of_memory(InputError("unknown class 'out of memory'"))
     assert not is_out_of_memory(FileNotFoundError(errno.ENOENT, "No such file", "out of memory"))

@@ -1,11 +1,12 @@
 """Sends a command's logs and errors to standard error, which leaves standard output to results."""
 
 import logging
+import shlex
 import signal
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -17,12 +18,16 @@ from sgg_d2.utils.signals import Terminated, stopping_at_once
 _LOGGERS = ("sgg_d2", "detectron2", "fvcore")
 
 
-def run_reporting_mistakes(command: Callable[[], int | None], quiet: bool = False) -> int:
+def run_reporting_mistakes(
+    command: Callable[[], int | None], quiet: bool = False, arguments: Sequence[str] | None = None
+) -> int:
     """Runs a command, and prints an error that the user can act on as one line without a traceback.
 
     Args:
         command: returns its exit status, or None for 0.
         quiet: show only errors, as every rank but the first does.
+        arguments: the command line, or None for `sys.argv`. It is named if memory runs out
+            where no single input is being worked on.
 
     Returns:
         The command's status, 1 after an error, or 128 plus the number of an interrupting signal.
@@ -36,7 +41,9 @@ def run_reporting_mistakes(command: Callable[[], int | None], quiet: bool = Fals
         with _logging_to(console), explain_missing_dependency(), stopping_at_once():
             return command() or 0
     except Exception as error:
-        if (message := _message_for(error)) is None:
+        if (
+            message := _message_for(error, sys.argv[1:] if arguments is None else arguments)
+        ) is None:
             raise
         print(f"error: {message}", file=sys.stderr)
     except KeyboardInterrupt as stop:
@@ -45,11 +52,11 @@ def run_reporting_mistakes(command: Callable[[], int | None], quiet: bool = Fals
     return 1
 
 
-def _message_for(error: Exception) -> str | None:
+def _message_for(error: Exception, arguments: Sequence[str]) -> str | None:
     """Returns what the user is told, or None for a fault of ours, which keeps its traceback."""
     if is_out_of_memory(error):
         traceback.clear_frames(error.__traceback__)  # Their variables hold what filled the memory.
-        return explain_out_of_memory(error)
+        return explain_out_of_memory(error, shlex.join(map(str, arguments)))
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
     is_mistake = isinstance(
