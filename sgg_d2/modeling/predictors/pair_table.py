@@ -37,6 +37,7 @@ class PairTableModule(nn.Module):
 
     Attributes:
         seen_pairs: (S,) ascending numbers of pairs of labels, or None if the table is dense.
+        may_resize: whether it was built sparse, and so may no longer have the shape it had then.
     """
 
     seen_pairs: Tensor | None
@@ -47,7 +48,7 @@ class PairTableModule(nn.Module):
         super().__init__()
         self.num_labels = shape[0]
         self._name, self._dense_shape, self._last_pair = name, shape, shape[0] ** 2 - 1
-        is_sparse = is_too_large_for_dense(shape)
+        self.may_resize = is_sparse = is_too_large_for_dense(shape)
         table = torch.full((1, *shape[2:]) if is_sparse else shape, value)
         if is_learnt:
             self.register_parameter(name, nn.Parameter(table))
