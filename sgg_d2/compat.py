@@ -1,5 +1,6 @@
 """Wraps the private names of detectron2 and torch, and what differs between their versions."""
 
+from contextlib import suppress
 from copy import copy
 from typing import Any
 
@@ -11,6 +12,9 @@ from detectron2.utils import comm
 from detectron2.utils.file_io import PathManager
 from fvcore.common.checkpoint import Checkpointer
 from torch import nn
+
+# Each of cuDNN's switches as (its owner, its name, its value).
+TensorFloatState = list[tuple[Any, str, Any]]
 
 
 def load_state(model: nn.Module, checkpoint: dict[str, Any]) -> Any:
@@ -48,6 +52,31 @@ def cpu_has_bfloat16() -> bool:
     """Returns whether the CPU has instructions for bfloat16."""
     tests = ("_is_avx512_bf16_supported", "_is_amx_tile_supported")
     return any(getattr(torch.cpu, name, bool)() for name in tests)
+
+
+def turn_off_tensor_float() -> TensorFloatState:
+    """Makes cuDNN compute float32 in full, and returns the settings as they were.
+
+    Newer versions of torch have an `fp32_precision` for each kind of layer beside `allow_tf32`,
+    and refuse to read the latter once a program has made the two disagree.
+    """
+    cudnn: Any = torch.backends.cudnn
+    before: TensorFloatState = []
+    with suppress(RuntimeError):
+        before.append((cudnn, "allow_tf32", cudnn.allow_tf32))
+    for kind in ("conv", "rnn"):
+        with suppress(AttributeError):
+            layers = getattr(cudnn, kind)
+            before.append((layers, "fp32_precision", layers.fp32_precision))
+    for owner, name, _ in before:
+        setattr(owner, name, False if name == "allow_tf32" else "ieee")
+    return before
+
+
+def restore_tensor_float(state: TensorFloatState) -> None:
+    """Puts back the settings that `turn_off_tensor_float` returned."""
+    for owner, name, value in state:
+        setattr(owner, name, value)
 
 
 def state_of(tensor: torch.Tensor) -> tuple[int, int]:

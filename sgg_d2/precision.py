@@ -14,7 +14,7 @@ from sgg_d2 import compat
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 _TF32_LOCK = threading.Lock()
-_tf32_settings: list[bool] = []  # What each block that is running now found on entry.
+_tf32_settings: list[compat.TensorFloatState] = []  # What each running block found on entry.
 
 
 def has_instructions(dtype: torch.dtype, device: torch.device) -> bool:
@@ -67,19 +67,24 @@ def computing_in(dtype: torch.dtype, device: torch.device) -> Iterator[None]:
 
 
 @contextmanager
-def without_tensor_float() -> Iterator[None]:
+def without_tensor_float(device: torch.device | None = None) -> Iterator[None]:
     """Keeps cuDNN from rounding float32 to 10 bits of mantissa, as it does by default.
 
     The switch is one for all threads, so only the last block to end turns it back.
+
+    Args:
+        device: where the block computes, if that is known. Off CUDA the switch is left alone.
     """
+    if device is not None and device.type != "cuda":
+        yield
+        return
     with _TF32_LOCK:
-        _tf32_settings.append(torch.backends.cudnn.allow_tf32)
-        torch.backends.cudnn.allow_tf32 = False
+        _tf32_settings.append(compat.turn_off_tensor_float())
     try:
         yield
     finally:
         with _TF32_LOCK:
-            torch.backends.cudnn.allow_tf32 = _tf32_settings.pop()
+            compat.restore_tensor_float(_tf32_settings.pop())
 
 
 def _asked_for(name: str, device: torch.device) -> torch.dtype:

@@ -82,7 +82,8 @@ PathManager.register_handler(PackageHandler(), allow_override=True)
 
 
 # What a .pkl file may name. Modules are listed in full, since importing some of NumPy's runs code.
-_NUMPY_MODULES = {"numpy", "numpy._core.multiarray", "numpy._core.numeric"}
+_NUMPY_CORE = "numpy.core" if np.__version__.startswith("1.") else "numpy._core"
+_NUMPY_MODULES = {"numpy", f"{_NUMPY_CORE}.multiarray", f"{_NUMPY_CORE}.numeric"}
 _NUMPY_PARTS = {"ndarray", "dtype", "_reconstruct", "scalar", "_frombuffer"}
 _PLAIN_PARTS = {("collections", "OrderedDict"), ("_codecs", "encode")}
 
@@ -126,7 +127,8 @@ def _read_pth(path: Path) -> Any:
     # Training loops leave NumPy numbers beside the weights, such as their best score.
     make_scalar: Any = np.float64(0).__reduce__()[0]
     numbers: list[Any] = [np.dtype, *(type(np.dtype(code)) for code in "efdil?"), make_scalar]
-    numbers.append((make_scalar, "numpy.core.multiarray.scalar"))  # Its name in NumPy 1.
+    # Its names in NumPy 1 and 2.
+    numbers += [(make_scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
     with torch.serialization.safe_globals(numbers):
         return torch.load(path, map_location="cpu", weights_only=True)
 
@@ -146,7 +148,7 @@ class _ArrayUnpickler(pickle.Unpickler):
     """Unpickles NumPy arrays and plain containers, and refuses every other class and function."""
 
     def find_class(self, module: str, name: str) -> Any:
-        module = module.replace("numpy.core", "numpy._core")
+        module = re.sub(r"^numpy\._?core(?=\.)", _NUMPY_CORE, module)  # Either version's name.
         is_numpy = module in _NUMPY_MODULES and name in _NUMPY_PARTS
         if not is_numpy and (module, name) not in _PLAIN_PARTS:
             raise pickle.UnpicklingError(f"Unsupported global: {module}.{name}")

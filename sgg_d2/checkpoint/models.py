@@ -12,7 +12,9 @@ from torch.overrides import TorchFunctionMode
 
 from sgg_d2.checkpoint.format import Checkpoint, Metadata
 from sgg_d2.config import config_from_text, predicts_relations, use_own_architecture
+from sgg_d2.config.conflicts import SIGMOID_KEY, SIGMOID_REFUSAL, labels_by_softmax
 from sgg_d2.config.text import parse_yaml, stored_keys
+from sgg_d2.config.validation import refuse_meta_device, warn_of_unread_options
 from sgg_d2.errors import InputError, located
 from sgg_d2.structures import Vocabulary
 
@@ -100,6 +102,8 @@ def refuse_changes(cfg: CfgNode, checkpoint: Checkpoint, keys: Iterable[str]) ->
 def check_detector_settings(cfg: CfgNode, checkpoint: Checkpoint) -> None:
     """Refuses a config that would feed the checkpoint's detector other pixels or box encodings."""
     refuse_changes(cfg, checkpoint, _BACKBONE_KEYS + _DETECTOR_KEYS * cfg.MODEL.DETECTOR_ON)
+    if labels_by_softmax(cfg) and stored_value(checkpoint, SIGMOID_KEY):
+        raise InputError(f"{checkpoint.source}: {SIGMOID_REFUSAL}")
 
 
 def check_task(cfg: CfgNode, checkpoint: Checkpoint) -> None:
@@ -163,6 +167,7 @@ def stored_config(checkpoint: Checkpoint, opts: Sequence[Any] = ()) -> CfgNode:
             raise InputError(f"names {num_names} {kind}, but its model has {size}")
     cfg.MODEL.WEIGHTS = checkpoint.source
     use_own_architecture(cfg)
+    warn_of_unread_options(cfg, opts[::2])
     return cfg
 
 
@@ -187,6 +192,7 @@ def restore_model(cfg: CfgNode, checkpoint: Checkpoint) -> Any:
 
 def build_with_weights(cfg: CfgNode, checkpoint: Checkpoint) -> Any:
     """Does as `restore_model` for a model of any family, whatever task it was trained for."""
+    refuse_meta_device(cfg)
     with checkpoint.explaining_errors(), SkippingRandomStart():
         model = build_model(cfg)
     adopt(model, checkpoint.contents["model"])

@@ -1,60 +1,98 @@
-"""Refuses settings that would otherwise fail deep inside a run, or not fail at all."""
+"""Refuses settings that would otherwise fail deep inside a run, or not fail at all.
 
-from collections.abc import Callable
-from numbers import Real
-from operator import attrgetter
+What is checked is written in tables: a key's type is that of its default, `ranges.py` has its
+values, `conflicts.py` what cannot go together, and `unread.py` the keys that have no effect.
+"""
+
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import attrgetter, getitem
 from typing import Any
 
 import torch
-from detectron2 import modeling
-from detectron2.config import CfgNode
+from detectron2.config import CfgNode, get_cfg
 
-from sgg_d2 import registry
-from sgg_d2.errors import InputError, located, unknown_name
-from sgg_d2.precision import PRECISIONS
-from sgg_d2.structures import Task
+from sgg_d2.config import conflicts, ranges
+from sgg_d2.config.defaults import add_sgg_config
+from sgg_d2.config.ranges import MAX_STRENGTH as MAX_STRENGTH
+from sgg_d2.config.ranges import check_strength as check_strength
+from sgg_d2.config.rules import PATH_RULES, Rule
+from sgg_d2.config.text import flatten
+from sgg_d2.config.unread import NEWER_KEYS, ONLY_IN_TRAINING, UNREAD, Unread
+from sgg_d2.config.values import as_type_of
+from sgg_d2.errors import InputError, abridged, unknown_name
 
-MAX_STRENGTH = 3  # Far past any use, and short of where scores overflow.
+logger = logging.getLogger(__name__)
 
-# For each range of numbers, the keys that must lie in it, under the group that holds them.
-_POSITIVE = {
-    "SOLVER": "IMS_PER_BATCH ACCUMULATION_STEPS MAX_ITER BASE_LR CHECKPOINT_PERIOD",
-    "SOLVER.PLATEAU": "PATIENCE",
-    "TEST": "FAST_PAIRS",
-    "PREDICT": "MAX_BOXES",
-    "MODEL": "DLFE.INITIAL_FREQUENCY DEBIAS.DISTILLATION.TEMPERATURE",
-    "MODEL.RELATION_HEAD": "POOLER_RESOLUTION FEATURE_DIM UNION_CHANNELS MASK_CHANNELS "
-    "EMBEDDING_DIM HIDDEN_DIM TREE_INPUT_DIM PAIRS_PER_IMAGE PAIRS_PER_RELATION PAIRS_PER_CHUNK",
-    "MODEL.RELATION_HEAD.LAYOUT_PRIOR": "NETWORKS EMBEDDING_DIM HIDDEN_DIM STEPS",
-}
-_NOT_NEGATIVE = {
-    "MODEL": "OPEN_PRIOR.REGULARIZATION RELATION_HEAD.LAYOUT_PRIOR.WEIGHT_DECAY",
-    "MODEL.DEBIAS": "PRIOR_WEIGHT FOCAL.GAMMA DISTILLATION.WEIGHT",
-}
-_FRACTIONS = {
-    "MODEL": "DEBIAS.FOCAL.ALPHA DLFE.MOMENTUM",
-    "MODEL.RELATION_HEAD": "POSITIVE_FRACTION LATE_NMS_THRESH DECODER_DROPOUT VISUAL_DROPOUT "
-    "FEATURE_DROPOUT",
-}
+Conflicts = Sequence[Callable[[CfgNode], Iterator[str]]]
+
+
+@dataclass(frozen=True)
+class Schema:
+    """All that is known about the keys of one family of models.
+
+    Attributes:
+        add_keys: adds the keys, with their defaults, to detectron2's.
+        of_models: the rule of each key without which no model can be built or run.
+        of_runs: the rules of the other keys, which a checkpoint's stored values are spared.
+        conflicts_of_models, conflicts_of_runs: what finds conflicts among the keys of each kind.
+        unread: the keys that may have no effect.
+    """
+
+    add_keys: Callable[[CfgNode], None]
+    of_models: Mapping[str, Rule]
+    of_runs: Mapping[str, Rule]
+    conflicts_of_models: Conflicts = ()
+    conflicts_of_runs: Conflicts = ()
+    unread: Sequence[Unread] = ()
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        """The default of each dotted key."""
+        cfg = get_cfg()
+        self.add_keys(cfg)
+        return dict(flatten(cfg))
+
+    @cached_property
+    def rules(self) -> dict[str, Rule]:
+        """The rule of each dotted key that has one."""
+        return {**self.of_models, **self.of_runs}
+
+
+SCENE_GRAPH_SCHEMA = Schema(
+    add_sgg_config,
+    ranges.OF_MODELS,
+    ranges.OF_RUNS,
+    conflicts.CONFLICTS_OF_MODELS,
+    conflicts.CONFLICTS_OF_RUNS,
+    UNREAD,
+)
+# The schema of each top-level group that another family of models adds, such as TOPIC.
+FURTHER_SCHEMAS: dict[str, Schema] = {}
+
+
+def checked_config(cfg: CfgNode) -> CfgNode:
+    """Checks a config that was built or changed in Python, as `load_config` checks a file.
+
+    Returns:
+        An unfrozen copy, in which every value has its default's type and "~" is expanded.
+
+    Raises:
+        InputError: for a wrong type, an impossible value or a conflict. It names the key.
+    """
+    cfg = cfg.clone()
+    cfg.defrost()
+    settle(cfg)
+    return cfg
 
 
 def validate_config(cfg: CfgNode) -> None:
-    """Raises an `InputError` that names the key, for a number out of range or an unknown name."""
-    _check_range(cfg, _POSITIVE, "positive", lambda value: value > 0)
-    _check_range(cfg, _NOT_NEGATIVE, "0 or more", lambda value: value >= 0)
-    check_strength(cfg.MODEL.RELATION_HEAD.STRENGTH)
-    _check_range(cfg, _FRACTIONS, "between 0 and 1", lambda value: 0 <= value <= 1)
-    check_choices(cfg, _choices())
-    with located("MODEL.RELATION_HEAD.TASK"):
-        Task(cfg.MODEL.RELATION_HEAD.TASK)
-    _check_device(cfg.MODEL.DEVICE)
-
-
-def check_strength(strength: Any) -> None:
-    """Refuses a scoring's strength unless it is None or a number from 0 to `MAX_STRENGTH`."""
-    is_number = isinstance(strength, Real) and not isinstance(strength, bool)
-    if strength is not None and not (is_number and 0 <= strength <= MAX_STRENGTH):
-        raise InputError(f"the strength must be between 0 and {MAX_STRENGTH}, not {strength!r}")
+    """Raises an `InputError` as `checked_config` does, and changes nothing."""
+    checked_config(cfg)
 
 
 def validate_training_choices(cfg: CfgNode) -> None:
@@ -62,49 +100,108 @@ def validate_training_choices(cfg: CfgNode) -> None:
 
     It is apart from `validate_config` because a checkpoint from another trainer may have others.
     """
-    choices = {
-        "INPUT.RANDOM_FLIP": ["horizontal", "none"],  # Upside down, "above" would be false.
-        "SOLVER.OPTIMIZER": ["SGD", "AdamW"],
-        "SOLVER.LR_SCHEDULER_NAME": ["WarmupMultiStepLR", "WarmupCosineLR"],
-    }
-    check_choices(cfg, choices)
+    for key, rule in ranges.OF_OUR_TRAINER.items():
+        rule.check(key, attrgetter(key)(cfg))
 
 
-def _check_range(
-    cfg: CfgNode, keys: dict[str, str], expected: str, is_valid: Callable[[float], bool]
-) -> None:
-    for key in (f"{group}.{name}" for group, names in keys.items() for name in names.split()):
-        if not is_valid(value := attrgetter(key)(cfg)):
-            raise InputError(f"{key} must be {expected}, not {value}")
+def settle(cfg: CfgNode, new_keys: Collection[str] | None = None) -> None:
+    """Does as `checked_config`, in place.
+
+    Args:
+        new_keys: for a checkpoint's config, the keys that were changed since it was stored. The
+            others have to meet only the rules of models.
+    """
+    for schema in _schemas_of(cfg):
+        settle_schema(cfg, schema, new_keys)
+    _check_device(cfg.MODEL.DEVICE)
 
 
-def check_choices(cfg: CfgNode, choices_by_key: dict[str, list[str]]) -> None:
-    """Raises an `InputError` for the first key whose value is not among its choices."""
-    for key, choices in choices_by_key.items():
-        if (value := attrgetter(key)(cfg)) not in choices:
-            raise unknown_name(key, value, choices)
+def settle_schema(cfg: CfgNode, schema: Schema, new_keys: Collection[str] | None = None) -> None:
+    """Does as `settle` for the keys of one schema."""
+    _convert(cfg, schema)
+    cfg.MODEL.RELATION_HEAD["TASK"] = cfg.MODEL.RELATION_HEAD.TASK.lower()
+    values = dict(flatten(cfg))
+    for key, rule in schema.rules.items():
+        is_due = new_keys is None or key in new_keys or key in schema.of_models
+        # A value that nothing reads does no harm, and `warn_of_unread_keys` names it.
+        if is_due and not rule.allows(values[key]) and not _why_unread(cfg, key, schema):
+            rule.check(key, values[key])
+    of_runs = schema.conflicts_of_runs if new_keys is None else ()
+    for find in (*schema.conflicts_of_models, *of_runs):
+        for message in find(cfg):
+            raise InputError(message)
 
 
-def _choices() -> dict[str, list[str]]:
-    """Returns the allowed names of each key, as they are registered at this moment."""
-    registries = {
-        "MODEL.META_ARCHITECTURE": modeling.META_ARCH_REGISTRY,
-        "MODEL.BACKBONE.NAME": modeling.BACKBONE_REGISTRY,
-        "MODEL.ROI_HEADS.NAME": modeling.ROI_HEADS_REGISTRY,
-        "MODEL.ROI_HEADS.DETECTION_FILTER": registry.DETECTION_FILTER_REGISTRY,
-        "MODEL.BOX_CONVENTION": registry.BOX_CONVENTION_REGISTRY,
-        "INPUT.AUGMENTATIONS": registry.AUGMENTATION_REGISTRY,
-        "MODEL.RELATION_HEAD.CAUSAL_CONTEXT": registry.RELATION_PREDICTOR_REGISTRY,
-        "MODEL.RELATION_HEAD.PREDICTOR": registry.RELATION_PREDICTOR_REGISTRY,
-    }
-    scorings = [x.name for _, x in registry.DEBIASING_REGISTRY if hasattr(x, "is_ready")]
-    return {key: [name for name, _ in entries] for key, entries in registries.items()} | {
-        "MODEL.RELATION_HEAD.SCORING": scorings,
-        "PREDICT.BOX_SCORES": ["rank", "ignore"],
-        "INPUT.FORMAT": ["BGR", "RGB"],
-        "SOLVER.PRECISION": ["", *PRECISIONS],
-        "TEST.PRECISION": ["", *PRECISIONS],
-    }
+def warn_of_unread_keys(cfg: CfgNode, among: Collection[str] | None = None) -> None:
+    """Names the keys of a checked config that are not at their default and have no effect.
+
+    Args:
+        among: the only keys to consider. None is all of them.
+    """
+    schemas, by_reason = _schemas_of(cfg), defaultdict(list)
+    defaults = NEWER_KEYS | {key: x for schema in schemas for key, x in schema.defaults.items()}
+    groups = {key.rpartition(".")[0] for key in defaults}
+    for key, value in flatten(cfg):
+        if (among is not None and key not in among) or (key, value) in defaults.items():
+            continue
+        if key not in defaults:  # A group of the user's own is no slip, but a single key may be.
+            if key.rpartition(".")[0] in groups:
+                unknown = unknown_name("config key", key, defaults)
+                logger.warning("Only your own code can read the %s.", unknown)
+            continue
+        for schema in schemas:
+            unread, rule = _why_unread(cfg, key, schema), schema.rules.get(key)
+            if unread and not (unread.is_usual and (rule is None or rule.allows(value))):
+                by_reason[unread.reason].append(key)
+                break
+    for reason, keys in by_reason.items():
+        _warn_of(keys, reason)
+
+
+def warn_of_unread_options(cfg: CfgNode, keys: Collection[str]) -> None:
+    """Names those of the keys that were changed for a prediction, and have no effect on one."""
+    of_training = [key for key in keys if ONLY_IN_TRAINING.covers(key)]
+    if of_training:
+        _warn_of(of_training, ONLY_IN_TRAINING.reason)
+    if others := set(keys) - set(of_training):
+        warn_of_unread_keys(cfg, others)
+
+
+def _warn_of(keys: Sequence[str], reason: str) -> None:
+    verb = "has" if len(keys) == 1 else "have"
+    logger.warning("%s %s no effect: %s.", abridged(keys, 20), verb, reason)
+
+
+def _schemas_of(cfg: CfgNode) -> list[Schema]:
+    return [SCENE_GRAPH_SCHEMA, *(x for group, x in FURTHER_SCHEMAS.items() if group in cfg)]
+
+
+def _why_unread(cfg: CfgNode, key: str, schema: Schema) -> Unread | None:
+    return next((x for x in schema.unread if x.covers(key) and x.when(cfg)), None)
+
+
+def _convert(cfg: CfgNode, schema: Schema) -> None:
+    """Gives each value the type of its default, and expands the "~" of paths."""
+    values = dict(flatten(cfg))
+    for key, default in schema.defaults.items():
+        if key not in values:
+            raise InputError(f"the config lacks {key}; call {schema.add_keys.__name__} on it first")
+        value = values[key]
+        if type(default) is bool and type(value) is int and value in (0, 1):  # As Python takes it.
+            value = bool(value)
+        value = as_type_of(default, value, key)
+        if (rule := schema.rules.get(key)) and rule in PATH_RULES and rule.allows(value):
+            expand = os.path.expanduser
+            value = expand(value) if isinstance(value, str) else type(value)(map(expand, value))
+        if value is not values[key]:
+            *parents, leaf = key.split(".")
+            reduce(getitem, parents, cfg)[leaf] = value
+
+
+def refuse_meta_device(cfg: CfgNode) -> None:
+    """Raises an `InputError` if a model that is about to run would hold no numbers."""
+    if torch.device(cfg.MODEL.DEVICE).type == "meta":
+        raise InputError("MODEL.DEVICE is 'meta', on which no model can run; try 'cpu' or 'cuda'")
 
 
 def _check_device(name: str) -> None:
@@ -112,5 +209,14 @@ def _check_device(name: str) -> None:
         device = torch.device(name)
     except RuntimeError:
         raise InputError(f"MODEL.DEVICE: {name!r} is not a device; try 'cpu' or 'cuda'") from None
-    if device.type == "cuda" and not torch.cuda.is_available():
-        raise InputError(f"MODEL.DEVICE is {name!r}, but torch finds no GPU")
+    if device.type in ("cpu", "meta"):  # On "meta" a model can be built, to look at its shapes.
+        return
+    backend: Any = getattr(torch, device.type, None)  # Such as torch.cuda or torch.mps.
+    kind = "GPU" if device.type == "cuda" else f"{device.type} device"
+    if not getattr(backend, "is_available", bool)():
+        raise InputError(f"MODEL.DEVICE is {name!r}, but torch finds no {kind}; try 'cpu'")
+    if device.index and device.index >= (count := backend.device_count()):
+        raise InputError(
+            f"MODEL.DEVICE is {name!r}, but the last {kind} that torch finds is "
+            f"'{device.type}:{count - 1}'"
+        )

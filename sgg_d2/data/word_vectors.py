@@ -1,6 +1,7 @@
 """Reads word vectors from a GloVe text file."""
 
 import logging
+import os
 from collections.abc import Iterable
 
 import numpy as np
@@ -11,6 +12,17 @@ from sgg_d2.utils.files import PathLike, open_text
 from sgg_d2.utils.progress import progress
 
 logger = logging.getLogger(__name__)
+
+
+def check_word_vectors_file(path: PathLike) -> None:
+    """Raises an `InputError` that says what the file is for, if there is none at `path`."""
+    file = os.path.expanduser(path)
+    if not os.path.exists(file) or os.path.isdir(file):
+        raise InputError(
+            f"MODEL.RELATION_HEAD.WORD_VECTORS: {path}: there is no such file. The key wants a "
+            "GloVe text file, with a word and its numbers on each line, and nothing is downloaded. "
+            "It may be left empty, and the label embeddings then start at random"
+        )
 
 
 def read_word_vectors(path: PathLike, names: Iterable[str], width: int) -> dict[str, np.ndarray]:
@@ -24,6 +36,7 @@ def read_word_vectors(path: PathLike, names: Iterable[str], width: int) -> dict[
     Returns:
         A (width,) float32 vector for each name that was found.
     """
+    check_word_vectors_file(path)
     spellings = {name: _spellings(name) for name in names}
     vectors = _read_words(path, {word for words in spellings.values() for word in words}, width)
     found = {}

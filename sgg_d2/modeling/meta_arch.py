@@ -95,7 +95,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
             given = [objects.to(self.device) for objects in given]
         elif self.roi_heads.task.boxes_given:
             raise InputError(f"a {self.roi_heads.task.value} model needs the objects' boxes")
-        with without_tensor_float():
+        with without_tensor_float(self.device):
             with computing_in(self._precision_for(batched_inputs), self.device):
                 detections = self._detections(batched_inputs, given=given)
             for image, inputs in zip(detections, batched_inputs, strict=True):
@@ -147,8 +147,10 @@ class SceneGraphRCNN(GeneralizedRCNN):
         given: Sequence[Instances] | None,
         targets: Sequence[Instances] | None,
     ) -> list[Detections]:
-        if len(inputs) > 1 and getattr(self.backbone, "is_vit", False):
-            # One image at a time: a ViT would attend to the padding of a batch.
+        # Padding to a batch changes the features near an image's edges, and all of a ViT's. A
+        # prediction must not depend on the other images of its call, so they go one at a time.
+        is_padded = not self.training and len({image["image"].shape for image in inputs}) > 1
+        if len(inputs) > 1 and (is_padded or getattr(self.backbone, "is_vit", False)):
             batch: Any = inputs, given, targets
             singles = ([part and part[i : i + 1] for part in batch] for i in range(len(inputs)))
             return [self._run_detector(*single)[0] for single in singles]
@@ -157,6 +159,11 @@ class SceneGraphRCNN(GeneralizedRCNN):
         if given is not None:
             return self.roi_heads.describe(features, given)
         if self.proposal_generator is None:
+            if not all("proposals" in image for image in inputs):
+                raise InputError(
+                    "the model has no RPN and got no proposals; give it the objects' boxes, or set "
+                    "MODEL.PROPOSAL_GENERATOR.NAME to RPN"
+                )
             proposals = [image["proposals"].to(self.device) for image in inputs]
         else:
             proposals, _ = self.proposal_generator(images, features)

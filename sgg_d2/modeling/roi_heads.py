@@ -10,6 +10,7 @@ from detectron2.modeling import ROI_HEADS_REGISTRY, StandardROIHeads
 from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor
 
+from sgg_d2.config.conflicts import SIGMOID_REFUSAL
 from sgg_d2.errors import EmptyStartWarning, InputError
 from sgg_d2.layers.blocks import freeze
 from sgg_d2.layers.boxes import build_box_convention
@@ -59,6 +60,8 @@ class RelationHeads(StandardROIHeads):
         )
         if self.box_head is None and not self.task.boxes_given:
             raise InputError("SGDet needs a detector, but MODEL.DETECTOR_ON is False")
+        if getattr(self.box_predictor, "use_sigmoid_ce", False) and not self.task.labels_given:
+            raise InputError(SIGMOID_REFUSAL)
         if self.box_pooler is not None:
             gathering(self.box_pooler)
         for detector_part in self.children():
@@ -86,7 +89,11 @@ class RelationHeads(StandardROIHeads):
                 "box_head": None,
                 "box_predictor": None,
             }
-        return adopt_box_convention(super()._init_box_head(cfg, input_shape), cfg, input_shape)
+        parts = super()._init_box_head(cfg, input_shape)
+        # detectron2 0.6 does not know the key, but may be given the config of a later version.
+        if cfg.MODEL.ROI_BOX_HEAD.get("USE_SIGMOID_CE"):
+            parts["box_predictor"].use_sigmoid_ce = True
+        return adopt_box_convention(parts, cfg, input_shape)
 
     def forward(
         self,

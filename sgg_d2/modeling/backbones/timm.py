@@ -10,6 +10,7 @@ from detectron2.modeling import BACKBONE_REGISTRY, FPN, Backbone
 from detectron2.modeling.backbone.fpn import LastLevelMaxPool
 from torch import Tensor, nn
 
+from sgg_d2.config.conflicts import heads_against_patches
 from sgg_d2.errors import InputError, located, unknown_name
 from sgg_d2.utils.imports import explain_missing_dependency
 
@@ -85,12 +86,22 @@ class TimmBackbone(Backbone):
         return dict(zip(self._out_features, self.model(images), strict=True))
 
 
+def check_timm_name(name: str) -> None:
+    """Raises an `InputError` unless timm has a model of this name. Nothing is built."""
+    with explain_missing_dependency():
+        import timm
+
+    if not timm.is_model(name := name.removeprefix("timm/")):
+        with located("MODEL.TIMM.NAME"):
+            raise unknown_name("timm model", name, timm.list_models())
+
+
 def _create_model(
     name: str, pretrained: bool, out_features: Sequence[str]
 ) -> tuple[Any, dict[str, Any]]:
     """Returns the model up to the last stage that is wanted, and timm's info on each output."""
-    with explain_missing_dependency():
-        import timm
+    check_timm_name(name)
+    import timm
 
     name = name.removeprefix("timm/")  # Its name on the Hugging Face Hub.
 
@@ -100,10 +111,8 @@ def _create_model(
         except (OSError, RuntimeError) as error:
             raise InputError(f"MODEL.TIMM.NAME: {name} cannot be loaded: {error}") from None
 
-    with located("MODEL.TIMM.NAME"):
-        if not timm.is_model(name):
-            raise unknown_name("timm model", name, timm.list_models())
-    stages = _stages(create(features_only=True))
+    extractor = create(features_only=True)
+    stages = _stages(extractor)
     with located("MODEL.TIMM.OUT_FEATURES"):
         for feature in out_features:
             if feature not in stages:
@@ -112,7 +121,9 @@ def _create_model(
         model = create(pretrained=pretrained, dynamic_img_size=True)
         model.prune_intermediate_layers(prune_head=True)
         return model, stages
-    indices = sorted(map(list(stages).index, out_features))
+    # timm counts among all of a model's stages, of which the default ones may leave some out.
+    index_of = dict(zip(stages, extractor.feature_info.out_indices, strict=True))
+    indices = sorted({index_of[feature] for feature in out_features})
     model = create(pretrained=pretrained, features_only=True, out_indices=indices)
     return model, _stages(model)
 
@@ -143,12 +154,8 @@ def build_timm_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> Backbone:
         pixel_mean=cfg.MODEL.PIXEL_MEAN,
         pixel_std=cfg.MODEL.PIXEL_STD,
     )
-    for head in ("DETECTOR_ON", "MASK_ON", "KEYPOINT_ON"):
-        if cfg.MODEL[head] and backbone.size_divisibility.bit_count() > 1:
-            raise InputError(
-                f"MODEL.{head} must be False for a ViT with patches of "
-                f"{backbone.size_divisibility}: detectron2's heads need a power of two as stride"
-            )
+    for message in heads_against_patches(cfg, backbone.size_divisibility):
+        raise InputError(message)
     return backbone
 
 

@@ -125,7 +125,6 @@ class TopicRCNN(SceneGraphRCNN):
         return self.head.losses(images) if images else {"loss_none": self.head.zero_loss()}
 
     @torch.no_grad()
-    @without_tensor_float()
     def inference(
         self,
         batched_inputs: list[Inputs],
@@ -139,6 +138,10 @@ class TopicRCNN(SceneGraphRCNN):
             image, and the rest comes from the head. A head that writes adds a "description", the
             same as a "graph" without names, and the "log_likelihoods" of that graph's relations.
         """
+        with without_tensor_float(self.device):
+            return self._describe(batched_inputs)
+
+    def _describe(self, batched_inputs: list[Inputs]) -> list[Inputs]:
         outputs = []
         with computing_in(self._precision_for(batched_inputs), self.device):
             images = self.see(batched_inputs)

@@ -1,58 +1,115 @@
-"""Checks the config keys under TOPIC."""
+"""The rules for the config keys under TOPIC, in the terms of `sgg_d2.config.validation`."""
 
-from operator import attrgetter
+from collections.abc import Iterator
 
 from detectron2.config import CfgNode
 
-from sgg_d2.config.validation import check_choices
-from sgg_d2.errors import InputError
+from sgg_d2.config import parts
+from sgg_d2.config.rules import (
+    BELOW_ONE,
+    COUNT,
+    COUNT_OR_ZERO,
+    NOT_NEGATIVE,
+    PATHS,
+    TEXT,
+    WIDTH,
+    OneOf,
+    by_key,
+    list_of,
+    registered_in,
+    whole,
+)
+from sgg_d2.config.unread import Unread
+from sgg_d2.config.validation import FURTHER_SCHEMAS, Schema, settle_schema
+from sgg_d2.topic.config import add_topic_config
 from sgg_d2.topic.modeling.captioners import CAPTIONER_REGISTRY
 from sgg_d2.topic.modeling.head import TOPIC_HEAD_REGISTRY
 from sgg_d2.topic.modeling.ranking import INPUTS, POOLINGS, RANKINGS
+from sgg_d2.topic.text import NOUN_TAGGERS
 
-_SIZES = (
-    *("MAX_WORDS", "MIN_WORD_COUNT", "CAPTIONS_PER_IMAGE", "PAIRS_PER_IMAGE", "BEAM_WIDTH"),
-    *("FEATURES.OBJECT_DIM", "FEATURES.UNION_DIM", "FEATURES.GEOMETRY_DIM", "FEATURES.WIDTH"),
-    *("LSTM.HIDDEN_DIM", "LSTM.ATTENTION_DIM", "LSTM.WORD_DIM"),
-    *("TRANSFORMER.NUM_LAYERS", "TRANSFORMER.NUM_HEADS", "TRANSFORMER.FEEDFORWARD_DIM"),
-    *("IMPORTANCE.KEY_DIM", "IMPORTANCE.CLASS_DIM", "SCAN.JOINT_DIM", "SCAN.WORD_DIM"),
-    *("SCAN.GALLERY_SIZE", "SCAN.NUM_DRAWS", "TOP_K"),
+_WORD = TEXT.such_that("a single word", lambda word: word.split() == [word])
+
+_OF_MODELS = {
+    "TOPIC": {
+        "HEAD": registered_in(TOPIC_HEAD_REGISTRY),
+        "CAPTIONER": registered_in(CAPTIONER_REGISTRY),
+        "WORDS": list_of("single words, in quotes", _WORD),
+        "MAX_WORDS BEAM_WIDTH": whole(1, 10_000),
+        "MIN_WORD_COUNT CAPTIONS_PER_IMAGE PAIRS_PER_IMAGE TOP_K": COUNT,
+        "IMAGE_WEIGHT RELATION_WEIGHT": NOT_NEGATIVE,
+        "DROPOUT": BELOW_ONE,
+        "RANKING": OneOf(["", *RANKINGS]),
+    },
+    "TOPIC.FEATURES": {"OBJECT_DIM UNION_DIM GEOMETRY_DIM WIDTH": WIDTH},
+    "TOPIC.LSTM": {"HIDDEN_DIM ATTENTION_DIM WORD_DIM": WIDTH},
+    "TOPIC.TRANSFORMER": {
+        "NUM_LAYERS NUM_HEADS": whole(1, 1_000),
+        "FEEDFORWARD_DIM": WIDTH,
+        "DROPOUT": BELOW_ONE,
+    },
+    "TOPIC.IMPORTANCE": {
+        "SUPERVISION": OneOf(["none", "attention", "labels"]),
+        "INPUT": OneOf(INPUTS),
+        "POOLING": OneOf(POOLINGS),
+        "KEY_DIM CLASS_DIM": WIDTH,
+    },
+    "TOPIC.SCAN": {
+        "JOINT_DIM WORD_DIM": WIDTH,
+        "POOLING": OneOf(["mean", "logsumexp"]),
+        "GALLERY_SIZE NUM_DRAWS": COUNT,
+    },
+    "TOPIC.TEST": {
+        "MAX_PAIRS": COUNT_OR_ZERO,
+        "DECODED_PAIRS": COUNT_OR_ZERO.or_else(-1, "all"),
+        "CUTOFFS": list_of("positive counts", COUNT, least=1),
+    },
+}
+_OF_RUNS = {
+    "TOPIC": {
+        "GRAPHS": PATHS,
+        "NOAM_WIDTH SCAN.ALL_NEGATIVES_ITERS": COUNT_OR_ZERO,
+        "ADAM_BETAS": list_of("two numbers, each at least 0 and below 1", BELOW_ONE, 2, 2),
+        "ADAM_EPS SCAN.MARGIN": NOT_NEGATIVE,
+        "FIRST_IMAGES": list_of("3 counts", COUNT, 3, 3).or_else([], "all"),
+        "IMPORTANCE.NOUN_TAGGER": OneOf(["", *NOUN_TAGGERS]),
+    },
+}
+
+
+def _conflicts(cfg: CfgNode) -> Iterator[str]:
+    topic = cfg.TOPIC
+    if not topic.IMAGE_WEIGHT and not topic.RELATION_WEIGHT:
+        yield "TOPIC.IMAGE_WEIGHT and TOPIC.RELATION_WEIGHT are both 0"
+    if parts.has_architecture(cfg, "TopicRCNN") and not parts.has_heads(cfg, "TopicROIHeads"):
+        yield "MODEL.META_ARCHITECTURE TopicRCNN needs MODEL.ROI_HEADS.NAME TopicROIHeads"
+
+
+def _other_head(keys: str, *others: str) -> Unread:
+    return Unread(keys, "TOPIC.HEAD is another head", lambda cfg: cfg.TOPIC.HEAD in others)
+
+
+_UNREAD = (
+    Unread(
+        "MODEL.DEBIAS MODEL.OPEN_PRIOR MODEL.RELATION_HEAD.PREDICTOR MODEL.RELATION_HEAD.SCORING "
+        "MODEL.RELATION_HEAD.STRENGTH TEST.ZERO_SHOT_TRIPLETS",
+        "a topic model has no relation predictor",
+        lambda cfg: parts.has_heads(cfg, "TopicROIHeads"),
+    ),
+    _other_head("TOPIC.SCAN", "TopicGraphHead", "TopRelationsCaptioner"),
+    _other_head("TOPIC.CAPTIONER", "SCAN", "TopRelationsCaptioner"),
+    _other_head("TOPIC.GRAPHS TOPIC.TOP_K", "TopicGraphHead"),
+    Unread(
+        "TOPIC.ADAM_BETAS TOPIC.ADAM_EPS",
+        "SOLVER.OPTIMIZER is SGD",
+        lambda cfg: cfg.SOLVER.OPTIMIZER == "SGD",
+    ),
 )
-_NOT_NEGATIVE = ("IMAGE_WEIGHT", "RELATION_WEIGHT", "NOAM_WIDTH", "TEST.MAX_PAIRS")
-_FRACTIONS = ("DROPOUT", "TRANSFORMER.DROPOUT")
+
+TOPIC_SCHEMA = FURTHER_SCHEMAS["TOPIC"] = Schema(
+    add_topic_config, by_key(_OF_MODELS), by_key(_OF_RUNS), [_conflicts], unread=_UNREAD
+)
 
 
 def validate_topic_config(cfg: CfgNode) -> None:
-    """Raises an `InputError` for settings that would fail deep inside a run, or go unnoticed."""
-    topic = cfg.TOPIC
-    for keys, is_valid, expected in (
-        (_SIZES, lambda value: value > 0, "positive"),
-        (_NOT_NEGATIVE, lambda value: value >= 0, "0 or more"),
-        (_FRACTIONS, lambda value: 0 <= value < 1, "at least 0 and below 1"),
-        (["TEST.DECODED_PAIRS"], lambda value: value >= -1, "a count or -1"),
-        (["TEST.CUTOFFS"], lambda value: value and _are_counts(value), "positive counts"),
-        (["FIRST_IMAGES"], lambda value: len(value) in (0, 3) and _are_counts(value), "3 counts"),
-        (["ADAM_BETAS"], lambda value: len(value) == 2, "two numbers"),
-    ):
-        for key in keys:
-            if not is_valid(value := attrgetter(key)(topic)):
-                raise InputError(f"TOPIC.{key} must be {expected}, not {value}")
-    for word in topic.WORDS:
-        if not isinstance(word, str) or word.split() != [word]:
-            raise InputError(f"TOPIC.WORDS must be single words, in quotes, and {word!r} is not")
-    choices = {
-        "TOPIC.HEAD": [name for name, _ in TOPIC_HEAD_REGISTRY],
-        "TOPIC.CAPTIONER": [name for name, _ in CAPTIONER_REGISTRY],
-        "TOPIC.IMPORTANCE.SUPERVISION": ["none", "attention", "labels"],
-        "TOPIC.IMPORTANCE.INPUT": list(INPUTS),
-        "TOPIC.IMPORTANCE.POOLING": list(POOLINGS),
-        "TOPIC.SCAN.POOLING": ["mean", "logsumexp"],
-        "TOPIC.RANKING": ["", *RANKINGS],
-    }
-    check_choices(cfg, choices)
-    if not topic.IMAGE_WEIGHT and not topic.RELATION_WEIGHT:
-        raise InputError("TOPIC.IMAGE_WEIGHT and TOPIC.RELATION_WEIGHT are both 0")
-
-
-def _are_counts(values: list[object]) -> bool:
-    return all(type(value) is int and value > 0 for value in values)
+    """Raises an `InputError` for TOPIC keys with which no model can be built or run."""
+    settle_schema(cfg.clone(), TOPIC_SCHEMA, new_keys=())

@@ -1,0 +1,88 @@
+"""Tells from a config which parts its model has, without building it."""
+
+from detectron2.config import CfgNode
+from detectron2.modeling import META_ARCH_REGISTRY, ROI_HEADS_REGISTRY
+from fvcore.common.registry import Registry
+
+RESNET_BACKBONES = (
+    "build_resnet_backbone",
+    "build_resnet_fpn_backbone",
+    "build_retinanet_resnet_fpn_backbone",
+)
+TIMM_BACKBONES = ("build_timm_backbone", "build_timm_fpn_backbone")
+# How many levels each backbone with an FPN adds above the coarsest stage.
+FPN_BACKBONES = {
+    "build_resnet_fpn_backbone": 1,
+    "build_timm_fpn_backbone": 1,
+    "build_retinanet_resnet_fpn_backbone": 2,
+}
+# Of any other backbone, such as a user's own, it is not known which keys it reads.
+KNOWN_BACKBONES = (*RESNET_BACKBONES, *TIMM_BACKBONES, "build_tiny_backbone", "build_no_backbone")
+
+
+def predicts_relations(cfg: CfgNode) -> bool:
+    """Returns whether the config describes a scene graph model, and not only a detector."""
+    return has_heads(cfg, "RelationHeads")
+
+
+def has_heads(cfg: CfgNode, name: str) -> bool:
+    """Returns whether MODEL.ROI_HEADS.NAME is the class `name` or a subclass of it."""
+    return _is_a(ROI_HEADS_REGISTRY, cfg.MODEL.ROI_HEADS.NAME, name)
+
+
+def has_architecture(cfg: CfgNode, name: str) -> bool:
+    """Returns whether MODEL.META_ARCHITECTURE is the class `name` or a subclass of it."""
+    return _is_a(META_ARCH_REGISTRY, cfg.MODEL.META_ARCHITECTURE, name)
+
+
+def has_rpn(cfg: CfgNode) -> bool:
+    """Returns whether the model is an R-CNN that builds a proposal generator."""
+    is_off = has_architecture(cfg, "SceneGraphRCNN") and not cfg.MODEL.DETECTOR_ON
+    is_given = cfg.MODEL.PROPOSAL_GENERATOR.NAME == "PrecomputedProposals"
+    return has_architecture(cfg, "GeneralizedRCNN") and not is_off and not is_given
+
+
+def has_box_head(cfg: CfgNode) -> bool:
+    """Returns whether the model is an R-CNN with the box head of MODEL.ROI_BOX_HEAD.NAME."""
+    is_off = predicts_relations(cfg) and not cfg.MODEL.DETECTOR_ON
+    is_standard = has_architecture(cfg, "GeneralizedRCNN") and has_heads(cfg, "StandardROIHeads")
+    return is_standard and not is_off
+
+
+def backbone_stages(cfg: CfgNode) -> list[str] | None:
+    """Returns the names of the backbone's maps before any FPN, or None if they are not known."""
+    model = cfg.MODEL
+    if model.BACKBONE.NAME in RESNET_BACKBONES:
+        return list(model.RESNETS.OUT_FEATURES)
+    if model.BACKBONE.NAME in TIMM_BACKBONES:
+        return list(model.TIMM.OUT_FEATURES)
+    if model.BACKBONE.NAME == "build_tiny_backbone":
+        return [f"res{depth + 1}" for depth in range(len(model.TINY_BACKBONE.CHANNELS))]
+    return [] if model.BACKBONE.NAME == "build_no_backbone" else None
+
+
+def fpn_inputs(cfg: CfgNode) -> list[str]:
+    """Returns the names of the stages that the backbone's FPN is built on."""
+    is_timm = cfg.MODEL.BACKBONE.NAME in TIMM_BACKBONES
+    return list(cfg.MODEL.FPN.IN_FEATURES or (cfg.MODEL.TIMM.OUT_FEATURES if is_timm else ()))
+
+
+def backbone_outputs(cfg: CfgNode) -> list[str] | None:
+    """Returns the names of the maps that the heads can read, or None if they are not known."""
+    if cfg.MODEL.BACKBONE.NAME not in FPN_BACKBONES:
+        return backbone_stages(cfg)
+    if not (levels := levels_of(fpn_inputs(cfg))):
+        return None
+    top = levels[-1] + FPN_BACKBONES[cfg.MODEL.BACKBONE.NAME]
+    return [f"p{level}" for level in range(levels[0], top + 1)]
+
+
+def levels_of(names: list[str]) -> list[int] | None:
+    """Returns 3 for "res3" or "p3", and so on, or None if a map has another kind of name."""
+    numbers = [name.removeprefix("res").removeprefix("p") for name in names]
+    return list(map(int, numbers)) if all(map(str.isdecimal, numbers)) else None
+
+
+def _is_a(registry: Registry, name: str, base: str) -> bool:
+    found = registry.get(name) if name in registry else None
+    return isinstance(found, type) and issubclass(found, registry.get(base))

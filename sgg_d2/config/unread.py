@@ -1,0 +1,196 @@
+"""Knows which keys are accepted and not acted on, so that a warning can name them."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
+
+from detectron2.config import CfgNode
+
+from sgg_d2.config import parts
+from sgg_d2.config.conflicts import SIGMOID_KEY, SIGMOID_REFUSAL
+from sgg_d2.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+# The keys that detectron2 has gained since 0.6, with their defaults.
+NEWER_KEYS = {
+    "FLOAT32_PRECISION": "",
+    "DATALOADER.REPEAT_SQRT": True,
+    "SOLVER.BASE_LR_END": 0.0,
+    "SOLVER.NUM_DECAYS": 3,
+    "SOLVER.RESCALE_INTERVAL": False,
+    "MODEL.ROI_BOX_HEAD.USE_FED_LOSS": False,
+    SIGMOID_KEY: False,
+    "MODEL.ROI_BOX_HEAD.FED_LOSS_FREQ_WEIGHT_POWER": 0.5,
+    "MODEL.ROI_BOX_HEAD.FED_LOSS_NUM_CLASSES": 50,
+}
+
+
+@dataclass(frozen=True)
+class Unread:
+    """Keys that have no effect, always or under a condition.
+
+    Attributes:
+        keys: dotted keys or whole groups, with spaces between them.
+        reason: completes the sentence "The key has no effect: ...".
+        when: says whether that is so for a config, whose values may still be out of range.
+        is_usual: base configs set these keys for their variants, so they are named only if their
+            value is impossible.
+    """
+
+    keys: str
+    reason: str
+    when: Callable[[CfgNode], object] = lambda cfg: True
+    is_usual: bool = False
+
+    def covers(self, key: str) -> bool:
+        """Returns whether a dotted key is one of `keys`, or lies in one of them."""
+        return f"{key}.".startswith(tuple(f"{name}." for name in self.keys.split()))
+
+
+def _switched_off(switch: str, keys: str, is_usual: bool = False) -> Unread:
+    return Unread(
+        keys, f"{switch} turns that part off", lambda cfg: not attrgetter(switch)(cfg), is_usual
+    )
+
+
+def _other_backbone(keys: str, *readers: str) -> Unread:
+    others = set(parts.KNOWN_BACKBONES) - set(readers)
+    reason = "MODEL.BACKBONE.NAME builds another backbone"
+    return Unread(keys, reason, lambda cfg: cfg.MODEL.BACKBONE.NAME in others)
+
+
+def _other_method(keys: str, name: str) -> Unread:
+    def is_absent(cfg: CfgNode) -> bool:
+        # A user's own method may extend ours, and so read its keys.
+        methods = {str(method).partition("-")[0] for method in cfg.MODEL.DEBIAS.TRAINING}
+        return methods <= {"reweight", "focal", "resample", "pcpl", "stl", "distill"} - {name}
+
+    return Unread(keys, f"MODEL.DEBIAS.TRAINING has no {name} method", is_absent)
+
+
+NEVER_READ = (
+    Unread(
+        "DATALOADER.SAMPLER_TRAIN DATALOADER.REPEAT_THRESHOLD DATALOADER.REPEAT_SQRT",
+        "sgg_d2 draws images evenly, unless MODEL.DEBIAS.TRAINING has resample",
+    ),
+    Unread(
+        "SOLVER.REFERENCE_WORLD_SIZE",
+        "sgg_d2 takes SOLVER.IMS_PER_BATCH and BASE_LR as they are, with any number of processes",
+    ),
+    Unread("FLOAT32_PRECISION", "sgg_d2 goes by SOLVER.PRECISION and TEST.PRECISION"),
+    Unread("TEST.AUG", "sgg_d2 has no test-time augmentation"),
+    Unread("TEST.PRECISE_BN", "sgg_d2 does not measure batch statistics anew"),
+    Unread(
+        "MODEL.LOAD_PROPOSALS DATASETS.PROPOSAL_FILES_TRAIN DATASETS.PROPOSAL_FILES_TEST "
+        "DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TRAIN DATASETS.PRECOMPUTED_PROPOSAL_TOPK_TEST",
+        "sgg_d2 loads no proposal files",
+    ),
+    Unread(
+        "INPUT.MASK_FORMAT TEST.KEYPOINT_OKS_SIGMAS",
+        "sgg_d2 neither trains nor evaluates masks and keypoints",
+    ),
+    Unread(
+        "TEST.EXPECTED_RESULTS VIS_PERIOD GLOBAL.HACK VERSION SOLVER.NUM_DECAYS",
+        "only detectron2's own tools read it",
+    ),
+)
+UNREAD = (
+    *NEVER_READ,
+    Unread(
+        "MODEL.RELATION_HEAD MODEL.DEBIAS MODEL.DLFE MODEL.OPEN_PRIOR MODEL.DETECTOR_ON "
+        "TEST.ZERO_SHOT_TRIPLETS TEST.COUNTING_BASELINE",
+        "the model is a plain detector, unless MODEL.ROI_HEADS.NAME is RelationHeads",
+        lambda cfg: not parts.predicts_relations(cfg),
+    ),
+    Unread(
+        "DETECTOR_CACHE",
+        "only MODEL.META_ARCHITECTURE SceneGraphRCNN has a cache",
+        lambda cfg: not parts.has_architecture(cfg, "SceneGraphRCNN"),
+    ),
+    Unread(
+        "MODEL.RETINANET",
+        "the model is an R-CNN",
+        lambda cfg: parts.has_architecture(cfg, "GeneralizedRCNN"),
+    ),
+    Unread(
+        "MODEL.SEM_SEG_HEAD MODEL.PANOPTIC_FPN",
+        "the model segments nothing",
+        lambda cfg: cfg.MODEL.META_ARCHITECTURE not in ("PanopticFPN", "SemanticSegmentor"),
+    ),
+    Unread(
+        "MODEL.ROI_BOX_CASCADE_HEAD",
+        "MODEL.ROI_HEADS.NAME is no cascade",
+        lambda cfg: not parts.has_heads(cfg, "CascadeROIHeads"),
+    ),
+    Unread(
+        "MODEL.ANCHOR_GENERATOR.ANGLES",
+        "the anchors are upright",
+        lambda cfg: cfg.MODEL.ANCHOR_GENERATOR.NAME != "RotatedAnchorGenerator",
+    ),
+    _other_backbone("MODEL.RESNETS MODEL.BACKBONE.FREEZE_AT", *parts.RESNET_BACKBONES),
+    _other_backbone("MODEL.TIMM", *parts.TIMM_BACKBONES),
+    _other_backbone("MODEL.TINY_BACKBONE", "build_tiny_backbone"),
+    _other_backbone("MODEL.FPN", *parts.FPN_BACKBONES),
+    Unread(
+        "MODEL.RPN MODEL.ANCHOR_GENERATOR MODEL.PROPOSAL_GENERATOR",
+        "MODEL.DETECTOR_ON is False",
+        lambda cfg: parts.has_architecture(cfg, "SceneGraphRCNN") and not cfg.MODEL.DETECTOR_ON,
+        is_usual=True,
+    ),
+    _switched_off("MODEL.MASK_ON", "MODEL.ROI_MASK_HEAD", is_usual=True),
+    _switched_off("MODEL.KEYPOINT_ON", "MODEL.ROI_KEYPOINT_HEAD"),
+    _switched_off("MODEL.ROI_BOX_HEAD.NUM_FC", "MODEL.ROI_BOX_HEAD.FC_DIM", is_usual=True),
+    _switched_off(
+        "MODEL.ROI_BOX_HEAD.NUM_CONV", "MODEL.ROI_BOX_HEAD.CONV_DIM MODEL.ROI_BOX_HEAD.NORM"
+    ),
+    _switched_off("MODEL.RELATION_HEAD.LAYOUT_PRIOR.ENABLED", "MODEL.RELATION_HEAD.LAYOUT_PRIOR"),
+    Unread(
+        "MODEL.RELATION_HEAD.CAUSAL_CONTEXT",
+        "MODEL.RELATION_HEAD.PREDICTOR is not Causal",
+        lambda cfg: cfg.MODEL.RELATION_HEAD.PREDICTOR in ("MOTIFS", "VCTree", "FREQ", "OpenPrior"),
+    ),
+    _other_method("MODEL.DEBIAS.FOCAL", "focal"),
+    _other_method("MODEL.DEBIAS.DISTILLATION", "distill"),
+    _other_method("MODEL.DEBIAS.STL", "stl"),
+    _switched_off("INPUT.CROP.ENABLED", "INPUT.CROP"),
+    _switched_off("SOLVER.CLIP_GRADIENTS.ENABLED", "SOLVER.CLIP_GRADIENTS"),
+    _switched_off("SOLVER.PLATEAU.ENABLED", "SOLVER.PLATEAU"),
+    Unread(
+        "SOLVER.MOMENTUM SOLVER.NESTEROV",
+        "SOLVER.OPTIMIZER is not SGD",
+        lambda cfg: cfg.SOLVER.OPTIMIZER != "SGD",
+    ),
+    Unread(
+        "SOLVER.STEPS",
+        "the cosine schedule has no steps",
+        lambda cfg: cfg.SOLVER.LR_SCHEDULER_NAME == "WarmupCosineLR" and cfg.SOLVER.STEPS,
+    ),
+    Unread(
+        "SOLVER.GAMMA",
+        "the cosine schedule has no steps",
+        lambda cfg: (
+            cfg.SOLVER.LR_SCHEDULER_NAME == "WarmupCosineLR" and not cfg.SOLVER.PLATEAU.ENABLED
+        ),
+    ),
+)
+ONLY_IN_TRAINING = Unread(
+    "SOLVER INPUT.MIN_SIZE_TRAIN INPUT.MAX_SIZE_TRAIN INPUT.MIN_SIZE_TRAIN_SAMPLING INPUT.CROP "
+    "INPUT.RANDOM_FLIP MODEL.RPN.PRE_NMS_TOPK_TRAIN MODEL.RPN.POST_NMS_TOPK_TRAIN "
+    "MODEL.RELATION_HEAD.WORD_VECTORS TEST.EVAL_PERIOD CUDNN_BENCHMARK",
+    "only training reads it",
+)
+
+
+def pass_over_newer_key(key: str, value: Any) -> None:
+    """Accepts one of `NEWER_KEYS` under a detectron2 that lacks it, if that changes no result."""
+    if value == NEWER_KEYS[key]:
+        return
+    if key == SIGMOID_KEY:
+        raise InputError(SIGMOID_REFUSAL)
+    unread = next((unread for unread in NEVER_READ if unread.covers(key)), None)
+    if unread is None:
+        raise InputError(f"{key} {value!r} needs a newer detectron2; with this one, leave it out")
+    logger.warning("%s has no effect: %s.", key, unread.reason)
