@@ -80,6 +80,8 @@ class BasePredictor:
         given = self.given.from_result(
             boxes, size, labels, class_names, scores, box_scores, check=self.check_given
         )
+        if size := size or given.image_size:
+            given.refuse_fractions(*size)
         if rgb is not None and (warning := given.coordinate_warning(rgb)):
             log_first_n(logging.WARNING, warning, name=__name__, key="message")
         return rgb, given

@@ -10,6 +10,8 @@ from detectron2.structures import Instances
 from detectron2.utils.logger import log_first_n
 
 from sgg_d2.api.detector_results import ClassNames, read_detector_result
+from sgg_d2.data.annotations import warn_of_respellings
+from sgg_d2.data.survey import are_fractions
 from sgg_d2.errors import (
     MAX_BOXES_FOR_A_MODEL,
     InputError,
@@ -18,7 +20,7 @@ from sgg_d2.errors import (
     located,
     unknown_name,
 )
-from sgg_d2.structures import Task
+from sgg_d2.structures import Task, Vocabulary
 from sgg_d2.structures.vocabulary import fold
 from sgg_d2.utils import checks
 from sgg_d2.utils.files import PathLike, read_json
@@ -29,7 +31,7 @@ LabelMap = Mapping[str, str | None]
 
 
 class LabelMatcher:
-    """Matches a caller's labels to a model's classes, regardless of case and surrounding spaces.
+    """Matches a caller's labels to a model's classes, as spelt or else by `fold`.
 
     Args:
         classes: the names that the model was built with.
@@ -88,11 +90,13 @@ class LabelMatcher:
         return is_mapped_away or (self._drop_unknown and bool(self.unknown([label])))
 
     def report_unknown(self, labels: Iterable[str]) -> None:
-        """Warns of the unknown labels that are not refused, each of them only once."""
-        if not (self._drop_unknown or self.takes_any_label):
-            return
-        if new := self.unknown(sorted(set(labels) - self._reported)):
-            self._reported.update(new)
+        """Warns of the labels that are respelt, or unknown and not refused, once for each."""
+        labels = sorted(set(labels) - self._reported)
+        self._reported.update(labels)
+        if labels and not self.takes_any_label:
+            unmapped = Vocabulary(tuple(x for x in labels if fold(x) not in self._renamed), ())
+            warn_of_respellings([unmapped], Vocabulary(tuple(self._exact), ()))
+        if (self._drop_unknown or self.takes_any_label) and (new := self.unknown(labels)):
             logger.warning(
                 "The model does not know %s, so such boxes are %s. --label-map FILE (label_map= "
                 "in Python) renames a label to one that it knows.",
@@ -137,6 +141,16 @@ class GivenObjects:
     scores: list[float | None] | None = field(default=None, repr=False)
     scores_rank: bool = field(default=False, repr=False)
     image_size: tuple[int, int] | None = field(default=None, repr=False)
+
+    def refuse_fractions(self, height: int, width: int) -> None:
+        """Raises an `InputError` if the boxes are fractions of an image of this size."""
+        corners = np.reshape(self.boxes, (-1, 4))
+        if are_fractions(corners, np.array([len(corners)]), np.array([[width, height]]))[0]:
+            raise InputError(
+                "the boxes lie within the first pixel, so they are fractions of the image and not "
+                f"pixels; multiply x by {width} and y by {height}. With transformers, pass "
+                "target_sizes to the post-processing"
+            )
 
     def coordinate_warning(self, image: np.ndarray) -> str | None:
         """Says why the boxes may not be in pixels of the (H, W, 3) image, if they look wrong."""

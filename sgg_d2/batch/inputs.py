@@ -1,39 +1,44 @@
-"""Lists the images of a run and their given boxes, from JSONL or from COCO's formats."""
+"""Lists the images and videos of a run, each with its given boxes, from a file of any format."""
 
 import logging
 import os
+import pickle
+import weakref
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import filterfalse
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryFile
+from typing import overload
 
 import numpy as np
-from detectron2.data.datasets.builtin_meta import COCO_CATEGORIES
 
-from sgg_d2.api.names import ListedNames
 from sgg_d2.batch.output_folder import OutputFolder
-from sgg_d2.data.formats import coco
-from sgg_d2.data.formats.base import Candidate, box_from_size, split_of
-from sgg_d2.data.formats.image_finder import ImageFinder
-from sgg_d2.data.formats.json_stream import read_lists, read_members
-from sgg_d2.data.formats.jsonl import FORMAT as JSONL
-from sgg_d2.data.formats.jsonl import read_graphs
-from sgg_d2.data.images import VIDEO_SUFFIXES, check_image_size, read_frames, read_image
-from sgg_d2.data.path_endings import PathEndings
+from sgg_d2.data.findings import Suspicious
+from sgg_d2.data.formats import coco, coco_results, jsonl, open_dataset
+from sgg_d2.data.formats.base import Candidate, Scene
+from sgg_d2.data.formats.dataset_files import DatasetFiles
+from sgg_d2.data.images import (
+    IMAGE_SUFFIXES,
+    VIDEO_SUFFIXES,
+    VideoPlayer,
+    check_image_size,
+    is_video,
+    read_frames,
+    read_image,
+)
+from sgg_d2.data.path_endings import PathEndings, name_other_splits
+from sgg_d2.data.survey import Survey, describe_single_boxes
 from sgg_d2.errors import InputError, abridged, located
-from sgg_d2.structures import GraphObject, SceneGraph
-from sgg_d2.utils import checks
-from sgg_d2.utils.files import read_json
+from sgg_d2.structures import SceneGraph
+from sgg_d2.utils.files import walk_files
 
 logger = logging.getLogger(__name__)
 
-_Index = tuple[dict[str, SceneGraph], dict[int, str]]  # Images and class names, by their ids.
-IMAGE_SUFFIXES = {
-    *(".jpg", ".jpeg", ".jfif", ".jp2", ".png", ".bmp", ".gif"),
-    *(".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm"),
-}
+# Given boxes are taken as they are, and their relations are not read.
+_NO_CONCERN = (Suspicious.CROWD_BOX, Suspicious.SELF_RELATION, Suspicious.REPEATED_RELATION)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +48,7 @@ class Request:
     Attributes:
         path: an image or a video.
         place: names the file, or the record of its boxes, in messages.
-        given: that record, if boxes are given.
+        given: that record, if boxes are given. For a video they are those of one frame.
     """
 
     path: Path
@@ -52,23 +57,86 @@ class Request:
 
     @property
     def is_video(self) -> bool:
-        return self.path.suffix.lower() in VIDEO_SUFFIXES
+        return is_video(self.path)
+
+    @property
+    def is_whole_video(self) -> bool:
+        """Whether it stands for many pictures, and not for an image or a single frame."""
+        return self.given is None and self.is_video
+
+    @property
+    def frame(self) -> int | None:
+        """The frame that the given boxes are of, if their record names one."""
+        return self.given.frame if self.given else None
 
     @property
     def exif(self) -> bool:
         return self.given is None or self.given.exif
 
-    def read(self, frame_step: int) -> Iterator[tuple[int | None, np.ndarray]]:
-        """Yields each picture's frame number, which is None for an image, and its RGB pixels."""
-        if self.is_video:
-            yield from read_frames(self.path, frame_step)
-        elif self.given is None:
-            yield None, read_image(self.path)
-        else:
-            with located(self.place):
+    def read(
+        self, frame_step: int, player: VideoPlayer | None = None
+    ) -> Iterator[tuple[int | None, np.ndarray]]:
+        """Yields each picture's frame number, which is None for an image, and its RGB pixels.
+
+        Args:
+            frame_step: of a whole video, every frame whose number is a multiple of this is read.
+            player: shared by the requests for single frames, it plays their video only once.
+        """
+        if self.given is None:
+            yield from (
+                read_frames(self.path, frame_step)
+                if self.is_video
+                else [(None, read_image(self.path))]
+            )
+            return
+        with located(self.place):
+            if self.is_video:
+                rgb = (player or VideoPlayer()).read(self.path, self.frame or 0)
+            else:
                 rgb = read_image(self.path, self.exif)
-                check_image_size(rgb, str(self.path), self.given.width, self.given.height)
-            yield None, rgb
+            check_image_size(rgb, str(self.path), self.given.width, self.given.height)
+        yield self.frame, rgb
+
+
+class SpooledRequests(Sequence[Request]):
+    """A list of requests that lies in a temporary file, so that boxes need not fit in memory.
+
+    Attributes:
+        paths, frames: those of each request.
+    """
+
+    def __init__(self, requests: Iterable[Request]) -> None:
+        self._file = TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._starts = array("q")
+        self.paths: list[str] = []
+        self.frames: list[int | None] = []
+        for request in requests:
+            self._starts.append(self._file.tell())
+            self.paths.append(str(request.path))
+            self.frames.append(request.frame)
+            pickle.dump((request.place, request.given), self._file)
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    @overload
+    def __getitem__(self, position: int) -> Request: ...
+
+    @overload
+    def __getitem__(self, position: slice) -> list[Request]: ...
+
+    def __getitem__(self, position: int | slice) -> Request | list[Request]:
+        if isinstance(position, slice):
+            return [self[number] for number in range(len(self))[position]]
+        self._file.seek(self._starts[position])
+        return Request(Path(self.paths[position]), *pickle.load(self._file))
+
+    def keep(self, chosen: Sequence[tuple[int, str]]) -> None:
+        """Keeps the requests at these positions, in this order, each with its new path."""
+        self._starts = array("q", (self._starts[position] for position, _ in chosen))
+        self.frames = [self.frames[position] for position, _ in chosen]
+        self.paths = [path for _, path in chosen]
 
 
 def list_requests(
@@ -80,11 +148,26 @@ def list_requests(
     output: Path | None = None,
     class_names: Mapping[int, str] | None = None,
 ) -> list[Request]:
+    """Returns what `open_requests` does, as a list in memory."""
+    options = coco_annotations, min_box_score, output, class_names
+    return list(open_requests(inputs, boxes_file, *options))
+
+
+def open_requests(
+    inputs: Sequence[Path],
+    boxes_file: Path | None = None,
+    coco_annotations: Path | None = None,
+    min_box_score: float | None = None,
+    output: Path | None = None,
+    class_names: Mapping[int, str] | None = None,
+) -> Sequence[Request]:
     """Lists the images and videos of a run, each with its boxes if those are given.
+
+    The boxes are read once, and checked as all annotations are.
 
     Args:
         inputs: files and folders. If there are none, the boxes file names the images.
-        boxes_file: JSONL, or COCO results or annotations in a .json file.
+        boxes_file: anything that `open_dataset` reads.
         coco_annotations: has the file and class names that COCO results lack.
         min_box_score: boxes with a lower score are left out.
         output: the run's own folder, whose drawings are no input.
@@ -95,78 +178,36 @@ def list_requests(
         if not files:
             raise InputError("name an image or a folder, or give --boxes")
         return [Request(file, str(file)) for file in files]
-    graphs: Iterable[tuple[str, SceneGraph]]
-    if boxes_file.suffix.lower() == ".json" and not JSONL.recognizes(Candidate(boxes_file)):
-        graphs = read_coco_boxes(boxes_file, coco_annotations, files, class_names)
-    else:
-        graphs = read_graphs(boxes_file, class_names)
-    records = [
-        Request(Path(str(graph.file_name)), place, _boxes_only(graph, min_box_score))
-        for place, graph in graphs
-    ]
-    if not records:
-        raise InputError(f"{boxes_file}: has no records")
-    requests = list(_match(files, records, boxes_file)) if files else records
-    if video := next((request for request in requests if request.is_video), None):
-        raise InputError(f"{video.place}: boxes can be given for images, not for videos")
+    dataset = _open_boxes(boxes_file, coco_annotations, files, class_names)
+    survey = Survey(dataset.findings, needs_pairs=False)  # `check_pairs` comes after labels.
+    scenes = survey.watch(dataset.scenes_in_pixels())
+    requests = SpooledRequests(_request_for(scene, min_box_score) for scene in scenes)
+    if not requests:
+        is_plain = not dataset.findings.counts
+        raise InputError(f"{boxes_file}: has no records") if is_plain else dataset.nothing_read()
+    if dataset.format is coco.FORMAT and not survey.num_boxes:
+        raise InputError(f"{boxes_file}: has no 'annotations'")
+    dataset.conclude(survey, strict=True, quiet_about=_NO_CONCERN)
+    chosen = list(enumerate(requests.paths))
+    if files:
+        # Other tools leave out an image that has no boxes, or that was skipped.
+        chosen = _match(files, requests.paths, boxes_file, dataset.format is not jsonl.FORMAT)
+    requests.keep(_in_playing_order(chosen, requests.frames))
     return requests
 
 
-def _boxes_only(graph: SceneGraph, min_score: float | None) -> SceneGraph:
-    objects = [
-        x for x in graph.objects if min_score is None or x.score is None or x.score >= min_score
-    ]
-    return replace(graph, objects=objects, relations=[])
-
-
-def _find_files(path: Path, output: Path | None) -> list[Path]:
-    if not path.exists():
-        raise InputError(f"{path}: no such file or folder")
-    if not path.is_dir():
-        return [path]
-    found = sorted(_walk(path, visited=set()))
-    files = [file for file in found if file.suffix.lower() in IMAGE_SUFFIXES | VIDEO_SUFFIXES]
-    if len(files) < len(found):
-        suffixes = (
-            {file.suffix.lower() or file.name for file in found} - IMAGE_SUFFIXES - VIDEO_SUFFIXES
-        )
-        logger.info(
-            "%s: passing over %d other files (%s)",
-            path,
-            len(found) - len(files),
-            abridged(sorted(suffixes)),
-        )
-    if output is not None:
-        files = list(filterfalse(OutputFolder(output).holds_as_drawing, files))
-    if not files:
-        raise InputError(f"{path}: holds no images or videos")
-    return files
-
-
-def _walk(folder: Path, visited: set[Path]) -> Iterator[Path]:
-    """Yields all files that are not hidden, also behind links to folders, each folder once."""
-    if folder.resolve() not in visited:
-        visited.add(folder.resolve())
-        for entry in sorted(folder.glob("[!.]*"), key=lambda entry: (entry.is_symlink(), entry)):
-            yield from _walk(entry, visited) if entry.is_dir() else [entry]
-
-
-def _match(files: list[Path], records: list[Request], boxes_file: Path) -> Iterator[Request]:
-    """Finds each file's record by its path or, failing that, by a unique ending of the path."""
-    by_path = defaultdict(list)
-    for record in records:
-        by_path[os.path.realpath(record.path)].append(record)
-    lost = [record for record in records if not os.path.exists(record.path)]
-    of_lost = PathEndings(str(record.path) for record in lost)
-    of_files = PathEndings(map(str, files if lost else ()))
-    for position, file in enumerate(files):
-        matches = by_path.get(os.path.realpath(file))
-        if matches is None:
-            best = of_lost.find(str(file)).position
-            if best is None or of_files.find(of_lost.paths[best]).position != position:
-                raise InputError(f"{boxes_file}: has no record for {file}")
-            matches = [lost[best]]
-        yield from (replace(record, path=file) for record in matches)
+def check_pairs(requests: Iterable[Request]) -> None:
+    """Refuses a record for each box, and warns if no record has two boxes for another reason."""
+    pictures, places = set(), []
+    for request in requests:
+        if request.given is None or len(request.given.objects) > 1:
+            return
+        pictures.add((request.path, request.frame))
+        places.append(request.place)
+    if num_repeats := len(places) - len(pictures):
+        raise InputError(f"{places[0]}: {describe_single_boxes(num_repeats)}")
+    if places:
+        logger.warning("No record has two boxes, so no graph will have a relation.")
 
 
 def read_coco_boxes(
@@ -175,98 +216,102 @@ def read_coco_boxes(
     files: Sequence[Path],
     class_names: Mapping[int, str] | None = None,
 ) -> Iterator[tuple[str, SceneGraph]]:
-    """Yields a place for messages and the boxes of each image.
+    """Yields a place for messages and the boxes of each image of COCO results or annotations."""
+    for scene in _open_boxes(path, annotation_file, files, class_names).scenes_in_pixels():
+        yield scene.place, replace(scene.graph, relations=[])
 
-    Results hold only ids. Without an annotation file, classes are COCO's own, and an image's id is
-    the name of one of `files`, as in 000000000139.jpg. Boxes of other images are then passed over.
-    `class_names` take the place of COCO's.
-    """
-    entries: Iterable[tuple[Any, Any]]
-    if coco.has_sections(Candidate(path)):
-        annotation_file = path
-        entries = ((number, entry) for _, number, entry in read_members(path, ["annotations"]))
-    else:
-        entries = enumerate(checks.as_list(read_json(path), f"{path}: COCO results"))
-    graphs, names = (
-        _read_index(annotation_file) if annotation_file else _standard_index(path, files)
+
+def _open_boxes(
+    path: Path,
+    coco_annotations: Path | None,
+    files: Sequence[Path],
+    class_names: Mapping[int, str] | None,
+) -> DatasetFiles:
+    default = jsonl.FORMAT
+    if path.suffix.lower() == ".json":  # Results without any entry, or a file of keypoints.
+        default = coco.FORMAT if coco.has_sections(Candidate(path)) else coco_results.FORMAT
+    return open_dataset(
+        path,
+        class_names=class_names,
+        image_files=files,
+        coco_annotations=coco_annotations,
+        default=default,
     )
-    if class_names is not None:
-        if annotation_file:
-            raise InputError(f"{annotation_file}: names the classes itself, so leave --classes out")
-        entries = list(entries)
-        names = _by_category_id(class_names, [entry for _, entry in entries], path)
-    has_entries = False
-    for number, entry in entries:
-        has_entries = True
-        with located(f"{path}: entry {number}"):
-            checks.as_mapping(entry, "the entry", "image_id", "bbox")
-            image = _plain_id(entry["image_id"])
-            if image in graphs:
-                graphs[image].objects.append(_read_object(entry, names))
-            elif annotation_file:
-                raise InputError(f"{annotation_file} has no image with the id {image}")
-    if not has_entries and annotation_file is path:
-        raise InputError(f"{path}: has no 'annotations'")
-    if has_entries and not any(graph.objects for graph in graphs.values()):
-        raise InputError(f"{path}: no image's name is one of its ids; give --coco-annotations")
-    for image, graph in graphs.items():
-        yield f"{path}, image {image}", graph
 
 
-def _standard_index(path: Path, files: Sequence[Path]) -> _Index:
-    if not files:
-        raise InputError(f"{path}: names no image files; give the images, or --coco-annotations")
-    # COCO 2014 has names such as COCO_val2014_000000000139.jpg.
-    ids = [
-        file.stem.rpartition("_")[2] if file.stem.startswith("COCO_") else file.stem
-        for file in files
+def _request_for(scene: Scene, min_score: float | None) -> Request:
+    graph = scene.graph
+    if is_video(scene.file_name) and graph.frame is None:
+        raise InputError(f"{scene.place}: is of a video, and needs the number of its 'frame'")
+    objects = [
+        x for x in graph.objects if min_score is None or x.score is None or x.score >= min_score
     ]
-    graphs = {
-        _plain_id(id_): SceneGraph(file_name=str(file))
-        for id_, file in zip(ids, files, strict=True)
-    }
-    return graphs, {kind["id"]: kind["name"] for kind in COCO_CATEGORIES if kind["isthing"]}
+    given = replace(graph, objects=objects, relations=[])
+    return Request(Path(scene.file_name), scene.place, given)
 
 
-def _by_category_id(names: Mapping[int, str], entries: list[Any], path: Path) -> dict[int, str]:
-    """Numbers a list of names from 1, as COCO does, unless the ids show that they start at 0."""
-    ids = {_plain_id(entry.get("category_id")) for entry in entries if isinstance(entry, dict)}
-    if not isinstance(names, ListedNames) or "0" in ids:
-        return dict(names)
-    if str(len(names)) not in ids:
-        logger.warning(
-            "%s: category 1 is taken to be the first class, %r. If the ids count from 0, give "
-            '--classes as a JSON object, such as {"0": "cup", "1": "table"}.',
-            path,
-            names[0],
-        )
-    return {number + 1: name for number, name in names.items()}
+def _find_files(path: Path, output: Path | None) -> list[Path]:
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder")
+    if not path.is_dir():
+        return [path]
+    found, known = sorted(walk_files(path)), IMAGE_SUFFIXES | VIDEO_SUFFIXES
+    files = [file for file in found if file.suffix.lower() in known]
+    if len(files) < len(found):
+        suffixes = abridged(sorted({file.suffix.lower() or file.name for file in found} - known))
+        logger.info("%s: passing over %d other files (%s)", path, len(found) - len(files), suffixes)
+    if output is not None:
+        files = list(filterfalse(OutputFolder(output).holds_as_drawing, files))
+    if not files:
+        raise InputError(f"{path}: holds no images or videos")
+    return files
 
 
-def _read_index(path: Path) -> _Index:
-    lists = read_lists(path, "images", "categories")
-    finder, graphs = ImageFinder(coco.FORMAT, path, split_of(path), None), {}
-    for key, scene in coco.read_images(path, lists["images"], exif=True):
-        scene.graph.file_name = finder.find(scene.file_name)
-        graphs[_plain_id(key)] = scene.graph
-    with located(f"{path}, 'categories'"):
-        return graphs, coco.read_categories(lists["categories"])
+def _match(
+    files: list[Path], recorded: list[str], boxes_file: Path, may_lack: bool
+) -> list[tuple[int, str]]:
+    """Finds each file's records by their path or, failing that, by a unique ending of the path.
+
+    Args:
+        files: what the user has named.
+        recorded: the path of each record.
+        boxes_file: the records' file, for messages.
+        may_lack: whether some files may have no record. They are then counted and passed over.
+
+    Returns:
+        The position of each record that was found, with its file, in the order of `files`.
+    """
+    by_path = defaultdict(list)
+    for position, path in enumerate(recorded):
+        by_path[os.path.realpath(path)].append(position)
+    of_lost = PathEndings(filterfalse(os.path.exists, dict.fromkeys(recorded)))
+    of_files = PathEndings(map(str, files if of_lost.paths else ()))
+    chosen, lacking = [], []
+    for number, file in enumerate(map(str, files)):
+        matches = by_path.get(os.path.realpath(file), [])
+        if not matches and (best := of_lost.find(file).position) is not None:
+            lost = of_lost.paths[best]
+            if of_files.find(lost).position == number and not name_other_splits(lost, file):
+                matches = by_path[os.path.realpath(lost)]
+        chosen += [(position, file) for position in matches]
+        lacking += [file] * (not matches)
+    if lacking and not (may_lack and chosen):
+        raise InputError(f"{boxes_file}: has no record for {abridged(lacking, 3)}")
+    if lacking:
+        message = "%s: has no record for %d of the files, which are passed over: %s"
+        logger.warning(message, boxes_file, len(lacking), abridged(lacking, 3))
+    if (unused := len(recorded) - len(chosen)) > 0:
+        logger.info("%s: passing over %d records of other images.", boxes_file, unused)
+    return chosen
 
 
-def _read_object(entry: dict[str, Any], names: dict[int, str]) -> GraphObject:
-    label, score = None, entry.get("score")
-    if "category_id" in entry:
-        label = names.get(checks.as_integer(entry["category_id"], "'category_id'"))
-        if label is None:
-            raise InputError(
-                f"no category has the id {entry['category_id']}; "
-                "see --coco-annotations and --classes"
-            )
-    box = box_from_size(checks.as_tuple(entry["bbox"], "'bbox'", 4), "'box'")
-    return GraphObject(box, label, None if score is None else checks.as_number(score, "'score'"))
-
-
-def _plain_id(value: Any) -> str:
-    """Spells an id so that 139, 139.0, "139" and "000139" are the same."""
-    text = str(value).strip().removesuffix(".0")
-    return (text.lstrip("0") or "0") if text.isdecimal() else text
+def _in_playing_order(
+    chosen: list[tuple[int, str]], frames: Sequence[int | None]
+) -> list[tuple[int, str]]:
+    """Gathers the records of each video where its first one is, sorted by their frames."""
+    firsts: dict[str, int] = {}
+    keys = [
+        (firsts.setdefault(path, rank), frames[position] or 0) if is_video(path) else (rank, 0)
+        for rank, (position, path) in enumerate(chosen)
+    ]
+    return [chosen[rank] for rank in sorted(range(len(chosen)), key=keys.__getitem__)]

@@ -1,6 +1,7 @@
 """Predicts on many images and videos, into a folder."""
 
 import hashlib
+import json
 import logging
 import os
 from collections import deque
@@ -21,7 +22,7 @@ from sgg_d2.api.given import GivenChecker, GivenObjects
 from sgg_d2.api.predictor import SceneGraphPredictor
 from sgg_d2.api.selection import Selection, names_of
 from sgg_d2.batch.custom_prediction import custom_record, write_custom_prediction
-from sgg_d2.batch.inputs import Request
+from sgg_d2.batch.inputs import Request, check_pairs
 from sgg_d2.batch.output_folder import (
     CUSTOM_LINES,
     CUSTOM_PREDICTION,
@@ -34,8 +35,8 @@ from sgg_d2.batch.output_folder import (
     encode_drawing,
     result_files,
 )
-from sgg_d2.data.images import read_orientation
-from sgg_d2.errors import InputError, located, unknown_name
+from sgg_d2.data.images import VideoPlayer, read_orientation
+from sgg_d2.errors import MAX_RECORD_CHARACTERS, InputError, located, unknown_name
 from sgg_d2.export import EXPORTS
 from sgg_d2.registry import load_extensions
 from sgg_d2.structures import SceneGraph, Vocabulary
@@ -45,6 +46,8 @@ from sgg_d2.utils.ranks import gathered
 from sgg_d2.visualization import draw_scene_graph, write_gallery
 
 logger = logging.getLogger(__name__)
+
+_CHARACTERS_OF_A_RELATION = 85  # In JSON, at most, without its predicate.
 
 
 def finished_graphs(path: Path) -> Iterator[SceneGraph]:
@@ -63,13 +66,13 @@ def with_pixels(
         frame_step: see `RunSettings`.
         lines: says whether two paths name the same picture.
     """
-    graph = next(graphs, None)
+    graph, player = next(graphs, None), VideoPlayer()
     for request in requests:
         path = os.path.realpath(request.path)
         if graph is None or lines.key(graph.file_name, None) != (path, None):
             continue
         with suppress(InputError):  # Reported when it was first read.
-            for frame, rgb in request.read(frame_step):
+            for frame, rgb in request.read(frame_step, player):
                 if graph and lines.key(graph.file_name, graph.frame) == (path, frame):
                     yield rgb, graph
                     graph = next(graphs, None)
@@ -141,7 +144,7 @@ class FolderRun:
 
     Args:
         predictor: the model.
-        requests: the images and videos, from `list_requests`.
+        requests: the images and videos, from `open_requests`. Their boxes are not kept in memory.
         folder: where everything is written.
         settings: what to write.
 
@@ -170,10 +173,20 @@ class FolderRun:
         self._warnings: set[str] = set()
         # Only a SceneGraphPredictor may use another detector, or do without the images.
         self._graph_predictor = predictor if isinstance(predictor, SceneGraphPredictor) else None
-        predictor.given.labels.report_unknown(self._given_labels())
-        self._given = [self._check(request) for request in requests]
+        self._player = VideoPlayer()
+        predictor.given.labels.report_unknown(self._given_labels)
+        self._boxes, self._labels, self._box_scores = (_ListFingerprint() for _ in range(3))
+        has_to_detect = False
+        for request in progress(requests, "Checking", unit="file", leave=False):
+            given = self._check(request)
+            has_to_detect |= given is None
+            if given is not None:
+                self._boxes.append(given)
+                self._labels.append(given.names or None)
+                self._box_scores.append(given.scores if given.scores_rank else None)
+        check_pairs(requests)
         self._finder = None
-        if self._graph_predictor and None in self._given:
+        if self._graph_predictor and has_to_detect:
             self._finder = self._graph_predictor.load_detector()
 
     def run(self, resume: bool = False) -> None:
@@ -228,10 +241,35 @@ class FolderRun:
                 given = self.predictor.check_given([x.box for x in record.objects], labels)
             except InputError as error:
                 raise InputError(f"{error}{self._all_unknown_labels()}") from None
+            if given and self.settings.selection.min_score is None:
+                self._check_length(self._most_relations(len(given.boxes)))
             if given and record.height and record.width:
                 given = replace(given, image_size=(record.height, record.width))
             return given and self.predictor.given.with_scores(given, labels, scores)
 
+    def _most_relations(self, num_objects: int) -> int:
+        """Returns how many relations the graph of so many objects can list."""
+        selection = self.settings.selection
+        per_pair = 1 if selection.graph_constraint else len(self.predictor.vocabulary.predicates)
+        possible = num_objects * (num_objects - 1) * per_pair
+        return possible if selection.top_k is None else min(possible, selection.top_k)
+
+    def _check_length(self, num_relations: int) -> None:
+        """Refuses to write a graph whose line could not be read again."""
+        if num_relations > (limit := self._relations_in_a_record):
+            raise InputError(
+                f"its graph would list {num_relations:,} relations, and a record that can be read "
+                f"again holds {limit:,}; keep fewer with --top-k"
+            )
+
+    @cached_property
+    def _relations_in_a_record(self) -> int:
+        longest = max(
+            (len(json.dumps(name)) for name in self.predictor.vocabulary.predicates), default=0
+        )
+        return int(0.9 * MAX_RECORD_CHARACTERS) // (_CHARACTERS_OF_A_RELATION + longest)
+
+    @cached_property
     def _given_labels(self) -> list[str]:
         records = (request.given for request in self.requests if request.given is not None)
         return sorted({item.label for record in records for item in record.objects if item.label})
@@ -239,7 +277,7 @@ class FolderRun:
     def _all_unknown_labels(self) -> str:
         """Ends a message with every unknown label of the run, so that one map can mend all."""
         labels = self.predictor.given.labels
-        unknown = [x for x in labels.unknown(self._given_labels()) if not labels.drops(x)]
+        unknown = [x for x in labels.unknown(self._given_labels) if not labels.drops(x)]
         if not unknown or labels.takes_any_label:
             return ""
         advice = (
@@ -259,35 +297,44 @@ class FolderRun:
 
     def _results_of_rank(self, earlier: EarlierLines) -> Iterator[_Result]:
         """Yields this rank's share. Ranks take turns with files, and with a video's frames."""
-        turns: dict[Path, int] = {}  # One rank does all records of a file, which keeps their order.
+        turns: dict[str, int] = {}  # One rank does all records of a file, which keeps their order.
         for number, request in enumerate(self.requests):
-            turn, name = turns.setdefault(request.path, len(turns)), str(request.path)
-            if not request.is_video:
+            name = str(request.path)
+            turn = turns.setdefault(name, len(turns))
+            if not request.is_whole_video:
                 if not _is_our_turn(turn):
                     continue
-                if (line := earlier.take(name, None)) is not None:
-                    yield _Result((number, 0), None, earlier_line=line)
+                if (line := earlier.take(name, request.frame)) is not None:
+                    yield _Result((number, 0), request.frame, earlier_line=line)
                     continue
-            for step, (frame, rgb) in enumerate(self._read(number, _is_our_turn(turn))):
+            given = self._check(request)
+            for step, (frame, rgb) in enumerate(self._read(request, given, _is_our_turn(turn))):
                 if not _is_our_turn(turn + step):
                     continue
-                position = number, frame or 0
-                if request.is_video and (line := earlier.take(name, frame)) is not None:
+                position = number, (frame or 0) * request.is_whole_video
+                if request.is_whole_video and (line := earlier.take(name, frame)) is not None:
                     yield _Result(position, frame, earlier_line=line)
-                else:
-                    yield self._predict(position, frame, rgb)
+                    continue
+                with located(request.place):
+                    records, drawing = self._predict(request, given, frame, rgb)
+                yield _Result(position, frame, records, drawing)
 
-    def _predict(self, position: Position, frame: int | None, rgb: Any) -> _Result:
-        request, given = self.requests[position[0]], self._given[position[0]]
+    def _predict(
+        self, request: Request, given: GivenObjects | None, frame: int | None, rgb: Any
+    ) -> tuple[list[object], bytes | None]:
+        """Returns one picture's record for each file of the journal, and its encoded drawing."""
         warning = given.coordinate_warning(rgb) if given and rgb is not None else None
         if warning and warning not in self._warnings:
             self._warnings.add(warning)
             logger.warning("%s: %s", request.place, warning)
         output = self.infer(rgb, given)
         graph = self.predictor.to_graph(output, given, self.settings.selection)
+        self._check_length(len(graph.relations))
         graph = replace(graph, file_name=str(request.path), exif=request.exif, frame=frame)
-        if rgb is None and request.given:
-            graph = replace(graph, width=request.given.width, height=request.given.height)
+        if request.given:
+            graph = self._with_users_keys(graph, request.given)
+            if rgb is None:
+                graph = replace(graph, width=request.given.width, height=request.given.height)
         records: list[object] = [graph.to_dict()]
         if self._writes_custom:
             turn = read_orientation(request.path) if request.exif else 1
@@ -297,11 +344,19 @@ class FolderRun:
             )
             records.append([graph.file_name, custom_record(output, self.predictor.scoring, turn)])
         drawing = encode_drawing(self.draw(rgb, graph, output)) if self.settings.pictures else None
-        return _Result(position, frame, records, drawing)
+        return records, drawing
+
+    def _with_users_keys(self, graph: SceneGraph, record: SceneGraph) -> SceneGraph:
+        """Gives a graph and its objects the keys that only their record has, such as track ids."""
+        kept = [x for x in record.objects if not self.predictor.given.labels.drops(x.label)]
+        objects = graph.objects
+        if len(kept) == len(objects):
+            pairs = zip(objects, kept, strict=True)
+            objects = [replace(found, extras=given.extras) for found, given in pairs]
+        return replace(graph, objects=objects, extras=record.extras)
 
     def _write(self, results: Iterable[_Result], journal: Journal) -> None:
-        drawn = self.requests if self.settings.pictures else ()
-        names = [self._folder.reserve_name(request.path.stem) for request in drawn]
+        names = self._names_of_drawings() if self.settings.pictures else []
         with progress(None, "Predicting", total=len(self.requests), unit="file") as bar:
             for result in results:
                 number, frame = result.position[0], result.frame
@@ -310,10 +365,24 @@ class FolderRun:
                 else:
                     self._begin(journal)
                     if result.drawing is not None:
-                        self._folder.save_drawing(result.drawing, names[number], frame)
+                        name, is_video = names[number]
+                        self._folder.save_drawing(result.drawing, name, frame if is_video else None)
                     journal.append(result.position, result.records)
                 bar.set_postfix_str("" if frame is None else f"frame {frame}", refresh=False)
                 bar.update(max(number + (frame is None) - bar.n, 0))
+
+    def _names_of_drawings(self) -> list[tuple[str, bool]]:
+        """Lists the name of each request's drawings, and whether it is a folder of frames."""
+        names: list[tuple[str, bool]] = []
+        last: Request | None = None
+        for request in self.requests:
+            is_same_video = last and last.path == request.path and last.frame != request.frame
+            if is_same_video and request.is_video:
+                names.append(names[-1])
+            else:
+                names.append((self._folder.reserve_name(request.path.stem), request.is_video))
+            last = request
+        return names
 
     def _begin(self, journal: Journal) -> None:
         """Clears an earlier run away, which waits until there is a first result to replace it."""
@@ -322,16 +391,17 @@ class FolderRun:
             self._folder.begin(self._describe())
             journal.start()
 
-    def _read(self, number: int, reports: bool) -> Iterator[tuple[int | None, np.ndarray | None]]:
+    def _read(
+        self, request: Request, given: GivenObjects | None, reports: bool
+    ) -> Iterator[tuple[int | None, np.ndarray | None]]:
         """Yields a request's frames. An absent image that nothing would look at is None."""
-        request, given = self.requests[number], self._given[number]
         is_shown = self.settings.pictures or self._writes_custom
         is_read = not self._graph_predictor or self._graph_predictor.needs_image(given)
         if not (is_shown or is_read or request.path.exists()):
-            yield None, None
+            yield request.frame, None
             return
         try:
-            yield from request.read(self.settings.frame_step)
+            yield from request.read(self.settings.frame_step, self._player)
         except InputError as error:
             if reports:
                 logger.error("%s", error)
@@ -356,7 +426,7 @@ class FolderRun:
     def _all_names(self) -> Vocabulary:
         """The model's names, and then any others that the run's objects may have."""
         labels = self.predictor.given.labels
-        others = [*self._given_labels(), *(self._finder.classes if self._finder else ())]
+        others = [*self._given_labels, *(self._finder.classes if self._finder else ())]
         names = dict.fromkeys(map(labels.renamed, others) if labels.takes_any_label else ())
         return self.predictor.vocabulary.union(Vocabulary(tuple(names), ()))
 
@@ -368,23 +438,22 @@ class FolderRun:
         # What a run does not use stays out, so that runs begun by earlier releases can go on.
         del cfg.MODEL["OPEN_PRIOR"]
         max_boxes, finder = cfg.pop("PREDICT").MAX_BOXES, self._finder
-        given = [objects for objects in self._given if objects is not None]
         extras = {
             "detector": finder and [finder.detector.name, finder.classes, max_boxes],
             "detector's scores": self._graph_predictor
             and finder
             and self._graph_predictor.box_scores,
             "predicates": self._graph_predictor and self._graph_predictor.chosen_predicates,
-            "labels": [objects.names for objects in given if objects.names],
-            "box scores": [objects.scores for objects in given if objects.scores_rank],
         }
         return asdict(self.settings.selection) | {
             **{key: _fingerprint(value) if value else None for key, value in extras.items()},
+            "labels": self._labels.value if self._labels.length else None,
+            "box scores": self._box_scores.value if self._box_scores.length else None,
             "short": self.settings.selection.short or None,
             "weights": _fingerprint([value.flatten()[:256].tolist() for value in weights]),
             "scoring": self.predictor.scoring,
             "config": _fingerprint(cfg.dump()),
-            "boxes": _fingerprint(given),
+            "boxes": self._boxes.value,
             "frame_step": self.settings.frame_step,
             CUSTOM_PREDICTION: self._writes_custom,
         }
@@ -396,3 +465,22 @@ def _is_our_turn(turn: int) -> bool:
 
 def _fingerprint(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+
+
+class _ListFingerprint:
+    """Computes the `_fingerprint` of a list without holding the list."""
+
+    def __init__(self) -> None:
+        self._hash, self.length = hashlib.sha256(b"["), 0
+
+    def append(self, item: object) -> None:
+        """Adds an item, unless it is None."""
+        if item is not None:
+            self._hash.update(f"{', ' * bool(self.length)}{item!r}".encode())
+            self.length += 1
+
+    @property
+    def value(self) -> str:
+        whole = self._hash.copy()
+        whole.update(b"]")
+        return whole.hexdigest()[:16]

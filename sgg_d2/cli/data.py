@@ -3,10 +3,12 @@
 import argparse
 import json
 from collections.abc import Callable
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sgg_d2.cli.options import positive
+from sgg_d2.errors import InputError
 
 if TYPE_CHECKING:
     from sgg_d2.data.formats.dataset_files import DatasetFiles
@@ -23,12 +25,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add("source", metavar="PATH", help="a file or folder; PATH:SPLIT for one of its splits")
         add("--images", metavar="DIR", help="the images' folder, if they are not found")
         add("--names", metavar="DIR", help="the name files' folder, if they are not beside PATH")
+        add("--classes", metavar="NAMES", help="what class numbers stand for: a file, or a list")
+        _add_corrections(command)
         return add
 
     add = add_action("check", _check)
     add("--json", action="store_true", help="print the report as JSON")
     add = add_action("convert", _convert)
-    add("--output", required=True, type=Path, metavar="FILE.jsonl")
+    add("--output", required=True, type=Path, metavar="FILE", help=".jsonl; .json for Label Studio")
+    add("--to", choices=["jsonl", "label-studio"], default="jsonl", help="the format (jsonl)")
+    add("--image-root", type=Path, metavar="DIR", help="the folder that Label Studio serves")
+    add("--image-url", metavar="URL", help="the address of that folder, if a web server has it")
     add = add_action("show", _show)
     add("--output", default="pictures", type=Path, metavar="DIR", help="for pictures (pictures)")
     add("--count", type=positive, default=10, metavar="N", help="images to draw (10)")
@@ -36,11 +43,34 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--max-relations", type=positive, default=20, metavar="N", help="in each picture (20)")
 
 
+def _add_corrections(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("corrections, for a mistake in every record").add_argument
+    formats = ["xyxy", "xywh", "cxcywh", "yxyx"]
+    add("--box-format", type=str.lower, choices=formats, help="what a box's four numbers are")
+    add("--box-scale", metavar="S", help="a factor; fractions or percent; or stated, for that size")
+    add("--clip-boxes", action="store_true", help="cut boxes to their image")
+    add("--orientation", choices=["upright", "stored"], help="the image that boxes were drawn on")
+    add("--merge-records", action="store_true", help="join the records of one image")
+    add("--skip-bad-images", action="store_true", help="leave out absent and damaged images")
+
+
 def run(args: argparse.Namespace) -> int:
     """Opens the data set, runs the chosen action on it, and returns the exit status."""
+    from sgg_d2.data.corrections import Corrections
     from sgg_d2.data.formats import open_dataset
+    from sgg_d2.data.name_lists import read_names
 
-    args.action(open_dataset(args.source, images=args.images, names=args.names), args)
+    dataset = open_dataset(
+        args.source,
+        images=args.images,
+        names=args.names,
+        class_names=None if args.classes is None else read_names(args.classes, "classes"),
+        box_format=args.box_format,
+    )
+    dataset.corrections = Corrections(
+        **{field.name: getattr(args, field.name) for field in fields(Corrections)}
+    )
+    args.action(dataset, args)
     return 0
 
 
@@ -54,10 +84,18 @@ def _check(dataset: "DatasetFiles", args: argparse.Namespace) -> None:
 
 
 def _convert(dataset: "DatasetFiles", args: argparse.Namespace) -> None:
-    """Write a data set as JSONL."""
+    """Write a data set as JSONL, or as Label Studio's pre-annotations."""
+    from sgg_d2.export import datasets
     from sgg_d2.export.datasets import convert_dataset
 
-    print(f"Wrote {convert_dataset(dataset, args.output):,} records to {args.output}")
+    if args.to == "label-studio":
+        print(
+            datasets.convert_to_label_studio(dataset, args.output, args.image_root, args.image_url)
+        )
+    elif args.image_root or args.image_url:
+        raise InputError("--image-root and --image-url need --to label-studio")
+    else:
+        print(f"Wrote {convert_dataset(dataset, args.output):,} records to {args.output}")
 
 
 def _show(dataset: "DatasetFiles", args: argparse.Namespace) -> None:

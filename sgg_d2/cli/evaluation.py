@@ -17,9 +17,10 @@ def add_score_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the arguments of `sgg-d2 score`."""
     add = parser.add_argument
     add("--ground-truth", required=True, metavar="G", help="annotations in any supported format")
-    add("--predictions", required=True, type=Path, metavar="P.jsonl", help="one record an image")
+    add("--predictions", required=True, type=Path, metavar="P", help="graphs.jsonl, or any format")
     add("--task", required=True, type=str.lower, choices=[task.value for task in Task])
-    add("--training", metavar="T", help="training annotations, for zR@K and head, middle and tail")
+    training_help = "training annotations, for zR@K and head, middle and tail; several are joined"
+    add("--training", nargs="+", action="extend", metavar="T", help=training_help)
     add("--zero-shot", type=Path, metavar="FILE.json", help="the name triplets that zR@K is on")
     add("--names", type=Path, metavar="FILE.json", help="all classes and predicates, if G has some")
     add("--open-images", action="store_true", help="add the Open Images score and its parts")

@@ -73,7 +73,7 @@ def add_folder_arguments(parser: argparse.ArgumentParser, has_built_in_model: bo
     add_opts(parser)
 
     add = parser.add_argument_group("your own boxes").add_argument
-    add("--boxes", type=Path, metavar="FILE", help="JSONL or COCO results; INPUT is then optional")
+    add("--boxes", type=Path, metavar="FILE", help="in any format; INPUT is then optional")
     add("--coco-annotations", type=Path, metavar="FILE", help="file and class names for COCO ids")
     add("--min-box-score", type=float, metavar="S", help="leave out boxes that score less")
     add("--label-map", type=Path, metavar="FILE", help='JSON such as {"tv": "screen", "cup": null}')
@@ -161,7 +161,7 @@ def _predict(args: argparse.Namespace, load: Loader, run_class: "type[FolderRun]
     from sgg_d2.api.given import read_label_map
     from sgg_d2.api.names import read_names
     from sgg_d2.api.selection import Selection
-    from sgg_d2.batch.inputs import list_requests
+    from sgg_d2.batch.inputs import open_requests
     from sgg_d2.batch.run import RunSettings
 
     selection = Selection(args.top_k, args.graph_constraint, args.min_score, args.merge_iou)
@@ -169,7 +169,7 @@ def _predict(args: argparse.Namespace, load: Loader, run_class: "type[FolderRun]
         selection, args.every_nth_frame, args.pictures, args.gallery_size, args.export
     )
     classes = getattr(args, "classes", None)
-    requests = list_requests(
+    requests = open_requests(
         args.inputs,
         args.boxes,
         coco_annotations=args.coco_annotations,

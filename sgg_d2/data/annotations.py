@@ -1,7 +1,9 @@
 """Holds a data set in memory: a record for each image, and the names of their labels."""
 
+import logging
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,9 +17,11 @@ from sgg_d2.data.records import (
     record_arrays,
     run_with,
 )
-from sgg_d2.errors import InputError, located
+from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.structures import Vocabulary
 from sgg_d2.utils import checks
+
+logger = logging.getLogger(__name__)
 
 __all__ = ["XYWH_ABS", "XYXY_ABS", "Annotations", "Record", "make_record", "record_arrays"]
 
@@ -30,10 +34,13 @@ class Annotations:
         records: a detectron2 data set dict for each image. Our readers return `PackedRecords`,
             which cannot be changed; `list(records)` gives dicts that can.
         vocabulary: the names that the records' class and predicate indices stand for.
+        as_spelt: if names such as "Person" and "person" were read as one, the data before that.
+            It serves a model that was trained to tell them apart.
     """
 
     records: Sequence[Record]
     vocabulary: Vocabulary
+    as_spelt: "Annotations | None" = field(default=None, compare=False, repr=False)
 
     def validate(self) -> None:
         """Checks records that were built by hand, and raises an `InputError` for a wrong one."""
@@ -47,8 +54,28 @@ class Annotations:
         """Returns the same data with indices into `vocabulary`, which must have each used name."""
         if vocabulary == self.vocabulary:
             return self
-        stored = self.vocabulary
-        return renumber(pack(self.records), stored.classes, stored.predicates, vocabulary)
+        source = self.as_spelt or self
+        if len(source.records) != len(self.records):  # The records were replaced.
+            source = self
+        stored = source.vocabulary
+        translated = renumber(pack(source.records), stored.classes, stored.predicates, vocabulary)
+        return translated if source is self else replace(translated, as_spelt=source)
+
+
+def count_names(names: Sequence[str], labels: np.ndarray) -> Counter[str]:
+    """Returns how often each name is used by (N,) labels, which index `names`."""
+    counts: Counter[str] = Counter()
+    for name, count in zip(names, np.bincount(labels, minlength=len(names)).tolist(), strict=True):
+        counts[name] += count
+    return counts
+
+
+def warn_of_respellings(sources: Iterable[Vocabulary], target: Vocabulary) -> None:
+    """Logs one warning that lists the names of `sources` that `target` spells otherwise."""
+    pairs = {pair for source in sources for pair in target.respellings(source).items()}
+    if pairs:
+        listed = abridged((f"{name!r} as {other!r}" for name, other in sorted(pairs)), 50)
+        logger.warning("Names that differ only in case or the like are read as one: %s", listed)
 
 
 def renumber(

@@ -8,17 +8,19 @@ from pathlib import Path
 
 from detectron2.data import DatasetCatalog, MetadataCatalog
 
-from sgg_d2.data.annotations import Annotations, Record
+from sgg_d2.data.annotations import Annotations, Record, warn_of_respellings
+from sgg_d2.data.findings import Findings
 from sgg_d2.data.formats import SPLITS, read_annotations
 from sgg_d2.data.formats.vg150 import read_vg150
 from sgg_d2.data.records import PackedRecords, pack
+from sgg_d2.data.survey import Survey, refuse
 from sgg_d2.errors import InputError, located, unknown_name
 from sgg_d2.structures import Vocabulary
 from sgg_d2.utils.files import PathLike
 
 
 def load_dataset(name: PathLike, require_images: bool = True) -> Annotations:
-    """Loads a data set by its registered name or its path.
+    """Loads a data set by its registered name or its path, and refuses one that spoils results.
 
     Args:
         name: a name in `DatasetCatalog`, or anything that `read_annotations` reads.
@@ -28,7 +30,7 @@ def load_dataset(name: PathLike, require_images: bool = True) -> Annotations:
     if name not in DatasetCatalog:
         if not set(name) & set("./\\:@") and not Path(name).exists():
             raise unknown_name("data set", name, DatasetCatalog.list())
-        return read_annotations(name, require_images=require_images)
+        return read_annotations(name, require_images=require_images, strict=True)
     if isinstance(entry := DatasetCatalog[name], _Registered):
         return entry.load()
     records = DatasetCatalog.get(name)
@@ -39,7 +41,12 @@ def load_dataset(name: PathLike, require_images: bool = True) -> Annotations:
         predicates = tuple(metadata.get("predicate_classes", ()))
         vocabulary = Vocabulary(tuple(metadata.thing_classes), predicates)
         Annotations(records, vocabulary).validate()
-    return Annotations(pack(records), vocabulary)
+    packed, survey = pack(records), Survey(Findings())
+    survey.add_records(packed)
+    problems = survey.conclude()
+    survey.findings.log()
+    refuse(name, problems)
+    return Annotations(packed, vocabulary)
 
 
 def joint_vocabulary(datasets: Iterable[Annotations]) -> Vocabulary:
@@ -50,6 +57,7 @@ def joint_vocabulary(datasets: Iterable[Annotations]) -> Vocabulary:
 def concatenate(datasets: Sequence[Annotations]) -> Annotations:
     """Joins data sets into one, whose labels index their joint vocabulary."""
     vocabulary = joint_vocabulary(datasets)
+    warn_of_respellings((dataset.vocabulary for dataset in datasets), vocabulary)
     parts = [pack(dataset.translate(vocabulary).records) for dataset in datasets]
     return Annotations(PackedRecords.concatenate(parts), vocabulary)
 
@@ -69,12 +77,15 @@ def register_datasets(
         classes: those of a detector that you already have, in its order.
     """
     paths = {name: str(source) for name, source in sources.items()}
-    read_as_stored = cache(partial(read_annotations, images=images))
+    read_as_stored = cache(partial(read_annotations, images=images, strict=True))
 
     @cache
     def vocabulary() -> Vocabulary:
-        of_data = joint_vocabulary(map(read_as_stored, paths.values()))
-        return Vocabulary(tuple(classes), of_data.predicates) if classes else of_data
+        datasets = list(map(read_as_stored, paths.values()))
+        names = joint_vocabulary(datasets)
+        names = Vocabulary(tuple(classes), names.predicates) if classes else names
+        warn_of_respellings((dataset.vocabulary for dataset in datasets), names)
+        return names
 
     def read(source: str) -> Annotations:
         annotations, names = read_as_stored(source), vocabulary()
@@ -109,7 +120,7 @@ def _register(name: str, read: Callable[[], Annotations]) -> None:
 
 
 def _read_split(folder: Path, split: str) -> Annotations:
-    return read_annotations(f"{folder}:{split}")
+    return read_annotations(f"{folder}:{split}", strict=True)
 
 
 def _read_standard(

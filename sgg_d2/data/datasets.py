@@ -2,19 +2,23 @@
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import cache
 
 import numpy as np
 from detectron2.config import CfgNode
 
 from sgg_d2.config import use_own_architecture
-from sgg_d2.data.annotations import Annotations, Record
+from sgg_d2.data.annotations import Annotations, Record, count_names, warn_of_respellings
 from sgg_d2.data.catalog import load_dataset
-from sgg_d2.data.images import check_image_sizes
+from sgg_d2.data.findings import converting
+from sgg_d2.data.images import check_image_sizes, is_video
+from sgg_d2.data.overlap import shared_images as shared_images
 from sgg_d2.data.records import headers_of, pack
-from sgg_d2.errors import InputError, abridged, located
+from sgg_d2.data.survey import describe_crowds
+from sgg_d2.errors import MAX_BOXES_FOR_A_MODEL, InputError, abridged, check_limit, located
 from sgg_d2.structures import Vocabulary
+from sgg_d2.structures.vocabulary import NameIndex
 
 logger = logging.getLogger(__name__)
 
@@ -22,24 +26,50 @@ Datasets = dict[str, Annotations]
 
 
 def load_datasets(names: Iterable[str]) -> Datasets:
-    """Loads each named data set once, and checks its images with `check_images`."""
+    """Loads each named data set once, and checks that a model can be run on it."""
     datasets = {name: load_dataset(name) for name in dict.fromkeys(names)}
     for name, dataset in datasets.items():
+        check_crowds(name, dataset)
         check_images(name, dataset)
     return datasets
 
 
 def check_images(name: str, dataset: Annotations) -> None:
-    """Raises an `InputError` for a missing or wrongly sized image now, not hours into a run."""
+    """Raises an `InputError` for a missing or damaged image now, not hours into a run."""
     files = [record["file_name"] for record in headers_of(dataset.records)]
     if not files:
         raise InputError(f"{name}: has no images")
     if missing := [file for file in files if not os.path.isfile(file)]:
         raise InputError(
-            f"{name}: {len(missing)} of {len(files)} images are missing: {abridged(missing, 3)}"
+            f"{name}: {len(missing)} of {len(files)} images are missing: {abridged(missing, 3)}. "
+            "Name their folder as PATH@FOLDER, or leave them out with "
+            + converting("--skip-bad-images")
+        )
+    if video := next(filter(is_video, files), None):
+        raise InputError(
+            f"{name}: has boxes for the video {video}, and only `predict` and `score` take frames; "
+            "save the frames as images, and give each record its image's name"
         )
     with located(name):
         check_image_sizes(dataset.records)
+
+
+def check_crowds(name: str, dataset: Annotations) -> None:
+    """Raises an `InputError` if most boxes are crowd boxes, which a model is not shown."""
+    records = pack(dataset.records)
+    objects = (item for header in headers_of(records) for item in header.get("annotations", ()))
+    num_crowd = sum(bool(item.get("iscrowd")) for item in objects)
+    if problem := describe_crowds(num_crowd, len(records.table.labels)):
+        raise InputError(f"{name}: {problem}")
+
+
+def check_box_limit(datasets: Datasets) -> None:
+    """Raises an `InputError` for an image with more boxes than a relation head takes."""
+    for name, dataset in datasets.items():
+        records = pack(dataset.records)
+        if len(counts := records.table.num_objects):
+            with located(f"{name}: the record of {records.header(counts.argmax())['file_name']}"):
+                check_limit(int(counts.max()), MAX_BOXES_FOR_A_MODEL, "boxes")
 
 
 def translate_all(datasets: Datasets, vocabulary: Vocabulary) -> Datasets:
@@ -48,21 +78,44 @@ def translate_all(datasets: Datasets, vocabulary: Vocabulary) -> Datasets:
     for name, dataset in datasets.items():
         with located(f"{name} does not fit the weights"):
             translated[name] = dataset.translate(vocabulary)
+    warn_of_respellings((dataset.vocabulary for dataset in datasets.values()), vocabulary)
     return translated
 
 
-def shared_images(first: Annotations, second: Annotations) -> list[str]:
-    """Returns the sorted real paths of the images that are in both data sets."""
-    return sorted(_real_paths(first) & _real_paths(second))
+def translate_for_testing(datasets: Datasets, vocabulary: Vocabulary) -> Datasets:
+    """Does as `translate_all`, but numbers the names that the model lacks after its own.
+
+    The model can never give those, so their objects and relations count as missed.
+    """
+    wider = vocabulary
+    for name, dataset in datasets.items():
+        classes, predicates = _unknown_names(dataset, vocabulary)
+        if predicates and not vocabulary.predicates:  # A plain detector is not asked for those.
+            wider, predicates = wider.union(Vocabulary((), tuple(predicates))), {}
+        wider = wider.union(Vocabulary(tuple(classes), tuple(predicates)))
+        if classes and classes.total() == len(pack(dataset.records).table.labels):
+            raise InputError(
+                f"{name} does not fit the weights: they know none of its classes, "
+                f"{abridged(map(repr, classes))}"
+            )
+        for unknown, items in ((classes, "objects"), (predicates, "relations")):
+            if unknown:
+                message = "%s: %s %s have names that the model lacks, and count as missed: %s"
+                listed = abridged(map(repr, unknown), 20)
+                logger.warning(message, name, f"{unknown.total():,}", items, listed)
+    return translate_all(datasets, wider)
 
 
-def _real_paths(dataset: Annotations) -> set[str]:
-    real_folder, paths = cache(os.path.realpath), set()  # Images share a few folders.
-    for record in headers_of(dataset.records):
-        folder, name = os.path.split(record["file_name"])
-        path = os.path.join(real_folder(folder), name)
-        paths.add(os.path.realpath(path) if os.path.islink(path) else path)
-    return paths
+def _unknown_names(dataset: Annotations, known: Vocabulary) -> list[Counter[str]]:
+    """Counts the uses of each class, and of each predicate, that is not among the `known`."""
+    table, names = pack(dataset.records).table, dataset.vocabulary
+    return [
+        Counter({name: count for name, count in used.items() if count and index.get(name) is None})
+        for used, index in (
+            (count_names(names.classes, table.labels), NameIndex(known.classes)),
+            (count_names(names.predicates, table.relations[:, 2]), NameIndex(known.predicates)),
+        )
+    ]
 
 
 def records_with(key: str, training: Annotations) -> Sequence[Record]:

@@ -8,15 +8,19 @@ import logging
 import os
 import struct
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from functools import lru_cache
 from itertools import count, islice
+from mmap import ACCESS_READ, mmap
 from time import perf_counter, thread_time
+from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError, features
 
+from sgg_d2.data.findings import converting
 from sgg_d2.data.records import Record, headers_of
 from sgg_d2.errors import MAX_PIXELS, InputError, check_limit, located
 from sgg_d2.utils.files import PathLike
@@ -29,7 +33,10 @@ IMAGE_SUFFIXES = {
     *(".jpg", ".jpeg", ".jfif", ".jp2", ".png", ".bmp", ".gif"),
     *(".tif", ".tiff", ".webp", ".avif", ".heic", ".heif", ".ppm", ".pgm"),
 }
-VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg"}
+VIDEO_SUFFIXES = {
+    *(".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg"),
+    *(".mts", ".m2ts", ".3gp", ".wmv", ".flv", ".ogv"),
+}
 
 _FILES_AT_ONCE, _THREADS = 512, 16
 _SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
@@ -43,6 +50,7 @@ _TURNS_UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _TURNS_BACK = _TURNS_UPRIGHT | {6: _TURNS_UPRIGHT[8], 8: _TURNS_UPRIGHT[6]}
+_HEIF_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypheim", b"ftypmif1", b"ftypmsf1")
 # PIL raises each of these for some kind of damage.
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, OverflowError, struct.error)
 
@@ -54,7 +62,7 @@ def _open_image(path: PathLike) -> Iterator[Image.Image]:
             raise InputError("is not an image")  # Opening a pipe would wait for ever.
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # We have a limit.
-            image = Image.open(path)
+            image = _identify(path)
         with image:
             check_limit(image.width * image.height, MAX_PIXELS, "pixels")
             yield image
@@ -69,19 +77,75 @@ def _open_image(path: PathLike) -> Iterator[Image.Image]:
         raise InputError(f"{path}: cannot be read: {reason}") from None
 
 
+def _identify(path: PathLike) -> Image.Image:
+    """Opens an image, and says what to install if PIL lacks the decoder of a phone's format."""
+    try:
+        return Image.open(path)
+    except UnidentifiedImageError:
+        with open(path, "rb") as file:
+            brand = file.read(12)[4:]
+        if brand in (b"ftypavif", b"ftypavis") and not features.check("avif"):
+            raise InputError(
+                "is AVIF, which this build of Pillow cannot read; get one that can with: "
+                "pip install --force-reinstall 'pillow>=11.3'"
+            ) from None
+        if brand not in _HEIF_BRANDS:
+            raise
+    try:
+        import pillow_heif
+    except ModuleNotFoundError:
+        raise InputError("is HEIC; to read it, run: pip install pillow-heif") from None
+    pillow_heif.register_heif_opener()
+    return Image.open(path)
+
+
+def is_video(path: PathLike) -> bool:
+    """Says, by its suffix, whether a file is a video."""
+    return os.path.splitext(path)[1].lower() in VIDEO_SUFFIXES
+
+
 def read_image(path: PathLike, exif: bool = True) -> np.ndarray:
     """Reads an image file as (H, W, 3) 8-bit RGB."""
     with _open_image(path) as image:
-        return to_rgb(image, exif)
+        has_deep_colour = image.mode == "RGB" and ";16" in str(image.tile[:1])
+        rgb = to_rgb(image, exif)
+        if has_deep_colour and rgb.max() < 64:  # PIL keeps only the high bytes.
+            deep = _opencv().imread(os.path.abspath(path), _opencv().IMREAD_UNCHANGED)
+            if deep is not None and deep.shape == (image.height, image.width, 3):
+                image.paste(Image.fromarray(_to_8_bits(deep[..., ::-1])))
+                return to_rgb(image, exif)
+        return rgb
 
 
 def read_image_size(path: PathLike, exif: bool = True) -> tuple[int, int]:
     """Returns the width and height that `read_image` would give, from the file's header."""
     with _open_image(path) as image:
-        width, height = image.size
-        if exif != _turns_itself(image) and _orientation(image) in _SIDEWAYS_ORIENTATIONS:
-            return height, width
-        return width, height
+        return _size(image, exif)
+
+
+def _size(image: Image.Image, exif: bool) -> tuple[int, int]:
+    width, height = image.size
+    if exif != _turns_itself(image) and _orientation(image) in _SIDEWAYS_ORIENTATIONS:
+        return height, width
+    return width, height
+
+
+def read_picture_size(path: PathLike, exif: bool = True) -> tuple[int, int]:
+    """Returns the width and height of an image, or of a video's frames."""
+    if not is_video(path):
+        return read_image_size(path, exif)
+    try:
+        return _video_size(os.fspath(path), os.stat(path).st_mtime_ns)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+
+
+@lru_cache(maxsize=16)
+def _video_size(path: str, version: int) -> tuple[int, int]:
+    """Decodes a video's first frame, once for all of its records."""
+    with closing(_frames(path, lambda number: True)) as frames:
+        height, width, _ = next(frames)[1].shape
+    return width, height
 
 
 def read_orientation(path: PathLike) -> int:
@@ -112,12 +176,19 @@ def to_rgb(image: Image.Image, exif: bool = True) -> np.ndarray:
     return np.asarray(image.convert("RGB"))
 
 
-def _to_8_bits(grey: np.ndarray) -> np.ndarray:
-    """Scales deep grey, which PIL would clip. The white of a 32-bit type has to be guessed."""
-    grey = np.nan_to_num(grey)
-    whites = (65535,) if grey.itemsize == 2 else (1, 255, 65535)
-    white = next((value for value in whites if grey.max() <= value), grey.max())
-    return np.rint(grey.clip(min=0) * (255 / white)).astype(np.uint8)
+def _to_8_bits(deep: np.ndarray) -> np.ndarray:
+    """Scales deep pixels, which PIL would clip.
+
+    Their white has to be guessed, since a camera's 10, 12 or 14 bits are stored in 16 or more.
+    """
+    deep = np.nan_to_num(deep)
+    whites = [255, 1023, 4095, 16383, 65535]
+    if deep.itemsize != 2:
+        whites = [1, *whites]
+    elif not (deep % 257).any():  # It was made from 8 bits, and is as dark as it looks.
+        whites = whites[-1:]
+    white = next((value for value in whites if deep.max() <= value), deep.max())
+    return np.rint(deep.clip(min=0) * (255 / white)).astype(np.uint8)
 
 
 def check_image_size(image: np.ndarray, path: str, width: int | None, height: int | None) -> None:
@@ -129,16 +200,53 @@ def check_size(actual: tuple[int, int], path: str, width: int | None, height: in
     """Raises an `InputError` if the `actual` width and height differ from those that are stated."""
     stated = (width or actual[0], height or actual[1])
     if stated != actual:
-        hint = "; is the record's 'exif' right?" if stated == actual[::-1] else ""
+        remedy = (
+            f"{converting('--box-scale stated')} scales boxes that were drawn at that size, and "
+            "--box-scale 1 keeps them as they are"
+        )
+        if stated == actual[::-1]:
+            remedy = (
+                f"Was it turned by its EXIF orientation? {converting('--orientation upright')} "
+                "takes the boxes as drawn on the image as viewers show it, and --orientation "
+                "stored as drawn on its stored pixels, which sets 'exif' to false"
+            )
         raise InputError(
             f"{path}: is {actual[0]} x {actual[1]} pixels, "
-            f"but its record says {stated[0]} x {stated[1]}{hint}"
+            f"but its record says {stated[0]} x {stated[1]}. {remedy}"
         )
 
 
+def read_whole_size(path: PathLike, exif: bool = True) -> tuple[int, int]:
+    """Does as `read_picture_size`, and also refuses an image that is cut short or damaged.
+
+    JPEG and PNG, which most large data sets use, are checked without decoding them.
+    """
+    if is_video(path):
+        return read_picture_size(path)
+    with _open_image(path) as image:
+        if image.format == "PNG":
+            image.verify()
+            with open(path, "rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as data:
+                # Looking for a PNG's orientation decodes it, so first see if it can have one.
+                if all(data.find(word) < 0 for word in (b"eXIf", b"type exif", b"Orientation")):
+                    return image.size
+        elif image.format == "JPEG" and _ends_with(path, b"\xff\xd9"):
+            return _size(image, exif)
+        else:
+            image.load()
+    return read_image_size(path, exif)
+
+
+def _ends_with(path: PathLike, ending: bytes) -> bool:
+    with open(path, "rb") as file:
+        file.seek(-len(ending), os.SEEK_END)
+        return file.read() == ending
+
+
 def check_image_sizes(records: Sequence[Record]) -> None:
-    """Raises an `InputError` for the first image that is unreadable or not of its stated size."""
+    """Raises an `InputError` if any image is unreadable, cut short or not of its stated size."""
     headers, is_disk_slow = headers_of(records), False
+    faults: list[str] = []
     with (
         progress(None, "Checking images", total=len(records), unit="image", leave=False) as bar,
         ThreadPoolExecutor(_THREADS) as pool,
@@ -146,35 +254,75 @@ def check_image_sizes(records: Sequence[Record]) -> None:
         while batch := list(islice(headers, _FILES_AT_ONCE)):
             start, busy = perf_counter(), thread_time()
             # Threads wait for a disk together, but on cached files they only slow each other.
-            list(pool.map(_check_record, batch) if is_disk_slow else map(_check_record, batch))
+            faults += filter(None, (pool.map if is_disk_slow else map)(_check_record, batch))
             is_disk_slow |= perf_counter() - start > 4 * (thread_time() - busy) + 0.05
             bar.update(len(batch))
+    if faults:
+        others = f" ({len(faults):,} of {len(records):,} images are at fault)" * (len(faults) > 1)
+        raise InputError(faults[0] + others)
 
 
-def _check_record(record: Record) -> None:
-    path, exif = record["file_name"], record.get("exif", True)
-    stated = record.get("width"), record.get("height")
-    # Finding a PNG's EXIF data means decoding it, which is not worth it if its size agrees.
-    is_png = str(path).lower().endswith(".png")
-    if not is_png or stated != read_image_size(path, exif=False):
-        check_size(read_image_size(path, exif), path, *stated)
+def _check_record(record: Record) -> str | None:
+    """Returns what is wrong with a record's image, and a remedy, or None."""
+    path = record["file_name"]
+    try:
+        actual = read_whole_size(path, record.get("exif", True))
+    except InputError as error:
+        return f"{error}. Replace it, or leave it out with {converting('--skip-bad-images')}"
+    try:
+        check_size(actual, path, record.get("width"), record.get("height"))
+    except InputError as error:
+        return str(error)
+    return None
 
 
 def read_frames(path: PathLike, step: int) -> Iterator[tuple[int, np.ndarray]]:
     """Yields the number and upright (H, W, 3) RGB pixels of every `step`-th frame of a video."""
-    with explain_missing_dependency():
-        import cv2
+    return _frames(path, lambda number: number % step == 0)
 
+
+class VideoPlayer:
+    """Reads frames of videos by their numbers, which is quick as long as those rise.
+
+    It plays the video up to each frame, since seeking lands beside the frame in many formats.
+    """
+
+    def __init__(self) -> None:
+        self._path: PathLike | None = None
+        self._frames: Iterator[tuple[int, np.ndarray]] = iter(())
+        self._wanted = 0
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return VideoPlayer, ()  # An open video cannot go to another process.
+
+    def read(self, path: PathLike, frame: int) -> np.ndarray:
+        """Returns the upright (H, W, 3) RGB pixels of the frame with this number, from 0."""
+        if path != self._path or frame <= self._wanted:
+            self._frames = _frames(path, lambda number: number == self._wanted)
+        self._path, self._wanted = None, frame  # After a failure, it starts again.
+        for _, rgb in self._frames:
+            self._path = path
+            return rgb
+        raise InputError(f"{path}: has no frame {frame}; frames are counted from 0")
+
+
+def _frames(
+    path: PathLike, is_wanted: Callable[[int], bool]
+) -> Generator[tuple[int, np.ndarray], None, None]:
+    cv2 = _opencv()
+    if not os.path.isfile(path):
+        raise InputError(f"{path}: no such file")
     # As an absolute path, no file's name can be taken for a URL.
     video = cv2.VideoCapture(os.path.abspath(path))
     try:
+        video.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # OpenCV 4.11 has it off.
         with located(path):
             size = video.get(cv2.CAP_PROP_FRAME_WIDTH) * video.get(cv2.CAP_PROP_FRAME_HEIGHT)
             check_limit(int(size), MAX_PIXELS, "pixels")
         for number in count():
             if not video.grab():
                 break
-            if number % step == 0:
+            if is_wanted(number):
                 is_whole, bgr = video.retrieve()
                 if not is_whole:
                     raise InputError(f"{path}: frame {number} cannot be decoded")
@@ -188,3 +336,9 @@ def read_frames(path: PathLike, step: int) -> Iterator[tuple[int, np.ndarray]]:
             )
     finally:
         video.release()
+
+
+def _opencv() -> Any:
+    with explain_missing_dependency():
+        import cv2
+    return cv2

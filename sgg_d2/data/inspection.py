@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,9 +11,11 @@ from tabulate import tabulate
 from sgg_d2.data.findings import Dropped, Findings, Suspicious
 from sgg_d2.data.formats.base import Scene
 from sgg_d2.data.formats.dataset_files import DatasetFiles
-from sgg_d2.data.images import read_image_size
+from sgg_d2.data.images import read_whole_size
+from sgg_d2.data.survey import Survey, describe_crowds
 from sgg_d2.errors import InputError
 from sgg_d2.structures import SceneGraph
+from sgg_d2.structures.vocabulary import NameIndex
 
 COUNTED = ("images", "objects", "relations")
 _Oddities = Iterator[tuple[Suspicious, str]]  # The text says where in the record it is.
@@ -29,6 +31,7 @@ class Inspection:
         splits: for each split, its numbers of "images", "objects" and "relations".
         classes, predicates: how often each name occurs.
         texts: the numbers of captions, sentences and important relations of topic scene graphs.
+        problems: the mistakes for which other commands stop, each with a remedy.
     """
 
     format: str
@@ -37,6 +40,7 @@ class Inspection:
     classes: Counter[str] = field(default_factory=Counter)
     predicates: Counter[str] = field(default_factory=Counter)
     texts: Counter[str] = field(default_factory=Counter)
+    problems: list[str] = field(default_factory=list)
 
     def total(self, what: str) -> int:
         """Returns the number of "images", "objects" or "relations" in all splits."""
@@ -59,27 +63,30 @@ class Inspection:
 
 def inspect_dataset(dataset: DatasetFiles) -> Inspection:
     """Reads every split, holding one image's annotations at a time where the format allows."""
-    findings, seen = dataset.findings, set()
+    findings, survey = dataset.findings, Survey(dataset.findings)
     inspection = Inspection(dataset.format.name, findings)
     for part in dataset.parts:
-        for scene in dataset.scenes(part):
+        for scene in survey.watch(dataset.scenes(part)):
             inspection.count(part.split, scene.graph)
-            image = scene.file_name, scene.graph.frame
-            findings.note(Suspicious.REPEATED_IMAGE, scene.place, int(image in seen))
-            seen.add(image)
-            for look in (_image_oddities, _object_oddities, _relation_oddities, _text_oddities):
+            for look in (_image_oddities, _label_oddities, _text_oddities):
                 for kind, detail in look(scene):
-                    findings.note(kind, f"{scene.place}: {detail}" if detail else scene.place)
+                    findings.note(kind, f"{scene.place}: {detail}")
     if not inspection.splits:
         raise dataset.nothing_read()
-    for counts, declared in (
-        (inspection.classes, dataset.classes),
-        (inspection.predicates, dataset.predicates),
-    ):
-        counts.update(dict.fromkeys(declared.names, 0))
-        for pair in _similar_names(counts):
-            findings.note(Suspicious.SIMILAR_NAMES, pair)
+    names = dataset.vocabulary(inspection.classes, inspection.predicates)
+    inspection.classes = _recounted(inspection.classes, names.classes)
+    inspection.predicates = _recounted(inspection.predicates, names.predicates)
+    crowds = describe_crowds(findings.counts[Suspicious.CROWD_BOX], inspection.total("objects"))
+    inspection.problems = [*survey.conclude(), *filter(None, [crowds])]
     return inspection
+
+
+def _recounted(counts: Counter[str], names: Sequence[str]) -> Counter[str]:
+    """Adds up the counts of spellings under the names that they are read as."""
+    index, merged = NameIndex(names), Counter(dict.fromkeys(names, 0))
+    for spelling, count in counts.items():
+        merged[names[index.get(spelling) or 0]] += count
+    return merged
 
 
 def _image_oddities(scene: Scene) -> _Oddities:
@@ -87,7 +94,7 @@ def _image_oddities(scene: Scene) -> _Oddities:
         yield Suspicious.MISSING_IMAGE, scene.file_name
         return
     try:
-        actual = read_image_size(scene.file_name, scene.graph.exif)
+        actual = read_whole_size(scene.file_name, scene.graph.exif)
     except InputError as error:
         yield Suspicious.UNREADABLE_IMAGE, str(error)
         return
@@ -95,41 +102,10 @@ def _image_oddities(scene: Scene) -> _Oddities:
         yield Suspicious.WRONG_SIZE, "stated {} x {}, found {} x {}".format(*scene.size, *actual)
 
 
-def _object_oddities(scene: Scene) -> _Oddities:
-    if not scene.graph.objects:
-        yield Suspicious.IMAGE_WITHOUT_OBJECTS, ""
-    width, height = scene.size or (float("inf"), float("inf"))
-    labels_of_box: dict[tuple[float, ...], set[str | None]] = defaultdict(set)
+def _label_oddities(scene: Scene) -> _Oddities:
     for position, item in enumerate(scene.graph.objects):
-        x1, y1, x2, y2 = item.box
-        labels = labels_of_box[item.box]
-        is_repeat = item.label in labels
-        tests = {
-            Suspicious.UNLABELED_OBJECT: item.label is None,
-            Suspicious.CROWD_BOX: position in scene.crowd,
-            Suspicious.EMPTY_BOX: x1 == x2 or y1 == y2,
-            Suspicious.BOX_OUTSIDE_IMAGE: max(-x1, -y1, x2 - width, y2 - height) > 1,
-            Suspicious.FRACTIONAL_BOX: 0 < max(x2, y2) <= 1,
-            Suspicious.REPEATED_OBJECT: is_repeat,
-            Suspicious.BOX_WITH_SEVERAL_CLASSES: len(labels) == 1 and not is_repeat,
-        }
-        labels.add(item.label)
-        yield from ((kind, f"object {position}") for kind, holds in tests.items() if holds)
-
-
-def _relation_oddities(scene: Scene) -> _Oddities:
-    if not scene.graph.relations:
-        yield Suspicious.IMAGE_WITHOUT_RELATIONS, ""
-    predicates_of_pair: dict[tuple[int, int], set[str]] = defaultdict(set)
-    for position, relation in enumerate(scene.graph.relations):
-        predicates = predicates_of_pair[relation.subject, relation.object]
-        if relation.subject == relation.object:
-            yield Suspicious.SELF_RELATION, f"relation {position}"
-        if relation.predicate in predicates:
-            yield Suspicious.REPEATED_RELATION, f"relation {position}"
-        elif len(predicates) == 1:
-            yield Suspicious.PAIR_WITH_SEVERAL_PREDICATES, f"relation {position}"
-        predicates.add(relation.predicate)
+        if item.label is None:
+            yield Suspicious.UNLABELED_OBJECT, f"object {position}"
 
 
 def _text_oddities(scene: Scene) -> _Oddities:
@@ -140,14 +116,6 @@ def _text_oddities(scene: Scene) -> _Oddities:
     for position, relation in enumerate(scene.graph.relations):
         if captions and (relation.importance or 0) > len(captions):
             yield Suspicious.IMPORTANCE_ABOVE_CAPTIONS, f"relation {position}"
-
-
-def _similar_names(names: Iterable[str]) -> Iterator[str]:
-    first_spelling: dict[str, str] = {}
-    for name in names:
-        first = first_spelling.setdefault(name.casefold(), name)
-        if first != name:
-            yield f"{first!r} and {name!r}"
 
 
 _NUM_FREQUENT, _NUM_RARE = 10, 5  # Predicates that the text lists from either end.
@@ -162,8 +130,10 @@ def as_dict(inspection: Inspection) -> dict[str, Any]:
         **{what: inspection.total(what) for what in COUNTED},
         **(inspection.texts if inspection.texts.total() else {}),
         "splits": dict(inspection.splits),
+        "problems": inspection.problems,
         "dropped": _findings_as_dict(inspection.findings, Dropped),
         "suspicious": _findings_as_dict(inspection.findings, Suspicious),
+        "unknown_keys": _keys_as_list(inspection.findings),
         "classes": dict(_ranked(inspection.classes)),
         "predicates": dict(_ranked(inspection.predicates)),
         "long_tail": _long_tail(inspection.predicates),
@@ -177,8 +147,10 @@ def as_text(inspection: Inspection) -> str:
         [f"{inspection.format}: {names}"],
         [_count_table(inspection)],
         _text_lines(inspection.texts),
+        _problem_lines(inspection.problems),
         _finding_lines("Dropped", inspection.findings, Dropped),
         _finding_lines("Kept, but worth a look", inspection.findings, Suspicious),
+        _key_lines(inspection.findings),
         _predicate_lines(inspection.predicates),
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
@@ -210,6 +182,30 @@ def _findings_as_dict(findings: Findings, group: type[Dropped | Suspicious]) -> 
         }
         for kind in findings.among(group)
     }
+
+
+def _keys_as_list(findings: Findings) -> list[dict[str, Any]]:
+    return [
+        {
+            "key": key,
+            "of": holder,
+            "count": count,
+            "meant": findings.near_misses.get((holder, key)),
+            "example": findings.key_examples[holder, key],
+        }
+        for (holder, key), count in findings.unknown_keys.items()
+    ]
+
+
+def _problem_lines(problems: list[str]) -> list[str]:
+    lines = [f"  - {problem[0].upper()}{problem[1:]}." for problem in problems]
+    return ["Training stops, because:", *lines] if lines else []
+
+
+def _key_lines(findings: Findings) -> list[str]:
+    counts = findings.unknown_keys.items()
+    lines = [f"{count:9,}  {findings.describe_key(*key)}" for key, count in counts]
+    return ["Keys that are not known:", *lines] if lines else []
 
 
 def _count_table(inspection: Inspection) -> str:

@@ -1,11 +1,13 @@
 """Finds a file by how its path ends, for records that were made in another folder."""
 
 import os
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
 # By a path's last part, then the one before and so on, until only one path is left: its position.
 _Tree = dict[str, "_Tree | int"]
+_SPLIT = re.compile(r"(?<![a-z])(train|val|test)(?:ing|id|idation)?(?![a-z])")
 
 
 class Fit(NamedTuple):
@@ -68,6 +70,18 @@ class PathEndings:
                 branch = node[part] = dict.fromkeys(next_part, branch)
             node = branch
         self.repeated.append(self.paths[position])
+
+
+def parting_folders(first: str, second: str) -> tuple[str, str]:
+    """Returns the last folders in which two paths differ, or two empty names if there are none."""
+    pairs = zip(_backwards(first)[1:], _backwards(second)[1:], strict=False)
+    return next((pair for pair in pairs if pair[0] != pair[1]), ("", ""))
+
+
+def name_other_splits(first: str, second: str) -> bool:
+    """Says whether two paths part at the folders of different splits, as val/1.jpg, test/1.jpg."""
+    ours, theirs = (set(_SPLIT.findall(name.lower())) for name in parting_folders(first, second))
+    return bool(ours and theirs and ours.isdisjoint(theirs))
 
 
 def _backwards(path: str) -> list[str]:

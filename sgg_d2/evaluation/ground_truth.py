@@ -3,21 +3,26 @@
 Images are matched to predictions by the endings of their paths, and labels by their names.
 """
 
+import os
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
 
 import numpy as np
 
+from sgg_d2.data.annotations import warn_of_respellings
 from sgg_d2.data.counting import count_related_images, count_triplets
+from sgg_d2.data.findings import converting
 from sgg_d2.data.formats import read_annotations
 from sgg_d2.data.formats.names import read_names
+from sgg_d2.data.overlap import warn_of_overlap
 from sgg_d2.data.path_endings import Fit, PathEndings
-from sgg_d2.data.records import pack
+from sgg_d2.data.records import PackedRecords, pack
 from sgg_d2.errors import InputError
 from sgg_d2.evaluation import protocol
 from sgg_d2.evaluation.recall import SceneGraphRecall
 from sgg_d2.structures import Task
-from sgg_d2.structures.vocabulary import Vocabulary, fold
+from sgg_d2.structures.vocabulary import NameIndex, Vocabulary
 from sgg_d2.utils.files import PathLike
 
 _VG150_TEST_IMAGES = 26_446
@@ -27,28 +32,38 @@ _VG150_SUSPICIOUS_RECALL = 75  # Published constrained R@100 is 63 to 67 even in
 class Numbering:
     """Numbers the known names from 0, and any others after them as they are met.
 
-    Names are compared without case and surrounding spaces.
+    Names are looked up as in a `Vocabulary`.
 
     Attributes:
         known: the distinct names that it was built with, in the order of their numbers.
+        respelt: the names that were met in another spelling than they have here.
     """
 
     def __init__(self, known: Iterable[str]) -> None:
-        self._numbers: dict[str, int] = {}
-        self.number_all(known)
-        self.known = tuple(self._numbers)
+        self.known = tuple(dict.fromkeys(known))
+        self.respelt: dict[str, str] = {}
+        self._index = NameIndex(self.known)
 
     def number_all(self, names: Iterable[str]) -> list[int]:
         """Returns the number of each name, giving the next free one to a name that is new."""
-        return [self._numbers.setdefault(fold(name), len(self._numbers)) for name in names]
+        return list(map(self._number, names))
 
     def knows(self, name: str) -> bool:
         """Returns whether `name` is among those that the numbering was built with."""
-        return self._numbers.get(fold(name), len(self.known)) < len(self.known)
+        number = self._index.get(name)
+        return number is not None and number < len(self.known)
 
     def unknown(self) -> list[str]:
         """Returns the names that have been numbered since it was built."""
-        return list(self._numbers)[len(self.known) :]
+        return self._index.names[len(self.known) :]
+
+    def _number(self, name: str) -> int:
+        number = self._index.get(name)
+        if number is None:
+            return self._index.append(name)
+        if self._index.names[number] != name:
+            self.respelt[name] = self._index.names[number]
+        return number
 
 
 class GrowingVocabulary(Vocabulary):
@@ -59,8 +74,9 @@ class GrowingVocabulary(Vocabulary):
     """
 
     def __init__(self, *parts: Vocabulary) -> None:
-        self.class_numbers = Numbering(name for part in parts for name in part.classes)
-        self.predicate_numbers = Numbering(name for part in parts for name in part.predicates)
+        joint = reduce(Vocabulary.union, parts, Vocabulary((), ()))
+        self.class_numbers = Numbering(joint.classes)
+        self.predicate_numbers = Numbering(joint.predicates)
         super().__init__(self.class_numbers.known, self.predicate_numbers.known)
 
     def class_indices(self, names: Iterable[str]) -> list[int]:
@@ -90,7 +106,8 @@ class ImageIndex(PathEndings):
     def __init__(self, file_names: Iterable[str]) -> None:
         super().__init__(file_names)
         if self.repeated:
-            raise InputError(f"has two records of {self.repeated[0]}")
+            remedy = f"{converting('--merge-records')} joins them"
+            raise InputError(f"has two records of {self.repeated[0]}. {remedy}")
         self.was_misled = False
         # For each image, the number of the record that fits it best, and the length of the fit.
         self._best, self._lengths = (array("i", [0]) * len(self.paths) for _ in range(2))
@@ -129,7 +146,7 @@ class Benchmark:
         ground_truth: the annotations to score against.
         task: "predcls", "sgcls" or "sgdet".
         training: annotations that decide the head, middle and tail predicates, and which
-            triplets are zero-shot.
+            triplets are zero-shot. A list of them is joined.
         zero_shot_list: a JSON list of name triplets, which are the zero-shot ones instead.
         names: a file of all class and predicate names, for annotations that use only some.
 
@@ -143,24 +160,28 @@ class Benchmark:
         self,
         ground_truth: PathLike,
         task: Task | str,
-        training: PathLike | None = None,
+        training: PathLike | Sequence[PathLike] | None = None,
         zero_shot_list: PathLike | None = None,
         names: PathLike | None = None,
     ) -> None:
         self.source, self.task = ground_truth, Task(task)
-        self._training, self._zero_shot_list = training, zero_shot_list
-        truth = read_annotations(ground_truth, require_images=False)
-        train_set = read_annotations(training, require_images=False) if training else None
+        sources = [training] if isinstance(training, str | os.PathLike) else list(training or ())
+        self._training, self._zero_shot_list = " and ".join(map(str, sources)), zero_shot_list
+        truth = read_annotations(ground_truth, require_images=False, strict=True)
+        train_sets = [read_annotations(source, require_images=False) for source in sources]
+        warn_of_overlap(train_sets, {str(ground_truth): truth})
         # The order is that of a training run, whose figures these must equal.
         parts = [read_names(names)] if names else []
-        parts += [split.vocabulary for split in (train_set, truth) if split is not None]
+        parts += [split.vocabulary for split in (*train_sets, truth)]
         self.vocabulary = GrowingVocabulary(*parts)
+        warn_of_respellings(parts, Vocabulary(self.vocabulary.classes, self.vocabulary.predicates))
         self.records = pack(truth.translate(self.vocabulary).records)
         self._annotated = count_triplets(self.records)
         if len(self._annotated.counts) == 0:
             raise InputError(f"{ground_truth}: has no relations to score against")
 
-        counts = count_triplets(train_set.translate(self.vocabulary).records) if train_set else None
+        trained_on = [pack(split.translate(self.vocabulary).records) for split in train_sets]
+        counts = count_triplets(PackedRecords.concatenate(trained_on)) if trained_on else None
         self._by_frequency = protocol.order_by_frequency(self.vocabulary, counts)
         self._zero_shot = counts.unseen(self._annotated.triplets) if counts else None
         self._num_unusable_triplets = 0

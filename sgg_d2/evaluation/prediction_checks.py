@@ -17,6 +17,7 @@ _TOO_MANY_FOR_LUCK = 50  # So many objects are not all exactly right by chance.
 # Findings that the caller makes and passes to `PredictionChecks.note`.
 NO_SUCH_IMAGE = "the image is not in the ground truth, so the record is ignored"
 AMBIGUOUS_IMAGE = "the path fits several annotated images, so the record is ignored"
+OTHER_IMAGE = "the image only has the name of an annotated one, so the record is ignored"
 OTHER_SIZE = "the image size is not the annotated one; was the image resized or rotated?"
 
 

@@ -1,5 +1,7 @@
 """Scores a file of any model's predictions, one record at a time."""
 
+import filecmp
+import os
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -7,8 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from sgg_d2.data.annotations import Record
-from sgg_d2.data.formats.jsonl import read_graphs
+from sgg_d2.data.findings import Suspicious
+from sgg_d2.data.formats import jsonl, open_dataset
+from sgg_d2.data.formats.base import Scene
+from sgg_d2.data.formats.dataset_files import DatasetFiles
+from sgg_d2.data.path_endings import name_other_splits
 from sgg_d2.data.records import headers_of
+from sgg_d2.data.survey import Survey
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.evaluation import open_images
 from sgg_d2.evaluation import prediction_checks as checks
@@ -18,7 +25,15 @@ from sgg_d2.evaluation.listing import Listing
 from sgg_d2.evaluation.report import ScoreReport
 from sgg_d2.structures import SceneGraph
 from sgg_d2.utils.files import PathLike
-from sgg_d2.utils.progress import progress
+
+# These are harmless in predictions, or `PredictionChecks` words what they mean for the figures.
+_USUAL_IN_PREDICTIONS = (
+    Suspicious.IMAGE_IN_WORKING_FOLDER,
+    Suspicious.IMAGE_FOUND_BY_ENDING,
+    Suspicious.REPEATED_OBJECT,
+    Suspicious.REPEATED_RELATION,
+    Suspicious.FRACTIONAL_BOX,
+)
 
 
 def score_predictions(
@@ -30,36 +45,59 @@ def score_predictions(
 
     Args:
         benchmark: the ground truth and the task.
-        predictions: a JSONL file with a record for each image.
+        predictions: a file in any format, with a record for each image.
         with_open_images: whether to compute the Open Images score too.
     """
     with located(benchmark.source):
-        index = ImageIndex(record["file_name"] for record in headers_of(benchmark.records))
+        headers = headers_of(benchmark.records)
+        index = ImageIndex(_picture(x["file_name"], x.get("frame")) for x in headers)
 
+    def open_predictions() -> DatasetFiles:
+        return open_dataset(predictions, default=jsonl.FORMAT)
+
+    dataset = open_predictions()
+    survey = Survey(dataset.findings)
+    scenes: Iterable[Scene] = survey.watch(dataset.scenes_in_pixels())
     # A pipe can be read only once, so its records are held for a second pass.
-    held = None if Path(predictions).is_file() else list(read_graphs(predictions))
+    held = list(scenes) if Path(predictions).is_fifo() else None
 
-    def graphs() -> Iterable[tuple[str, SceneGraph]]:
-        return read_graphs(predictions) if held is None else held
+    def again() -> Iterable[Scene]:
+        return open_predictions().scenes_in_pixels() if held is None else held
 
-    def score_file() -> _ScoringPass:
+    def score_file(scenes: Iterable[Scene]) -> _ScoringPass:
         totals = _ScoringPass(benchmark, index, with_open_images)
-        records = progress(graphs(), "Scoring", unit="image")
-        for number, (place, graph) in enumerate(records):
-            with located(place):
-                totals.add_record(number, place, graph)
+        for number, scene in enumerate(scenes):
+            with located(scene.place):
+                totals.add_record(number, scene.place, scene.graph)
         return totals
 
-    totals = score_file()
+    totals = score_file(scenes if held is None else held)
+    dataset.conclude(survey, strict=True, quiet_about=_USUAL_IN_PREDICTIONS)
     if tie := index.first_tie():
         image, *numbers = tie
-        first, second = (next(islice(graphs(), at, None))[0] for at in numbers)
+        first, second = (next(islice(again(), at, None)).place for at in numbers)
         raise InputError(f"{second}: is a second record for {image}, after {first}")
     if index.was_misled:  # Sums cannot forget an image, but now the index knows every record.
-        totals = score_file()
+        totals = score_file(again())
     if totals.is_empty:
-        raise InputError(f"{predictions}: has no record for any image of {benchmark.source}")
+        hint = f"; {totals.first_other_image}" if totals.first_other_image else ""
+        raise InputError(f"{predictions}: has no record for any image of {benchmark.source}{hint}")
     return totals.finish()
+
+
+def _picture(file_name: str, frame: int | None) -> str:
+    """Returns a path for an image, or for one frame of a video."""
+    return file_name if frame is None else f"{file_name}, frame {frame}"
+
+
+def _is_other_image(predicted: str, annotated: str) -> bool:
+    """Says whether two paths that end alike are known to be of different images."""
+    if os.path.isfile(predicted) and os.path.isfile(annotated):
+        return not (
+            os.path.samefile(predicted, annotated)
+            or filecmp.cmp(predicted, annotated, shallow=False)
+        )
+    return name_other_splits(predicted, annotated)
 
 
 class _ScoringPass:
@@ -77,6 +115,7 @@ class _ScoringPass:
         self._checks = checks.PredictionChecks(benchmark.task)
         self._is_predicted = np.zeros(len(benchmark.records), bool)
         self._num_ignored = self._num_matched_by_ending = 0
+        self.first_other_image = ""  # Names a record and an annotated image that only end alike.
 
     @property
     def is_empty(self) -> bool:
@@ -89,8 +128,14 @@ class _ScoringPass:
     def add_record(self, number: int, place: str, graph: SceneGraph) -> None:
         """Scores the record with this number, which is at `place` in the file, or ignores it."""
         assert graph.file_name is not None
-        fit = self._index.find(graph.file_name)
-        if fit.position is None or not self._index.claim(number, fit):
+        path = _picture(graph.file_name, graph.frame)
+        fit = self._index.find(path)
+        annotated = None if fit.position is None else self._index.paths[fit.position]
+        if annotated and not fit.is_whole and _is_other_image(path, annotated):
+            self._checks.note(checks.OTHER_IMAGE, place)
+            self.first_other_image = self.first_other_image or f"{path} is not {annotated}"
+            self._num_ignored += 1
+        elif fit.position is None or not self._index.claim(number, fit):
             finding = checks.AMBIGUOUS_IMAGE if fit.is_ambiguous else checks.NO_SUCH_IMAGE
             self._checks.note(finding, place)
             self._num_ignored += 1
@@ -150,6 +195,10 @@ class _ScoringPass:
                 f"no predictions for {len(self._unpredicted)} of {len(self._benchmark.records)} "
                 f"images, whose relations count as missed: {abridged(file_names, 3)}"
             )
+        names = self._vocabulary
+        if respelt := names.class_numbers.respelt | names.predicate_numbers.respelt:
+            listed = abridged((f"{name!r} as {other!r}" for name, other in respelt.items()), 50)
+            yield f"names that differ only in case or the like are read as one: {listed}"
         for kind, unknown in (
             ("classes", self._vocabulary.class_numbers.unknown()),
             ("predicates", self._vocabulary.predicate_numbers.unknown()),

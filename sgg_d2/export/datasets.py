@@ -10,44 +10,60 @@ from sgg_d2.data.formats.base import Scene
 from sgg_d2.data.formats.dataset_files import DatasetFiles
 from sgg_d2.data.formats.jsonl import write_graphs
 from sgg_d2.data.images import check_image_size, read_image
+from sgg_d2.data.survey import Survey
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.structures import SceneGraph
 from sgg_d2.utils.files import atomic_path
+from sgg_d2.utils.ownership import output_path
 
 logger = logging.getLogger(__name__)
 
 
 def convert_dataset(dataset: DatasetFiles, output: Path) -> int:
     """Writes all of the data set's splits to one JSONL file. Returns the number of records."""
-    if output.is_dir() or output.suffix.lower() != ".jsonl":
-        raise InputError(f"{output}: name a .jsonl file")
-    if output.exists() and any(output.samefile(part.path) for part in dataset.parts):
-        raise InputError(f"{output}: is the file to convert; name another")
-    if output.exists() and any(_is_sibling_split(output, part.path) for part in dataset.parts):
-        raise InputError(f"{output}: is another split of the data set; name another file")
-    findings, folder, num_written = dataset.findings, output.parent.resolve(), 0
+    output = _output_for(dataset, output, ".jsonl")
+    folder, num_written = output.parent.resolve(), 0
 
     def graphs() -> Iterator[SceneGraph]:
         nonlocal num_written
-        for scene in dataset.scenes_in_pixels():
-            is_missing = not os.path.isfile(scene.file_name)
-            findings.note(Suspicious.MISSING_IMAGE, scene.file_name, int(is_missing))
-            findings.note(Suspicious.CROWD_BOX, scene.place, len(scene.crowd))
-            scene.graph.file_name = relative_image_path(folder, Path(scene.file_name))
+        for graph in _surveyed_graphs(dataset):
+            graph.file_name = relative_image_path(folder, Path(str(graph.file_name)))
             num_written += 1
-            yield scene.graph
-        if num_written == 0:
-            raise dataset.nothing_read()
+            yield graph
 
     write_graphs(output, graphs())
-    dataset.warn_of_losses()
-    for kind, fate in ((Suspicious.MISSING_IMAGE, ""), (Suspicious.CROWD_BOX, "as plain objects ")):
-        if kind in findings.counts:
-            logger.warning("Wrote %s%s", fate, findings.describe(kind))
+    return num_written
+
+
+def _output_for(dataset: DatasetFiles, output: Path, suffix: str) -> Path:
+    """Returns the file to write, and refuses one that belongs to the data set."""
+    output = output_path(output)
+    if output.is_dir() or output.suffix.lower() != suffix:
+        raise InputError(f"{output}: name a {suffix} file")
+    if output.exists():
+        if any(output.samefile(part.path) for part in dataset.parts):
+            raise InputError(f"{output}: is the file to convert; name another")
+        if any(_is_sibling_split(output, part.path) for part in dataset.parts):
+            raise InputError(f"{output}: is another split of the data set; name another file")
+    return output
+
+
+def _surveyed_graphs(dataset: DatasetFiles) -> Iterator[SceneGraph]:
+    """Yields the graphs of all splits, and then warns of what was left out or is wrong."""
+    findings, survey, is_empty = dataset.findings, Survey(dataset.findings), True
+    for scene in survey.watch(dataset.scenes_in_pixels()):
+        is_missing, is_empty = not os.path.isfile(scene.file_name), False
+        findings.note(Suspicious.MISSING_IMAGE, scene.file_name, is_missing)
+        yield scene.graph
+    if is_empty:
+        raise dataset.nothing_read()
+    # A copy is no worse than its source, and may be the way to mend it, so nothing is refused.
+    dataset.conclude(survey, strict=False, quiet_about=[Suspicious.CROWD_BOX])
+    if num_crowd := findings.counts[Suspicious.CROWD_BOX]:
+        logger.warning("Wrote %s crowd boxes ('iscrowd') as plain objects.", f"{num_crowd:,}")
     if len(dataset.parts) > 1:
         splits = abridged(part.split for part in dataset.parts)
         logger.warning("The file joins the splits %s. PATH:SPLIT converts one.", splits)
-    return num_written
 
 
 def draw_dataset(

@@ -5,16 +5,41 @@ value in its proper type, or raises an `InputError` such as "'width' must be at 
 A data set has millions of values, so some checks start with a fast path for the usual case.
 """
 
+import difflib
 import math
 import os
 import reprlib
+from collections.abc import Collection
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from sgg_d2.errors import InputError
 
 _LARGEST_NUMBER = 1e15  # The area of a box must still fit a float32.
 _NUMBERS = frozenset((int, float))  # Exactly these, and so not bool.
+SIZE_FOR_CORNERS = "are these x, y, width, height?"
+# What other tools call the keys that we read.
+_OTHER_NAMES = {
+    "score": "confidence conf probability prob det_score",
+    "label": "name class cls category class_name category_name class_id category_id tag",
+    "box": "bbox bounding_box xyxy rect",
+    "objects": "annotations detections boxes instances nodes",
+    "relations": "relationships rels triplets edges predicates",
+    "rel_annotations": "relations relationships rels triplets",
+    "predicate": "relation relationship verb",
+    "file_name": "image image_path image_name path file img",
+    "frame": "frame_id frame_index frame_idx frame_number",
+    "width": "image_width img_width",
+    "height": "image_height img_height",
+}
+
+
+def meant_key(key: object, known: Collection[str]) -> str | None:
+    """Returns the one of the `known` keys that `key` is another name or a misspelling of."""
+    key = str(key).strip().lower()
+    synonyms = [name for name in known if key in _OTHER_NAMES.get(name, "").split()]
+    return next(iter(synonyms or difflib.get_close_matches(key[:99], known, 1, 0.8)), None)
 
 
 def _wrong(name: str, expected: str, value: Any) -> InputError:
@@ -32,7 +57,9 @@ def as_mapping(value: Any, name: str, *required_keys: str) -> dict[str, Any]:
         raise _wrong(name, "a JSON object", value)
     for key in required_keys:
         if key not in value:
-            raise InputError(f"{name} has no {key!r}")
+            near = (other for other in islice(value, 50) if meant_key(other, [key]))
+            hint = "".join(f"; rename its {other!r}" for other in islice(near, 1))
+            raise InputError(f"{name} has no {key!r}{hint}")
     return value
 
 
@@ -136,5 +163,7 @@ def as_box(value: Any, name: str) -> tuple[float, float, float, float]:
         raise _wrong(name, "four numbers", value)
     x1, y1, x2, y2 = (as_number(corner, f"each corner of {name}") for corner in value)
     if x2 < x1 or y2 < y1:
-        raise InputError(f"{name} is reversed: x1, y1, x2, y2 = {x1:g}, {y1:g}, {x2:g}, {y2:g}")
+        hint = f"; {SIZE_FOR_CORNERS}" if min(x2, y2) > 0 else ""
+        corners = f"x1, y1, x2, y2 = {x1:g}, {y1:g}, {x2:g}, {y2:g}"
+        raise InputError(f"{name} is reversed: {corners}{hint}")
     return x1, y1, x2, y2

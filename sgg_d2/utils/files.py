@@ -71,6 +71,15 @@ def read_json(path: PathLike) -> Any:
         return parse_json(text)
 
 
+def walk_files(folder: Path, visited: set[Path] | None = None) -> Iterator[Path]:
+    """Yields all files that are not hidden, also behind links to folders, each folder once."""
+    visited = set() if visited is None else visited
+    if folder.resolve() not in visited:
+        visited.add(folder.resolve())
+        for entry in sorted(folder.glob("[!.]*"), key=lambda entry: (entry.is_symlink(), entry)):
+            yield from walk_files(entry, visited) if entry.is_dir() else [entry]
+
+
 @contextmanager
 def naming_on_failure(path: PathLike, stand_in: Path | None = None) -> Iterator[None]:
     """Adds `path` to an `OSError` that names no file, such as the one for a full disk.

@@ -169,15 +169,14 @@ def test_its_graphs_serve_as_boxes(predict, tmp_path, monkeypatch):
 
 def test_records_find_moved_images_by_the_end_of_their_paths(predict, tmp_path, capsys):
     records = []
-    for camera, box in (("c1", [0.1, 0.1, 0.5, 0.5]), ("c2", [100, 100, 150, 150])):
+    for camera, box in (("c1", [1, 1, 5, 5]), ("c2", [100, 100, 150, 150])):
         write_image(tmp_path / "in" / camera / "1.png")
         records.append({"file_name": f"{camera}/1.png", "objects": [{"box": box}]})
     assert (
         predict("sgcls", tmp_path / "in", "--boxes", write_lines(tmp_path / "b.json", records)) == 0
     )
-    assert [x["objects"][0]["box"][0] for x in graphs(tmp_path)] == [0.1, 100]
+    assert [x["objects"][0]["box"][0] for x in graphs(tmp_path)] == [1, 100]
     warnings = capsys.readouterr().err
-    assert "line 1: the boxes look like fractions" in warnings
     assert "line 2: a box lies wholly outside" in warnings
 
 
@@ -340,7 +339,7 @@ class TestCocoBoxes:
             )
             == 1
         )
-        assert "results.json: entry 1: 'box' is reversed" in capsys.readouterr().err
+        assert "results.json: entry 1: 'bbox' is reversed" in capsys.readouterr().err
         index["images"][0]["width"] = 80
         (tmp_path / "index.json").write_text(json.dumps(index))
         assert predict("predcls", "--boxes", self.results(tmp_path, good), *options) == 1

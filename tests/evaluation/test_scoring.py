@@ -211,7 +211,6 @@ def test_training_data_gives_the_zero_shot_set_and_the_groups():
         (record(width=200), "predcls", "image size"),
         (record(objects=[MAN]), "sgcls", "left out"),
         (record(objects=[MAN | {"box": [5, 5, 99, 99]}]), "sgcls", "not the annotated ones"),
-        (record(objects=[MAN | {"box": [0, 0, 0.3, 1]}]), "sgdet", "fractions"),
         (record(objects=[MAN] * 50), "sgdet", "see the annotations"),
         (record(RIDING, (2, "on", 1), objects=[MAN, HORSE, MAN]), "sgdet", "near-duplicate"),
     ],

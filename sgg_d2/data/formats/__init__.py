@@ -15,6 +15,7 @@ def read_annotations(
     require_images: bool = True,
     images: PathLike | None = None,
     names: PathLike | None = None,
+    strict: bool = False,
 ) -> Annotations:
     """Reads one split of a data set in any format.
 
@@ -23,6 +24,8 @@ def read_annotations(
         require_images: whether an absent image is an error if the annotations do not state its
             size. If not, its record has no width and height.
         images, names: as for `open_dataset`.
+        strict: whether a mistake that would spoil a result, such as boxes in the wrong unit, is
+            an error. If not, it is a warning.
     """
     dataset = open_dataset(source, images=images, names=names)
     if len(dataset.parts) > 1:
@@ -32,4 +35,4 @@ def read_annotations(
         raise InputError(
             f"{source}: has the splits {abridged(splits, 12)}; name one, as in PATH:{splits[0]}"
         )
-    return dataset.annotations(require_images=require_images)
+    return dataset.annotations(require_images=require_images, strict=strict)

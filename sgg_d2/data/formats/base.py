@@ -16,6 +16,7 @@ from sgg_d2.data.formats.json_stream import first_keys
 from sgg_d2.data.records import GraphTable
 from sgg_d2.errors import MAX_OBJECTS_PER_RECORD, InputError, check_limit, located
 from sgg_d2.structures import GraphObject, GraphRelation, SceneGraph, Vocabulary
+from sgg_d2.structures.vocabulary import fold
 from sgg_d2.utils import checks
 
 SPLITS = ("train", "val", "test")
@@ -43,6 +44,7 @@ def split_of(path: Path) -> str:
     return path.stem
 
 
+BOX_FORMATS = ("xyxy", "xywh", "cxcywh", "yxyx")
 Box = tuple[float, float, float, float]
 # Takes a stored index and what a message calls it. Returns its name, or None for the background.
 NameOf = Callable[[Any, str], str | None]
@@ -119,6 +121,11 @@ class Scene:
         if crowd:
             self.crowd.add(position)
 
+    def add_unlabeled(self, key: Hashable, box: Box, score: float | None = None) -> None:
+        """Adds a box of a file that has no labels, which can serve as a given box."""
+        self.add_object(key, box, "unlabeled")
+        self.graph.objects[-1] = GraphObject(box, None, score)
+
     def merge_object(self, box: Box, label: str | None) -> Hashable:
         """Adds an object unless one with the same box and label is there, and returns its key.
 
@@ -181,9 +188,28 @@ class Scene:
                 self.add_relation(subject, predicate_name(predicate, "the predicate"), object_)
 
     def tidy_names(self) -> None:
-        """Keeps a stray space from making a class or a predicate of its own."""
+        """Keeps a stray space, or the background, from making a class or predicate of its own."""
         self._tidy(self.graph.objects, "label")
         self._tidy(self.graph.relations, "predicate")
+        names = {item.label for item in self.graph.objects}
+        names.update(edge.predicate for edge in self.graph.relations)
+        if any(map(is_background, names)):
+            self._drop_background()
+
+    def _drop_background(self) -> None:
+        graph = self.graph
+        kept = [at for at, item in enumerate(graph.objects) if not is_background(item.label)]
+        moved = {old: new for new, old in enumerate(kept)}
+        named = [edge for edge in graph.relations if not is_background(edge.predicate)]
+        whole = [edge for edge in named if edge.subject in moved and edge.object in moved]
+        self.notes += [Dropped.NAMELESS_OBJECT] * (len(graph.objects) - len(kept))
+        self.notes += [Dropped.NAMELESS_RELATION] * (len(graph.relations) - len(named))
+        self.notes += [Dropped.DANGLING_RELATION] * (len(named) - len(whole))
+        self.crowd = {moved[position] for position in self.crowd if position in moved}
+        graph.objects = [graph.objects[position] for position in kept]
+        graph.relations = [
+            replace(edge, subject=moved[edge.subject], object=moved[edge.object]) for edge in whole
+        ]
 
     def _tidy(self, items: list[Any], attribute: str) -> None:
         for position, item in enumerate(items):
@@ -215,7 +241,21 @@ def box_from_size(values: Any, name: str) -> Box:
     """Checks a box given as x, y, width, height, and returns its corners."""
     numbers = checks.as_tuple(values, name, 4)
     x, y, width, height = (checks.as_number(value, f"each number of {name}") for value in numbers)
+    if min(width, height) < 0:
+        raise InputError(f"{name} is reversed: its width and height are {width:g} and {height:g}")
     return checks.as_box((x, y, x + width, y + height), name)
+
+
+def read_box(values: Any, name: str, box_format: str) -> Box:
+    """Checks four numbers in one of the `BOX_FORMATS`, and returns their box's corners."""
+    if box_format == "xyxy":
+        return checks.as_box(values, name)
+    if box_format == "yxyx":
+        y1, x1, y2, x2 = checks.as_box(values, name)
+        return x1, y1, x2, y2
+    x1, y1, x2, y2 = box_from_size(values, name)
+    dx, dy = ((x2 - x1) / 2, (y2 - y1) / 2) if box_format == "cxcywh" else (0, 0)
+    return x1 - dx, y1 - dy, x2 - dx, y2 - dy
 
 
 def box_from_keys(item: Any) -> Box:
@@ -225,6 +265,11 @@ def box_from_keys(item: Any) -> Box:
 
 
 BACKGROUND = "__background__"
+
+
+def is_background(name: str | None) -> bool:
+    """Says whether a name is the one that toolkits give to the background."""
+    return name is not None and fold(name) == BACKGROUND
 
 
 @dataclass
@@ -273,7 +318,7 @@ class NameList:
         """
         with located(place):
             names = {key: checks.as_text(name, f"name {key}") for key, name in by_id.items()}
-        real = [single_spaced(name) for name in names.values() if name != BACKGROUND]
+        real = [single_spaced(name) for name in names.values() if not is_background(name)]
         if real and not self.names:
             self.findings.note(Suspicious.REPEATED_NAME, place, len(real) - len(set(real)))
         self.names |= dict.fromkeys(real)
@@ -283,7 +328,7 @@ class NameList:
             key = checks.as_integer(stored, what)
             if key not in names:
                 raise InputError(f"{what} is {key}, which has no name; {place} {known}")
-            return None if names[key] == BACKGROUND else names[key]
+            return None if is_background(names[key]) else names[key]
 
         return name_of
 
@@ -304,6 +349,7 @@ class Reading:
         image_files: the images and videos that the user has named beside given boxes.
         class_names: what class numbers stand for, if the user has said so.
         box_format: how the user says that four numbers make a box, in place of the usual way.
+        coco_annotations: the file that has the names behind the ids of COCO results.
     """
 
     path: Path
@@ -317,6 +363,7 @@ class Reading:
     image_files: Sequence[Path] = ()
     class_names: Mapping[int, str] | None = None
     box_format: str | None = None
+    coco_annotations: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -376,6 +423,8 @@ class Format:
             no format `recognizes` that file, or any file of that folder.
         takes_class_names: whether its labels may be bare numbers, which `Reading.class_names` name.
         takes_box_format: whether its reader heeds `Reading.box_format`.
+        has_whole_paths: whether an image's name is its whole path, from the file's folder or else
+            from the working folder, so that no folder of it may be passed over.
     """
 
     name: str
@@ -390,6 +439,7 @@ class Format:
     find_parts: Callable[[Path], Sequence[Part]] = lambda path: ()
     takes_class_names: bool = False
     takes_box_format: bool = False
+    has_whole_paths: bool = False
 
     @property
     def __name__(self) -> str:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from sgg_d2.data.findings import Dropped
+from sgg_d2.data.findings import Dropped, DroppedKind, Suspicious
 from sgg_d2.data.formats.base import (
     BACKGROUND,
     Candidate,
@@ -15,22 +15,38 @@ from sgg_d2.data.formats.base import (
     NameOf,
     Reading,
     Scene,
-    box_from_size,
     new_scene,
+    read_box,
     spellings,
     split_of,
 )
 from sgg_d2.data.formats.json_stream import read_lists, read_members
+from sgg_d2.data.formats.shapes import turned_box
 from sgg_d2.errors import InputError, located
 from sgg_d2.utils import checks
 
 _LISTS = ("images", "categories", "rel_categories")
 _PER_IMAGE = {
-    "annotations": ("image_id", "bbox", "category_id"),
+    "annotations": ("image_id", "bbox"),
     "rel_annotations": ("image_id", "subject_id", "object_id", "predicate_id"),
+}
+_KEYS = {
+    "images": {"id", "file_name", "width", "height", "license", "date_captured"}
+    | {"coco_url", "flickr_url"},
+    "categories": {"id", "name", "supercategory", "keypoints", "skeleton"},
+    "rel_categories": {"id", "name", "supercategory"},
+    "annotations": {"id", "image_id", "bbox", "category_id", "score", "iscrowd", "attributes"}
+    | {"area", "segmentation", "keypoints", "num_keypoints"},
+    "rel_annotations": {"id", "score", *_PER_IMAGE["rel_annotations"]},
 }
 # Entries with their positions in the file, by the id of their image.
 _ByImage = dict[str, list[tuple[Any, dict[str, Any]]]]
+
+
+class Unused(DroppedKind):
+    """What only COCO files have."""
+
+    ROOT_CATEGORY = "categories without boxes that only group the others"
 
 
 def has_sections(file: Candidate) -> bool:
@@ -49,8 +65,9 @@ def _rel_file(path: Path) -> Path:
 
 def _read(reading: Reading) -> Iterator[Scene]:
     path = reading.path
-    lists, objects, relations = _read_file(path)
-    class_name = _declare(reading.classes, lists["categories"], f"{path}, 'categories'")
+    lists, objects, relations = _read_file(reading)
+    categories = _without_root(lists["categories"], objects, reading)
+    class_name = _declare(reading.classes, categories, f"{path}, 'categories'")
     uses_rel_file = not relations and _rel_file(path).is_file()
     if uses_rel_file:
         predicate_name, rows = _read_rel_file(reading)
@@ -60,7 +77,9 @@ def _read(reading: Reading) -> Iterator[Scene]:
     # The programs that use rel.json open images without turning them; the others turn them.
     for key, scene in read_images(path, lists["images"], exif=not uses_rel_file):
         with located(scene.place):
-            keys = _add_objects(scene, objects.pop(key, []), class_name)
+            # Only relations need ids, and some detectors give every box the same one.
+            entries, by_id = objects.pop(key, []), key in relations
+            keys = _add_objects(scene, entries, class_name if categories else None, reading, by_id)
             _add_relations(scene, relations.pop(key, []), predicate_name)
             with located(_rel_file(path).name):
                 scene.add_rows(rows.pop(key, []), keys, predicate_name)
@@ -70,11 +89,15 @@ def _read(reading: Reading) -> Iterator[Scene]:
         reading.findings.note(Dropped.ANNOTATION_WITHOUT_IMAGE, f"{path}, image {key}", count)
 
 
-def _read_file(path: Path) -> tuple[dict[str, list[Any]], _ByImage, _ByImage]:
+def _read_file(reading: Reading) -> tuple[dict[str, list[Any]], _ByImage, _ByImage]:
     """Reads the file in one pass, and drops the masks, which are most of a COCO file."""
     lists: dict[str, list[Any]] = defaultdict(list)
     by_image: dict[str, _ByImage] = {section: defaultdict(list) for section in _PER_IMAGE}
-    for section, number, item in read_members(path, (*_LISTS, *_PER_IMAGE)):
+    for section, number, item in read_members(path := reading.path, _KEYS):
+        if isinstance(item, dict) and not _KEYS[section].issuperset(item):
+            reading.findings.note_keys(
+                section, item, _KEYS[section], f"{path}, {section}[{number}]"
+            )
         if section in _LISTS:
             lists[section].append(item)
             continue
@@ -82,6 +105,20 @@ def _read_file(path: Path) -> tuple[dict[str, list[Any]], _ByImage, _ByImage]:
             checks.as_mapping(item, "the entry", *_PER_IMAGE[section]).pop("segmentation", None)
             by_image[section][checks.as_id(item["image_id"], "'image_id'")].append((number, item))
     return lists, by_image["annotations"], by_image["rel_annotations"]
+
+
+def _without_root(categories: list[Any], objects: _ByImage, reading: Reading) -> list[Any]:
+    """Leaves out the category that Roboflow adds as the "supercategory" of the real ones."""
+    if not all(isinstance(category, dict) for category in categories):
+        return categories
+    parents = [category.get("supercategory") for category in categories]
+    if "none" not in parents or (root := categories[parents.index("none")]).get("name") == "none":
+        return categories
+    labels = (item.get("category_id") for entries in objects.values() for _, item in entries)
+    if root.get("name") not in parents or str(root.get("id")) in map(str, labels):
+        return categories
+    reading.findings.note(Unused.ROOT_CATEGORY, f"{reading.path}: {root.get('name')!r}")
+    return [category for category in categories if category is not root]
 
 
 def _read_rel_file(reading: Reading) -> tuple[NameOf, dict[str, Any]]:
@@ -137,19 +174,52 @@ def read_images(path: Path, images: list[Any], exif: bool) -> Iterator[tuple[str
         yield key, scene
 
 
-def _add_objects(scene: Scene, entries: list[Any], class_name: NameOf) -> list[str]:
-    """Adds an image's annotations, and returns their keys in the order of the file."""
+def _add_objects(
+    scene: Scene, entries: list[Any], class_name: NameOf | None, reading: Reading, by_id: bool
+) -> list[str]:
+    """Adds an image's annotations, and returns their keys in the order of the file.
+
+    Args:
+        scene: the image.
+        entries: its annotations, each with its position in the file.
+        class_name: looks a category up, or is None if the file has no categories.
+        reading: says how four numbers make a box.
+        by_id: whether the keys are the annotations' ids, and not their positions.
+    """
     keys = []
     for number, item in entries:
         with located(f"annotations[{number}]"):
-            keys.append(checks.as_id(item.get("id", f"#{number}"), "'id'"))
+            keys.append(checks.as_id(item.get("id", f"#{number}") if by_id else number, "'id'"))
+            box = read_box(item["bbox"], "'bbox'", reading.box_format or "xywh")
+            if degrees := _rotation(item):
+                box = turned_box(box, degrees)
+                scene.notes.append(Suspicious.ENCLOSED_SHAPE)
+            if class_name is None and "category_id" not in item:
+                scene.add_unlabeled(keys[-1], box, _score(item))
+                continue
+            label = checks.as_mapping(item, "the entry", "category_id")["category_id"]
+            if class_name is None:
+                raise InputError(f"'category_id' is {label}, but the file has no 'categories'")
             scene.add_object(
                 keys[-1],
-                box_from_size(item["bbox"], "'bbox'"),
-                class_name(item["category_id"], "'category_id'"),
+                box,
+                class_name(label, "'category_id'"),
                 checks.as_switch(item.get("iscrowd"), "'iscrowd'"),
+                score=_score(item),
+                extras={key: item[key] for key in item if key not in _KEYS["annotations"]},
             )
     return keys
+
+
+def _rotation(item: dict[str, Any]) -> float:
+    """Returns the degrees by which CVAT says that a box is turned about its centre."""
+    attributes = item.get("attributes")
+    degrees = attributes.get("rotation") if isinstance(attributes, dict) else None
+    return checks.as_number(degrees, "'rotation'") if degrees else 0
+
+
+def _score(item: dict[str, Any]) -> float | None:
+    return None if item.get("score") is None else checks.as_number(item["score"], "'score'")
 
 
 def _add_relations(scene: Scene, entries: list[Any], predicate_name: NameOf) -> None:
@@ -159,6 +229,7 @@ def _add_relations(scene: Scene, entries: list[Any], predicate_name: NameOf) -> 
                 checks.as_id(item["subject_id"], "'subject_id'"),
                 predicate_name(item["predicate_id"], "'predicate_id'"),
                 checks.as_id(item["object_id"], "'object_id'"),
+                _score(item),
             )
 
 
@@ -169,7 +240,9 @@ FORMAT = Format(
     image_folders=(
         *(".", "images", "{split}", "images/{split}", "{split}2017"),
         *("../{split}2017", "../{split}", "../{ending}", "../images"),
+        *("../images/{split}", "../images/{ending}"),
     ),
+    takes_box_format=True,
 )
 FORMAT_WITH_REL_FILE = replace(
     FORMAT,

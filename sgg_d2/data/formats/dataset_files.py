@@ -2,16 +2,19 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from sgg_d2.data.annotations import Annotations, Record, make_record, renumber
-from sgg_d2.data.findings import Dropped, Findings, Suspicious
+from sgg_d2.data.annotations import Annotations, Record, count_names, make_record, renumber
+from sgg_d2.data.corrections import Corrections
+from sgg_d2.data.findings import Dropped, Finding, Findings, Suspicious
 from sgg_d2.data.formats.base import Format, NameList, Part, Reading, Scene, single_spaced
 from sgg_d2.data.formats.image_finder import ImageFinder
-from sgg_d2.data.images import read_image_size
+from sgg_d2.data.images import read_image_size, read_picture_size
 from sgg_d2.data.records import PackedRecords, Packer
+from sgg_d2.data.survey import Survey, refuse
 from sgg_d2.errors import (
     MAX_OBJECTS_PER_RECORD,
     MAX_PIXELS,
@@ -21,6 +24,7 @@ from sgg_d2.errors import (
     located,
 )
 from sgg_d2.structures import SceneGraph, Vocabulary
+from sgg_d2.structures.vocabulary import NameIndex, common_spellings
 from sgg_d2.utils import checks
 from sgg_d2.utils.progress import progress
 
@@ -37,6 +41,8 @@ class DatasetFiles:
         images, names: the folders of the images and the name files, if the user has named them.
         findings: what was dropped or looked suspicious. It grows as the files are read.
         classes, predicates: the names that the files read so far declare.
+        class_names, image_files, box_format, coco_annotations: see `open_dataset`.
+        corrections: what to change in every record as it is read.
     """
 
     format: Format
@@ -46,9 +52,17 @@ class DatasetFiles:
     findings: Findings = field(default_factory=Findings)
     class_names: Mapping[int, str] | None = None
     image_files: Sequence[Path] = ()
+    box_format: str | None = None
+    coco_annotations: Path | None = None
+    corrections: Corrections | None = None
 
     def __post_init__(self) -> None:
         self.classes, self.predicates = NameList(self.findings), NameList(self.findings)
+
+    @property
+    def name(self) -> str:
+        """The annotation files, for messages."""
+        return abridged(dict.fromkeys(part.path for part in self.parts))
 
     def scenes(self, part: Part, *, require_images: bool = False) -> Iterator[Scene]:
         """Yields the scenes of a split, with their images' paths and, where known, their sizes.
@@ -57,7 +71,9 @@ class DatasetFiles:
             part: one of `parts`.
             require_images: whether an absent image is an error if no size is stated for it.
         """
-        return self._complete(self.format.read(self._reading(part)), part, require_images)
+        reading = self._reading(part)
+        scenes = self._complete(self.format.read(reading), reading, require_images)
+        return self.corrections.apply(scenes, self.findings) if self.corrections else scenes
 
     def scenes_in_pixels(self, *, require_images: bool = False) -> Iterator[Scene]:
         """Yields the scenes of all parts, but none whose boxes are fractions of an absent image."""
@@ -73,23 +89,64 @@ class DatasetFiles:
         aside = replace(self, findings=Findings())
         return next(self.format.read(aside._reading(part)), None) is not None
 
-    def annotations(self, *, require_images: bool = True) -> Annotations:
-        """Reads all parts. The vocabulary is the declared one, or else the used names, sorted."""
-        if self.format.read_table and len(self.parts) == 1:
-            whole = self.format.read_table(self._reading(self.parts[0]))
-            scenes = self._complete(whole.scenes, self.parts[0], require_images)
+    def annotations(self, *, require_images: bool = True, strict: bool = False) -> Annotations:
+        """Reads and surveys all parts. Declared names come first, and then others, sorted.
+
+        Args:
+            require_images: as for `scenes`.
+            strict: whether a problem that would spoil a result is an error, or a warning.
+        """
+        survey = Survey(self.findings)
+        if self.format.read_table and len(self.parts) == 1 and not self.corrections:
+            whole = self.format.read_table(reading := self._reading(self.parts[0]))
+            scenes = self._complete(whole.scenes, reading, require_images)
             records = PackedRecords.of(map(_header, scenes), whole.table)
             classes = list(map(single_spaced, whole.names.classes))
             predicates = list(map(single_spaced, whole.names.predicates))
+            survey.add_records(records)
         else:
-            scenes = self.scenes_in_pixels(require_images=require_images)
+            scenes = survey.watch(self.scenes_in_pixels(require_images=require_images))
             records, classes, predicates = _pack(scenes)
-        self.warn_of_losses()
-        vocabulary = Vocabulary(
-            tuple(self.classes.names or sorted(classes)),
-            tuple(self.predicates.names or sorted(predicates)),
-        )
-        return renumber(records, classes, predicates, vocabulary)
+        used = count_names(classes, records.table.labels)
+        used_predicates = count_names(predicates, records.table.relations[:, 2])
+        vocabulary = self.vocabulary(used, used_predicates)
+        self.conclude(survey, strict)
+        annotations = renumber(records, classes, predicates, vocabulary)
+        if Suspicious.SIMILAR_NAMES in self.findings.counts:
+            as_spelt = Vocabulary(tuple(used), tuple(used_predicates))
+            annotations.as_spelt = renumber(records, classes, predicates, as_spelt)
+        return annotations
+
+    def vocabulary(self, classes: Mapping[str, int], predicates: Mapping[str, int]) -> Vocabulary:
+        """Returns the names of what was read, and notes those that are the same by `fold`.
+
+        Names that the files list stay as they are. Of other equal names the commonest is kept.
+
+        Args:
+            classes, predicates: how often each spelling is used.
+        """
+        kept, similar = [], []
+        for used, declared in ((classes, self.classes.names), (predicates, self.predicates.names)):
+            first = common_spellings(dict.fromkeys(declared, 1))
+            similar += [(other, name) for name, other in first.items() if other != name]
+            index = NameIndex(declared)
+            unlisted = {name: count for name, count in used.items() if index.get(name) is None}
+            kept.append((*declared, *sorted(set(common_spellings(unlisted).values()))))
+        vocabulary = Vocabulary(*kept)
+        merged = vocabulary.respellings(Vocabulary(tuple(classes), tuple(predicates)))
+        self.findings.note_names(Suspicious.NAMES_KEPT_APART, similar, "and")
+        self.findings.note_names(Suspicious.SIMILAR_NAMES, merged.items(), "as")
+        return vocabulary
+
+    def conclude(self, survey: Survey, strict: bool, quiet_about: Collection[Finding] = ()) -> None:
+        """Warns of the findings, and then of the survey's problems, which `strict` makes errors."""
+        problems = survey.conclude()
+        explained = (Suspicious.FRACTIONAL_BOX, Suspicious.BOX_OUTSIDE_IMAGE) if problems else ()
+        self.findings.log([*quiet_about, *explained])
+        if strict:
+            refuse(self.name, problems)
+        for problem in problems:
+            logger.warning("%s: %s.", self.name, problem)
 
     def nothing_read(self) -> InputError:
         """Returns the error that explains why reading gave no image to work with."""
@@ -98,45 +155,57 @@ class DatasetFiles:
                 return InputError(
                     f"the images are absent, such as {example}; name their folder with --images"
                 )
-        files = dict.fromkeys(part.path for part in self.parts)
-        return InputError(f"{abridged(files)}: has no images")
+        return InputError(f"{self.name}: has no images")
 
     def warn_of_losses(self) -> None:
-        """Logs a warning for each kind of thing that was dropped, and for missing name files."""
-        for kind in self.findings.among(Dropped):
-            logger.warning("Left out %s", self.findings.describe(kind))
-        if Suspicious.MISSING_NAMES in self.findings.counts:
-            logger.warning("%s", self.findings.describe(Suspicious.MISSING_NAMES))
+        """Logs a warning for each kind of thing that was dropped or is odd."""
+        self.findings.log()
 
     def _reading(self, part: Part) -> Reading:
         split = part.split if part.is_within_file else None
-        finder = ImageFinder(self.format, part.path, part.split, self.images)
-        shared = self.findings, self.classes, self.predicates
-        given = self.images, self.image_files, self.class_names
-        return Reading(part.path, split, self.names or part.folder, *shared, finder.find, *given)
+        where = self.images, self.image_files
+        finder = ImageFinder(self.format, part.path, part.split, *where, self.findings)
+        shared = self.findings, self.classes, self.predicates, finder.find
+        given = *where, self.class_names, self.box_format, self.coco_annotations
+        return Reading(part.path, split, self.names or part.folder, *shared, *given)
 
-    def _complete(self, scenes: Iterable[Scene], part: Part, required: bool) -> Iterator[Scene]:
-        finder = ImageFinder(self.format, part.path, part.split, self.images)
-        for scene in progress(scenes, f"Reading {part.path.name}", unit="image"):
+    def _complete(
+        self, scenes: Iterable[Scene], reading: Reading, required: bool
+    ) -> Iterator[Scene]:
+        for scene in progress(scenes, f"Reading {reading.path.name}", unit="image"):
             with located(scene.place):
                 name = checks.as_file_name(scene.file_name, "the image's name")
-                scene.graph.file_name = name if scene.is_found else finder.find(name)
+                scene.graph.file_name = name if scene.is_found else reading.find_image(name)
                 check_limit(len(scene.graph.objects), MAX_OBJECTS_PER_RECORD, "objects")
-                if (size := scene.size) is None:
+                if (size := scene.size) is None or scene.in_fractions:
                     _measure(scene, required)
                 else:
                     check_limit(size[0] * size[1], MAX_PIXELS, "pixels")
+                    _turn_sideways_size(scene, *size)
             scene.tidy_names()
             for kind in scene.notes:
                 self.findings.note(kind, scene.place)
             yield scene
 
 
+def _turn_sideways_size(scene: Scene, width: int, height: int) -> None:
+    """Corrects a size that was taken before EXIF rotation, if the boxes prove that it was."""
+    graph = scene.graph
+    right = max((item.box[2] for item in graph.objects), default=0) - 1
+    bottom = max((item.box[3] for item in graph.objects), default=0) - 1
+    if graph.exif and (right > width or bottom > height) and right <= height and bottom <= width:
+        with suppress(InputError):  # Whatever needs the image reports that.
+            sizes = [read_image_size(scene.file_name, exif) for exif in (False, True)]
+            if sizes == [(width, height), (height, width)]:
+                graph.width, graph.height = height, width
+                scene.notes.append(Suspicious.SIDEWAYS_SIZE)
+
+
 def _measure(scene: Scene, required: bool) -> None:
     """Takes a scene's size from its image file, and scales fractional boxes to pixels."""
     graph = scene.graph
     try:
-        width, height = read_image_size(scene.file_name, graph.exif)
+        width, height = scene.size or read_picture_size(scene.file_name, graph.exif)
     except InputError as error:
         if not required:
             return
@@ -160,8 +229,10 @@ def _pack(scenes: Iterable[Scene]) -> tuple[PackedRecords, list[str], list[str]]
         graph, labels = scene.graph, []
         for position, item in enumerate(graph.objects):
             if item.label is None:
+                near = [key for key in item.extras or () if checks.meant_key(key, ["label"])]
                 raise InputError(
                     f"{scene.place}: object {position}: a data set needs a 'label' on every object"
+                    + "".join(f"; rename its {key!r}" for key in near[:1])
                 )
             labels.append(classes.setdefault(item.label, len(classes)))
         rows = [
@@ -176,6 +247,8 @@ def _header(scene: Scene) -> Record:
     """Returns the part of a scene's record that `PackedRecords` keeps outside its table."""
     graph = scene.graph
     header = make_record(scene.file_name, scene.image_id, scene.size, [], [], [], exif=graph.exif)
+    if graph.frame is not None:
+        header["frame"] = graph.frame
     if scene.crowd:
         positions = range(len(graph.objects))
         header["annotations"] = [{"iscrowd": 1} if at in scene.crowd else {} for at in positions]

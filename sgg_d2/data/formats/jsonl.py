@@ -1,14 +1,16 @@
 """Reads and writes this project's format: one `SceneGraph` record on each line."""
 
 import json
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from sgg_d2.data.formats.base import Candidate, Format, Reading, Scene
+from sgg_d2.data.findings import converting
+from sgg_d2.data.formats.base import Candidate, Format, Reading, Scene, read_box
+from sgg_d2.data.formats.image_finder import ImageFinder
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.structures import SceneGraph
+from sgg_d2.structures.scene_graph import OBJECT_KEYS, RECORD_KEYS, RELATION_KEYS
 from sgg_d2.utils import checks
 from sgg_d2.utils.files import PathLike, atomic_text, parse_json, read_lines
 
@@ -28,10 +30,9 @@ def read_graphs(
     Yields:
         The record's place in the file, for messages, and its graph.
     """
+    finder = ImageFinder(FORMAT, Path(path), "", None)
     for scene in _read_scenes(path, class_names):
-        beside = Path(path).parent / scene.file_name
-        if os.path.exists(beside) or not os.path.exists(scene.file_name):
-            scene.graph.file_name = str(beside)
+        scene.graph.file_name = finder.as_named(scene.file_name)
         yield scene.place, scene.graph
 
 
@@ -42,30 +43,54 @@ def write_graphs(path: PathLike, graphs: Iterable[SceneGraph]) -> None:
             file.write(json.dumps(graph.to_dict(), ensure_ascii=False) + "\n")
 
 
-def _read_scenes(path: PathLike, class_names: Mapping[int, str] | None = None) -> Iterator[Scene]:
+def _read_scenes(
+    path: PathLike, class_names: Mapping[int, str] | None = None, box_format: str | None = None
+) -> Iterator[Scene]:
     # Files that were joined end to end have a BOM in the middle.
     lines = enumerate((line.lstrip("\ufeff") for line in read_lines(path)), start=1)
-    records = ((number, line) for number, line in lines if line.strip())
+    records = ((number, line) for number, line in lines if not line.isspace() and line)
     for image_id, (number, line) in enumerate(records):
         place = f"{path}, line {number}"
         with located(place):
-            if line.strip() in ("{", "[") or line.startswith("[{"):
+            if line[:99].strip() in ("{", "[") or line.startswith("[{"):
                 raise InputError("each record must be a JSON object on one line of its own")
             record = parse_json(line)
             if class_names is not None:
                 _name_labels(record, class_names)
-            graph = SceneGraph.from_dict(record)
-            if graph.file_name is None:
-                raise InputError("the record has no 'file_name'")
+            if box_format is not None:
+                _make_corners(record, box_format)
+            graph = _as_graph(record)
         yield Scene(place, image_id, graph)
+
+
+def _as_graph(record: Any) -> SceneGraph:
+    try:
+        graph = SceneGraph.from_dict(record)
+    except InputError as error:
+        if not str(error).endswith(checks.SIZE_FOR_CORNERS):
+            raise
+        raise InputError(f"{error} {converting('--box-format xywh')} makes corners") from None
+    if graph.file_name is None:
+        checks.as_mapping(graph.extras or {}, "the record", "file_name")
+    return graph
+
+
+def _objects_of(record: Any) -> list[Any]:
+    objects = checks.as_mapping(record, "the record", "objects")["objects"]
+    return checks.as_list(objects, "'objects'")
+
+
+def _make_corners(record: Any, box_format: str) -> None:
+    """Replaces the boxes of a parsed record, which are in `box_format`, by their corners."""
+    for position, item in enumerate(_objects_of(record)):
+        with located(f"object {position}"):
+            box = checks.as_mapping(item, "the object", "box")["box"]
+            item["box"] = read_box(box, "'box'", box_format)
 
 
 def _name_labels(record: Any, class_names: Mapping[int, str]) -> None:
     """Replaces the labels that are numbers, or digits, in a parsed record."""
-    objects = checks.as_list(
-        checks.as_mapping(record, "the record", "objects")["objects"], "'objects'"
-    )
-    for position, item in enumerate(objects):
+    for position, item in enumerate(_objects_of(record)):
         label = item.get("label") if isinstance(item, dict) else None
         is_digits = isinstance(label, str) and label.isdecimal()
         if isinstance(label, int | float) or (is_digits and label not in class_names.values()):
@@ -84,7 +109,26 @@ def _recognizes(file: Candidate) -> bool:
 
 
 def _read(reading: Reading) -> Iterator[Scene]:
-    return _read_scenes(reading.path)
+    for scene in _read_scenes(reading.path, reading.class_names, reading.box_format):
+        graph = scene.graph
+        for holder, items, known in (
+            ("record", [graph], RECORD_KEYS),
+            ("object", graph.objects, OBJECT_KEYS),
+            ("relation", graph.relations, RELATION_KEYS),
+        ):
+            for item in items:
+                if item.extras:
+                    stated = [key for key in known if getattr(item, key) not in (None, [])]
+                    reading.findings.note_keys(holder, [*stated, *item.extras], known, scene.place)
+        yield scene
 
 
-FORMAT = Format("JSONL", _recognizes, _read, image_folders=(".",))
+FORMAT = Format(
+    "JSONL",
+    _recognizes,
+    _read,
+    image_folders=(".",),
+    takes_class_names=True,
+    takes_box_format=True,
+    has_whole_paths=True,
+)

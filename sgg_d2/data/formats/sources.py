@@ -1,5 +1,6 @@
 """Finds the files and the format of a data set that a user names as PATH[:SPLIT][@IMAGES]."""
 
+import logging
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -9,6 +10,7 @@ from pathlib import Path
 from sgg_d2.data.findings import Dropped, Findings
 from sgg_d2.data.formats import (
     coco,
+    coco_results,
     gqa,
     jsonl,
     of_boxes,
@@ -26,6 +28,8 @@ from sgg_d2.data.formats.json_stream import read_entries
 from sgg_d2.errors import InputError, located, unknown_name
 from sgg_d2.registry import FORMAT_REGISTRY
 from sgg_d2.utils.files import PathLike, read_lines
+
+logger = logging.getLogger(__name__)
 
 
 def _is_vg150(file: Candidate) -> bool:
@@ -50,6 +54,7 @@ FORMATS = (
     jsonl.FORMAT,
     *of_boxes.FORMATS,
     *of_relations.FORMATS,
+    coco_results.FORMAT,
 )
 _SUBFOLDERS = ("annotations", *(word for split in SPLITS for word in spellings(split)))
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".h5", ".hdf5", ".xml")
@@ -62,6 +67,9 @@ def open_dataset(
     names: PathLike | None = None,
     class_names: Mapping[int, str] | None = None,
     image_files: Sequence[Path] = (),
+    box_format: str | None = None,
+    coco_annotations: Path | None = None,
+    default: Format | None = None,
 ) -> DatasetFiles:
     """Recognizes the format and the splits of a data set, without reading its records yet.
 
@@ -72,20 +80,32 @@ def open_dataset(
         names: the folder of the format's name files, if they are not beside the annotations.
         class_names: what class numbers stand for, in a format that may have only those.
         image_files: images that the records may refer to, wherever they are.
+        box_format: one of `BOX_FORMATS`, if the file's boxes are not as its format has them.
+        coco_annotations: the COCO file that names the images and classes of COCO results.
+        default: the format of a file that none recognizes. Without it, such a file is refused.
     """
     path, split, named_images = _parse(str(source))
-    format_, parts, others = _recognize(path, is_split_named=split is not None)
+    format_, parts, others = _recognize(path, split is not None, default)
+    if class_names is not None and not format_.takes_class_names:
+        raise InputError(f"{path}: names the classes itself, so leave --classes out")
+    if box_format is not None and not format_.takes_box_format:
+        raise InputError(f"{path}: is {format_.name}, which says what its numbers mean itself")
+    if coco_annotations is not None and format_ is not coco_results.FORMAT:
+        logger.warning("%s is not needed, since %s is not COCO results.", coco_annotations, path)
     if split is not None:
         with located(path):
             parts, others = [_choose(parts, split)], []
     folders = _folder(images or named_images), _folder(names)
-    dataset = DatasetFiles(format_, parts, *folders, Findings(), class_names, image_files)
+    given = class_names, image_files, box_format, coco_annotations
+    dataset = DatasetFiles(format_, parts, *folders, Findings(), *given)
     for file in others:
         dataset.findings.note(Dropped.OTHER_FILE, file)
     return dataset
 
 
-def _recognize(path: Path, is_split_named: bool) -> tuple[Format, list[Part], list[Path]]:
+def _recognize(
+    path: Path, is_split_named: bool, default: Format | None
+) -> tuple[Format, list[Part], list[Path]]:
     """Returns a file's or folder's format, its splits, and annotation files that are left over."""
     files = _formats_in_folder(path) if path.is_dir() else {path: _format_of(path)}
     if format_ := next((known for known in _formats() if known in files.values()), None):
@@ -100,7 +120,9 @@ def _recognize(path: Path, is_split_named: bool) -> tuple[Format, list[Part], li
     for format_ in _formats():
         if parts := format_.find_parts(path):
             return format_, _in_order(parts), []
-    raise _unrecognized(path)
+    if default is None or path.is_dir() or path.suffix.lower() in (".csv", ".tsv", ".xml"):
+        raise _unrecognized(path)
+    return default, [Part(path, split_of(path))], []
 
 
 def _parse(source: str) -> tuple[Path, str | None, str | None]:

@@ -1,0 +1,69 @@
+"""Finds the images that two data sets have in common."""
+
+import filecmp
+import hashlib
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import cache
+
+from sgg_d2.data.annotations import Annotations
+from sgg_d2.data.records import headers_of
+from sgg_d2.errors import abridged
+from sgg_d2.utils.progress import progress
+
+logger = logging.getLogger(__name__)
+
+
+def warn_of_overlap(training: Iterable[Annotations], others: Mapping[str, Annotations]) -> None:
+    """Warns of each validation or test set that has training images, or copies of them."""
+    by_size = defaultdict(list)
+    trained_on = set[str]().union(*map(_real_paths, training if others else ()))
+    for path in trained_on:
+        with suppress(OSError):
+            by_size[os.path.getsize(path)].append(path)
+
+    @cache
+    def by_digest(size: int) -> dict[bytes, list[str]]:
+        paths = defaultdict(list)
+        for path in by_size[size]:
+            paths[_digest(path)].append(path)
+        return paths
+
+    def is_trained_on(path: str) -> bool:
+        if path in trained_on:
+            return True
+        with suppress(OSError):
+            size = os.path.getsize(path)
+            twins = by_digest(size).get(_digest(path), []) if size in by_size else []
+            return any(filecmp.cmp(path, twin, shallow=False) for twin in twins)
+        return False
+
+    for name, dataset in others.items():
+        paths = sorted(_real_paths(dataset))
+        if shared := list(filter(is_trained_on, progress(paths, "Comparing images", leave=False))):
+            message = "%s: %d of its %d images are also training images, which flatters a model: %s"
+            logger.warning(message, name, len(shared), len(paths), abridged(shared, 3))
+
+
+def _digest(path: str) -> bytes:
+    """Returns a hash of the middle of a file, which tells nearly all images of one size apart."""
+    with open(path, "rb") as file:
+        file.seek(os.path.getsize(path) // 2)
+        return hashlib.sha256(file.read(65536)).digest()
+
+
+def shared_images(first: Annotations, second: Annotations) -> list[str]:
+    """Returns the sorted real paths of the images that are in both data sets."""
+    return sorted(_real_paths(first) & _real_paths(second))
+
+
+def _real_paths(dataset: Annotations) -> set[str]:
+    real_folder, paths = cache(os.path.realpath), set()  # Images share a few folders.
+    for record in headers_of(dataset.records):
+        folder, name = os.path.split(record["file_name"])
+        path = os.path.join(real_folder(folder), name)
+        paths.add(os.path.realpath(path) if os.path.islink(path) else path)
+    return paths
