@@ -1,15 +1,20 @@
 """Corrects mistakes that run through a whole data set, as the user tells `sgg-d2 data` to."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sgg_d2.data.findings import DroppedKind, Findings
-from sgg_d2.data.formats.base import Scene
 from sgg_d2.data.images import read_picture_size, read_whole_size
 from sgg_d2.errors import MAX_OBJECTS_PER_RECORD, InputError, check_limit, located
 from sgg_d2.utils import checks
+
+if TYPE_CHECKING:  # The formats import this module.
+    from sgg_d2.data.formats.base import Scene
 
 _WHOLE_IMAGE = {"fractions": 1, "percent": 100}
 

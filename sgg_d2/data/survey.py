@@ -4,15 +4,20 @@ Every command passes its input through a `Survey`. What is odd becomes a finding
 runs through the data, such as boxes in the wrong unit, is a problem, for which commands stop.
 """
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sgg_d2.data.findings import Findings, Suspicious, converting
-from sgg_d2.data.formats.base import Scene
 from sgg_d2.data.records import GraphTable, PackedRecords, Packer, headers_of, run_with
 from sgg_d2.errors import InputError
+
+if TYPE_CHECKING:  # The formats import this module.
+    from sgg_d2.data.formats.base import Scene
 
 _IMAGES_AT_ONCE = 256
 # A fraction can pass 1 a little, since detectors do not clip their boxes.
@@ -116,7 +121,7 @@ class Survey:
         self.findings.note(Suspicious.REPEATED_IMAGE, place, int(hash(image) in self._seen))
         self._seen.add(hash(image))
 
-    def _add_batch(self, batch: "_Batch") -> None:
+    def _add_batch(self, batch: _Batch) -> None:
         sizes = np.reshape(batch.sizes, (-1, 2))
         table, is_crowd = batch.packer.finish().table, np.array(batch.is_crowd, bool)
         self._add_table(table, sizes, is_crowd, batch.places.__getitem__)
