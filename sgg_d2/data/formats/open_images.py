@@ -2,13 +2,18 @@
 
 import re
 from collections.abc import Hashable, Iterator
-from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
 from sgg_d2.data.findings import Dropped, Suspicious
 from sgg_d2.data.formats.base import Candidate, Format, Reading, Scene, new_scene
-from sgg_d2.data.formats.csv_rows import DELIMITERS, read_rows
+from sgg_d2.data.formats.csv_rows import (
+    DELIMITERS,
+    SUFFIXES,
+    check_not_rounded,
+    find_table,
+    read_rows,
+    simplified,
+)
 from sgg_d2.data.formats.json_stream import read_entries, read_lists
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.utils import checks
@@ -19,45 +24,34 @@ _COLUMNS = (
     *(column + end for end in "12" for column in ("LabelName", *_CORNERS)),
     "RelationshipLabel",
 )
-_MAX_TITLE_ROWS = 20
 _MACHINE_ID = re.compile("/[mg]/")
-_ROUNDED_BY_A_SPREADSHEET = re.compile(r"\d([.,]\d+)?E[+-]\d+")
 _IMAGE_FOLDERS = ("{split}", "images", "images/{split}", "../images", "../{split}", ".")
 
 
+def _is_header(columns: list[str]) -> bool:
+    return "imageid" in columns and (
+        "labelname1" in columns or ("relationshiplabel" in columns and "subject" not in columns)
+    )
+
+
+def has_own_columns(columns: list[str]) -> bool:
+    """Returns whether a simplified header is that of Open Images' relations, or of its boxes."""
+    return _is_header(columns) or {"imageid", "labelname", "isgroupof"}.issubset(columns)
+
+
 def _recognizes_csv(file: Candidate) -> bool:
-    if file.suffix in (".csv", ".tsv", ".txt"):
-        with suppress(InputError):
-            return _find_header(file.path) is not None
-    return False
-
-
-def _find_header(path: Path) -> tuple[str, int, list[str]] | None:
-    """Returns the delimiter, and the line number and simplified cells of the header, if any."""
-    for delimiter in DELIMITERS:
-        for line, cells in islice(read_rows(path, delimiter), _MAX_TITLE_ROWS):
-            header = list(map(_simplified, cells))
-            if "imageid" in header and ("labelname1" in header or "relationshiplabel" in header):
-                return delimiter, line, header
-    return None
-
-
-def _simplified(column: str) -> str:
-    return re.sub(r"[\s_-]", "", column).lower()
+    return file.suffix in SUFFIXES and find_table(file.path, _is_header) is not None
 
 
 def _read_table(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
-    found = _find_header(path)
-    assert found is not None, "the file was recognized by its header"
-    delimiter, header_line, header = found
-    if wrong := [name for name in _COLUMNS if header.count(_simplified(name)) != 1]:
-        raise InputError(f"{path}, line {header_line}: needs one column each of {abridged(wrong)}")
-    positions = {name: header.index(_simplified(name)) for name in _COLUMNS}
-    for line, cells in read_rows(path, delimiter):
-        if line <= header_line or cells[positions["ImageID"] :][:1] == ["ImageID"]:
-            continue  # Joined files repeat their header.
-        place = f"{path}, line {line}"
-        if len(cells) <= max(positions.values()) or any(cells[len(header) :]):
+    table = find_table(path, _is_header)
+    assert table is not None, "the file was recognized by its header"
+    header = table.columns
+    if wrong := [name for name in _COLUMNS if header.count(simplified(name)) != 1]:
+        raise InputError(f"{path}, line {table.line}: needs one column each of {abridged(wrong)}")
+    positions = {name: header.index(simplified(name)) for name in _COLUMNS}
+    for place, cells in table.rows():
+        if len(cells) <= max(positions.values()):
             raise InputError(f"{place}: has {len(cells)} cells, but the header has {len(header)}")
         yield place, {name: cells[position] for name, position in positions.items()}
 
@@ -67,11 +61,7 @@ def _read_csv(reading: Reading) -> Iterator[Scene]:
     scenes: dict[str, Scene] = {}  # An image's rows need not be together.
     for place, row in _read_table(reading.path):
         with located(place):
-            image_id = checks.as_text(row["ImageID"], "ImageID")
-            if _ROUNDED_BY_A_SPREADSHEET.fullmatch(image_id):
-                raise InputError(
-                    f"the ImageID {image_id} was turned into a number; keep it as text"
-                )
+            image_id = check_not_rounded(checks.as_text(row["ImageID"], "ImageID"), "ImageID")
             if image_id not in scenes:
                 scenes[image_id] = new_scene(place, image_id, f"{image_id}.jpg", exif=False)
                 scenes[image_id].in_fractions = True

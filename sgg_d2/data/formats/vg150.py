@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sgg_d2.data.annotations import Annotations
+from sgg_d2.data.findings import Suspicious, SuspiciousKind
 from sgg_d2.data.formats import hdf5
 from sgg_d2.data.formats.base import SPLITS, Format, Reading, Scene, Tabulated, new_scene
 from sgg_d2.data.formats.dataset_files import DatasetFiles, Part
 from sgg_d2.data.formats.json_stream import read_entries
 from sgg_d2.data.formats.visual_genome import CORRUPT_IMAGE_IDS, IMAGE_FOLDERS
 from sgg_d2.data.records import GraphTable, run_with, runs, starts_of
-from sgg_d2.errors import MAX_OBJECTS_PER_RECORD, InputError, located
+from sgg_d2.errors import MAX_NAMES, MAX_OBJECTS_PER_RECORD, InputError, located
 from sgg_d2.structures import GraphObject, GraphRelation, Vocabulary
 from sgg_d2.utils import checks
 from sgg_d2.utils.files import PathLike, read_json
@@ -172,6 +173,17 @@ def _corners(stored: np.ndarray) -> np.ndarray:
 
 _TABLE_FILES = ("VG-SGG-with-attri.h5", "VG-SGG.h5")
 _DICTIONARY_FILES = ("VG-SGG-dicts-with-attri.json", "VG-SGG-dicts.json", "*dict*.json")
+_IMAGE_FILE = "image_data.json"
+_NO_IMAGE_FILE = (
+    f"has no {_IMAGE_FILE} beside it, which alone has the images' names and sizes; "
+    "get it from Visual Genome, as datasets/README.md says"
+)
+
+
+class SuspiciousInVG150(SuspiciousKind):
+    """What is doubtful only in this format."""
+
+    NO_IMAGE_DATA = f"images that can only be counted, as there is no {_IMAGE_FILE} to name them"
 
 
 class _Image(NamedTuple):
@@ -228,7 +240,8 @@ def read_vg150(
 
 
 def _read(reading: Reading) -> Iterator[Scene]:
-    whole = _read_split(reading)
+    has_images = reading.path.with_name(_IMAGE_FILE).exists()
+    whole = _read_split(reading) if has_images else _read_without_images(reading)
     classes, predicates = whole.names.classes, whole.names.predicates
     for position, scene in enumerate(whole.scenes):
         boxes, labels, rows = (array.tolist() for array in whole.table.arrays_of(position))
@@ -243,16 +256,61 @@ def _read(reading: Reading) -> Iterator[Scene]:
 def _read_split(
     reading: Reading, require_relations: bool = True, num_validation_images: int | None = None
 ) -> Tabulated:
+    if not (image_file := reading.path.with_name(_IMAGE_FILE)).exists():
+        read_tables(reading.path)  # That the file is damaged would be the better explanation.
+        raise InputError(f"{reading.path}: {_NO_IMAGE_FILE}")
+    vocabulary = _declare_names(reading)
+    tables = read_tables(reading.path)
+    rows = rows_by_split(tables, require_relations, num_validation_images)[str(reading.split)]
+    images = _read_images(image_file, rows, len(tables["split"]))
+
+    def place(position: int) -> str:
+        return f"{reading.path}, row {rows[position]} (image {images[position].image_id})"
+
+    sizes = np.array([(image.width, image.height) for image in images]).reshape(-1, 2)
+    scenes = (image.to_scene(place(position)) for position, image in enumerate(images))
+    return Tabulated(scenes, tabulate(tables, rows, sizes, vocabulary, _refuser(place)), vocabulary)
+
+
+def _read_without_images(reading: Reading) -> Tabulated:
+    """Reads a split so that it can be counted. Its boxes cannot be brought to pixels."""
+    tables = read_tables(reading.path)
+    if any(any(reading.names_folder.glob(pattern)) for pattern in _DICTIONARY_FILES):
+        vocabulary = _declare_names(reading)
+    else:
+        missing = reading.names_folder / _DICTIONARY_FILES[1]
+        is_news = Suspicious.MISSING_NAMES not in reading.findings.counts  # Once for all splits.
+        reading.findings.note(Suspicious.MISSING_NAMES, missing, int(is_news))
+        counts = (min(tables[key].max(initial=0), MAX_NAMES) for key in ("labels", "predicates"))
+        vocabulary = Vocabulary(*(tuple(map(str, range(1, int(n) + 1))) for n in counts))
+    rows = rows_by_split(tables, True, None)[str(reading.split)]
+
+    def place(position: int) -> str:
+        return f"{reading.path}, row {rows[position]}"
+
+    def scenes() -> Iterator[Scene]:
+        for position, row in enumerate(rows.tolist()):
+            name = f"that of row {row}, which only {_IMAGE_FILE} can name"
+            scene = new_scene(place(position), row, name, exif=False)
+            scene.in_fractions = scene.is_found = True
+            scene.notes.append(SuspiciousInVG150.NO_IMAGE_DATA)
+            yield scene
+
+    sizes = np.full((len(rows), 2), _STORED_LONG_SIDE)
+    table = tabulate(tables, rows, sizes, vocabulary, _refuser(place))
+    return Tabulated(scenes(), table, vocabulary)
+
+
+def _declare_names(reading: Reading) -> Vocabulary:
     dictionary = _first_present(reading.names_folder, *_DICTIONARY_FILES)
     vocabulary = read_vg150_vocabulary(dictionary)
     reading.classes.declare(vocabulary.classes, dictionary)
     reading.predicates.declare(vocabulary.predicates, dictionary)
-    tables = read_tables(reading.path)
-    rows = rows_by_split(tables, require_relations, num_validation_images)[str(reading.split)]
-    images = _read_images(reading.path.with_name("image_data.json"), rows, len(tables["split"]))
+    return vocabulary
 
-    def place(position: int) -> str:
-        return f"{reading.path}, row {rows[position]} (image {images[position].image_id})"
+
+def _refuser(place: Callable[[int], str]) -> _Refuse:
+    """Returns the `refuse` of `tabulate`. `place` names the image at a position."""
 
     def refuse(is_wrong: np.ndarray, starts: np.ndarray | None, problem: str) -> None:
         if is_wrong.any():
@@ -260,9 +318,7 @@ def _read_split(
             position = first if starts is None else run_with(first, starts)
             raise InputError(f"{place(position)}: {problem}")
 
-    sizes = np.array([(image.width, image.height) for image in images]).reshape(-1, 2)
-    scenes = (image.to_scene(place(position)) for position, image in enumerate(images))
-    return Tabulated(scenes, tabulate(tables, rows, sizes, vocabulary, refuse), vocabulary)
+    return refuse
 
 
 def read_vg150_vocabulary(path: PathLike) -> Vocabulary:
