@@ -5,7 +5,7 @@ Each function yields a message for every conflict of one kind. It may rely on th
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from operator import attrgetter
 
@@ -13,6 +13,7 @@ from detectron2.config import CfgNode
 
 from sgg_d2.config import parts
 from sgg_d2.errors import MAX_PIXELS, unknown_name
+from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 
 SIGMOID_KEY = "MODEL.ROI_BOX_HEAD.USE_SIGMOID_CE"
 SIGMOID_REFUSAL = (
@@ -34,16 +35,23 @@ def _architecture(cfg: CfgNode) -> Iterator[str]:
         yield f"{name} needs MODEL.ROI_HEADS.NAME RelationHeads"
     if relates and model.META_ARCHITECTURE in ("RetinaNet", "ProposalNetwork", "SemanticSegmentor"):
         yield f"{name} has no ROI heads, and so no relation head; use SceneGraphRCNN"
+    is_topic = model.META_ARCHITECTURE == "TopicRCNN" or model.ROI_HEADS.NAME == "TopicROIHeads"
+    if is_topic and "TOPIC" not in cfg:
+        yield (
+            "MODEL.META_ARCHITECTURE TopicRCNN and MODEL.ROI_HEADS.NAME TopicROIHeads need the "
+            "keys under TOPIC; start from a topic config"
+        )
     if labels_by_softmax(cfg) and model.ROI_BOX_HEAD.get("USE_SIGMOID_CE"):
         yield SIGMOID_REFUSAL
 
 
 def _backbone(cfg: CfgNode) -> Iterator[str]:
     model, resnet = cfg.MODEL, cfg.MODEL.RESNETS
-    for key in ("PIXEL_MEAN", "PIXEL_STD") if parts.backbone_stages(cfg) else ():
-        is_shared = len(model[key]) == 1 and key == "PIXEL_STD"
-        if len(model[key]) != 3 and (model.BACKBONE.NAME in parts.TIMM_BACKBONES or not is_shared):
+    for key in ("PIXEL_MEAN", "PIXEL_STD"):
+        if len(model[key]) != 3 and parts.backbone_stages(cfg):
             yield f"MODEL.{key} must have a number for each of three channels"
+    if len(model.PIXEL_MEAN) != len(model.PIXEL_STD):
+        yield "MODEL.PIXEL_MEAN and MODEL.PIXEL_STD must be equally long"
     if model.BACKBONE.NAME in parts.RESNET_BACKBONES and resnet.DEPTH < 50:
         needed = {"RES2_OUT_CHANNELS": 64, "RES5_DILATION": 1, "NUM_GROUPS": 1}
         for key, value in (needed | {"DEFORM_ON_PER_STAGE": [False] * 4}).items():
@@ -92,11 +100,37 @@ def _feature_maps(cfg: CfgNode) -> Iterator[str]:
         has_res5 = model.BACKBONE.NAME in parts.RESNET_BACKBONES and "res5" in stages[1:]
         if has_res5 and model.RESNETS.RES5_DILATION > 1:
             yield "MODEL.RESNETS.RES5_DILATION must be 1 under an FPN"
-    if parts.has_rpn(cfg):
-        yield from _among("MODEL.RPN.IN_FEATURES", model.RPN.IN_FEATURES, outputs)
+    for key, names in _levels_read_alike(cfg).items():
+        yield from _among(key, names, outputs)
     if parts.has_box_head(cfg):
-        yield from _among("MODEL.ROI_HEADS.IN_FEATURES", model.ROI_HEADS.IN_FEATURES, outputs)
         yield from _pyramid("MODEL.ROI_HEADS.IN_FEATURES", model.ROI_HEADS.IN_FEATURES)
+    yield from unequal_widths(cfg, parts.output_widths(cfg))
+    head = model.RELATION_HEAD
+    if parts.predicts_relations(cfg) and "TOPIC" not in cfg:
+        names = head.IN_FEATURES or model.ROI_HEADS.IN_FEATURES
+        if getattr(RELATION_PREDICTOR_REGISTRY.get(head.PREDICTOR), "reads_pixels", False):
+            yield from _among("MODEL.RELATION_HEAD.IN_FEATURES", names, outputs)
+
+
+def _levels_read_alike(cfg: CfgNode) -> dict[str, list[str]]:
+    """Returns the maps of each part that applies the same layers to all of them, by their key."""
+    is_built = {
+        "RPN": parts.has_rpn(cfg),
+        "ROI_HEADS": parts.has_box_head(cfg),
+        "RETINANET": parts.has_architecture(cfg, "RetinaNet"),
+    }
+    return {f"MODEL.{x}.IN_FEATURES": cfg.MODEL[x].IN_FEATURES for x in is_built if is_built[x]}
+
+
+def unequal_widths(cfg: CfgNode, widths: Mapping[str, int]) -> Iterator[str]:
+    """Yields a message for each part of the detector whose maps differ in their channels.
+
+    Args:
+        widths: the number of channels of each output of the backbone, as far as it is known.
+    """
+    for key, names in _levels_read_alike(cfg).items():
+        if len({widths[name] for name in names if name in widths}) > 1:
+            yield f"{key} must be equally wide, unlike {names}; name one, or use an FPN backbone"
 
 
 def _among(key: str, names: Sequence[str], available: list[str] | None) -> Iterator[str]:
@@ -128,6 +162,9 @@ def _detector(cfg: CfgNode) -> Iterator[str]:
     has_layers = box_head.NUM_FC or box_head.NUM_CONV
     if parts.has_box_head(cfg) and box_head.NAME == "FastRCNNConvFCHead" and not has_layers:
         yield "MODEL.ROI_BOX_HEAD.NUM_FC and MODEL.ROI_BOX_HEAD.NUM_CONV are both 0"
+    mask_head = model.ROI_MASK_HEAD
+    if model.MASK_ON and mask_head.NAME == "MaskRCNNConvUpsampleHead" and not mask_head.POOLER_TYPE:
+        yield f"{mask_head.NAME} needs a MODEL.ROI_MASK_HEAD.POOLER_TYPE, such as ROIAlignV2"
     if parts.has_heads(cfg, "CascadeROIHeads"):
         cascade = model.ROI_BOX_CASCADE_HEAD
         if not box_head.CLS_AGNOSTIC_BBOX_REG:
@@ -143,6 +180,9 @@ def _upright_boxes(cfg: CfgNode) -> Iterator[str]:
     if not parts.has_architecture(cfg, "GeneralizedRCNN") or parts.has_heads(cfg, "RROIHeads"):
         return
     rotated = {"MODEL.ROI_BOX_HEAD.POOLER_TYPE": "ROIAlignRotated"}
+    for head in ("MASK", "KEYPOINT"):
+        if cfg.MODEL[f"{head}_ON"]:
+            rotated[f"MODEL.ROI_{head}_HEAD.POOLER_TYPE"] = "ROIAlignRotated"
     weights = ["MODEL.ROI_BOX_HEAD.BBOX_REG_WEIGHTS"] * parts.has_box_head(cfg)
     if parts.has_rpn(cfg):
         rotated["MODEL.PROPOSAL_GENERATOR.NAME"] = "RRPN"
@@ -157,16 +197,17 @@ def _upright_boxes(cfg: CfgNode) -> Iterator[str]:
 
 
 def _anchors(cfg: CfgNode) -> Iterator[str]:
-    if not parts.has_rpn(cfg):
+    reader = "RETINANET" if parts.has_architecture(cfg, "RetinaNet") else "RPN"
+    if reader == "RPN" and not parts.has_rpn(cfg):
         return
-    num_maps, counts = len(cfg.MODEL.RPN.IN_FEATURES), []
+    num_maps, counts = len(cfg.MODEL[reader].IN_FEATURES), []
     for key in ("SIZES", "ASPECT_RATIOS"):
         values = cfg.MODEL.ANCHOR_GENERATOR[key]
         by_map = values if isinstance(values[0], Sequence) else [values]
         if len(by_map) not in (1, num_maps):
             yield (
                 f"MODEL.ANCHOR_GENERATOR.{key} has {len(by_map)} lists, and needs one, or one for "
-                f"each of the {num_maps} MODEL.RPN.IN_FEATURES"
+                f"each of the {num_maps} MODEL.{reader}.IN_FEATURES"
             )
         counts.append([len(of_map) for of_map in by_map] * (num_maps // len(by_map)))
     is_even = len({sizes * ratios for sizes, ratios in zip(*counts, strict=True)}) == 1

@@ -77,6 +77,16 @@ def backbone_outputs(cfg: CfgNode) -> list[str] | None:
     return [f"p{level}" for level in range(levels[0], top + 1)]
 
 
+def output_widths(cfg: CfgNode) -> dict[str, int]:
+    """Returns the channels of each output of a backbone without an FPN, if the config tells."""
+    model = cfg.MODEL
+    if model.BACKBONE.NAME == "build_resnet_backbone":
+        return {f"res{2 + n}": model.RESNETS.RES2_OUT_CHANNELS * 2**n for n in range(4)}
+    if model.BACKBONE.NAME == "build_tiny_backbone":
+        return {f"res{n}": x for n, x in enumerate(model.TINY_BACKBONE.CHANNELS, start=1)}
+    return {}
+
+
 def levels_of(names: list[str]) -> list[int] | None:
     """Returns 3 for "res3" or "p3", and so on, or None if a map has another kind of name."""
     numbers = [name.removeprefix("res").removeprefix("p") for name in names]

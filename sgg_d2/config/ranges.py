@@ -209,7 +209,7 @@ _OF_RUNS = {
     "": {
         "VERSION": COUNT,
         "OUTPUT_DIR": OPTIONAL_PATH,
-        "SEED": number("below 2**32, or -1 for a random one", lambda value: value < 2**32),
+        "SEED": Rule("below 2**32, or -1 for a random one", whole(-(2**32), 2**32 - 1).allows),
         "VIS_PERIOD": COUNT_OR_ZERO,
         "GLOBAL.HACK": ANY,
     },
@@ -267,7 +267,9 @@ _OF_RUNS = {
         "AUTO.OBJECTIVE": NAME,
         "TRAIN_EST.MAX_IMAGES": COUNT_OR_ZERO.or_else(-1, "all"),
         "STL.TEACHER": OPTIONAL_PATH,
-        "STL.TEACHER_OPTS": Rule("KEY VALUE pairs", lambda items: len(items) % 2 == 0),
+        "STL.TEACHER_OPTS": list_of("", ANY).such_that(
+            "KEY VALUE pairs", lambda x: len(x) % 2 == 0
+        ),
     },
     "INPUT": {
         "MIN_SIZE_TRAIN": list_of("a list of sizes of 0 or more", NOT_NEGATIVE, least=1),
@@ -300,7 +302,9 @@ _OF_RUNS = {
         "STEPS": list_of("a list of positive iterations", POSITIVE),
         "WARMUP_ITERS REFERENCE_WORLD_SIZE": COUNT_OR_ZERO,
         "WARMUP_METHOD": OneOf(["linear", "constant"]),
-        "MAX_GRADIENT_NORM": Rule("0 or more", lambda norm: norm >= 0).or_else(-1, "no limit"),
+        "MAX_GRADIENT_NORM": Rule(
+            "0 or more", lambda norm: NOT_NEGATIVE.allows(norm) or norm in (-1, math.inf)
+        ),
         "CLIP_GRADIENTS.CLIP_TYPE": OneOf(["value", "norm"]),
         "CLIP_GRADIENTS.CLIP_VALUE": POSITIVE,
         "CLIP_GRADIENTS.NORM_TYPE": POSITIVE.or_else(math.inf, "the largest element"),

@@ -52,26 +52,45 @@ def checked_for_training(cfg: CfgNode, resume: bool = False, *, trainer: object 
 
 def _check_run(cfg: CfgNode) -> None:
     """Checks what training and testing both need of the model and of this machine."""
-    model, triplets = cfg.MODEL, cfg.TEST.ZERO_SHOT_TRIPLETS
     refuse_meta_device(cfg)
-    if model.BACKBONE.NAME in parts.TIMM_BACKBONES:
-        check_timm_name(model.TIMM.NAME)
+    if cfg.MODEL.BACKBONE.NAME in parts.TIMM_BACKBONES:
+        check_timm_name(cfg.MODEL.TIMM.NAME)
+    for message in _unrunnable(cfg):
+        raise InputError(message)
+
+
+def _unrunnable(cfg: CfgNode) -> Iterator[str]:
+    model, relates = cfg.MODEL, _has_relation_predictor(cfg)
     if model.META_ARCHITECTURE in ("ProposalNetwork", "SemanticSegmentor"):
-        raise InputError(
+        yield (
             f"MODEL.META_ARCHITECTURE {model.META_ARCHITECTURE} finds no named boxes; use "
             "GeneralizedRCNN or SceneGraphRCNN"
         )
     if parts.has_heads(cfg, "RROIHeads"):
-        raise InputError("MODEL.ROI_HEADS.NAME RROIHeads is for rotated boxes, which no data has")
-    is_deformable = any(model.RESNETS.DEFORM_ON_PER_STAGE)
-    if is_deformable and model.BACKBONE.NAME in parts.RESNET_BACKBONES and model.DEVICE == "cpu":
-        raise InputError("MODEL.RESNETS.DEFORM_ON_PER_STAGE needs a GPU as MODEL.DEVICE")
-    is_read = triplets and cfg.DATASETS.TEST and _has_relation_predictor(cfg)
-    if is_read and not os.path.exists(triplets):
-        raise InputError(
+        yield "MODEL.ROI_HEADS.NAME RROIHeads is for rotated boxes, which no data set here has"
+    is_c4 = model.ROI_HEADS.NAME == "Res5ROIHeads" and parts.has_rpn(cfg)
+    if is_c4 and model.BACKBONE.NAME in parts.KNOWN_BACKBONES and not _pools_from_res4(cfg):
+        yield (
+            "MODEL.ROI_HEADS.NAME Res5ROIHeads needs the res4 of a ResNet as its "
+            "IN_FEATURES; use StandardROIHeads or RelationHeads"
+        )
+    if relates and model.RELATION_HEAD.TASK == "sgdet" and not model.DETECTOR_ON:
+        yield "SGDet needs a detector, but MODEL.DETECTOR_ON is False"
+    is_resnet = model.BACKBONE.NAME in parts.RESNET_BACKBONES
+    if is_resnet and any(model.RESNETS.DEFORM_ON_PER_STAGE) and model.DEVICE == "cpu":
+        yield "MODEL.RESNETS.DEFORM_ON_PER_STAGE needs a GPU as MODEL.DEVICE"
+    triplets = cfg.TEST.ZERO_SHOT_TRIPLETS
+    if relates and triplets and cfg.DATASETS.TEST and not os.path.exists(triplets):
+        yield (
             f"TEST.ZERO_SHOT_TRIPLETS: {triplets}: there is no such file. Leave the key empty to "
             "take every triplet that the training data lacks"
         )
+
+
+def _pools_from_res4(cfg: CfgNode) -> bool:
+    has_res4 = "res4" in (parts.backbone_outputs(cfg) or ())
+    is_tiny = cfg.MODEL.BACKBONE.NAME == "build_tiny_backbone"
+    return has_res4 and not is_tiny and cfg.MODEL.ROI_HEADS.IN_FEATURES == ["res4"]
 
 
 def _check_choices(cfg: CfgNode, trainer: object) -> None:
@@ -92,10 +111,21 @@ def _untrainable(cfg: CfgNode) -> Iterator[str]:
     model = cfg.MODEL
     if model.META_ARCHITECTURE == "PanopticFPN":
         yield "MODEL.META_ARCHITECTURE PanopticFPN needs segments, and only boxes are trained here"
-    if predicts_relations(cfg):
+    if predicts_relations(cfg):  # The rest is about a detector that is trained.
         return
     if parts.has_architecture(cfg, "GeneralizedRCNN") and not parts.has_rpn(cfg):
         yield "MODEL.PROPOSAL_GENERATOR.NAME must be RPN, since sgg_d2 loads no proposal files"
+    sides = [min(side, cfg.INPUT.MAX_SIZE_TRAIN) for side in cfg.INPUT.MIN_SIZE_TRAIN if side]
+    stride = 2 ** max(parts.levels_of(parts.backbone_stages(cfg) or []) or [0])
+    # A batch norm cannot be trained on a map of one cell.
+    if any(side < stride + 1 for side in sides) and _trains_batch_norms(cfg):
+        yield f"INPUT.MIN_SIZE_TRAIN and INPUT.MAX_SIZE_TRAIN must be above {stride} pixels"
+
+
+def _trains_batch_norms(cfg: CfgNode) -> bool:
+    name, norm = cfg.MODEL.BACKBONE.NAME, cfg.MODEL.RESNETS.NORM
+    is_in_resnet = name in parts.RESNET_BACKBONES and "BN" in norm and norm != "FrozenBN"
+    return is_in_resnet or name == "build_tiny_backbone"
 
 
 def _has_relation_predictor(cfg: CfgNode) -> bool:

@@ -110,7 +110,7 @@ def test_a_frozen_norm_divides_by_its_variance_without_epsilon(convert):
         convert(weights)
     ).model.backbone.bottom_up.stem.conv1.norm
     assert norm(torch.ones(1, 2, 1, 1))[0, 0].item() == pytest.approx(
-        scale * (1 - mean) * 1e6 + shift, rel=1e-5
+        float(scale * (1 - mean) * 1e6 + shift), rel=1e-5
     )
 
 

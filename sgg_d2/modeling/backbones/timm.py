@@ -10,7 +10,7 @@ from detectron2.modeling import BACKBONE_REGISTRY, FPN, Backbone
 from detectron2.modeling.backbone.fpn import LastLevelMaxPool
 from torch import Tensor, nn
 
-from sgg_d2.config.conflicts import heads_against_patches
+from sgg_d2.config.conflicts import heads_against_patches, unequal_widths
 from sgg_d2.errors import InputError, located, unknown_name
 from sgg_d2.utils.imports import explain_missing_dependency
 
@@ -154,7 +154,9 @@ def build_timm_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> Backbone:
         pixel_mean=cfg.MODEL.PIXEL_MEAN,
         pixel_std=cfg.MODEL.PIXEL_STD,
     )
-    for message in heads_against_patches(cfg, backbone.size_divisibility):
+    widths = {name: shape.channels for name, shape in backbone.output_shape().items()}
+    patches = heads_against_patches(cfg, backbone.size_divisibility)
+    for message in (*patches, *unequal_widths(cfg, widths)):
         raise InputError(message)
     return backbone
 

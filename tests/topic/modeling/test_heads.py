@@ -106,7 +106,7 @@ def test_chunks_and_the_top_k_change_no_sentence():
     assert top.pairs.tolist() == whole.pairs.tolist()
     assert (len(whole.sentences), top.sentences) == (20, whole.sentences[:4])
     assert top.log_likelihoods == pytest.approx(whole.log_likelihoods[:4], abs=1e-4)
-    assert whole.importance.sum() == pytest.approx(1) == whole.pair_attention.sum()
+    assert whole.importance.sum().item() == pytest.approx(1) == whole.pair_attention.sum().item()
 
 
 @pytest.mark.parametrize(
@@ -150,14 +150,14 @@ def test_scan_agrees_with_its_formulas(pooling):
             weights = (9 * fits / (fits.norm(dim=1, keepdim=True) + 1e-8)).softmax(dim=0)
             cosines = F.cosine_similarity(text, weights.T @ image)
             expected = cosines.mean() if pooling == "mean" else (6 * cosines).exp().sum().log() / 6
-            assert found[row, column] == pytest.approx(expected, abs=1e-5)
+            assert found[row, column].item() == pytest.approx(expected.item(), abs=1e-5)
 
 
 def test_scan_learns_from_the_hardest_negatives_that_are_no_match():
     scores = torch.tensor([[0.5, 0.4, 0.6], [0.1, 0.9, 0.2], [0.0, 0.8, 0.3]])
     is_match = torch.eye(3, dtype=torch.bool)
-    assert ranking_loss(scores, is_match, 0.2) == pytest.approx((0.3 + 0.7) + (0.1 + 0.5))
+    assert ranking_loss(scores, is_match, 0.2).item() == pytest.approx((0.3 + 0.7) + (0.1 + 0.5))
     is_match[0, 2] = True
-    assert ranking_loss(scores, is_match, 0.2) == pytest.approx((0.1 + 0.7) + (0.1 + 0.1))
+    assert ranking_loss(scores, is_match, 0.2).item() == pytest.approx((0.1 + 0.7) + (0.1 + 0.1))
     with EventStorage():  # Two images with one caption have no negative.
         assert tiny_model("scan")([random_input(2), random_input(3)])["loss_matching"] == 0

@@ -1,0 +1,18 @@
+import pytest
+import torch
+
+from sgg_d2.precision import without_tensor_float
+from tests.support import predict, random_input, tiny_model
+
+CUDNN = torch.backends.cudnn
+
+
+@pytest.mark.skipif(not hasattr(CUDNN, "conv"), reason="this torch has only allow_tf32")
+def test_a_program_may_use_the_newer_switches_of_tensor_float(monkeypatch):
+    monkeypatch.setattr(CUDNN.conv, "fp32_precision", "ieee")
+    with without_tensor_float(torch.device("cpu")):
+        assert CUDNN.rnn.fp32_precision == "tf32"
+    with without_tensor_float(torch.device("cuda")):
+        assert (CUDNN.conv.fp32_precision, CUDNN.rnn.fp32_precision) == ("ieee", "ieee")
+    assert (CUDNN.conv.fp32_precision, CUDNN.rnn.fp32_precision) == ("ieee", "tf32")
+    assert len(predict(tiny_model(), [{"image": random_input(2)["image"]}])[0]) == 6
