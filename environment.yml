@@ -8,11 +8,13 @@ dependencies:
   - pytorch 2.10.* cpu*
   - torchvision
   - fvcore
+  - iopath >=0.1.9
   - pycocotools
   - numpy 2.*
   - py-opencv * headless*
   - pillow
   - h5py
+  - defusedxml
   - matplotlib-base
   - networkx
   - tabulate

@@ -1,5 +1,6 @@
 """The package as pip installs it, run from outside the checkout."""
 
+import ast
 import os
 import shutil
 import subprocess
@@ -8,6 +9,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from sgg_d2 import model_zoo
 from tests.support import RIDER, write_lines
@@ -79,6 +81,24 @@ def test_an_installed_copy_has_its_configs_its_demo_and_its_model(package, sourc
     assert run(site / "bin" / "sgg-d2", *command, "--output", "out", **options).returncode == 0
     assert "man riding horse" in (tmp_path / "out" / "sentences.txt").read_text()
     assert (site / "sgg_d2" / "weights" / "CREDITS.md").is_file()
+
+
+def test_every_imported_library_is_declared_and_every_needed_one_has_a_bound():
+    tomllib = pytest.importorskip("tomllib")  # From Python 3.11.
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
+    needed = list(map(Requirement, project["dependencies"]))
+    assert [x.name for x in needed if ">=" not in str(x.specifier)] == []
+    assert "0.1.8" not in next(x for x in needed if x.name == "iopath").specifier
+
+    extras = [Requirement(x) for extra in project["optional-dependencies"].values() for x in extra]
+    modules = {"opencv-python-headless": "cv2", "pillow": "PIL", "pyyaml": "yaml"}
+    declared = {modules.get(x.name, x.name.replace("-", "_")) for x in needed + extras}
+    imported = set()
+    for file in (CHECKOUT / "sgg_d2").rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                imported.add((getattr(node, "module", None) or node.names[0].name).split(".")[0])
+    assert imported - sys.stdlib_module_names - declared == {"detectron2", "sgg_d2"}
 
 
 def run_without(packages, folder, *arguments):
