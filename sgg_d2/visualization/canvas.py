@@ -1,5 +1,7 @@
 """Draws shapes with smooth edges, and text in a font that has its characters."""
 
+import logging
+import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -7,6 +9,8 @@ from typing import NamedTuple
 
 import matplotlib
 from PIL import Image, ImageDraw, ImageFont
+
+logger = logging.getLogger(__name__)
 
 Point = tuple[float, float]
 
@@ -19,6 +23,8 @@ MAX_NAME_LENGTH = 24
 _BUNDLED_FONT = str(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"))
 # Everything is drawn this many times too large and shrunk at the end.
 _OVERSAMPLING = 2
+_CJK_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "HANGUL", "BOPOMOFO", "IDEOGRAPHIC", "FULLWIDTH")
+_advised_fonts: set[str] = set()
 
 
 def display_name(name: str, limit: int = MAX_NAME_LENGTH) -> str:
@@ -41,11 +47,31 @@ def font_for(text: str, size: int) -> ImageFont.FreeTypeFont:
 def font_file_for(text: str) -> str:
     """Returns the path of a font for `text`.
 
-    That is DejaVu Sans, unless it lacks a character and an installed font has them all.
+    That is DejaVu Sans, unless it lacks a character and an installed font has them all. If none
+    has, one warning says which font to install.
     """
+    text = "".join(filter(str.isprintable, text))  # A line break needs no glyph.
     if text.isascii() or _covers(_BUNDLED_FONT, text):
         return _BUNDLED_FONT
-    return next((file for file in _installed_fonts() if _covers(file, text)), _BUNDLED_FONT)
+    if file := next((file for file in _installed_fonts() if _covers(file, text)), None):
+        return file
+    _advise_a_font(text)
+    return _BUNDLED_FONT
+
+
+def _advise_a_font(text: str) -> None:
+    """Says what to install for a text that cannot be drawn, once for each font."""
+    missing = [char for char in text if not _covers(_BUNDLED_FONT, char)]
+    is_cjk = any(unicodedata.name(char, "").startswith(_CJK_SCRIPTS) for char in missing)
+    font, package = ("Noto Sans CJK", "cjk") if is_cjk else ("Noto Sans for its script", "core")
+    if font not in _advised_fonts:
+        _advised_fonts.add(font)
+        logger.warning(
+            "No font has all the characters of %r, so pictures show boxes for some: install a font "
+            "such as %s (fonts-noto-%s on Debian and Ubuntu), and delete matplotlib's list of "
+            "fonts in %s.",
+            *(text, font, package, matplotlib.get_cachedir()),
+        )
 
 
 def _installed_fonts() -> list[str]:

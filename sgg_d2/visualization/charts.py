@@ -1,6 +1,7 @@
 """Draws charts of values by name. A value that is missing or NaN is left out."""
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from itertools import cycle
 from pathlib import Path
@@ -38,8 +39,12 @@ def to_image(figure: "Figure") -> Image.Image:
 
     for text in figure.findobj(Text):
         text.set_parse_math(False)  # Names are users' text.
+        if not text.get_text().isascii():
+            text.get_fontproperties().set_file(font_file_for(text.get_text()))
     canvas = FigureCanvasAgg(figure)
-    canvas.draw()
+    with warnings.catch_warnings():  # `font_file_for` has said what to install.
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
+        canvas.draw()
     return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
 
 
