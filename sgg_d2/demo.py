@@ -1,7 +1,6 @@
 """Runs the whole pipeline on a synthetic data set whose true label frequencies are known."""
 
 import logging
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,17 +11,20 @@ from tabulate import tabulate
 from sgg_d2.api import SceneGraphPredictor
 from sgg_d2.api.predictor import Selection
 from sgg_d2.batch.inputs import Request, list_requests
+from sgg_d2.batch.output_folder import encode_drawing, result_files, results_folder
 from sgg_d2.batch.run import FolderRun, RunSettings
 from sgg_d2.config import load_config
 from sgg_d2.config.loading import SHIPPED_CONFIGS
 from sgg_d2.data.synthetic import LABEL_FREQUENCIES, write_world
 from sgg_d2.debias import DLFE
 from sgg_d2.engine import SceneGraphTrainer
-from sgg_d2.engine.caching import cache_folder
+from sgg_d2.engine.caching import remove_cache
+from sgg_d2.engine.run_folder import RESULTS, is_results_file
 from sgg_d2.evaluation.report import format_results
 from sgg_d2.structures import Task
 from sgg_d2.utils import checks
 from sgg_d2.utils.files import write_json
+from sgg_d2.utils.ownership import OwnedFolder, begins_like
 from sgg_d2.visualization import plot_label_frequencies
 
 logger = logging.getLogger(__name__)
@@ -31,6 +33,7 @@ WORLD_SIZES = {"train": 2000, "val": 100, "test": 200}
 _SHOWN_RESULTS = ("biased", "dlfe", "auto", "counting", "bbox", "images")
 _NUM_PICTURES = 8
 _SHOWN = Selection(top_k=10, min_score=0.1)
+_CHART = "label_frequencies.png"
 
 
 def run_demo(
@@ -54,9 +57,24 @@ def run_demo(
         What results.json holds: the "task", the test results of each scoring, and the
         "estimated" and "true" "label_frequencies" of the predicates.
     """
-    folder = folder.resolve()
-    data = folder / "data"
     checks.as_integer(seed, "the seed", minimum=0)
+    forms = {RESULTS: is_results_file, _CHART: _is_chart}
+    with results_folder(folder, (), forms).held([*result_files(), *forms], has_steps=True) as held:
+        held.take_over([])  # Notes the chart as ours before training moves its results.json.
+        return _run_stages(held, task, seed, sizes, opts)
+
+
+def _is_chart(file: Path) -> bool:
+    """Says whether a demo has finished in the file's folder, since the chart has no mark."""
+    results, of_demo = file.with_name(RESULTS), begins_like(r'\{\n  "task": ')
+    return results.is_file() and of_demo(results) and is_results_file(results)
+
+
+def _run_stages(
+    held: OwnedFolder, task: Task, seed: int, sizes: Mapping[str, int], opts: Sequence[Any]
+) -> dict[str, Any]:
+    folder = held.path.resolve()
+    data = folder / "data"
     logger.info("1/4 Drawing %d scenes", sum(sizes.values()))
     write_world(data, sizes, seed)
     common = ["SEED", seed, "DATASETS.TRAIN", [str(data / "train.jsonl")]]
@@ -70,16 +88,17 @@ def run_demo(
     common += ["MODEL.RELATION_HEAD.TASK", task.value, "DATASETS.TEST", [str(data / "test.jsonl")]]
     trainer = SceneGraphTrainer(_config("motifs", folder, common))
     trainer.train()
-    shutil.rmtree(cache_folder(trainer.cfg), ignore_errors=True)
+    remove_cache(trainer.cfg)
 
     logger.info("4/4 Testing and drawing")
     (results,) = trainer.test().values()
     predictor = SceneGraphPredictor.from_checkpoint(folder / "model_final.pth")
     _draw_graphs(predictor, data / "test.jsonl", folder)
     frequencies = {"estimated": _estimated_frequencies(predictor), "true": dict(LABEL_FREQUENCIES)}
-    plot_label_frequencies(**frequencies).save(folder / "label_frequencies.png")
+    held.write(_CHART, encode_drawing(plot_label_frequencies(**frequencies)))
     summary = {"task": task.value, **results, "label_frequencies": frequencies}
-    write_json(folder / "results.json", summary)
+    held.make_room([RESULTS])
+    write_json(folder / RESULTS, summary)
     return summary
 
 

@@ -17,7 +17,7 @@ from sgg_d2.errors import InputError, located
 from sgg_d2.structures import SceneGraph
 from sgg_d2.utils import checks
 from sgg_d2.utils.files import atomic_path, naming_on_failure, parse_json, read_json, write_json
-from sgg_d2.utils.ownership import Inputs, OwnedFolder, begins_like, output_path
+from sgg_d2.utils.ownership import Form, Inputs, OwnedFolder, begins_like, output_path
 
 Position = tuple[int, int]  # Of a picture: its file's among the inputs, and its frame or 0.
 
@@ -165,9 +165,11 @@ def result_files(pictures: bool = True, exports: Sequence[str] = ()) -> list[str
     return list(dict.fromkeys([RUN, GRAPHS, *[GALLERY] * pictures, *exported]))
 
 
-def results_folder(path: Path, inputs: Inputs = ()) -> OwnedFolder:
-    """Returns a folder that knows the files of a run of predictions by their forms."""
-    return OwnedFolder(path, _FORMS, inputs)
+def results_folder(
+    path: Path, inputs: Inputs = (), other_forms: Mapping[str, Form] | None = None
+) -> OwnedFolder:
+    """Returns a folder that knows the files of a run of predictions, and others, by their forms."""
+    return OwnedFolder(path, {**_FORMS, **(other_forms or {})}, inputs)
 
 
 def is_drawing(path: Path) -> bool:

@@ -1,8 +1,9 @@
 """Fits the scorings of an existing checkpoint, whether it was trained here or imported."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -23,6 +24,7 @@ from sgg_d2.data.counting import count_triplets
 from sgg_d2.data.datasets import load_datasets, shared_images, translate_all
 from sgg_d2.errors import InputError, abridged
 from sgg_d2.utils.files import PathLike
+from sgg_d2.utils.ownership import output_file
 
 _HEAD = "MODEL.RELATION_HEAD."
 
@@ -57,6 +59,7 @@ def fit_scorings(
         raise InputError("there is nothing to fit on; name validation or training data")
     if train_est and not training:
         raise InputError("Train-Est needs the training data")
+    output = output_file(output, _annotation_files(validation, training))
     checkpoint = Checkpoint.read(source)
     metadata = required_metadata(checkpoint)
     lasting: dict[str, Any] = {"MODEL.DEBIAS.AUTO.OBJECTIVE": objective} if objective else {}
@@ -93,6 +96,14 @@ def fit_scorings(
     contents = {"model": model.cpu().state_dict(), METADATA_KEY: metadata.state_dict()}
     save_checkpoint(output, checkpoint.contents | contents)
     return choice
+
+
+def _annotation_files(*datasets: str | None) -> Iterator[PathLike]:
+    """Yields what names these data sets, and what may be annotations in one that is a folder."""
+    for name in filter(None, datasets):
+        yield name
+        for folder in (name, name.rpartition(":")[0] or name):
+            yield from (x for x in Path(folder).expanduser().glob("*") if x.suffix != ".pth")
 
 
 def _refuse_test_images(name: str, validation: Annotations, test_names: Sequence[str]) -> None:

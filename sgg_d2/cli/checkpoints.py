@@ -8,6 +8,7 @@ from pathlib import Path
 
 from sgg_d2.cli.options import add_opts, add_scoring_arguments
 from sgg_d2.structures import Task
+from sgg_d2.utils.ownership import output_file, output_path
 
 
 def add_names_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,7 +49,7 @@ def add_fit_scorings_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the arguments of `sgg-d2 fit-scorings`."""
     add = parser.add_argument
     add("--weights", required=True, metavar="W", help="a checkpoint, trained here or imported")
-    add("--output", required=True, type=Path, metavar="FILE.pth", help="may be W itself")
+    add("--output", required=True, type=output_path, metavar="FILE.pth", help="may be W itself")
     add("--val", metavar="DATA", help="validation data, for held-out and auto")
     add("--train", metavar="DATA", help="training annotations, if W lacks their counts")
     add("--train-est", action="store_true", help="also run the model on --train, for Train-Est")
@@ -82,7 +83,7 @@ def add_import_arguments(parser: argparse.ArgumentParser) -> None:
     add("source", metavar="SRC", help="MOTIFS, VCTree, causal, or a detector alone")
     tasks = [task.value for task in Task]
     add("--task", type=str.lower, choices=tasks, help="what its relation head was trained for")
-    add("--output", required=True, type=Path, metavar="DST.pth")
+    add("--output", required=True, type=output_path, metavar="DST.pth")
     add("--names", type=Path, metavar="FILE.json", help="class and predicate names (VG150's)")
     add_opts(parser)
 
@@ -94,6 +95,7 @@ def run_import(args: argparse.Namespace) -> None:
     from sgg_d2.data.formats.names import read_names
     from sgg_d2.data.formats.vg150 import VG150
 
+    output_file(args.output, [args.source, args.names])
     vocabulary = read_names(args.names) if args.names else VG150
     cfg = import_checkpoint(args.source, args.output, args.task, vocabulary, args.opts)
     head, found = cfg.MODEL.RELATION_HEAD, "a detector"
@@ -107,7 +109,7 @@ def add_strip_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the arguments of `sgg-d2 strip-checkpoint`."""
     add = parser.add_argument
     add("source", metavar="SRC", help="a checkpoint of this package")
-    add("--output", type=Path, default=Path(), metavar="DIR", help="(the current folder)")
+    add("--output", type=output_path, default=Path(), metavar="DIR", help="(the current folder)")
     add("--name", help="how the new file's name starts (as the source's)")
 
 
@@ -121,7 +123,7 @@ def run_strip(args: argparse.Namespace) -> None:
 def add_export_onnx_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the arguments of `sgg-d2 export-onnx`."""
     parser.add_argument("--weights", required=True, metavar="W")
-    parser.add_argument("--output", required=True, type=Path, metavar="FILE.onnx")
+    parser.add_argument("--output", required=True, type=output_path, metavar="FILE.onnx")
     add_scoring_arguments(parser)
     add_opts(parser)
 

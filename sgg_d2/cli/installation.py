@@ -14,11 +14,12 @@ from importlib import import_module, metadata
 from pathlib import Path
 
 from sgg_d2 import __version__
-from sgg_d2.cli.console import log_file
+from sgg_d2.cli.logged_run import logged_run
 from sgg_d2.cli.options import positive
 from sgg_d2.errors import InputError
 from sgg_d2.structures import Task
 from sgg_d2.utils.imports import explain_missing_dependency
+from sgg_d2.utils.ownership import output_path
 
 _GROUPS = ("sgdet", "predcls", "built-in", "memory", "training", "metric")
 # One line of the doctor's report: it returns what it found, or raises what is wrong.
@@ -29,7 +30,13 @@ def add_demo_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the arguments of `sgg-d2 demo`."""
     add = parser.add_argument
     add("--task", type=str.lower, choices=[task.value for task in Task], default="sgdet")
-    add("--output", type=Path, default=Path("output/demo"), metavar="DIR", help="(%(default)s)")
+    add(
+        "--output",
+        type=output_path,
+        default=Path("output/demo"),
+        metavar="DIR",
+        help="(%(default)s)",
+    )
     add("--seed", type=int, default=0, help="of the world and of training (%(default)s)")
 
 
@@ -37,7 +44,7 @@ def run_demo(args: argparse.Namespace) -> None:
     """Draw a small world, train a detector and MOTIFS with DLFE on it, and show the graphs."""
     from sgg_d2 import demo
 
-    with log_file(args.output):
+    with logged_run(args.output):
         results = demo.run_demo(args.output, Task(args.task), seed=args.seed)
     print(demo.format_demo_results(results))
     print(f"\nThe model, gallery.html and label_frequencies.png are in {args.output}")

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sgg_d2.cli import predict
-from sgg_d2.cli.console import log_file
+from sgg_d2.cli.logged_run import logged_run
 from sgg_d2.cli.options import add_opts, positive, speed_opts
 from sgg_d2.errors import InputError, abridged, located
+from sgg_d2.utils.ownership import OwnedFolder, output_file, output_path
 
 if TYPE_CHECKING:
     from sgg_d2.api.given import LabelMap
@@ -26,7 +27,7 @@ logger = logging.getLogger(__name__)
 def add_demo_arguments(parser: argparse.ArgumentParser, output: str = "output/topic_demo") -> None:
     """Adds the options of `topic demo`, with `output` as the default folder."""
     add = parser.add_argument
-    add("--output", type=Path, default=Path(output), metavar="DIR", help="(%(default)s)")
+    add("--output", type=output_path, default=Path(output), metavar="DIR", help="(%(default)s)")
     add("--seed", type=int, default=0, help="of the world and of training (%(default)s)")
     add("--no-meteor", dest="meteor", action="store_false", help="do not start Java for METEOR")
 
@@ -35,11 +36,11 @@ def run_demo(args: argparse.Namespace) -> None:
     """Draw a small world with captions, learn what its pictures are about, and show the graphs."""
     from sgg_d2.topic.demo import run as demo
 
-    with log_file(args.output):
+    with logged_run(args.output):
         results = demo.run_demo(args.output, seed=args.seed, meteor=args.meteor)
     print(demo.format_demo_results(results))
-    print(f"\nThe model, pictures/ and gallery.html are in {args.output}")
-    print("The pictures are ranked by the product of importance and likelihood.")
+    print("\nThe pictures are ranked by the product of importance and likelihood.")
+    print(f"The model, pictures/ and gallery.html are in {args.output}")
 
 
 def add_tables_arguments(parser: argparse.ArgumentParser) -> None:
@@ -60,8 +61,9 @@ def run_tables(args: argparse.Namespace) -> None:
     from sgg_d2.topic.demo.workshop import WORLD_SIZES, Workshop
 
     shop = Workshop(args.output, args.seed, resume=args.resume)
-    with log_file(args.output):
-        print(format_tables(make_tables(shop, WORLD_SIZES, args.meteor, args.names)))
+    with logged_run(args.output):
+        print(format_tables(make_tables(shop, WORLD_SIZES, args.meteor, args.names)), flush=True)
+    logger.info("The models, tables.md and tables.json are in %s", args.output)
 
 
 def add_predict_arguments(parser: argparse.ArgumentParser) -> None:
@@ -188,16 +190,16 @@ def run_caption(args: argparse.Namespace) -> None:
     from sgg_d2.topic.api import RelationsCaptioner
     from sgg_d2.utils.progress import progress
 
-    if args.output.resolve() == args.graphs.resolve():
-        raise InputError(f"{args.graphs}: would be overwritten; choose another --output")
+    output = output_file(args.output, [args.graphs, args.weights])
     graphs, captioned = list(read_graphs(args.graphs)), []
+    output_file(output, (graph.file_name for _, graph in graphs))
     captioner = RelationsCaptioner(args.weights, args.opts)
     for place, graph in progress(graphs, "Captioning", unit="image"):
         with located(place):
             caption = captioner(graph.file_name, graph)
         captioned.append(replace(graph, captions=[caption] if caption else []))
-    write_graphs(args.output, captioned)
-    print(f"Wrote {len(captioned):,} records to {args.output}")
+    write_graphs(output, captioned)
+    print(f"Wrote {len(captioned):,} records to {output}")
 
 
 _Splits = dict[str, list["SceneGraph"]]
@@ -209,7 +211,7 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the arguments of `topic build-data`."""
     add = parser.add_argument
     add("source", metavar="PATH", help="Visual Genome's folder, or a data set of any format")
-    add("--output", required=True, type=Path, metavar="DIR", help="gets a .jsonl file per split")
+    add("--output", required=True, type=output_path, metavar="DIR", help="gets each SPLIT.jsonl")
     add("--captions", nargs="+", default=[], metavar="FILE", help="in COCO's caption format")
     add("--images", metavar="DIR", help="the images' folder, if they are not found")
 
@@ -233,19 +235,28 @@ def run_data(args: argparse.Namespace) -> int:
     from tabulate import tabulate
 
     from sgg_d2.data.formats import open_dataset, visual_genome
-    from sgg_d2.topic.data.building.writing import write_splits
+    from sgg_d2.topic.data.building.writing import dataset_folder, write_splits
 
     raw = Path(args.source, "relationships.json").expanduser()  # VG150 often shares its folder.
     dataset = open_dataset(raw if raw.is_file() else args.source, images=args.images)
     if args.output.exists() and any(args.output.samefile(p.path.parent) for p in dataset.parts):
         raise InputError(f"{args.output}: is the data set's own folder; name another")
     make_counter = _importance_rule(args)
-    args.output.mkdir(parents=True, exist_ok=True)  # Any failure comes before the long work.
-    build = _from_visual_genome if dataset.format is visual_genome.FORMAT else _from_any_format
-    splits = build(dataset, make_counter, args)
-    write_splits(splits, args.output)
+    is_genome = dataset.format is visual_genome.FORMAT
+    names = ["train", "val", "test"] if is_genome else [part.split for part in dataset.parts]
+    inputs = [part.path for part in dataset.parts]
+    inputs += [*args.captions, args.triples, args.karpathy, args.vg150]
+    with dataset_folder(args.output, names, inputs, vocabulary=is_genome, hdf5=args.hdf5) as folder:
+        if is_genome:
+            splits = _from_visual_genome(dataset, make_counter, args, folder)
+        else:
+            splits = _from_any_format(dataset, make_counter, args)
+        write_splits(splits, args.output)
     rows = [[args.output / f"{split}.jsonl", *_count(graphs)] for split, graphs in splits.items()]
-    print(tabulate(rows, ["", "images", "captions", "relations", "important"], intfmt=","))
+    print(
+        tabulate(rows, ["", "images", "captions", "relations", "important"], intfmt=","), flush=True
+    )
+    logger.info("The data set is in %s", args.output)
     return 0
 
 
@@ -273,12 +284,15 @@ def _importance_rule(args: argparse.Namespace) -> _MakeCounter:
 
 
 def _from_visual_genome(
-    dataset: "DatasetFiles", make_counter: _MakeCounter, args: argparse.Namespace
+    dataset: "DatasetFiles",
+    make_counter: _MakeCounter,
+    args: argparse.Namespace,
+    folder: OwnedFolder,
 ) -> _Splits:
     from tabulate import tabulate
 
     from sgg_d2.topic.data.building.visual_genome import build_visual_genome
-    from sgg_d2.topic.data.building.writing import write_vggn
+    from sgg_d2.topic.data.building.writing import HDF5_FOLDER, VOCABULARY_FILE, write_vggn
     from sgg_d2.topic.data.sources import CocoCaptions
     from sgg_d2.utils.files import write_json
 
@@ -294,9 +308,10 @@ def _from_visual_genome(
         count_all_splits=args.count_all_splits,
     )
     names = {"classes": built.classes, "attributes": built.attributes, "words": built.words.words}
-    write_json(args.output / "vocabulary.json", names)
+    folder.make_room([VOCABULARY_FILE])
+    write_json(folder.path / VOCABULARY_FILE, names)
     if args.hdf5:
-        write_vggn(built, args.output / "hdf5")
+        write_vggn(built, folder.path / HDF5_FOLDER)
     counts = built.counts | {kind: len(listed) for kind, listed in names.items()}
     print(tabulate([(count, what) for what, count in counts.items()], tablefmt="plain", intfmt=","))
     return {split: [image.graph for image in images] for split, images in built.splits.items()}

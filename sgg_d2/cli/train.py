@@ -1,12 +1,14 @@
 """Train or evaluate a detector or a relation head."""
 
 import argparse
+import logging
+import os
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sgg_d2.cli.console import log_file
+from sgg_d2.cli.logged_run import logged_run
 from sgg_d2.cli.options import (
     add_process_arguments,
     add_speed_arguments,
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
     from detectron2.config import CfgNode
 
     from sgg_d2.model_zoo import System
+
+logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,36 +54,60 @@ def run(args: argparse.Namespace) -> int:
     if args.precision and not args.eval_only:
         opts += ["SOLVER.PRECISION", args.precision]
     cfg = load_config(config_file, [*opts, *args.opts], add_keys=system.add_keys)
-    job = partial(_train_or_evaluate, system, cfg, args.resume, args.eval_only)
+    config_files = _with_bases(Path(config_file))
+    job = partial(_train_or_evaluate, system, cfg, args.resume, args.eval_only, config_files)
     return run_in_processes(args, job, cfg.MODEL.DEVICE)
 
 
 def _find_config(name: str) -> str:
     from sgg_d2.model_zoo import get_config_file
 
-    if Path(name).exists():
-        return name
+    if os.path.exists(path := os.path.expanduser(name)):
+        return path
     with located(f"{name}: no such file, nor a shipped config"):
         return get_config_file(name)
 
 
-def _train_or_evaluate(system: "System", cfg: "CfgNode", resume: bool, eval_only: bool) -> None:
+def _with_bases(config_file: Path) -> list[Path]:
+    """Lists a config file that has been loaded, and the `_BASE_` files that it builds on."""
+    from sgg_d2.config.text import parse_yaml
+    from sgg_d2.utils.files import open_text
+
+    if not config_file.is_file():  # A pipe cannot be read again.
+        return []
+    with open_text(config_file) as file:
+        base = parse_yaml(file.read()).get("_BASE_")
+    bases = _with_bases(config_file.parent / os.path.expanduser(base)) if base else []
+    return [config_file, *bases]
+
+
+def _train_or_evaluate(
+    system: "System", cfg: "CfgNode", resume: bool, eval_only: bool, config_files: list[Path]
+) -> None:
     from detectron2.config import get_cfg
     from detectron2.utils import comm
 
-    from sgg_d2.engine.run_folder import last_checkpoint
+    from sgg_d2.engine.run_folder import RESULTS, held_for_results, last_checkpoint
 
     system.add_keys(get_cfg())  # A new process has yet to register models and data sets.
+    folder = Path(cfg.OUTPUT_DIR)
     if eval_only:
-        if resume and (last := last_checkpoint(cfg.OUTPUT_DIR)):
+        if resume and (last := last_checkpoint(folder)):
             cfg.MODEL.WEIGHTS = last.source
             del last  # Gigabytes.
-        by_dataset = system.evaluate_checkpoint(cfg)
+        with held_for_results(folder / "inference", cfg):
+            by_dataset = system.evaluate_checkpoint(cfg)
+        ending = f"The results are in {folder / 'inference' / RESULTS}"
     else:
         trainer = system.trainer(cfg, resume)
-        with log_file(cfg.OUTPUT_DIR) if comm.is_main_process() else nullcontext():
+        trainer.other_inputs += config_files
+        with logged_run(folder) if comm.is_main_process() else nullcontext():
             trainer.train()
             by_dataset = trainer.test()
+        ending = f"The weights are in {folder / 'model_final.pth'}"
+        if by_dataset:
+            ending += f" and the results in {folder / RESULTS}"
     if comm.is_main_process():
         for name, results in by_dataset.items():
-            print(f"{name}\n{system.format_results(results)}")
+            print(f"{name}\n{system.format_results(results)}", flush=True)
+        logger.info("%s", ending)

@@ -1,6 +1,7 @@
 """Turns checkpoints into a folder of tables and figures, for `sgg-d2 compare`."""
 
 import logging
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from sgg_d2.batch.output_folder import encode_drawing, is_drawing
 from sgg_d2.compare import tables
 from sgg_d2.compare.figures import draw_figures
 from sgg_d2.compare.runs import (
@@ -26,13 +28,26 @@ from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.datasets import load_datasets, translate_all
 from sgg_d2.errors import InputError, located, unknown_name
 from sgg_d2.utils import checks
-from sgg_d2.utils.files import PathLike, atomic_path, read_json, write_text
+from sgg_d2.utils.files import PathLike, read_json
+from sgg_d2.utils.ownership import LEDGER, Form, OwnedFolder, begins_like, output_path
 from sgg_d2.utils.progress import progress
 
 logger = logging.getLogger(__name__)
 
 
 _SHARED_CACHE_GIB = 2.0
+_is_table = begins_like(r"(?s).*\nIn percent, on the \d+ images of ")
+_TABLE_FORMS = {
+    "table.txt": _is_table,
+    "table.md": _is_table,
+    "table.tex": begins_like(r"% Needs \\usepackage\{booktabs\}\.\n% In percent, "),
+    "table.csv": begins_like(r"\W?task\W+model\W+scoring\W+runs\W+metric\W+value\W+margin"),
+    "label_frequencies.csv": begins_like(r"\W?task\W+model\W+checkpoint\W+estimator\W+predicate"),
+}
+_FIGURE_NAME = re.compile(
+    r"((predcls|sgcls|sgdet)_)?(groups|label_frequencies|valid_examples|recall_by_predicate"
+    r"|strengths|pair_\d+|graphs_\d+)\.png"
+)
 
 
 def compare(
@@ -68,7 +83,7 @@ def compare(
     Returns:
         The tables as plain text, as they are written to table.txt.
     """
-    folder, layout = Path(output), layout or Layout()
+    folder, layout = output_path(output), layout or Layout()
     for text in scorings:
         parse_scoring(text)
     entries = read_entries(weights, opts)
@@ -82,8 +97,35 @@ def compare(
         raise InputError(f"{test}: has no relations to score against")
     translated = [translate_all(datasets, entry.metadata.vocabulary)[test] for entry in entries]
 
-    folder.mkdir(parents=True, exist_ok=True)
-    runs = _run_all(entries, translated, folder, scorings, lender, figures)
+    inputs = [*(entry.source for entry in entries), borrow, true_frequencies, test]
+    forms = _forms(folder)
+    with OwnedFolder(folder, forms, inputs).held(forms if figures else _TABLE_FORMS) as held:
+        runs = _run_all(entries, translated, folder, scorings, lender, figures)
+        return _write_report(held, runs, scorings, layout, test, truth, num_resamples, figures)
+
+
+def _forms(folder: Path) -> dict[str, Form]:
+    """Gives the form of each table, and of each file that is named like one of our figures."""
+    table = folder / "table.txt"
+    # The figures of the first release have no mark, so they go by the table beside them.
+    is_released = not (folder / LEDGER).exists() and table.is_file() and _is_table(table)
+    names = filter(_FIGURE_NAME.fullmatch, (file.name for file in folder.glob("figures/*.png")))
+    return _TABLE_FORMS | {
+        f"figures/{x}": lambda file: is_released or is_drawing(file) for x in names
+    }
+
+
+def _write_report(
+    folder: OwnedFolder,
+    runs: Sequence[Run],
+    scorings: Sequence[str],
+    layout: Layout,
+    test: str,
+    truth: ByPredicate | None,
+    num_resamples: int,
+    figures: bool,
+) -> str:
+    """Writes the tables and figures, and returns the text of table.txt. See `compare`."""
     rows = make_rows(runs, num_resamples)
     if missing := [text for text in scorings if all(row.scoring != text for row in rows)]:
         logger.warning("No checkpoint is prepared for %s; see `sgg-d2 fit-scorings`.", missing)
@@ -98,16 +140,15 @@ def compare(
         all_tables += [judge_estimates(x, truth) for x in leads.values() if x.label_frequencies]
     notes = _notes(runs, test, num_resamples)
     text = tables.to_text(all_tables, notes)
-    write_text(folder / "table.txt", text)
-    write_text(folder / "table.md", tables.to_markdown(all_tables, notes))
-    write_text(folder / "table.tex", tables.to_latex(all_tables, notes))
-    write_text(folder / "table.csv", tables.to_csv(rows, layout))
-    write_text(folder / "label_frequencies.csv", estimates_to_csv(runs))
+    folder.write("table.txt", text)
+    folder.write("table.md", tables.to_markdown(all_tables, notes))
+    folder.write("table.tex", tables.to_latex(all_tables, notes))
+    folder.write("table.csv", tables.to_csv(rows, layout))
+    folder.write("label_frequencies.csv", estimates_to_csv(runs))
     if figures:
         cutoff = 50 if 50 in layout.cutoffs else layout.cutoffs[0]
         for name, image in progress(draw_figures(leads, rows, cutoff, truth), "Drawing figures"):
-            with atomic_path(folder / "figures" / name) as partial:
-                image.save(partial)
+            folder.write(f"figures/{name}", encode_drawing(image))
     return text
 
 

@@ -18,6 +18,7 @@ from sgg_d2.debias.base import (
     mean_cross_entropy,
     registered,
 )
+from sgg_d2.debias.dlfe import DLFE
 from sgg_d2.errors import InputError, located, unknown_name
 from sgg_d2.registry import DEBIASING_REGISTRY
 from sgg_d2.utils.ranks import sum_over_ranks
@@ -25,6 +26,10 @@ from sgg_d2.utils.ranks import sum_over_ranks
 logger = logging.getLogger(__name__)
 
 _LONGEST_NAME = 64
+NO_PAIR_SEEN = (
+    "no annotated pair was ever seen. Check the training data with `sgg-d2 data check` and, for "
+    "SGDet, that the detector finds its objects above MODEL.ROI_HEADS.SCORE_THRESH_TEST"
+)
 
 
 @DEBIASING_REGISTRY.register()
@@ -125,7 +130,14 @@ class Methods(nn.Module, Generic[_Method]):
 
 
 class Scorings(Methods[Scoring]):
-    """The scorings that one model offers."""
+    """The scorings that one model offers.
+
+    Attributes:
+        saw_no_pair: whether the model has taken training steps, and none had an annotated pair.
+            It is among the weights only if it is true, so those of a sound run have no such key.
+    """
+
+    saw_no_pair = _saw_a_pair = False
 
     @classmethod
     def build(cls, cfg: CfgNode, has_branches: bool) -> "Scorings":
@@ -153,6 +165,8 @@ class Scorings(Methods[Scoring]):
         for needed in (name, self.resolve(name)[0]):
             if needed not in self:
                 raise unknown_name("scoring", needed, self.ready)
+            if not self[needed].is_ready and self.saw_no_pair:
+                raise InputError(f"its training learnt nothing: {NO_PAIR_SEEN}; then train again")
             if not self[needed].is_ready:
                 raise InputError(
                     f"the weights lack what {needed!r} scoring needs; "
@@ -170,6 +184,23 @@ class Scorings(Methods[Scoring]):
         """Gives the (P, K + 1) scores of pairs under the scoring of this name."""
         name, strength = self.resolve(name, strength)
         return self[name].score(pairs, strength)
+
+    def update(self) -> None:
+        super().update()
+        # DLFE counts the steps that had an annotated pair. Asking it waits for the device, so
+        # that is done only until there has been one.
+        if DLFE.name in self and not self._saw_a_pair:
+            self._saw_a_pair = self[DLFE.name].is_ready
+            self.saw_no_pair = not self._saw_a_pair
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, *rest: Any) -> None:
+        super()._save_to_state_dict(destination, prefix, *rest)
+        if self.saw_no_pair:
+            destination[prefix + "saw_no_pair"] = torch.tensor(True)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        self.saw_no_pair, self._saw_a_pair = bool(state.pop(prefix + "saw_no_pair", False)), False
+        super()._load_from_state_dict(state, prefix, *rest)
 
 
 class TrainingMethods(Methods[TrainingMethod]):

@@ -18,6 +18,7 @@ from sgg_d2.errors import InputError
 from sgg_d2.modeling.predictors import MOTIFS
 from sgg_d2.utils.files import PathLike, atomic_path
 from sgg_d2.utils.imports import explain_missing_dependency
+from sgg_d2.utils.ownership import output_file
 
 _OPSET = 17
 _TOLERANCE = 1e-2  # Relative. Rounding stays far below it, and a wrong graph far above.
@@ -55,6 +56,7 @@ def export_onnx(
         import onnx
         import onnxruntime
 
+    output = output_file(output, [weights])
     predictor = SceneGraphPredictor.from_checkpoint(
         weights, [*opts, "MODEL.DEVICE", "cpu"], scoring=scoring, strength=strength
     )
@@ -62,8 +64,6 @@ def export_onnx(
         raise InputError(f"{weights}: only MOTIFS can be exported, not {type(kind).__name__}")
     if getattr(predictor.model.backbone, "is_vit", False):
         raise InputError(f"{weights}: a ViT's resampled position embedding cannot be exported")
-    if Path(output).resolve() == Path(weights).resolve():
-        raise InputError(f"{output}: is the checkpoint itself")
     with atomic_path(output) as partial:
         _trace(predictor, partial)
         graph = onnx.load(partial)

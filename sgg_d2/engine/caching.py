@@ -1,7 +1,7 @@
 """Lends a model its detector cache for the length of a training run."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import torch
@@ -38,6 +38,15 @@ def detector_cache(cfg: CfgNode, model: nn.Module) -> Iterator[None]:
 def cache_folder(cfg: CfgNode) -> Path:
     """Returns DETECTOR_CACHE.DIR, or else a folder within OUTPUT_DIR."""
     return Path(cfg.DETECTOR_CACHE.DIR or Path(cfg.OUTPUT_DIR, "detector_cache")).expanduser()
+
+
+def remove_cache(cfg: CfgNode) -> None:
+    """Deletes the entries of the config's detector cache, and its folder if that is then empty."""
+    folder, digest = cache_folder(cfg), "[0-9a-f]" * 32
+    for entry in folder.glob(f"{digest}-{digest}.detections"):
+        entry.unlink(missing_ok=True)
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def _detector_settings(cfg: CfgNode) -> str:

@@ -16,6 +16,7 @@ from sgg_d2.config import config_from_text
 from sgg_d2.data.catalog import concatenate, load_dataset
 from sgg_d2.data.loading import derive_seed
 from sgg_d2.debias import Methods, training_methods_of
+from sgg_d2.debias.collections import NO_PAIR_SEEN
 from sgg_d2.engine.detector_config import config_of
 from sgg_d2.engine.preparation import describe_run, start_relation_head
 from sgg_d2.engine.solver import Plateau, scale_learning_rate
@@ -25,6 +26,7 @@ from sgg_d2.evaluation.evaluator import Results
 from sgg_d2.evaluation.report import summarize
 from sgg_d2.modeling import RelationHeads, SceneGraphRCNN
 from sgg_d2.modeling.meta_arch import freeze_detector
+from sgg_d2.modeling.relation.head import RelationHead
 from sgg_d2.structures import Vocabulary
 from sgg_d2.utils.progress import progress
 from sgg_d2.utils.ranks import unwrap
@@ -123,6 +125,52 @@ def _check_names(cfg: CfgNode, of_data: Vocabulary) -> None:
             f"{start.source}: has other names, or another order of them, than DATASETS.TRAIN; "
             "register the data with its names, or train with SceneGraphTrainer"
         )
+
+
+class EmptyRunWarning(HookBase):
+    """Says at the end of a run that no rank ever saw an annotated pair or, for a detector, a box.
+
+    Its state is in the trainer's checkpoints, so a resumed run counts as one.
+    """
+
+    def __init__(self) -> None:
+        self._has_seen_example: bool | None = None  # Unknown, unless a checkpoint tells.
+        self._has_seen_box = False
+
+    def before_train(self) -> None:
+        model = unwrap(self.trainer.model)
+        self._head = next((x for x in model.modules() if isinstance(x, RelationHead)), None)
+        self._watching = model.register_forward_pre_hook(self._look_for_boxes)
+        if self._has_seen_example is None:  # A checkpoint without this state is given credit.
+            self._has_seen_example = self.trainer.start_iter > 0
+
+    def after_step(self) -> None:
+        if not self._has_seen_example:
+            here = self._head.has_seen_pair if self._head else self._has_seen_box
+            self._has_seen_example = any(comm.all_gather(here))
+
+    def after_train(self) -> None:
+        self._watching.remove()
+        is_finished = 0 < self.trainer.max_iter <= self.trainer.iter
+        if not is_finished or not comm.is_main_process():
+            return
+        if self._head and (self._head.scorings.saw_no_pair or not self._has_seen_example):
+            logger.warning("This run learnt nothing: %s.", NO_PAIR_SEEN)
+        elif not self._has_seen_example:
+            logger.warning(
+                "This run learnt nothing: no annotated box was ever seen. `sgg-d2 data check` "
+                "shows which boxes of DATASETS.TRAIN are left out."
+            )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"has_seen_example": self._has_seen_example}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._has_seen_example = state["has_seen_example"]
+
+    def _look_for_boxes(self, model: torch.nn.Module, arguments: tuple[Any, ...]) -> None:
+        if model.training:
+            self._has_seen_box |= any(len(image.get("instances", ())) for image in arguments[0])
 
 
 class StepSeeder(HookBase):

@@ -39,7 +39,7 @@ from sgg_d2.evaluation.evaluator import Results
 from sgg_d2.modeling import SceneGraphRCNN
 from sgg_d2.modeling.meta_arch import freeze_detector
 from sgg_d2.precision import training_precision
-from sgg_d2.utils.files import write_text
+from sgg_d2.utils.files import PathLike
 from sgg_d2.utils.ranks import unwrap, wrap_for_ranks
 from sgg_d2.utils.signals import StopRequest, interruption
 
@@ -66,6 +66,7 @@ class SceneGraphTrainer(TrainerBase):
         cfg: a frozen copy of the config, with the seed and the sizes that follow from the data.
         model: the model, wrapped in `DistributedDataParallel` if there are several ranks.
         metadata: the config, names and triplet counts that every checkpoint gets.
+        other_inputs: files that training must not replace, beside those that the config names.
     """
 
     def __init__(self, cfg: CfgNode, resume: bool = False) -> None:
@@ -120,6 +121,7 @@ class SceneGraphTrainer(TrainerBase):
         self._stop, self._is_validation_due = StopRequest(), False
         self._training, self._may_resume = training, resume
         self._owns_folder = last is not None  # Until then it may hold an earlier run.
+        self.other_inputs: list[PathLike] = []
         if cfg.MODEL.DEBIAS.STL.TEACHER:  # A given teacher is checked with the other weights.
             self._attach_teacher()
         self._built_hooks = self.build_hooks()
@@ -133,6 +135,7 @@ class SceneGraphTrainer(TrainerBase):
         result = [hooks.StepSeeder(cfg.SEED), IterationTimer(), SchedulerHook()]
         if predicts_relations(cfg):
             result.append(hooks.DLFEHook())
+        result.append(hooks.EmptyRunWarning())
         # Validation may change the learning rate and the end, so checkpoints come after it.
         if cfg.SOLVER.PLATEAU.ENABLED:
             result.append(hooks.PlateauValidation(cfg, self.validate))
@@ -150,13 +153,15 @@ class SceneGraphTrainer(TrainerBase):
         finishes the step, saves, and raises `KeyboardInterrupt`.
         """
         cfg, is_main = self.cfg, comm.is_main_process()
-        with run_folder.claim(cfg.OUTPUT_DIR) if is_main else nullcontext():
+        inputs = [*self.other_inputs, *run_folder.files_named_by(cfg)]
+        holding = run_folder.held_for_training(cfg.OUTPUT_DIR, inputs) if is_main else nullcontext()
+        with holding as folder:
             if not cfg.MODEL.DEBIAS.STL.TEACHER:
                 self._attach_teacher()
-            if is_main:
-                if not self._owns_folder:
-                    run_folder.set_aside_earlier_run(cfg.OUTPUT_DIR)
-                write_text(Path(cfg.OUTPUT_DIR, "config.yaml"), self.metadata.config)
+            if folder and self._owns_folder:
+                run_folder.go_on(folder, self.metadata.config, self.start_iter)
+            elif folder:
+                run_folder.start_anew(folder, self.metadata.config)
             self._owns_folder = True
             self.iter = self.data_loader.start_iteration = self.start_iter
             with EventStorage(self.iter) as self.storage, detector_cache(cfg, unwrap(self.model)):
@@ -190,9 +195,14 @@ class SceneGraphTrainer(TrainerBase):
 
         That file goes into OUTPUT_DIR/inference as long as OUTPUT_DIR holds an earlier run.
         """
-        results, folder = self._tester.run(unwrap(self.model)), Path(self.cfg.OUTPUT_DIR)
-        is_taken = not self._owns_folder and run_folder.holds_a_run(folder)
-        write_results(folder / "inference" if is_taken else folder, results)
+        if not self.cfg.DATASETS.TEST:
+            return {}
+        folder = Path(self.cfg.OUTPUT_DIR)
+        if not self._owns_folder and run_folder.holds_a_run(folder):
+            folder /= "inference"
+        with run_folder.held_for_results(folder, self.cfg):
+            results = self._tester.run(unwrap(self.model))
+            write_results(folder, results)
         return results
 
     def state_dict(self) -> dict[str, Any]:
@@ -310,7 +320,10 @@ class SceneGraphTrainer(TrainerBase):
             if number := max(comm.all_gather(self._stop.number)):
                 self.save_checkpoint()
                 comm.synchronize()
-                logger.info("Saved after %d steps. --resume continues.", self.iter + 1)
+                folder = self.cfg.OUTPUT_DIR
+                logger.info(
+                    "Saved after %d steps, in %s. --resume continues.", self.iter + 1, folder
+                )
                 raise interruption(number)
             self.iter += 1
 

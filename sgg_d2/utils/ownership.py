@@ -18,7 +18,7 @@ from itertools import count
 from pathlib import Path
 
 from sgg_d2.errors import InputError, abridged
-from sgg_d2.utils.files import PathLike, write_text
+from sgg_d2.utils.files import PathLike, atomic_path, write_text
 
 logger = logging.getLogger(__name__)
 
@@ -75,9 +75,7 @@ class OwnedFolder:
 
     Example:
         with OwnedFolder(path, inputs=[boxes]).held(["table.txt"]) as folder:
-            text = long_work()
-            folder.reserve(["table.txt"])
-            write_text(folder.path / "table.txt", text)
+            folder.write("table.txt", long_work())
 
     Args:
         forms: the form of each file that the command may write, in this run or another.
@@ -89,7 +87,7 @@ class OwnedFolder:
     ) -> None:
         self.path = output_path(path)
         self._forms, self._inputs = forms or {}, inputs
-        self._reserved: set[str] = set()
+        self._unfinished: set[str] = set()
         self._has_steps = False
         self._aside: Path | None = None
 
@@ -110,7 +108,8 @@ class OwnedFolder:
             if not (holder and holder._has_steps):
                 _lock(self.path, stack)
             stack.callback(_held.reset, _held.set((*_held.get(), self)))
-            stack.callback(self._note_digests)
+            self._aside = None
+            stack.callback(self.finish, self._unfinished)
             yield self
 
     def check(self, names: Iterable[str]) -> None:
@@ -141,31 +140,52 @@ class OwnedFolder:
         """Says whether this file is there, and is as we wrote it."""
         return self._owns(name, self._read_ledger())
 
-    def reserve(self, names: Iterable[str]) -> None:
-        """Does `check`, then `make_room`. Call it just before writing these files."""
-        names = list(names)
-        self.check(names)
-        self.make_room(names)
+    def has(self, name: str, content: str | bytes) -> bool:
+        """Says whether this file is there with exactly this content, whoever wrote it."""
+        file, data = self.path / name, _as_bytes(content)
+        return file.is_file() and file.stat().st_size == len(data) and file.read_bytes() == data
+
+    def write(self, name: str, content: str | bytes) -> None:
+        """Does `make_room`, and writes a whole file. Text is written as UTF-8."""
+        if self.has(name, content):
+            self.take_over([name])
+        else:
+            self.make_room([name])
+            with atomic_path(self.path / name) as partial:
+                partial.write_bytes(_as_bytes(content))
+        self.finish([name])
 
     def make_room(self, names: Iterable[str]) -> None:
-        """Sets aside those of these files that are not as we wrote them, and does `take_over`."""
-        names, ledger = list(names), self._read_ledger()
-        self.refuse_inputs(names)
-        if others := [name for name in self._present(names) if not self._owns(name, ledger)]:
+        """Does `keep_foreign` and `take_over`. Call it just before writing these files."""
+        names = list(names)
+        self.keep_foreign(names)
+        self.take_over(names)
+
+    def keep_foreign(self, names: Iterable[str]) -> None:
+        """Sets aside those of these files that are not as we wrote them, and says so."""
+        ledger, present = self._read_ledger(), self._present(names)
+        self.refuse_inputs(present)
+        if foreign := [name for name in present if not self._owns(name, ledger)]:
             logger.warning(
                 "%s: not as sgg-d2 wrote it, so it is kept in %s.",
-                abridged(self.path / name for name in others),
-                self.set_aside(others),
+                abridged(self.path / name for name in foreign),
+                self.set_aside(foreign),
             )
-        self.take_over(names)
 
     def take_over(self, names: Iterable[str]) -> None:
         """Notes that the run writes these files from now on. A resumed run adds to them."""
         names, ledger = set(names), self._read_ledger()
         for name in self._forms.keys() - ledger.keys() - names:  # Later, form alone will not do.
             ledger[name] = _digest(self.path / name) if self._owns(name, ledger) else _NOT_WRITTEN
-        self._reserved |= names
+        self._unfinished |= names
         self._write_ledger(ledger | dict.fromkeys(names, _UNFINISHED))
+
+    def finish(self, names: Iterable[str]) -> None:
+        """Notes the digests of files that are now whole. The end of `held` does so for the rest."""
+        with suppress(OSError):  # On a full disk the files stay unfinished, as after a kill.
+            if digests := {name: _digest(self.path / name) for name in names}:
+                self._write_ledger(self._read_ledger() | digests)
+                self._unfinished.difference_update(digests)
 
     def remove(self, names: Iterable[str]) -> None:
         """Deletes those of these files that are as we wrote them, and that are no input."""
@@ -198,13 +218,6 @@ class OwnedFolder:
         if entry not in (None, _UNFINISHED):
             return entry == _digest(file)
         return self._forms[name](file) if name in self._forms else entry == _UNFINISHED
-
-    def _note_digests(self) -> None:
-        reserved, self._reserved, self._aside = self._reserved, set(), None
-        if reserved:
-            with suppress(OSError):  # On a full disk the files stay unfinished, as after a kill.
-                digests = {name: _digest(self.path / name) for name in reserved}
-                self._write_ledger(self._read_ledger() | digests)
 
     def _read_ledger(self) -> dict[str, str]:
         """Reads the ledger anew each time, since the steps of a run write to it too."""
@@ -249,7 +262,13 @@ def _identity(path: PathLike) -> tuple[int, int] | None:
 
 
 def _identities(inputs: Inputs) -> set[tuple[int, int] | None]:
-    return {_identity(output_path(path)) for path in inputs if path}
+    paths = (os.path.expanduser(path) for path in inputs if path)
+    # A data set may be named as PATH:SPLIT.
+    return {_identity(path) or _identity(path.rpartition(":")[0]) for path in paths}
+
+
+def _as_bytes(content: str | bytes) -> bytes:
+    return content.encode(errors="backslashreplace") if isinstance(content, str) else content
 
 
 def _digest(file: Path) -> str:

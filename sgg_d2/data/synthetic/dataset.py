@@ -1,6 +1,7 @@
 """Paints the drawn world as a data set, with training labels left out at known rates."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from random import Random
@@ -13,6 +14,7 @@ from sgg_d2.data.synthetic.sprites import INK, Shape
 from sgg_d2.data.synthetic.world import GROUND_LINES, HEIGHT, WIDTH, sample_scene
 from sgg_d2.structures import GraphObject, GraphRelation, SceneGraph
 from sgg_d2.utils.files import PathLike
+from sgg_d2.utils.ownership import OwnedFolder, begins_like
 from sgg_d2.utils.progress import progress
 
 SKY = (222, 238, 250)
@@ -77,19 +79,48 @@ def write_world(folder: PathLike, sizes: Mapping[str, int], seed: int = 0) -> No
     """Writes `<split>.jsonl` for each split in `sizes`, and that many pictures under `images/`.
 
     Only the split named "train" has relations left out. A split's scenes depend on its name and
-    on `seed`, not on the other splits.
+    on `seed`, not on the other splits. Files that no drawn world has put there are refused.
     """
-    folder = Path(folder)
-    (folder / "images").mkdir(parents=True, exist_ok=True)
-    for split, size in sizes.items():
-        write_graphs(folder / f"{split}.jsonl", _draw_split(folder, split, size, seed))
+    with world_folder(folder, sizes) as path:
+        for split, size in sizes.items():
+            write_graphs(path / f"{split}.jsonl", _draw_split(path, split, size, seed))
+
+
+def image_name(split: str, number: int) -> str:
+    """Returns the path of a scene's picture within the world's folder."""
+    return f"images/{split}_{number:05d}.png"
+
+
+@contextmanager
+def world_folder(
+    path: PathLike, sizes: Mapping[str, int], other_splits: Sequence[str] = ()
+) -> Iterator[Path]:
+    """Holds a folder in which the block may write a world's splits and pictures, and yields it.
+
+    Args:
+        sizes: the number of pictures of each split.
+        other_splits: those that list the pictures of another split.
+    """
+    size = f'"width": {WIDTH}, "height": {HEIGHT}'
+    is_split = begins_like(rf'\{{"file_name": "images/\w+_00000\.png", {size}, |\Z')
+    # A PNG's header: its width, its height, a bit depth, and 3 for a palette.
+    sides = "".join(
+        rf"\x{byte:02x}" for side in (WIDTH, HEIGHT) for byte in side.to_bytes(4, "big")
+    )
+    is_picture = begins_like(rf"(?s).PNG.{{8}}IHDR{sides}.\x03|\Z")
+    forms = {f"{split}.jsonl": is_split for split in (*sizes, *other_splits)}
+    forms |= {image_name(split, n): is_picture for split in sizes for n in range(sizes[split])}
+    with OwnedFolder(path, forms).held(forms) as folder:
+        (folder.path / "images").mkdir(exist_ok=True)
+        folder.make_room(forms)
+        yield folder.path
 
 
 def _draw_split(folder: Path, split: str, size: int, seed: int) -> Iterator[SceneGraph]:
     random = Random(f"{split} {seed}")
     for number in progress(range(size), f"Drawing the {split} images", unit="image"):
         scene = sample_scene(random)
-        file_name = f"images/{split}_{number:05d}.png"
+        file_name = image_name(split, number)
         render(scene).save(folder / file_name, compress_level=1)
         graph = describe(scene, file_name, random)
         yield thin_labels(graph, random) if split == "train" else graph

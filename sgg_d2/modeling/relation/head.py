@@ -20,6 +20,7 @@ from torch.nn import functional as F
 
 from sgg_d2.debias import FittedScoring, PairPredictions, Scorings, TrainingMethods, TrainingPairs
 from sgg_d2.debias.base import mean_cross_entropy
+from sgg_d2.debias.collections import NO_PAIR_SEEN
 from sgg_d2.errors import EmptyStartWarning, InputError
 from sgg_d2.layers.boxes import ContinuousBoxes, build_box_convention, encode_boxes, encode_pairs
 from sgg_d2.layers.nms import assign_labels
@@ -59,6 +60,7 @@ class RelationHead(nn.Module):
             replaces them for one call; see `CallOptions`.
         has_started: whether `start_from` has run. It is saved, so that resuming and fine-tuning do
             not start the weights anew.
+        has_seen_pair: whether `losses` has sampled an annotated pair, in this process.
     """
 
     has_started: Tensor
@@ -122,6 +124,7 @@ class RelationHead(nn.Module):
             "no pair of objects matches an annotated relation, so no predicate is being learnt; "
             "check the detector and its classes"
         )
+        self.has_seen_pair = False
         self.register_buffer("has_started", torch.tensor(False))
 
     @classmethod
@@ -187,8 +190,13 @@ class RelationHead(nn.Module):
         self.has_started.fill_(True)
 
     def check_scoring(self) -> None:
-        """Refuses a default scoring that these weights were not prepared for."""
+        """Refuses a default scoring that these weights were not prepared for.
+
+        Weights whose training saw no annotated pair get a warning, if they are not refused.
+        """
         self.scorings.check(self.scoring)
+        if self.scorings.saw_no_pair:
+            logger.warning("The training of these weights learnt nothing: %s.", NO_PAIR_SEEN)
 
     def losses(
         self, images: Sequence[Detections], targets: Sequence[Instances]
@@ -204,7 +212,8 @@ class RelationHead(nn.Module):
             for image, target in zip(images, targets, strict=True)
         ]
         samples = [sample for _, sample in matched]
-        self._unmatched.observe(len(images), any(sample.num_annotated for sample in samples))
+        self.has_seen_pair |= any(sample.num_annotated for sample in samples)
+        self._unmatched.observe(len(images), self.has_seen_pair)
         pairs = [sample.pairs for sample in samples]
         predicates = torch.cat([sample.labels for sample in samples])
 

@@ -9,7 +9,9 @@ from tabulate import tabulate
 
 from sgg_d2.api.predictor import Selection
 from sgg_d2.batch.inputs import list_requests
+from sgg_d2.batch.output_folder import result_files, results_folder
 from sgg_d2.batch.run import RunSettings
+from sgg_d2.engine.run_folder import RESULTS, is_results_file
 from sgg_d2.topic.api import TopicFolderRun, TopicPredictor
 from sgg_d2.topic.demo.workshop import (
     CUTOFFS,
@@ -50,6 +52,15 @@ def run_demo(
         The contents of results.json.
     """
     workshop = Workshop(folder, seed, opts)
+    output = results_folder(folder, (), {RESULTS: is_results_file})
+    with output.held([*result_files(), RESULTS], has_steps=True):
+        summary = _run_stages(workshop, sizes, meteor)
+        output.make_room([RESULTS])
+        write_json(workshop.folder / RESULTS, summary)
+    return summary
+
+
+def _run_stages(workshop: Workshop, sizes: Mapping[str, int], meteor: bool) -> dict[str, Any]:
     logger.info("1/4 Drawing %d scenes, and training the detector", sum(sizes.values()))
     workshop.lay_foundations(sizes)
     logger.info("2/4 Training the captioner")
@@ -71,7 +82,6 @@ def run_demo(
     # Importance alone also ranks two unrelated objects high, if both are in a spotlight.
     predictor = TopicPredictor.from_checkpoint(weights, ranking="product")
     TopicFolderRun(predictor, requests, workshop.folder, settings).run()
-    write_json(workshop.folder / "results.json", summary)
     return summary
 
 

@@ -5,6 +5,7 @@ One more table combines their importance with a debiased scene graph model.
 
 import logging
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from itertools import product
@@ -34,7 +35,8 @@ from sgg_d2.topic.demo.world import TRIPLETS_SPLIT
 from sgg_d2.topic.graphs import PredictedGraphs
 from sgg_d2.topic.modeling.ranking import INPUTS, POOLINGS
 from sgg_d2.topic.retrieval import GROUP_PREFIX, NUM_SENTENCES, RetrievalEvaluator
-from sgg_d2.utils.files import nan_to_none, read_json, write_json, write_text
+from sgg_d2.utils.files import nan_to_none, read_json, write_json
+from sgg_d2.utils.ownership import OwnedFolder, begins_like
 from sgg_d2.utils.progress import progress
 
 logger = logging.getLogger(__name__)
@@ -286,6 +288,22 @@ def make_tables(
     for name in names:
         if name not in _LAYOUTS:
             raise unknown_name("table", name, _LAYOUTS)
+    titles = "|".join(re.escape(title) for title, _ in _LAYOUTS.values())
+    forms = {
+        "tables.json": begins_like(rf'\{{\n  "({"|".join(_LAYOUTS)})": \[\n    \{{\n'),
+        "tables.md": begins_like(rf"## ({titles})\n\n\| "),
+    }
+    with OwnedFolder(shop.folder, forms).held(forms) as folder:
+        return _make_tables(folder, shop, sizes, meteor, names)
+
+
+def _make_tables(
+    folder: OwnedFolder,
+    shop: Workshop,
+    sizes: Mapping[str, int],
+    meteor: bool,
+    names: Sequence[str],
+) -> Tables:
     shop.lay_foundations(sizes)
     systems = Systems(shop, meteor)
     applications = Applications(systems)
@@ -303,8 +321,9 @@ def make_tables(
     for number, name in enumerate(wanted := dict.fromkeys(names or makers), start=1):
         logger.info("Table %d/%d: %s", number, len(wanted), _LAYOUTS[name][0])
         tables[name] = list(map(nan_to_none, makers[name]))
+        folder.make_room([file.name])
         write_json(file, tables)
-        write_text(shop.folder / "tables.md", format_tables(tables) + "\n")
+        folder.write("tables.md", format_tables(tables) + "\n")
     return tables
 
 

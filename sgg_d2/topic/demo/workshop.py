@@ -31,6 +31,7 @@ from sgg_d2.topic.engine import TopicMapper, TopicTrainer
 from sgg_d2.topic.engine.datasets import top_relations_for, with_classes
 from sgg_d2.topic.evaluation import CaptionEvaluator, RelationalCaptionEvaluator
 from sgg_d2.utils import checks
+from sgg_d2.utils.ownership import output_path
 from sgg_d2.utils.progress import progress
 
 Inputs = dict[str, Any]
@@ -129,7 +130,8 @@ class Workshop:
     def __init__(
         self, folder: Path, seed: int, opts: Sequence[Any] = (), resume: bool = False
     ) -> None:
-        self.folder, self.seed = folder.resolve(), checks.as_integer(seed, "the seed", minimum=0)
+        self.folder = output_path(folder).resolve()
+        self.seed = checks.as_integer(seed, "the seed", minimum=0)
         self.opts, self.resume = opts, resume
         self.detector = self.folder / "detector" / FINAL
         self._datasets: Datasets = {}

@@ -7,7 +7,7 @@ from pathlib import Path
 from random import Random
 
 from sgg_d2.data.formats.jsonl import write_graphs
-from sgg_d2.data.synthetic.dataset import describe, render, thin_labels
+from sgg_d2.data.synthetic.dataset import describe, image_name, render, thin_labels, world_folder
 from sgg_d2.data.synthetic.world import sample_scene
 from sgg_d2.structures import GraphRelation, SceneGraph
 from sgg_d2.topic.text import relational_sentence
@@ -23,11 +23,15 @@ def write_topic_world(folder: Path, sizes: Mapping[str, int], seed: int = 0) -> 
     Each related pair has its most precise relation, with a sentence and an importance. For a scene
     graph model, `TRIPLETS_SPLIT` has the training scenes labelled as `write_world` labels them.
     """
-    (folder / "images").mkdir(parents=True, exist_ok=True)
+    with world_folder(folder, sizes, [TRIPLETS_SPLIT]) as path:
+        _draw_splits(path, sizes, seed)
+
+
+def _draw_splits(folder: Path, sizes: Mapping[str, int], seed: int) -> None:
     for split, size in sizes.items():
         random, with_topic, with_triplets = Random(f"topic {split} {seed}"), [], []
         for number in progress(range(size), f"Drawing the {split} images", unit="image"):
-            scene, file_name = sample_scene(random), f"images/{split}_{number:05d}.png"
+            scene, file_name = sample_scene(random), image_name(split, number)
             complete = describe(scene, file_name, random)
             graph = _most_precise(complete)
             salient = _choose_salient(graph, random)

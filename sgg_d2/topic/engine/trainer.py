@@ -23,7 +23,7 @@ from sgg_d2.data.datasets import Datasets
 from sgg_d2.data.loading import TrainLoader
 from sgg_d2.data.word_vectors import read_word_vectors
 from sgg_d2.engine import DLFEHook, SceneGraphTrainer, preparation
-from sgg_d2.engine.hooks import Validation
+from sgg_d2.engine.hooks import EmptyRunWarning, Validation
 from sgg_d2.errors import InputError
 from sgg_d2.evaluation.evaluator import Results
 from sgg_d2.topic.checkpoints import (
@@ -204,7 +204,9 @@ class TopicTrainer(SceneGraphTrainer):
     def build_hooks(self) -> list[HookBase]:
         """Returns the usual hooks without debiasing, and with `BestModelValidation`."""
         best = BestModelValidation(self.cfg.TEST.EVAL_PERIOD, self.validate, *_goal(self.cfg.TOPIC))
-        hooks = (hook for hook in super().build_hooks() if not isinstance(hook, DLFEHook))
+        # `trainable_records` has already refused data with nothing to learn from.
+        unused = DLFEHook, EmptyRunWarning
+        hooks = (hook for hook in super().build_hooks() if not isinstance(hook, unused))
         return [best if isinstance(hook, Validation) else hook for hook in hooks]
 
 

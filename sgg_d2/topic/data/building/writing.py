@@ -1,7 +1,8 @@
 """Writes a built data set as JSONL, or in the HDF5 layout of Wang et al. (2021)."""
 
 import csv
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,28 +12,80 @@ import numpy as np
 from sgg_d2.data.formats import vggn
 from sgg_d2.data.formats.jsonl import write_graphs
 from sgg_d2.export.datasets import relative_image_path
-from sgg_d2.export.writers import open_export
 from sgg_d2.structures import SceneGraph
 from sgg_d2.topic.data.building.visual_genome import BuiltDataset, BuiltImage
 from sgg_d2.topic.text import BOUNDARY, MAX_WORDS, WordVocabulary, normalize_text
-from sgg_d2.utils.files import atomic_path, write_json
+from sgg_d2.utils.files import PathLike, atomic_path, atomic_text, write_json
+from sgg_d2.utils.ownership import Form, Inputs, OwnedFolder, begins_like
 
 _IGNORED = -1
 _ATTRIBUTE_COLUMNS = 10
+VOCABULARY_FILE, HDF5_FOLDER = "vocabulary.json", "hdf5"
+_SENTENCES_FILE = "VGGN-SGG-sentences.json"
+_VGGN_FILES = vggn.TABLE_FILE, vggn.DICTIONARY_FILE, _SENTENCES_FILE, vggn.IMAGE_FILE
+
+# A data set that the user keeps in the folder would have its images there too.
+_is_split = begins_like(r'(?s)\{"file_name": "\.\./.*"object": \d+, ("score": \S+ )?"sentence"|\Z')
+_is_vocabulary = begins_like(r'(?s)\{\n  "classes": \[.*\n  "attributes": \[')
+
+
+def _is_built_table(file: Path) -> bool:
+    """Tells our tables from the authors' by the vocabulary that we write beside their folder."""
+    vocabulary = file.parent.parent / VOCABULARY_FILE
+    return vocabulary.is_file() and _is_vocabulary(vocabulary)
+
+
+def _tables_folder(path: Path, inputs: Inputs = ()) -> OwnedFolder:
+    return OwnedFolder(path, dict.fromkeys(_VGGN_FILES, _is_built_table), inputs)
+
+
+@contextmanager
+def dataset_folder(
+    path: Path,
+    splits: Iterable[str],
+    inputs: Sequence[PathLike | None] = (),
+    *,
+    vocabulary: bool = False,
+    hdf5: bool = False,
+) -> Iterator[OwnedFolder]:
+    """Holds the folder of a built data set, after checking that writing would destroy nothing.
+
+    Args:
+        splits: their names.
+        inputs: the files that the data set is built from.
+        vocabulary, hdf5: whether `VOCABULARY_FILE` and `HDF5_FOLDER` will be written too.
+    """
+    forms: dict[str, Form] = {f"{split}.jsonl": _is_split for split in splits}
+    if vocabulary:
+        forms[VOCABULARY_FILE] = _is_vocabulary
+    if hdf5:
+        _tables_folder(path / HDF5_FOLDER, inputs).check(_VGGN_FILES)
+    with OwnedFolder(path, forms, inputs).held(forms, has_steps=True) as folder:
+        yield folder
 
 
 def write_splits(splits: Mapping[str, Sequence[SceneGraph]], folder: Path) -> None:
     """Writes SPLIT.jsonl for each split, with the images' paths relative to `folder`."""
-    real = folder.resolve()
-    for split, graphs in splits.items():
-        moved = (
-            replace(g, file_name=relative_image_path(real, Path(str(g.file_name)))) for g in graphs
-        )
-        write_graphs(folder / f"{split}.jsonl", moved)
+    with dataset_folder(folder, splits) as held:
+        real = held.path.resolve()
+        for split, graphs in splits.items():
+            moved = (
+                replace(graph, file_name=relative_image_path(real, Path(str(graph.file_name))))
+                for graph in graphs
+            )
+            held.make_room([name := f"{split}.jsonl"])
+            write_graphs(held.path / name, moved)
+            held.finish([name])
 
 
 def write_vggn(dataset: BuiltDataset, folder: Path) -> None:
     """Writes the authors' layout, in an order of images that reads back as the same splits."""
+    with _tables_folder(folder).held(_VGGN_FILES) as held:
+        held.make_room(_VGGN_FILES)
+        _write_tables(dataset, held.path)
+
+
+def _write_tables(dataset: BuiltDataset, folder: Path) -> None:
     import h5py
 
     images = [image for split in ("val", "train", "test") for image in dataset.splits[split]]
@@ -49,10 +102,8 @@ def write_vggn(dataset: BuiltDataset, folder: Path) -> None:
         dictionaries[f"{kind}_to_idx"] = numbers
         dictionaries[f"idx_to_{kind}"] = dict(enumerate(numbers, start=1))
     write_json(folder / vggn.DICTIONARY_FILE, dictionaries)
-    write_json(
-        folder / "VGGN-SGG-sentences.json", list(map(_sentences, images, range(len(images))))
-    )
-    with open_export(folder, vggn.IMAGE_FILE) as table:
+    write_json(folder / _SENTENCES_FILE, list(map(_sentences, images, range(len(images)))))
+    with atomic_text(folder / vggn.IMAGE_FILE) as table:
         rows = list(map(_image_row, images))
         writer = csv.DictWriter(table, rows[0].keys())
         writer.writeheader()
