@@ -17,9 +17,10 @@ MAX_RECORD_CHARACTERS = 500_000_000
 _IMAGES_BEFORE_WARNING = 16
 
 # How the system, torch, C++, CUDA, OpenCV and onnxruntime say what Python calls a MemoryError.
+# Under a cap on the address space, the first thing to fail may also be a library or a thread.
 _LACK_OF_MEMORY = re.compile(
     r"(can't|cannot|failed to) allocate|(not enough|out of|insufficient) memory|bad_alloc"
-    r"|_ALLOC_FAILED|Caught \w*MemoryError|failed to map segment",
+    r"|_ALLOC_FAILED|Caught \w*MemoryError|failed to map segment|can't start new thread",
     re.IGNORECASE,
 )
 _PLACE_NOTE, _REMEDY_NOTE = "while working on ", "to need less, "

@@ -22,6 +22,7 @@ ALLOCATIONS = {
     "python": (lambda: bytearray(TOO_MUCH), MemoryError),
     "numpy": (lambda: np.empty(TOO_MUCH, np.uint8), MemoryError),
     "torch": (lambda: torch.empty(TOO_MUCH, dtype=torch.uint8), RuntimeError),
+    "thread": (lambda: fail(RuntimeError("can't start new thread")), RuntimeError),
     "system": (lambda: fail(OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))), OSError),
 }
 

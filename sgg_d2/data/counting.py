@@ -93,7 +93,8 @@ def _seen_entries(
 
 def _tally(batches: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Returns the distinct numbers of all batches, ascending, and how often each occurs."""
-    numbers = counts = np.empty(0, np.int64)
+    numbers: np.ndarray = np.empty(0, np.int64)
+    counts: np.ndarray = np.empty(0, np.int64)
     remaining = iter(batches)
     # As much is gathered as is held already, so that sorting again and again stays cheap.
     while waiting := _take(remaining, max(len(numbers), _PAIRS_AT_ONCE)):

@@ -59,7 +59,7 @@ class SparseLabelPairCounts:
         pairs = np.ravel_multi_index(tuple(map(np.asarray, labels)), self.shape[:2])
         return self.rows(pairs.ravel()).reshape(*pairs.shape, self.shape[2])
 
-    def __array__(self, dtype: DTypeLike = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         dense = np.zeros(self.shape, dtype or np.int64)
         dense.reshape(-1)[self.positions] = self.counts
         dense[..., -1] += 1
