@@ -65,6 +65,18 @@ def test_a_mark_is_settled_by_the_only_reading_that_gives_boxes(tmp_path):
         assert read(table(tmp_path, f"{HEADER}a.png,cup,{row}"))[0][0].objects[0].box == box
 
 
+def test_a_last_zero_beside_whole_numbers_shows_thousands(tmp_path):
+    (graph,), _ = read(table(tmp_path, "image;x;y;w;h\n;px;px;px;px\na;0;0;1.200;5\na;0;0;80;5"))
+    assert [item.box[2] for item in graph.objects] == [1200, 80]
+
+
+def test_an_object_is_one_however_its_label_is_spelt(tmp_path):
+    header = "image,subject,sx,sy,sw,sh,predicate,object,ox,oy,ow,oh\n"
+    rows = "a.png,cup,1,1,5,5,on,mat,0,0,9,9\na.png,Cup,1,1,5,5,near,pot,7,7,2,2"
+    (graph,), _ = read(table(tmp_path, header + rows))
+    assert [(edge.subject, edge.object) for edge in graph.relations] == [(0, 1), (0, 2)]
+
+
 def test_rows_are_gathered_by_image_and_split(tmp_path):
     source = table(
         tmp_path,

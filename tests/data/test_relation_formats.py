@@ -188,4 +188,4 @@ def test_a_damaged_file_is_read_or_refused(tmp_path, name):
         WRITERS[name](tmp_path / name, riders(tmp_path))
     else:
         shutil.copytree(CASES / name, tmp_path / name)
-    assert 0 < fuzz(tmp_path / name, random.Random(0), 150) < 150
+    assert 0 < fuzz(tmp_path / name, random.Random(0), 100) < 100

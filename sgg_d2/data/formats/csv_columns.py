@@ -141,11 +141,11 @@ def read_columns(table: Table, sample: Sequence[list[str]], box_format: str | No
     """
     columns, claims = Columns(), defaultdict(list)
     meanings = [_MEANINGS.get(column) for column in table.columns]
-    is_triplets = any(meaning and meaning[:2] == (ROW, "predicate") for meaning in meanings) or any(
-        meaning and meaning[0] == SUBJECT and meaning[1] in _BOX_FIELDS for meaning in meanings
-    )
+    of_subject = {meaning[1] for meaning in meanings if meaning and meaning[0] == SUBJECT}
+    has_predicate = any(meaning and meaning[1] == "predicate" for meaning in meanings)
+    is_triplets = bool(of_subject if has_predicate else of_subject & _BOX_FIELDS)
     for position, meaning in enumerate(meanings):
-        if meaning is None or (meaning[0] == SUBJECT and not is_triplets):
+        if meaning is None or (not is_triplets and {SUBJECT, "predicate"} & {*meaning}):
             columns.unknown.append(table.titles[position] or "(no title)")
             continue
         end, name, rank = meaning

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sgg_d2.data.findings import Suspicious
-from sgg_d2.data.formats.base import Format, NameOf, Reading, Scene, new_scene
+from sgg_d2.data.formats.base import Candidate, Format, NameOf, Reading, Scene, new_scene
 from sgg_d2.data.formats.json_stream import read_entries
 from sgg_d2.errors import located
 from sgg_d2.utils import checks
@@ -49,6 +49,11 @@ CLASSES = dict(zip(_COCO_IDS, _CLASS_NAMES, strict=True))
 _RECORD_KEYS = ("file_name", "img_id", "width", "height", "annotations", "hoi_annotation")
 _OBJECT_KEYS = ("bbox", "category_id", "score")
 _RELATION_KEYS = ("subject_id", "object_id", "category_id", "hoi_category_id", "score")
+
+
+def _recognizes(file: Candidate) -> bool:
+    is_named_so = "hico" in file.path.name.lower() and file.has_key(2, "annotations")
+    return file.has_key(2, "hoi_annotation") or (is_named_so and file.has_key(2, "file_name"))
 
 
 def _read(reading: Reading) -> Iterator[Scene]:
@@ -116,7 +121,7 @@ def _score(item: dict[str, Any]) -> float | None:
 
 FORMAT = Format(
     "HICO-DET",
-    lambda file: file.has_key(2, "hoi_annotation"),
+    _recognizes,
     _read,
     image_folders=tuple(
         f"{root}{folder}"

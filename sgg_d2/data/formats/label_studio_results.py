@@ -12,7 +12,7 @@ from typing import Any
 from sgg_d2.data.findings import Dropped, DroppedKind, Findings, Suspicious
 from sgg_d2.data.formats.base import Box, Scene
 from sgg_d2.data.formats.shapes import enclosing_box, turned_box
-from sgg_d2.errors import InputError, located
+from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.utils import checks
 
 _Entry = dict[str, Any]
@@ -84,10 +84,16 @@ class Result:
 
     def image_tag(self) -> str | None:
         """Returns the name that the labelling config gives to the image with the regions."""
-        images = {(str(x.get("to_name")), str(x.get("item_index"))) for x in self._shapes()}
-        if len(images) > 1:
-            raise InputError("has regions on several images; only tasks of one image are read")
-        return images.pop()[0] if images else None
+        tags, items = (
+            {str(entry[key]) for entry in self._shapes() if entry.get(key) not in (None, "")}
+            for key in ("to_name", "item_index")
+        )
+        if len(tags) > 1 or len(items) > 1:
+            found = f"'to_name' {abridged(map(repr, sorted(tags)))}" if len(tags) > 1 else "a list"
+            raise InputError(
+                f"has regions on several images ({found}); give each a task of its own"
+            )
+        return min(tags, default=None)
 
     def size(self) -> tuple[int, int] | None:
         """Returns the image's stated size. The editor states 1 x 1 if the image had not loaded."""

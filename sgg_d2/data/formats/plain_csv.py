@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from sgg_d2.data.findings import DroppedKind, Findings, Suspicious, SuspiciousKind
 from sgg_d2.data.formats import open_images
@@ -37,6 +38,7 @@ from sgg_d2.data.formats.csv_rows import (
 )
 from sgg_d2.data.images import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from sgg_d2.errors import InputError, check_limit, located
+from sgg_d2.structures.vocabulary import fold
 from sgg_d2.utils import checks
 from sgg_d2.utils.progress import progress
 
@@ -55,6 +57,12 @@ class SuspiciousInCsv(SuspiciousKind):
     """What is doubtful only in this format."""
 
     READ_AS_FRACTIONS = "images whose boxes were read as fractions, as no number is much above 1"
+
+
+class _Cell(NamedTuple):
+    place: str
+    position: int
+    text: str
 
 
 def _recognizes(file: Candidate) -> bool:
@@ -150,27 +158,36 @@ class _Reader:
                 errors.append(error)
         if not results:
             raise errors[0]
-        # Whoever separates cells by commas does not set thousands off by points.
-        if len(results) > 1 and not (self.table.delimiter == "," and "," not in doubt[1]):
-            raise InputError(
-                f"{doubt[0]}: the mark in {doubt[1]} may be a decimal or a thousands mark, and no "
-                "other number tells; save the numbers without thousands marks, or with one decimal"
-            )
-        return next(iter(results.values()))
+        return results[self._settle(doubt)] if len(results) > 1 else results.popitem()[1]
 
-    def _find_marks(self) -> tuple[str, tuple[str, str]]:
-        """Returns the decimal marks that the file may have, and a place and a cell in doubt."""
+    def _find_marks(self) -> tuple[str, _Cell]:
+        """Returns the decimal marks that the file may have, and the first cell that is in doubt."""
         fields = ("score", "image_width", "image_height", "frame")
         positions = [at for (_, name), at in self.columns.positions.items() if name in fields]
         for box in self.columns.boxes.values():
             positions += box.positions if len(box.positions) == 4 else ()
-        seen: dict[str, tuple[str, str]] = {}
+        seen: dict[str, _Cell] = {}
         for place, cells in _padded_rows(self.table):
             for position in positions:
-                seen.setdefault(decimal_marks(cells[position]), (place, cells[position]))
+                if (marks := decimal_marks(cells[position])) not in seen:
+                    seen[marks] = _Cell(place, position, cells[position])
         if ".," not in seen:
-            return ".", ("", "")
+            return ".", _Cell("", 0, "")
         return "".join(mark for mark in ".," if mark in seen) or ".,", seen[".,"]
+
+    def _settle(self, doubt: _Cell) -> str:
+        """Returns the decimal mark of a file that gives boxes with either, or refuses the file."""
+        # Whoever separates cells by commas does not set thousands off by points.
+        if self.table.delimiter == "," and "." in doubt.text:
+            return "."
+        # A spreadsheet writes a last decimal 0 only in a column whose cells all have decimals.
+        column = (cells[doubt.position] for _, cells in _padded_rows(self.table))
+        if doubt.text.endswith("0") and any(map(str.isdecimal, column)):
+            return "." if "," in doubt.text else ","
+        raise InputError(
+            f"{doubt.place}: the mark in {doubt.text} may be a decimal or a thousands mark, and no "
+            "other number tells; save the numbers without thousands marks, or with one decimal"
+        )
 
     def _read_rows(self) -> tuple[list[Scene], Findings]:
         scenes: dict[tuple[str, int | None], Scene] = {}
@@ -218,6 +235,8 @@ class _Reader:
         if not (has_box and has_label) and re.match(r"(grand )?(total|sum)s?\b", cells[0].lower()):
             return None
         if not has_box and not (name and self._may_be_image(name)):
+            return None
+        if not name and not any(map(str.isdecimal, "".join(cells))):  # It may give the units.
             return None
         if not name:
             raise InputError("names no image; repeat the image's name in each of its rows")
@@ -277,11 +296,9 @@ class _Reader:
         if label and self.class_name and label.replace(".", "", 1).isdecimal():
             label = self.class_name(label, "the class")
         track, index = columns.cell(cells, "track_id", end), self._integer(cells, "index", end)
-        # A triplet repeats its objects, and a box has a row of its own.
-        identity = (
-            (track, columns.cell(cells, "id", end), box, label) if end else len(scene.positions)
-        )
-        key = (index if end else None, identity)
+        # A triplet repeats its objects, whereas a box has a row of its own.
+        identity = track, columns.cell(cells, "id", end), box, fold(label or "")
+        key = (index, identity) if end else (None, len(scene.positions))
         if key in scene.positions:
             return key
         score = self._number(cells, "score", end)
