@@ -21,7 +21,7 @@ from sgg_d2.utils.progress import progress
 
 MAX_PICKLE_BYTES = 500_000_000
 # The values may take so many times the file's size, within a floor and a ceiling.
-_GROWTH, _LEAST_MEMORY, _MOST_MEMORY = 64, 2_000_000, 2_000_000_000
+_GROWTH, _LEAST_MEMORY, _MOST_MEMORY = 64, 2_000_000, 4_000_000_000
 _MAX_DEPTH, _MAX_DIMENSIONS = 32, 8
 # Roughly the bytes of a reference, of a value without its text, and of a dictionary.
 _REFERENCE, _VALUE, _DICTIONARY = 16, 64, 240
