@@ -127,10 +127,13 @@ def test_a_track_of_key_frames_only_is_reported(tmp_path):
     [
         ("", image('<box label="cat" xtl="1"/>'), "line 2: shape 0: <box> has no 'ytl'"),
         ("", image('<polygon label="a" points="1,2;3"/>'), "each point must be a list of 2"),
+        ("", image("", f'name="a" subset="{"x" * 300}"'), "300 letters in its 'subset'"),
+        ("", "".join(image("", f'subset="{n}"') for n in range(101)), "or more subsets"),
         ("", "<image></box>", "invalid XML at line 2"),
         ("<task><mode>annotation</mode></task>", TRACKS, 'export it as "CVAT for images"'),
         (f"<project><tasks>{VIDEO * 2}</tasks></project>", TRACKS, "export each task by itself"),
     ],
+    ids=["corner", "point", "subset", "subsets", "syntax", "no names", "project"],
 )
 def test_what_cannot_be_read_is_named(tmp_path, meta, body, message):
     with pytest.raises(InputError, match=f"annotations.xml.*{message}"):

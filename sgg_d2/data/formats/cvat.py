@@ -11,14 +11,25 @@ from typing import Any
 from xml.etree.ElementTree import Element
 
 from sgg_d2.data.findings import Dropped, Suspicious, SuspiciousKind
-from sgg_d2.data.formats.base import Box, Format, Reading, Scene, new_scene, standard_split
+from sgg_d2.data.formats.base import (
+    Box,
+    Candidate,
+    Format,
+    Reading,
+    Scene,
+    new_scene,
+    standard_split,
+)
 from sgg_d2.data.formats.folders import list_folder
 from sgg_d2.data.formats.shapes import Point, enclosing_box, turned_box
 from sgg_d2.data.formats.xml_stream import read_elements, root_tag, text_of
 from sgg_d2.data.images import VIDEO_SUFFIXES
-from sgg_d2.errors import InputError, located
+from sgg_d2.errors import InputError, check_limit, located
 from sgg_d2.utils import checks
 
+MAX_SUBSETS = 100  # Each takes a pass over the file.
+
+_MOST_SUBSET_LETTERS = 63  # It is the name of a folder too.
 _CUBOID_CORNERS = [corner + face for face in "12" for corner in ("tl", "bl", "tr", "br")]
 # The shapes that enclose something, with the attributes that place them.
 _GEOMETRY = {
@@ -85,6 +96,12 @@ class _Task:
         )
 
 
+def _recognizes(file: Candidate) -> bool:
+    tag = root_tag(file.path)
+    is_broken = tag is None and file.path.name == "annotations.xml"
+    return tag == "annotations" or is_broken
+
+
 def _split(element: Element) -> str:
     return standard_split(element.get("subset", "").strip().lower()) or "default"
 
@@ -92,11 +109,14 @@ def _split(element: Element) -> str:
 def _splits(path: Path) -> list[str]:
     """Lists a project's subsets. A task's file has none, and is not read past its first image."""
     splits: dict[str, None] = {}
-    for _, element in read_elements(path):
+    for line, element in read_elements(path):
         if element.tag in ("image", "track"):
             if not splits and "subset" not in element.attrib:
                 break
             splits[_split(element)] = None
+            with located(f"{path}, line {line}"):
+                check_limit(len(_split(element)), _MOST_SUBSET_LETTERS, "letters in its 'subset'")
+                check_limit(len(splits), MAX_SUBSETS, "or more subsets")
     return [] if list(splits) == ["default"] else list(splits)
 
 
@@ -290,9 +310,17 @@ def _known_size(sides: dict[str, str]) -> dict[str, str]:
 
 FORMAT = Format(
     "CVAT XML",
-    lambda file: root_tag(file.path) == "annotations",
+    _recognizes,
     lambda reading: _Reader(reading).scenes(),
-    image_folders=("images", ".", "images/default", "images/{split}", "../images", ".."),
+    image_folders=(
+        "images",
+        ".",
+        "images/default",
+        "images/{split}",
+        "../images/{split}",
+        "../images",
+        "..",
+    ),
     guesses_suffix=True,
     splits=_splits,
 )

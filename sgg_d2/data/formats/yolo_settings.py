@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -108,7 +109,10 @@ def find_settings(path: Path, *, with_splits: bool) -> Path | None:
     # A data set that has both was made for Darknet first, and moved on.
     files = [file for file in usual or files if file.suffix != ".data"] or usual or files
     if len(files) > 1:
-        raise InputError(f"{path}: has both {files[0].name} and {files[1].name}; name one of them")
+        raise InputError(
+            f"{path}: has both {files[0].name} and {files[1].name}; "
+            "name the one that describes the labels, or call it data.yaml"
+        )
     return files[0] if files else None
 
 
@@ -229,28 +233,30 @@ def declare_classes(
     Returns:
         A function that looks a class number up, and `Settings.keypoint_values`.
     """
-    named_folder = reading.names_folder if reading.names_folder != _folder_of(reading) else None
+    default_folder = reading.path if reading.path.is_dir() else reading.path.parent
+    is_folder_named = reading.names_folder != default_folder
     source: Settings | Path | None = settings
-    if named_folder or not (settings and (settings.names or settings.names_file)):
-        source = _nearest_names([named_folder] if named_folder else _upwards(folder)) or settings
+    if is_folder_named or not (settings and (settings.names or settings.names_file)):
+        # What the user has named stands, however the files around the labels look.
+        with nullcontext() if reading.class_names is None else suppress(InputError):
+            folders = [reading.names_folder] if is_folder_named else _upwards(folder)
+            source = _nearest_names(folders) or settings
     described = settings or source
     keypoint_values = described.keypoint_values if isinstance(described, Settings) else 0
+    return _declare(reading, source, folder), keypoint_values
+
+
+def _declare(reading: Reading, source: Settings | Path | None, folder: Path) -> NameOf:
     if reading.class_names is not None:
-        return reading.classes.declare_ids(
-            reading.class_names, "the list of classes"
-        ), keypoint_values
+        return reading.classes.declare_ids(reading.class_names, "the list of classes")
     if isinstance(source, Settings) and source.names:
-        return reading.classes.declare_ids(source.names, source.file), keypoint_values
+        return reading.classes.declare_ids(source.names, source.file)
     if isinstance(source, Settings) and source.names_file:
         source = next(filter(os.path.isfile, source.places(source.names_file)), None)
     if isinstance(source, Path):
-        return reading.classes.declare_ids(read_names(source, "classes"), source), keypoint_values
+        return reading.classes.declare_ids(read_names(source, "classes"), source)
     reading.findings.note(Suspicious.MISSING_NAMES, folder / "classes.txt")
-    return _number_as_name, keypoint_values
-
-
-def _folder_of(reading: Reading) -> Path:
-    return reading.path if reading.path.is_dir() else reading.path.parent
+    return _number_as_name
 
 
 def _upwards(folder: Path) -> Iterator[Path]:
