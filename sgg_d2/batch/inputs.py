@@ -103,12 +103,14 @@ class SpooledRequests(Sequence[Request]):
 
     Attributes:
         paths, frames: those of each request.
+        sources: the files that the boxes were read from.
     """
 
     def __init__(self, requests: Iterable[Request]) -> None:
         self._file = TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._starts = array("q")
+        self.sources: list[Path] = []
         self.paths: list[str] = []
         self.frames: list[int | None] = []
         for request in requests:
@@ -193,6 +195,7 @@ def open_requests(
         # Other tools leave out an image that has no boxes, or that was skipped.
         chosen = _match(files, requests.paths, boxes_file, dataset.format is not jsonl.FORMAT)
     requests.keep(_in_playing_order(chosen, requests.frames))
+    requests.sources = [part.path for part in dataset.parts]
     return requests
 
 

@@ -163,7 +163,7 @@ class FolderRun:
     ) -> None:
         self.predictor, self.requests = predictor, requests
         self.settings = settings or RunSettings()
-        self.other_inputs: list[PathLike] = []
+        self.other_inputs: list[PathLike] = list(getattr(requests, "sources", ()))
         self.num_graphs = self.num_failed = 0
         self._folder = OutputFolder(folder)
         self.graphs_file = self._folder.path / GRAPHS

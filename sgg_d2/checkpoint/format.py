@@ -331,6 +331,8 @@ def strip_checkpoint(source: PathLike, folder: PathLike, name: str = "model_fina
             {"model": checkpoint.contents["model"], METADATA_KEY: metadata.state_dict()}, buffer
         )
     path = Path(folder, f"{name}_{hashlib.sha256(buffer.getbuffer()).hexdigest()[:8]}.pth")
+    if path.exists() and path.read_bytes() != buffer.getbuffer():  # Ours would be the same.
+        raise InputError(f"{path}: is another file, and would be overwritten; move it away")
     with atomic_path(path) as partial:
         partial.write_bytes(buffer.getbuffer())
     return path

@@ -8,7 +8,6 @@ import math
 import re
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -32,6 +31,7 @@ from sgg_d2.modeling.legacy.detector import rounded_anchors
 from sgg_d2.modeling.predictors.pair_table import PairTableModule
 from sgg_d2.structures import Task, Vocabulary
 from sgg_d2.utils.files import PathLike
+from sgg_d2.utils.ownership import output_file
 
 _DEPTH_BY_THIRD_STAGE = {6: 50, 23: 101, 36: 152}
 _STEM = "backbone.body.stem.conv1.weight"
@@ -154,8 +154,7 @@ def import_checkpoint(
     Returns:
         The config that is stored in `output`.
     """
-    if Path(output).is_dir() or Path(output).resolve() == Path(source).resolve():
-        raise InputError(f"{output}: the output must be a file, and not the source")
+    output = output_file(output, [source])
     with working_on(source):
         contents = read_weights_file(str(source))
     with located(source):

@@ -4,11 +4,13 @@ import argparse
 import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from sgg_d2 import __version__
 from sgg_d2.cli import checkpoints, data, evaluation, installation, predict, topic, train
 from sgg_d2.cli.console import run_reporting_mistakes
+from sgg_d2.utils.ownership import output_path
 
 # For each command, the function that adds its arguments and the function that runs it.
 _COMMANDS: dict[str, tuple[Callable[..., None], Callable[..., int | None]]] = {
@@ -34,6 +36,7 @@ class _Parser(argparse.ArgumentParser):
 
     def __init__(self, prog: str, **options: Any) -> None:
         super().__init__(prog, **options)
+        self.register("type", Path, output_path)  # A shell does not expand the ~ of --option=~/x.
         # A subparser overwrites its parent's values, so each has a `dest` of its own.
         add = partial(self.add_argument, dest=f"--import {prog}", action="append", default=[])
         add("--import", metavar="FILE", help="an extension's .py file or module; may be repeated")

@@ -85,13 +85,11 @@ def _check(dataset: "DatasetFiles", args: argparse.Namespace) -> None:
 
 def _convert(dataset: "DatasetFiles", args: argparse.Namespace) -> None:
     """Write a data set as JSONL, or as Label Studio's pre-annotations."""
-    from sgg_d2.export import datasets
-    from sgg_d2.export.datasets import convert_dataset
+    from sgg_d2.export.datasets import convert_dataset, convert_to_label_studio
 
     if args.to == "label-studio":
-        print(
-            datasets.convert_to_label_studio(dataset, args.output, args.image_root, args.image_url)
-        )
+        count = convert_to_label_studio(dataset, args.output, args.image_root, args.image_url)
+        print(f"Wrote {count:,} tasks to {args.output}")
     elif args.image_root or args.image_url:
         raise InputError("--image-root and --image-url need --to label-studio")
     else:

@@ -4,6 +4,7 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -25,7 +26,7 @@ from sgg_d2.compare.runs import (
 )
 from sgg_d2.compare.tables import Layout, Table, as_csv, make_rows, task_name
 from sgg_d2.data.annotations import Annotations
-from sgg_d2.data.datasets import load_datasets, translate_all
+from sgg_d2.data.datasets import check_box_limit, load_datasets, translate_all, warn_if_trained_on
 from sgg_d2.errors import InputError, located, unknown_name
 from sgg_d2.utils import checks
 from sgg_d2.utils.files import PathLike, read_json
@@ -95,7 +96,11 @@ def compare(
     datasets = load_datasets([test])
     if not any(len(record.get("relations", ())) for record in datasets[test].records):
         raise InputError(f"{test}: has no relations to score against")
-    translated = [translate_all(datasets, entry.metadata.vocabulary)[test] for entry in entries]
+    check_box_limit(datasets)
+    warn_if_trained_on(entries[0].cfg.DATASETS.TRAIN, datasets)
+    # Once for each vocabulary, so that what does not fit it is said once.
+    translate = cache(lambda names: translate_all(datasets, names, only_tested=datasets)[test])
+    translated = [translate(entry.metadata.vocabulary) for entry in entries]
 
     inputs = [*(entry.source for entry in entries), borrow, true_frequencies, test]
     forms = _forms(folder)

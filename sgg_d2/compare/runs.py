@@ -175,12 +175,13 @@ def find_example(
     if not changes.any():
         return None
     row, names = int(changes.argmax()), vocabulary.predicates
+    num_known = both[0].shape[1]  # The test data may have predicates that the model lacks.
     subject, object_ = (vocabulary.classes[label] for label in image.labels[image.pairs[row]])
     return Example(
         [_example_graph(record, image, scores, vocabulary) for scores in both],
         (subject, object_),
-        [names[predicate] for predicate in np.unique(image.gt_relations[stands_for[row], 2])],
-        [dict(zip(names, (x[row] / x[row].sum()).tolist(), strict=True)) for x in both],
+        [names[x] for x in np.unique(image.gt_relations[stands_for[row], 2]) if x < num_known],
+        [dict(zip(names, (x[row] / x[row].sum()).tolist(), strict=False)) for x in both],
     )
 
 
@@ -224,7 +225,8 @@ class Run:
 
     def recall_by_predicate(self, scoring: str, metric: str) -> ByPredicate:
         """Returns each predicate's recall in percent, for a `metric` such as "ng-R@50"."""
-        return _by_name(self.entry, self.recalls[scoring].per_predicate()[metric].tolist())
+        recalls = self.recalls[scoring].per_predicate()[metric].tolist()
+        return _by_name(self.entry, recalls[: len(self.predicates)])
 
 
 def run_entry(
@@ -249,10 +251,11 @@ def run_entry(
     rows = _choose_rows(entry, scorings, wanted, borrowed)
     order = order_by_frequency(vocabulary, counts)
     zero_shot = zero_shot_triplets(dataset, counts, cfg.TEST.ZERO_SHOT_TRIPLETS)
-    settings = len(vocabulary.predicates), entry.task, zero_shot, order
+    num_known = len(entry.metadata.vocabulary.predicates)  # The data's others come after them.
+    settings = len(vocabulary.predicates), entry.task, zero_shot, order, num_known
     run = Run(
         entry,
-        [vocabulary.predicates[i] for i in order or range(len(vocabulary.predicates))],
+        [vocabulary.predicates[i] for i in order or range(num_known) if i < num_known],
         {label: BootstrapRecall(*settings) for label in rows},
     )
     if Auto.name in rows:

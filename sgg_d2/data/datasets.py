@@ -3,17 +3,21 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 
 import numpy as np
 from detectron2.config import CfgNode
+from detectron2.data import DatasetCatalog
 
 from sgg_d2.config import use_own_architecture
 from sgg_d2.data.annotations import Annotations, Record, count_names, warn_of_respellings
 from sgg_d2.data.catalog import load_dataset
 from sgg_d2.data.findings import converting
+from sgg_d2.data.formats import open_dataset
 from sgg_d2.data.images import check_image_sizes, is_video
 from sgg_d2.data.overlap import shared_images as shared_images
+from sgg_d2.data.overlap import warn_of_overlap
 from sgg_d2.data.records import headers_of, pack
 from sgg_d2.data.survey import describe_crowds
 from sgg_d2.errors import MAX_BOXES_FOR_A_MODEL, InputError, abridged, check_limit, located
@@ -72,21 +76,37 @@ def check_box_limit(datasets: Datasets) -> None:
                 check_limit(int(counts.max()), MAX_BOXES_FOR_A_MODEL, "boxes")
 
 
-def translate_all(datasets: Datasets, vocabulary: Vocabulary) -> Datasets:
-    """Renumbers the labels of every data set to index a model's `vocabulary`."""
+def warn_if_trained_on(training_names: Sequence[str], datasets: Datasets) -> None:
+    """Does `warn_of_overlap` for a trained model, if its training data is on this machine."""
+    for name in training_names:
+        if name in DatasetCatalog:
+            continue  # It may take minutes to load, and the run that trained on it has warned.
+        with suppress(InputError):
+            scenes = open_dataset(name).scenes_in_pixels()
+            images = [{"file_name": scene.file_name} for scene in scenes]
+            warn_of_overlap([Annotations(images, Vocabulary((), ()))], datasets)
+
+
+def translate_all(
+    datasets: Datasets, vocabulary: Vocabulary, only_tested: Collection[str] = ()
+) -> Datasets:
+    """Renumbers the labels of every data set to index a model's `vocabulary`.
+
+    Args:
+        only_tested: the data sets that may have names which the model lacks. Those are numbered
+            after its own, so their objects and relations count as missed.
+    """
+    wider = _widened(vocabulary, {name: datasets[name] for name in only_tested})
     translated = {}
     for name, dataset in datasets.items():
         with located(f"{name} does not fit the weights"):
-            translated[name] = dataset.translate(vocabulary)
-    warn_of_respellings((dataset.vocabulary for dataset in datasets.values()), vocabulary)
+            translated[name] = dataset.translate(wider if name in only_tested else vocabulary)
+    warn_of_respellings((dataset.vocabulary for dataset in datasets.values()), wider)
     return translated
 
 
-def translate_for_testing(datasets: Datasets, vocabulary: Vocabulary) -> Datasets:
-    """Does as `translate_all`, but numbers the names that the model lacks after its own.
-
-    The model can never give those, so their objects and relations count as missed.
-    """
+def _widened(vocabulary: Vocabulary, datasets: Datasets) -> Vocabulary:
+    """Adds the names that test sets use and a model lacks, with a warning."""
     wider = vocabulary
     for name, dataset in datasets.items():
         classes, predicates = _unknown_names(dataset, vocabulary)
@@ -103,7 +123,7 @@ def translate_for_testing(datasets: Datasets, vocabulary: Vocabulary) -> Dataset
                 message = "%s: %s %s have names that the model lacks, and count as missed: %s"
                 listed = abridged(map(repr, unknown), 20)
                 logger.warning(message, name, f"{unknown.total():,}", items, listed)
-    return translate_all(datasets, wider)
+    return wider
 
 
 def _unknown_names(dataset: Annotations, known: Vocabulary) -> list[Counter[str]]:

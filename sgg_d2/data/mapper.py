@@ -76,6 +76,7 @@ class SceneGraphMapper:
         image_format: str,
         vocabulary: Vocabulary | None = None,
         mirrored_names: Sequence[Sequence[str]] = (),
+        num_classes: int | None = None,
     ) -> None:
         """Takes explicit arguments, or a config as `from_config` does.
 
@@ -86,6 +87,8 @@ class SceneGraphMapper:
             image_format: "RGB" or "BGR".
             vocabulary: needed in training, to know which names a flip changes.
             mirrored_names: extra pairs of names that swap in a flip.
+            num_classes: how many classes the model has. A test object with a later label cannot
+                be given to a PredCls model, and is left out.
         """
         if is_train and vocabulary is None:
             raise ValueError("a training mapper needs the vocabulary")
@@ -93,6 +96,7 @@ class SceneGraphMapper:
         self.task = Task(task)
         self.augmentations = list(augmentations)
         self.image_format = image_format
+        self.num_classes = num_classes
         vocabulary = vocabulary or Vocabulary((), ())
         self.mirrored_classes = mirrored_labels(vocabulary.classes, mirrored_names)
         self.mirrored_predicates = mirrored_labels(vocabulary.predicates, mirrored_names)
@@ -111,6 +115,7 @@ class SceneGraphMapper:
             "image_format": cfg.INPUT.FORMAT,
             "vocabulary": vocabulary,
             "mirrored_names": cfg.INPUT.MIRRORED_NAMES,
+            "num_classes": cfg.MODEL.ROI_HEADS.NUM_CLASSES,
         }
 
     def __call__(self, record: Record) -> dict[str, Any]:
@@ -147,6 +152,8 @@ class SceneGraphMapper:
             visible_labels = labels.tolist() if self.task.labels_given else None
             objects = given_objects(inputs["image"], boxes, visible_labels)
             usable = _usable(record, boxes, objects.image_size)
+            if self.task.labels_given and self.num_classes is not None:
+                usable &= torch.from_numpy(labels < self.num_classes)
             inputs["given_objects"] = objects[usable]
             inputs["given_positions"] = np.flatnonzero(usable.numpy())
         return inputs

@@ -9,6 +9,7 @@ from detectron2.config import CfgNode
 from sgg_d2.calibration.fitting import check_objective
 from sgg_d2.checkpoint import Checkpoint
 from sgg_d2.config import checked_config, config_from_text, parts, predicts_relations
+from sgg_d2.config.conflicts import unpoolable_maps
 from sgg_d2.config.ranges import OF_OUR_TRAINER
 from sgg_d2.config.validation import refuse_meta_device, warn_of_unread_keys
 from sgg_d2.data.word_vectors import check_word_vectors_file
@@ -111,6 +112,8 @@ def _untrainable(cfg: CfgNode) -> Iterator[str]:
     model = cfg.MODEL
     if model.META_ARCHITECTURE == "PanopticFPN":
         yield "MODEL.META_ARCHITECTURE PanopticFPN needs segments, and only boxes are trained here"
+    if "TOPIC" in cfg and predicts_relations(cfg) and model.RELATION_HEAD.IN_FEATURES:
+        yield from unpoolable_maps(cfg)
     if predicts_relations(cfg):  # The rest is about a detector that is trained.
         return
     if parts.has_architecture(cfg, "GeneralizedRCNN") and not parts.has_rpn(cfg):

@@ -13,10 +13,18 @@ from sgg_d2.checkpoint.models import check_detector_settings, restore_model
 from sgg_d2.config import predicts_relations
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.catalog import joint_vocabulary
-from sgg_d2.data.datasets import Datasets, load_datasets, sized_for, translate_all
+from sgg_d2.data.datasets import (
+    Datasets,
+    check_box_limit,
+    load_datasets,
+    sized_for,
+    translate_all,
+    warn_if_trained_on,
+)
 from sgg_d2.data.loading import EvaluationLoader, Mapper
 from sgg_d2.data.mapper import SceneGraphMapper
 from sgg_d2.engine.preparation import adopt_table_sizes, load_renamed, takes_vocabulary
+from sgg_d2.engine.run_folder import held_for_results
 from sgg_d2.errors import InputError
 from sgg_d2.evaluation.evaluator import DetectionEvaluator, Results, SceneGraphEvaluator
 from sgg_d2.structures.statistics import TripletCounts
@@ -73,6 +81,14 @@ class Tester:
             for name, loader in self._loaders.items()
         }
 
+    def report(self, model: nn.Module) -> dict[str, Results]:
+        """Does `run`, and writes the results to OUTPUT_DIR/inference/results.json."""
+        folder = Path(self.cfg.OUTPUT_DIR, "inference")
+        with held_for_results(folder, self.cfg):
+            results = self.run(model)
+            write_results(folder, results)
+        return results
+
 
 def evaluate_checkpoint(cfg: CfgNode) -> dict[str, Results]:
     """Evaluates MODEL.WEIGHTS on DATASETS.TEST, and writes OUTPUT_DIR/inference/results.json."""
@@ -85,14 +101,17 @@ def evaluate_checkpoint(cfg: CfgNode) -> dict[str, Results]:
         )
     check_detector_settings(cfg, checkpoint)
     datasets = load_datasets(cfg.DATASETS.TEST)
+    if predicts_relations(cfg):
+        check_box_limit(datasets)
     metadata = checkpoint.metadata
+    warn_if_trained_on(cfg.DATASETS.TRAIN, datasets)
     of_data = joint_vocabulary(datasets.values())
     vocabulary = metadata.vocabulary if metadata else of_data
     # A model that was trained on no data of its own is tested under the data's names.
     is_renamed = takes_vocabulary(cfg) and not (metadata and metadata.triplet_counts)
     if is_renamed:
         vocabulary = of_data
-    datasets = translate_all(datasets, vocabulary)
+    datasets = translate_all(datasets, vocabulary, only_tested=datasets)
     cfg = sized_for(cfg, vocabulary)
     adopt_table_sizes(cfg, checkpoint)
     if is_renamed:
@@ -104,9 +123,7 @@ def evaluate_checkpoint(cfg: CfgNode) -> dict[str, Results]:
     if predicts_relations(cfg):
         with checkpoint.explaining_errors():
             model.roi_heads.relation.check_scoring()
-    results = Tester(cfg, datasets, metadata.triplet_counts if metadata else None).run(model)
-    write_results(Path(cfg.OUTPUT_DIR, "inference"), results)
-    return results
+    return Tester(cfg, datasets, metadata.triplet_counts if metadata else None).report(model)
 
 
 def write_results(folder: Path, by_dataset: dict[str, Results]) -> None:

@@ -24,9 +24,17 @@ from sgg_d2.checkpoint.models import stored_value
 from sgg_d2.config import predicts_relations
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.catalog import concatenate, joint_vocabulary
-from sgg_d2.data.datasets import Datasets, load_datasets, records_with, sized_for, translate_all
+from sgg_d2.data.datasets import (
+    Datasets,
+    check_box_limit,
+    load_datasets,
+    records_with,
+    sized_for,
+    translate_all,
+)
 from sgg_d2.data.loading import Mapper, TrainLoader
 from sgg_d2.data.mapper import SceneGraphMapper
+from sgg_d2.data.overlap import warn_of_overlap
 from sgg_d2.debias import STL, Scorings
 from sgg_d2.engine import hooks, preparation, run_folder
 from sgg_d2.engine.caching import detector_cache
@@ -79,10 +87,13 @@ class SceneGraphTrainer(TrainerBase):
             run_folder.check_resumable(cfg, last)
 
         names = cfg.DATASETS
+        self._resumed_names = last.metadata.vocabulary if last and last.metadata else None
         datasets = self.load_datasets(cfg, start)
         training = concatenate([datasets[name] for name in names.TRAIN])
         if last:
             run_folder.check_same_names(last, training.vocabulary)
+        elif comm.is_main_process():
+            warn_of_overlap([training], {x: datasets[x] for x in (*names.VAL, *names.TEST)})
 
         self.cfg = cfg = self.complete_config(cfg, training, start)
         if cfg.SEED < 0 and last:
@@ -222,9 +233,15 @@ class SceneGraphTrainer(TrainerBase):
         Args:
             start: the checkpoint that is resumed, or else MODEL.WEIGHTS, or None without either.
         """
-        datasets = load_datasets([*cfg.DATASETS.TRAIN, *cfg.DATASETS.VAL, *cfg.DATASETS.TEST])
+        learnt_from = [*cfg.DATASETS.TRAIN, *cfg.DATASETS.VAL]
+        datasets = load_datasets([*learnt_from, *cfg.DATASETS.TEST])
+        if predicts_relations(cfg):
+            check_box_limit(datasets)
         of_data = joint_vocabulary(datasets.values())
-        return translate_all(datasets, preparation.choose_vocabulary(cfg, of_data, start))
+        vocabulary = preparation.choose_vocabulary(cfg, of_data, start)
+        if self._resumed_names and self._resumed_names.union(of_data) == self._resumed_names:
+            vocabulary = self._resumed_names
+        return translate_all(datasets, vocabulary, [x for x in datasets if x not in learnt_from])
 
     def complete_config(
         self, cfg: CfgNode, training: Annotations, start: Checkpoint | None

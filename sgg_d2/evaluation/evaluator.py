@@ -214,15 +214,16 @@ class SceneGraphEvaluator(DetectionEvaluator):
             counts = self._label_pair_counts[subjects, objects]
             image.predicate_scores[COUNTING_BASELINE] = counts / counts.sum(axis=1, keepdims=True)
         for name, scores in image.predicate_scores.items():
-            self._recall_of(name).update(**image.as_metric_input(scores))
+            self._recall_of(name, scores.shape[1] - 1).update(**image.as_metric_input(scores))
 
-    def _recall_of(self, scoring: str) -> SceneGraphRecall:
+    def _recall_of(self, scoring: str, num_predicted: int) -> SceneGraphRecall:
         if scoring not in self._recalls:
             self._recalls[scoring] = SceneGraphRecall(
                 len(self.vocabulary.predicates),
                 self.task,
                 self._zero_shot_triplets,
                 self._predicates_by_frequency,
+                num_predicted,
             )
         return self._recalls[scoring]
 

@@ -36,6 +36,8 @@ class SceneGraphRecall:
         task: "predcls", "sgcls" or "sgdet".
         zero_shot_triplets: (Z, 3) subject label, predicate and object label, for zR@K.
         predicates_by_frequency: all P predicates, commonest first, for head, middle and tail.
+        num_predicted: how many predicates the model has, if the annotations have more. They are
+            the first ones and the columns of its scores, and the others count as missed.
 
     Attributes:
         num_scored: images that had an annotated relation.
@@ -50,8 +52,10 @@ class SceneGraphRecall:
         task: Task | str = "sgdet",
         zero_shot_triplets: ArrayLike | Iterable[tuple[int, int, int]] | None = None,
         predicates_by_frequency: ArrayLike | None = None,
+        num_predicted: int | None = None,
     ) -> None:
         self.num_predicates = as_integer(num_predicates, "num_predicates", minimum=1)
+        self._num_predicted = min(num_predicted or self.num_predicates, self.num_predicates)
         self.task = Task(task)
         self._zero_shot = _triplet_set(zero_shot_triplets, self.num_predicates)
         self._groups = _frequency_groups(predicates_by_frequency, self.num_predicates)
@@ -102,7 +106,7 @@ class SceneGraphRecall:
         )
         pairs = as_integers(pred_pairs, "pred_pairs", (None, 2))
         check_indices(pairs, "pred_pairs", len(pred.boxes), "objects")
-        scores = as_predicate_scores(pred_predicate_scores, len(pairs), self.num_predicates)
+        scores = as_predicate_scores(pred_predicate_scores, len(pairs), self._num_predicted)
 
         if len(relations) == 0:
             self.num_skipped += 1

@@ -1,20 +1,20 @@
 """Writes a data set of any format as JSONL, or draws its annotations on its images."""
 
+import io
 import logging
 import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from sgg_d2.data.findings import Suspicious
-from sgg_d2.data.formats.base import Scene
+from sgg_d2.data.formats.base import SPLITS, Candidate, Part, Scene, split_of
 from sgg_d2.data.formats.dataset_files import DatasetFiles
 from sgg_d2.data.formats.jsonl import write_graphs
-from sgg_d2.data.images import check_image_size, read_image
+from sgg_d2.data.images import VideoPlayer, check_image_size, is_video, read_image
 from sgg_d2.data.survey import Survey
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.structures import SceneGraph
-from sgg_d2.utils.files import atomic_path
-from sgg_d2.utils.ownership import output_path
+from sgg_d2.utils.ownership import OwnedFolder, output_path
 
 logger = logging.getLogger(__name__)
 
@@ -35,16 +35,33 @@ def convert_dataset(dataset: DatasetFiles, output: Path) -> int:
     return num_written
 
 
+def convert_to_label_studio(
+    dataset: DatasetFiles,
+    output: Path,
+    image_root: Path | None = None,
+    image_url: str | None = None,
+) -> int:
+    """Writes all splits as tasks with pre-annotations, and returns the number of tasks.
+
+    `write_label_studio` explains the other arguments.
+    """
+    from sgg_d2.export.label_studio import write_label_studio
+
+    output = _output_for(dataset, output, ".json")
+    return write_label_studio(_surveyed_graphs(dataset), output, image_root, image_url)
+
+
 def _output_for(dataset: DatasetFiles, output: Path, suffix: str) -> Path:
     """Returns the file to write, and refuses one that belongs to the data set."""
     output = output_path(output)
     if output.is_dir() or output.suffix.lower() != suffix:
-        raise InputError(f"{output}: name a {suffix} file")
+        hint = ", or add --to label-studio" if output.suffix.lower() == ".json" else ""
+        raise InputError(f"{output}: name a {suffix} file{hint}")
     if output.exists():
         if any(output.samefile(part.path) for part in dataset.parts):
             raise InputError(f"{output}: is the file to convert; name another")
-        if any(_is_sibling_split(output, part.path) for part in dataset.parts):
-            raise InputError(f"{output}: is another split of the data set; name another file")
+        if any(_may_belong_to(output, part) for part in dataset.parts):
+            raise InputError(f"{output}: may be a file of the data set; name another file")
     return output
 
 
@@ -85,33 +102,52 @@ def draw_dataset(
     """
     from sgg_d2.visualization import draw_scene_graph
 
-    num_drawn, not_found = 0, set(only)
-    for scene in dataset.scenes_in_pixels():
+    num_drawn, not_found, survey = 0, set(only), Survey(dataset.findings)
+    player = VideoPlayer()
+    output = OwnedFolder(folder, inputs=[part.path for part in dataset.parts])
+    for scene in survey.watch(dataset.scenes_in_pixels()):
         if only and not _names_of(scene).intersection(only):
             continue
         not_found -= _names_of(scene)
         if not os.path.isfile(scene.file_name):
             dataset.findings.note(Suspicious.MISSING_IMAGE, scene.file_name)
             continue
+        graph = scene.graph
         with located(scene.place):
-            image = read_image(scene.file_name, scene.graph.exif)
-            check_image_size(image, scene.file_name, scene.graph.width, scene.graph.height)
+            if is_video(scene.file_name):
+                image = player.read(scene.file_name, graph.frame or 0)
+            else:
+                image = read_image(scene.file_name, graph.exif)
+            check_image_size(image, scene.file_name, graph.width, graph.height)
         num_drawn += 1
-        path = folder / f"{num_drawn:03d}_{Path(scene.file_name).stem}.png"
-        with atomic_path(path) as partial:
-            draw_scene_graph(image, scene.graph, max_relations).save(partial)
-        yield path
+        name = f"{num_drawn:03d}_{Path(scene.file_name).stem[:60]}.png"
+        drawing = io.BytesIO()
+        draw_scene_graph(image, graph, max_relations).save(drawing, "png")
+        with output.held():
+            output.write(name, drawing.getvalue())
+        yield output.path / name
         if num_drawn == count:
             break
-    dataset.warn_of_losses()
+    dataset.conclude(survey, strict=False)
     if not_found and num_drawn < count:
         raise InputError(f"the data set has no image {abridged(sorted(not_found))}")
     if num_drawn == 0:
         raise dataset.nothing_read()
 
 
-def _is_sibling_split(output: Path, source: Path) -> bool:
-    return output.parent.samefile(source.parent) and output.suffix == source.suffix
+def _may_belong_to(output: Path, part: Part) -> bool:
+    """Says whether a file could be another split, a name file, or an image's own annotations."""
+    if output.suffix.lower() == ".json":
+        return output.resolve().is_relative_to(part.folder.resolve()) and not _has_tasks(output)
+    is_beside = output.parent.samefile(part.path.parent) and output.suffix == part.path.suffix
+    return is_beside and split_of(output) in SPLITS
+
+
+def _has_tasks(file: Path) -> bool:
+    """Says whether a file holds pre-annotations that we wrote, and nobody's annotations."""
+    return Candidate(file).has_key(2, "predictions") and not Candidate(file).has_key(
+        2, "annotations"
+    )
 
 
 def _names_of(scene: Scene) -> set[str]:

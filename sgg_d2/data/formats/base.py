@@ -67,6 +67,7 @@ class Scene:
         record_extras: further keys for the image's data set dict.
         positions: for each of the file's keys, the position of its object in `graph`.
         is_found: whether `file_name` is the image's path already, and needs no search.
+        lacks: why the scene can only be counted, if its boxes cannot be brought to pixels.
     """
 
     place: str
@@ -78,6 +79,7 @@ class Scene:
     record_extras: dict[str, Any] = field(default_factory=dict)
     positions: dict[Hashable, int] = field(default_factory=dict)
     is_found: bool = False
+    lacks: str | None = None
 
     @property
     def file_name(self) -> str:

@@ -93,7 +93,8 @@ def _read_file(reading: Reading) -> tuple[dict[str, list[Any]], _ByImage, _ByIma
     """Reads the file in one pass, and drops the masks, which are most of a COCO file."""
     lists: dict[str, list[Any]] = defaultdict(list)
     by_image: dict[str, _ByImage] = {section: defaultdict(list) for section in _PER_IMAGE}
-    for section, number, item in read_members(path := reading.path, _KEYS):
+    sections: list[str] = []
+    for section, number, item in read_members(path := reading.path, _KEYS, sections):
         if isinstance(item, dict) and not _KEYS[section].issuperset(item):
             reading.findings.note_keys(
                 section, item, _KEYS[section], f"{path}, {section}[{number}]"
@@ -104,6 +105,7 @@ def _read_file(reading: Reading) -> tuple[dict[str, list[Any]], _ByImage, _ByIma
         with located(f"{path}, {section}[{number}]"):
             checks.as_mapping(item, "the entry", *_PER_IMAGE[section]).pop("segmentation", None)
             by_image[section][checks.as_id(item["image_id"], "'image_id'")].append((number, item))
+    reading.findings.note_keys("file", sections, (*_KEYS, "info", "licenses", "type"), path)
     return lists, by_image["annotations"], by_image["rel_annotations"]
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from sgg_d2.data.findings import Dropped, SuspiciousKind
-from sgg_d2.data.formats import coco
+from sgg_d2.data.formats import coco, hico
 from sgg_d2.data.formats.base import (
     Candidate,
     Format,
@@ -129,10 +129,7 @@ def _class_names(reading: Reading, categories: list[Any], entries: _Entries) -> 
         with located(source):
             names = coco.read_categories(categories)
     else:
-        from detectron2.data.datasets.builtin_meta import COCO_CATEGORIES
-
-        names = {kind["id"]: kind["name"] for kind in COCO_CATEGORIES if kind["isthing"]}
-        source = "COCO"
+        names, source = hico.CLASSES, "COCO"
         reading.findings.note(Assumed.COCO_CLASSES, reading.path, labels.total())
     name_of = reading.classes.declare_ids(names, source)
 

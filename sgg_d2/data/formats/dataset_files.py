@@ -79,6 +79,8 @@ class DatasetFiles:
         """Yields the scenes of all parts, but none whose boxes are fractions of an absent image."""
         for part in self.parts:
             for scene in self.scenes(part, require_images=require_images):
+                if scene.lacks:
+                    raise InputError(scene.lacks)
                 if scene.in_fractions:
                     self.findings.note(Dropped.IMAGE_WITHOUT_SIZE, scene.file_name)
                 else:

@@ -35,24 +35,31 @@ def read_entries(path: Path) -> Iterator[tuple[str | int, Any]]:
             yield from stream.counted(enumerate(ijson.items(stream, "item", use_float=True)))
 
 
-def read_members(path: Path, sections: Collection[str]) -> Iterator[tuple[str, str | int, Any]]:
+def read_members(
+    path: Path, sections: Collection[str], seen: list[str] | None = None
+) -> Iterator[tuple[str, str | int, Any]]:
     """Yields the entries of some of the objects and lists at the top level, in one pass.
 
     Args:
         path: a file that holds a JSON object.
         sections: the top-level keys to read, such as "images" and "annotations".
+        seen: all top-level keys are appended to this list, as they are met.
 
     Yields:
         The section, the entry's key or position in it, and the entry's value.
     """
+    seen = [] if seen is None else seen
     if not _is_large(path):
         for section, content in _entries(read_json(path)):
+            seen += [section] if isinstance(section, str) else []
             if section in sections:
                 yield from ((str(section), key, value) for key, value in _entries(content))
         return
     with _open_stream(path) as stream:
         events = ijson.parse(stream, use_float=True)
-        for section, event, _ in events:
+        for section, event, value in events:
+            if not section and event == "map_key":
+                seen.append(value)
             # Nothing is held of a section that is skipped, so it may be of any size.
             stream.record_size, stream.place = 0, section or "the top level"
             if section not in sections or not event.startswith("start_"):

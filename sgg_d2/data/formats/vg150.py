@@ -293,6 +293,7 @@ def _read_without_images(reading: Reading) -> Tabulated:
             name = f"that of row {row}, which only {_IMAGE_FILE} can name"
             scene = new_scene(place(position), row, name, exif=False)
             scene.in_fractions = scene.is_found = True
+            scene.lacks = f"{reading.path}: {_NO_IMAGE_FILE}"
             scene.notes.append(SuspiciousInVG150.NO_IMAGE_DATA)
             yield scene
 

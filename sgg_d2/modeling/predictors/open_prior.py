@@ -34,7 +34,6 @@ from sgg_d2.modeling.predictors.base import (
 )
 from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 from sgg_d2.structures import Vocabulary
-from sgg_d2.structures.vocabulary import fold
 
 ANCHORS_PER_WORD = 4
 # Once trained, the model expects this share of a pair's relations to be ones that its tables do not
@@ -340,7 +339,9 @@ class OpenPrior(RelationPredictor):
 
 def _keys_of(names: Sequence[str]) -> Tensor:
     """Gives (N,) numbers for the names, by which its weights are found again."""
-    digests = (hashlib.sha256(name.encode(errors="replace")).digest() for name in map(fold, names))
+    # Not `fold`: checkpoints store these numbers, so this rule can never change.
+    plain = (name.strip().casefold().encode(errors="replace") for name in names)
+    digests = (hashlib.sha256(name).digest() for name in plain)
     return torch.tensor([int.from_bytes(code[:7], "big") for code in digests], dtype=torch.int64)
 
 

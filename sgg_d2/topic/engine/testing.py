@@ -1,7 +1,6 @@
 """Evaluates a topic model on data sets."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
@@ -13,7 +12,7 @@ from sgg_d2.checkpoint import Checkpoint
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.datasets import Datasets
 from sgg_d2.data.loading import Mapper
-from sgg_d2.engine.testing import Tester, write_results
+from sgg_d2.engine.testing import Tester
 from sgg_d2.errors import InputError
 from sgg_d2.evaluation.evaluator import Results
 from sgg_d2.topic import evaluation
@@ -81,9 +80,7 @@ def evaluate_checkpoint(cfg: CfgNode) -> dict[str, Results]:
         raise InputError("evaluation needs MODEL.WEIGHTS and DATASETS.TEST")
     cfg, model, vocabulary = restore_topic_model(cfg, Checkpoint.read(cfg.MODEL.WEIGHTS))
     datasets = with_classes(load_groups(cfg, ["TEST"]), vocabulary.classes)
-    results = TopicTester(cfg, datasets).run(model)
-    write_results(Path(cfg.OUTPUT_DIR, "inference"), results)
-    return results
+    return TopicTester(cfg, datasets).report(model)
 
 
 def format_results(results: Results) -> str:
