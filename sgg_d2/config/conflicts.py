@@ -105,11 +105,17 @@ def _feature_maps(cfg: CfgNode) -> Iterator[str]:
     if parts.has_box_head(cfg):
         yield from _pyramid("MODEL.ROI_HEADS.IN_FEATURES", model.ROI_HEADS.IN_FEATURES)
     yield from unequal_widths(cfg, parts.output_widths(cfg))
-    head = model.RELATION_HEAD
     if parts.predicts_relations(cfg) and "TOPIC" not in cfg:
-        names = head.IN_FEATURES or model.ROI_HEADS.IN_FEATURES
-        if getattr(RELATION_PREDICTOR_REGISTRY.get(head.PREDICTOR), "reads_pixels", False):
-            yield from _among("MODEL.RELATION_HEAD.IN_FEATURES", names, outputs)
+        predictor = RELATION_PREDICTOR_REGISTRY.get(model.RELATION_HEAD.PREDICTOR)
+        if getattr(predictor, "reads_pixels", False):
+            yield from unpoolable_maps(cfg)
+
+
+def unpoolable_maps(cfg: CfgNode) -> Iterator[str]:
+    """Yields a message if a head cannot pool regions from MODEL.RELATION_HEAD.IN_FEATURES."""
+    names = cfg.MODEL.RELATION_HEAD.IN_FEATURES or cfg.MODEL.ROI_HEADS.IN_FEATURES
+    yield from _among("MODEL.RELATION_HEAD.IN_FEATURES", names, parts.backbone_outputs(cfg))
+    yield from _pyramid("MODEL.RELATION_HEAD.IN_FEATURES", names)
 
 
 def _levels_read_alike(cfg: CfgNode) -> dict[str, list[str]]:

@@ -90,6 +90,7 @@ FPN = ("MODEL.BACKBONE.NAME", "build_resnet_fpn_backbone")
         ([*CROP, "INPUT.CROP.TYPE", "absolute"], "needs whole numbers"),
         ([HEAD + "POSITION_DIMS", 32], "POSITION_DIMS must be two positive widths"),
         ([HEAD + "IN_FEATURES", "p3"], "RELATION_HEAD.IN_FEATURES: unknown backbone output 'p3'"),
+        ([HEAD + "IN_FEATURES", ["res3", "res2"]], "must go from fine to coarse"),
         (["MODEL.PIXEL_MEAN", 128], "PIXEL_MEAN must have a number for each of three"),
         (["MODEL.PIXEL_STD", [1, 0, 1]], "PIXEL_STD must be a positive number"),
         (["MODEL.RPN.IN_FEATURES", "res4"], "RPN.IN_FEATURES: .*choose from 'res1'"),

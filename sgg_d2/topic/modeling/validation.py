@@ -1,6 +1,7 @@
 """The rules for the config keys under TOPIC, in the terms of `sgg_d2.config.validation`."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from detectron2.config import CfgNode
 
@@ -11,8 +12,8 @@ from sgg_d2.config.rules import (
     COUNT_OR_ZERO,
     NOT_NEGATIVE,
     PATHS,
-    TEXT,
     WIDTH,
+    AcceptedBy,
     OneOf,
     by_key,
     list_of,
@@ -21,19 +22,26 @@ from sgg_d2.config.rules import (
 )
 from sgg_d2.config.unread import Unread
 from sgg_d2.config.validation import FURTHER_SCHEMAS, Schema, settle_schema
+from sgg_d2.errors import InputError
 from sgg_d2.topic.config import add_topic_config
 from sgg_d2.topic.modeling.captioners import CAPTIONER_REGISTRY
 from sgg_d2.topic.modeling.head import TOPIC_HEAD_REGISTRY
 from sgg_d2.topic.modeling.ranking import INPUTS, POOLINGS, RANKINGS
 from sgg_d2.topic.text import NOUN_TAGGERS
+from sgg_d2.utils import checks
 
-_WORD = TEXT.such_that("a single word", lambda word: word.split() == [word])
+
+def _check_words(words: Any) -> None:
+    for word in checks.as_list(words, "it"):
+        if not isinstance(word, str) or word.split() != [word]:
+            raise InputError(f"must be single words, in quotes, and {word!r} is not")
+
 
 _OF_MODELS = {
     "TOPIC": {
         "HEAD": registered_in(TOPIC_HEAD_REGISTRY),
         "CAPTIONER": registered_in(CAPTIONER_REGISTRY),
-        "WORDS": list_of("single words, in quotes", _WORD),
+        "WORDS": AcceptedBy(_check_words),
         "MAX_WORDS BEAM_WIDTH": whole(1, 10_000),
         "MIN_WORD_COUNT CAPTIONS_PER_IMAGE PAIRS_PER_IMAGE TOP_K": COUNT,
         "IMAGE_WEIGHT RELATION_WEIGHT": NOT_NEGATIVE,
@@ -80,8 +88,17 @@ def _conflicts(cfg: CfgNode) -> Iterator[str]:
     topic = cfg.TOPIC
     if not topic.IMAGE_WEIGHT and not topic.RELATION_WEIGHT:
         yield "TOPIC.IMAGE_WEIGHT and TOPIC.RELATION_WEIGHT are both 0"
-    if parts.has_architecture(cfg, "TopicRCNN") and not parts.has_heads(cfg, "TopicROIHeads"):
-        yield "MODEL.META_ARCHITECTURE TopicRCNN needs MODEL.ROI_HEADS.NAME TopicROIHeads"
+    if parts.has_heads(cfg, "TopicROIHeads") != parts.has_architecture(cfg, "TopicRCNN"):
+        yield (
+            "a topic model needs MODEL.META_ARCHITECTURE TopicRCNN, and MODEL.ROI_HEADS.NAME "
+            "TopicROIHeads"
+        )
+    width, num_heads = topic.FEATURES.WIDTH, topic.TRANSFORMER.NUM_HEADS
+    if (topic.HEAD, topic.CAPTIONER) == ("TopicGraphHead", "Transformer") and width % num_heads:
+        yield (
+            f"a Transformer of width {width} cannot have {num_heads} heads: "
+            "TOPIC.FEATURES.WIDTH must be a multiple of TOPIC.TRANSFORMER.NUM_HEADS"
+        )
 
 
 def _other_head(keys: str, *others: str) -> Unread:
