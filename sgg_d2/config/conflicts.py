@@ -13,7 +13,6 @@ from detectron2.config import CfgNode
 
 from sgg_d2.config import parts
 from sgg_d2.errors import MAX_PIXELS, unknown_name
-from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 
 SIGMOID_KEY = "MODEL.ROI_BOX_HEAD.USE_SIGMOID_CE"
 SIGMOID_REFUSAL = (
@@ -105,14 +104,15 @@ def _feature_maps(cfg: CfgNode) -> Iterator[str]:
     if parts.has_box_head(cfg):
         yield from _pyramid("MODEL.ROI_HEADS.IN_FEATURES", model.ROI_HEADS.IN_FEATURES)
     yield from unequal_widths(cfg, parts.output_widths(cfg))
-    if parts.predicts_relations(cfg) and "TOPIC" not in cfg:
-        predictor = RELATION_PREDICTOR_REGISTRY.get(model.RELATION_HEAD.PREDICTOR)
-        if getattr(predictor, "reads_pixels", False):
-            yield from unpoolable_maps(cfg)
+    # Only timm knows whether its own stages are the ones at fault, so that waits for a run.
+    if "TOPIC" not in cfg and model.BACKBONE.NAME not in parts.TIMM_BACKBONES:
+        yield from unpoolable_maps(cfg)
 
 
 def unpoolable_maps(cfg: CfgNode) -> Iterator[str]:
     """Yields a message if a head cannot pool regions from MODEL.RELATION_HEAD.IN_FEATURES."""
+    if not parts.pools_regions(cfg):
+        return
     names = cfg.MODEL.RELATION_HEAD.IN_FEATURES or cfg.MODEL.ROI_HEADS.IN_FEATURES
     yield from _among("MODEL.RELATION_HEAD.IN_FEATURES", names, parts.backbone_outputs(cfg))
     yield from _pyramid("MODEL.RELATION_HEAD.IN_FEATURES", names)

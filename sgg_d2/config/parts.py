@@ -4,6 +4,8 @@ from detectron2.config import CfgNode
 from detectron2.modeling import META_ARCH_REGISTRY, ROI_HEADS_REGISTRY
 from fvcore.common.registry import Registry
 
+from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
+
 RESNET_BACKBONES = (
     "build_resnet_backbone",
     "build_resnet_fpn_backbone",
@@ -47,6 +49,16 @@ def has_box_head(cfg: CfgNode) -> bool:
     is_off = predicts_relations(cfg) and not cfg.MODEL.DETECTOR_ON
     is_standard = has_architecture(cfg, "GeneralizedRCNN") and has_heads(cfg, "StandardROIHeads")
     return is_standard and not is_off
+
+
+def pools_regions(cfg: CfgNode) -> bool:
+    """Returns whether a relation head or a topic head pools from the backbone's maps."""
+    head = cfg.MODEL.RELATION_HEAD
+    if not predicts_relations(cfg):
+        return False
+    if "TOPIC" in cfg:
+        return bool(head.IN_FEATURES)
+    return getattr(RELATION_PREDICTOR_REGISTRY.get(head.PREDICTOR), "reads_pixels", False)
 
 
 def backbone_stages(cfg: CfgNode) -> list[str] | None:

@@ -112,8 +112,7 @@ def _untrainable(cfg: CfgNode) -> Iterator[str]:
     model = cfg.MODEL
     if model.META_ARCHITECTURE == "PanopticFPN":
         yield "MODEL.META_ARCHITECTURE PanopticFPN needs segments, and only boxes are trained here"
-    if "TOPIC" in cfg and predicts_relations(cfg) and model.RELATION_HEAD.IN_FEATURES:
-        yield from unpoolable_maps(cfg)
+    yield from unpoolable_maps(cfg)
     if predicts_relations(cfg):  # The rest is about a detector that is trained.
         return
     if parts.has_architecture(cfg, "GeneralizedRCNN") and not parts.has_rpn(cfg):
