@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from sgg_d2 import SceneGraph
 from sgg_d2.cli import main
+from sgg_d2.data.formats import open_dataset, read_annotations
 from tests.support import DEMO_CONFIG, read_lines
 
 CASES = Path(__file__).parent / "fixtures" / "cases"
@@ -146,3 +148,32 @@ def test_a_phones_files(predict, capsys):
     graphs = predict("phone_files", status=0 if has_decoder else 1)
     assert [(x["width"], x["height"]) for x in graphs] == [(400, 200)] * (1 + has_decoder)
     assert ("is HEIC; to read it, run: pip install" in capsys.readouterr().err) != has_decoder
+
+
+def test_a_converted_file_does_not_hide_its_source_in_silence(tmp_path, capsys):
+    folder = shutil.copytree(CASES / "labelme", tmp_path / "labelme")
+    assert main(["data", "convert", str(folder), "--output", str(folder / "o.jsonl")]) == 0
+    assert main(["data", "check", str(folder)]) == 0
+    assert "reading o.jsonl. To read its labelme files instead" in capsys.readouterr().err
+
+
+def test_trainval_of_voc_is_read_only_if_it_is_named(tmp_path):
+    folder = shutil.copytree(CASES / "voc", tmp_path / "voc")
+    (folder / "ImageSets" / "Main").mkdir(parents=True)
+    for split, names in (("train", "yard"), ("val", "shed"), ("trainval", "yard\nshed")):
+        (folder / "ImageSets" / "Main" / f"{split}.txt").write_text(names)
+    assert [part.split for part in open_dataset(folder).parts] == ["train", "val"]
+    assert len(read_annotations(f"{folder}:trainval").records) == 2
+
+
+def test_graphs_go_to_label_studio_and_come_back(predict, tmp_path):
+    graphs = predict("--boxes", "label_studio/export.json", "--top-k", 2)
+    tasks, back = str(tmp_path / "tasks.json"), tmp_path / "back.jsonl"
+    for _ in range(2):  # The second run replaces the first one's files.
+        source = str(tmp_path / "out" / "graphs.jsonl")
+        assert main(["data", "convert", source, "--to", "label-studio", "--output", tasks]) == 0
+    assert main(["data", "convert", tasks, "--output", str(back)]) == 0
+    assert_are_expected("label_studio", read_lines(back), tmp_path, with_relations=False)
+    assert [sorted(SceneGraph.from_dict(x).triplets()) for x in read_lines(back)] == [
+        sorted(SceneGraph.from_dict(x).triplets()) for x in graphs
+    ]

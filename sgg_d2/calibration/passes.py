@@ -13,6 +13,7 @@ from sgg_d2.data.loading import EvaluationLoader
 from sgg_d2.data.mapper import SceneGraphMapper
 from sgg_d2.data.records import pack
 from sgg_d2.debias import PairPredictions, Scoring
+from sgg_d2.errors import working_on
 from sgg_d2.evaluation.evaluator import to_scored_image
 from sgg_d2.modeling import SceneGraphRCNN
 from sgg_d2.structures.instances import CallOptions
@@ -43,7 +44,7 @@ def scored_images(
     batches = progress(loader, description, unit="image", leave=False, disable=quiet)
     with inference_context(model):
         for (inputs,), record in zip(batches, loader.records, strict=True):
-            with torch.no_grad():
+            with working_on(record["file_name"]), torch.no_grad():
                 instances = model([inputs | {"options": options}])[0]["instances"].to("cpu")
             yield record, to_scored_image(record_arrays(record), inputs, instances)
 

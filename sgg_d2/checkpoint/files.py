@@ -13,7 +13,7 @@ from detectron2.utils.file_io import PathManager
 from iopath.common.file_io import PathHandler
 
 from sgg_d2 import compat
-from sgg_d2.errors import DamagedFileError, InputError, abridged
+from sgg_d2.errors import DamagedFileError, InputError, abridged, is_out_of_memory
 from sgg_d2.utils.imports import explain_missing_dependency
 
 _ADDRESS = re.compile(r"hf://([^/@]+/[^/@]+)(?:@([^/]+))?(?:/(.*))?")
@@ -104,6 +104,8 @@ def read_weights_file(source: str) -> dict[str, Any]:
     try:
         contents = _read_pkl(path) if path.suffix == ".pkl" else _read_pth(path)
     except Exception as error:  # An unpickler fails on a damaged file in a great many ways.
+        if is_out_of_memory(error) and zipfile.is_zipfile(path):  # Its checksums are right.
+            raise
         raise _diagnose(source, path, error) from None
     if isinstance(contents, dict) and "model" not in contents:
         contents = {"model": contents}

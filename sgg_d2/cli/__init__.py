@@ -58,7 +58,9 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs the command in `arguments`, or else in `sys.argv`, and returns its exit status."""
-    return run_reporting_mistakes(partial(_run, build_parser().parse_args(arguments)))
+    return run_reporting_mistakes(
+        partial(_run, build_parser().parse_args(arguments)), arguments=arguments
+    )
 
 
 def _run(args: argparse.Namespace) -> int | None:

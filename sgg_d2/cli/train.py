@@ -15,7 +15,7 @@ from sgg_d2.cli.options import (
     run_in_processes,
     speed_opts,
 )
-from sgg_d2.errors import InputError, located
+from sgg_d2.errors import InputError, abridged, located, working_on
 
 if TYPE_CHECKING:
     from detectron2.config import CfgNode
@@ -99,7 +99,8 @@ def _train_or_evaluate(
             by_dataset = system.evaluate_checkpoint(cfg)
         ending = f"The results are in {folder / 'inference' / RESULTS}"
     else:
-        trainer = system.trainer(cfg, resume)
+        with working_on(abridged(cfg.DATASETS.TRAIN), "use less data or a smaller model"):
+            trainer = system.trainer(cfg, resume)
         trainer.other_inputs += config_files
         with logged_run(folder) if comm.is_main_process() else nullcontext():
             trainer.train()

@@ -72,7 +72,8 @@ def check_box_limit(datasets: Datasets) -> None:
     for name, dataset in datasets.items():
         records = pack(dataset.records)
         if len(counts := records.table.num_objects):
-            with located(f"{name}: the record of {records.header(counts.argmax())['file_name']}"):
+            image = records.header(int(counts.argmax()))["file_name"]
+            with located(f"{name}: the record of {image}"):
                 check_limit(int(counts.max()), MAX_BOXES_FOR_A_MODEL, "boxes")
 
 
@@ -110,9 +111,9 @@ def _widened(vocabulary: Vocabulary, datasets: Datasets) -> Vocabulary:
     wider = vocabulary
     for name, dataset in datasets.items():
         classes, predicates = _unknown_names(dataset, vocabulary)
-        if predicates and not vocabulary.predicates:  # A plain detector is not asked for those.
-            wider, predicates = wider.union(Vocabulary((), tuple(predicates))), {}
         wider = wider.union(Vocabulary(tuple(classes), tuple(predicates)))
+        if not vocabulary.predicates:  # A plain detector is not asked for those.
+            predicates.clear()
         if classes and classes.total() == len(pack(dataset.records).table.labels):
             raise InputError(
                 f"{name} does not fit the weights: they know none of its classes, "

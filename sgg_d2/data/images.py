@@ -18,11 +18,11 @@ from time import perf_counter, thread_time
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError, features
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError, features
 
 from sgg_d2.data.findings import converting
 from sgg_d2.data.records import Record, headers_of
-from sgg_d2.errors import MAX_PIXELS, InputError, check_limit, located
+from sgg_d2.errors import MAX_PIXELS, InputError, check_limit, located, working_on
 from sgg_d2.utils.files import PathLike
 from sgg_d2.utils.imports import explain_missing_dependency
 from sgg_d2.utils.progress import progress
@@ -56,7 +56,7 @@ _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, OverflowError,
 
 
 @contextmanager
-def _open_image(path: PathLike) -> Iterator[Image.Image]:
+def _open_image(path: PathLike) -> Iterator[ImageFile.ImageFile]:
     try:
         if not os.path.isfile(path) and os.path.exists(path):
             raise InputError("is not an image")  # Opening a pipe would wait for ever.
@@ -77,7 +77,7 @@ def _open_image(path: PathLike) -> Iterator[Image.Image]:
         raise InputError(f"{path}: cannot be read: {reason}") from None
 
 
-def _identify(path: PathLike) -> Image.Image:
+def _identify(path: PathLike) -> ImageFile.ImageFile:
     """Opens an image, and says what to install if PIL lacks the decoder of a phone's format."""
     try:
         return Image.open(path)
@@ -106,7 +106,7 @@ def is_video(path: PathLike) -> bool:
 
 def read_image(path: PathLike, exif: bool = True) -> np.ndarray:
     """Reads an image file as (H, W, 3) 8-bit RGB."""
-    with _open_image(path) as image:
+    with working_on(path, "scale the image down"), _open_image(path) as image:
         has_deep_colour = image.mode == "RGB" and ";16" in str(image.tile[:1])
         rgb = to_rgb(image, exif)
         if has_deep_colour and rgb.max() < 64:  # PIL keeps only the high bytes.

@@ -162,12 +162,12 @@ class _MappedRecords(Dataset):
     def __len__(self) -> int:
         return len(self._records)
 
-    def __getitem__(self, sample: _Sample) -> dict[str, Any] | InputError:
+    def __getitem__(self, sample: _Sample) -> dict[str, Any] | InputError | MemoryError:
         position, seed = sample
         try:
             with seeded_globals(seed):
                 return self._mapper(self._records[position])
-        except InputError as error:
+        except (InputError, MemoryError) as error:
             return error  # Raised in a worker, it would come back wrapped in a traceback.
 
 
@@ -191,6 +191,6 @@ def _load(
     )
     for batch in loader:
         for item in batch:
-            if isinstance(item, InputError):
+            if isinstance(item, InputError | MemoryError):
                 raise item
         yield batch

@@ -24,6 +24,7 @@ _IMAGES_AT_ONCE = 256
 _LARGEST_FRACTION = 1.5
 # Up to these shares, wrong boxes are taken for slips, or for objects that are leaving the picture.
 _SHARE_OF_IMAGES, _SHARE_OF_BOXES = 0.05, 0.2
+_CORNER = 0.55  # Of an image's width and height.
 _TOO_MANY_FOR_LUCK = 30  # So many boxes do not all lie in one corner by chance.
 
 
@@ -112,7 +113,8 @@ class Survey:
 
     @property
     def _is_in_one_corner(self) -> bool:
-        return self._counts["measured boxes"] >= _TOO_MANY_FOR_LUCK and self._reach.max() <= 0.55
+        are_many = self._counts["measured boxes"] >= _TOO_MANY_FOR_LUCK
+        return are_many and float(self._reach.max()) <= _CORNER
 
     def _share(self, what: str, total: int, unit: str) -> str:
         return f"{self._counts[what]:,} of {total:,} {unit} (first: {self._first_places[what]})"

@@ -26,10 +26,11 @@ from sgg_d2.evaluation.evaluator import Results
 from sgg_d2.evaluation.report import summarize
 from sgg_d2.modeling import RelationHeads, SceneGraphRCNN
 from sgg_d2.modeling.meta_arch import freeze_detector
+from sgg_d2.modeling.predictors.pair_table import PairTableModule
 from sgg_d2.modeling.relation.head import RelationHead
 from sgg_d2.structures import Vocabulary
 from sgg_d2.utils.progress import progress
-from sgg_d2.utils.ranks import unwrap
+from sgg_d2.utils.ranks import rewrap, unwrap
 
 logger = logging.getLogger(__name__)
 
@@ -68,14 +69,22 @@ class RelationSetupHook(HookBase):
                     raise InputError(f"MODEL.DEBIAS.TRAINING {method.name} needs SceneGraphTrainer")
             training = concatenate([load_dataset(name) for name in cfg.DATASETS.TRAIN])
             _check_names(cfg, training.vocabulary)
-            start_relation_head(model, training, cfg)
+            start_relation_head(model, training, cfg, is_new_run=self.trainer.start_iter == 0)
             self.trainer.checkpointer.add_checkpointable(METADATA_KEY, describe_run(cfg, training))
+        # detectron2's trainers wrap the model before a sparse table is filled or loaded.
+        if any(isinstance(x, PairTableModule) and x.may_resize for x in model.modules()):
+            rewrap(self.trainer.model)
 
     def _start_without_config(self, model: SceneGraphRCNN) -> None:
         training = concatenate([load_dataset(name) for name in self._train_datasets])
         # The head of a LazyConfig has the config that `build_relation_head` gave it.
         head_config = getattr(model.roi_heads.relation, "cfg", None)
-        start_relation_head(model, training, head_config or config_from_text("{}"))
+        start_relation_head(
+            model,
+            training,
+            head_config or config_from_text("{}"),
+            is_new_run=self.trainer.start_iter == 0,
+        )
         if head_config and (checkpointers := compat.checkpointers_of(self.trainer)):
             if cfg := config_of(model, head_config):
                 for checkpointer in checkpointers:

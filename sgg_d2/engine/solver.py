@@ -37,8 +37,8 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> Optimizer:
     optimizer_class = maybe_add_gradient_clipping(cfg, optimizer_class)
     optimizer = optimizer_class(groups, solver.BASE_LR, fused=True, **options)
     if is_sgd:
-        _zero_missing_momentum(optimizer)
-        optimizer.register_load_state_dict_post_hook(_zero_missing_momentum)
+        # Not now, since a sparse table may have yet to get its size.
+        optimizer.register_step_pre_hook(lambda stepped, *_: _zero_missing_momentum(stepped))
     if solver.MAX_GRADIENT_NORM > 0:
         _limit_gradient_norm(optimizer, solver.MAX_GRADIENT_NORM)
     return optimizer

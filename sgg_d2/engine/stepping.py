@@ -13,9 +13,11 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
 from sgg_d2.data.loading import Batch
-from sgg_d2.errors import DivergenceError
+from sgg_d2.errors import DivergenceError, abridged, working_on
 from sgg_d2.precision import computing_in
 from sgg_d2.utils.ranks import sum_over_ranks
+
+_SMALLER_BATCH = "raise SOLVER.ACCUMULATION_STEPS, lower SOLVER.IMS_PER_BATCH"
 
 
 class Stepper:
@@ -52,7 +54,8 @@ class Stepper:
         data_time = time.perf_counter() - start
 
         self._optimizer.zero_grad()
-        by_pass = [self._pass(batch, number) for number in range(self._num_passes)]
+        with working_on(f"the batch of {abridged(_file_names(batch), 3)}", _SMALLER_BATCH):
+            by_pass = [self._pass(batch, number) for number in range(self._num_passes)]
         names, sums = self._line_up(by_pass)
         if gradients := [x.grad for x in self._parameters if x.grad is not None]:
             self._scaler.unscale_(self._optimizer)

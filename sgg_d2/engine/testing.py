@@ -25,7 +25,8 @@ from sgg_d2.data.loading import EvaluationLoader, Mapper
 from sgg_d2.data.mapper import SceneGraphMapper
 from sgg_d2.engine.preparation import adopt_table_sizes, load_renamed, takes_vocabulary
 from sgg_d2.engine.run_folder import held_for_results
-from sgg_d2.errors import InputError
+from sgg_d2.engine.settings import checked_for_testing
+from sgg_d2.errors import InputError, working_on
 from sgg_d2.evaluation.evaluator import DetectionEvaluator, Results, SceneGraphEvaluator
 from sgg_d2.structures.statistics import TripletCounts
 from sgg_d2.utils.files import write_json
@@ -72,14 +73,12 @@ class Tester:
         """Returns the results on each data set. They are empty on all ranks but the first."""
         share_first_ranks_buffers(model)
         quiet = not comm.is_main_process()
-        return {
-            name: inference_on_dataset(
-                model,
-                progress(loader, "Evaluating", unit="image", leave=False, disable=quiet),
-                self._evaluators[name],
-            )
-            for name, loader in self._loaders.items()
-        }
+        results = {}
+        for name, loader in self._loaders.items():
+            batches = progress(loader, "Evaluating", unit="image", leave=False, disable=quiet)
+            with working_on(name, "use fewer boxes, lower INPUT.MAX_SIZE_TEST"):
+                results[name] = inference_on_dataset(model, batches, self._evaluators[name])
+        return results
 
     def report(self, model: nn.Module) -> dict[str, Results]:
         """Does `run`, and writes the results to OUTPUT_DIR/inference/results.json."""
@@ -92,6 +91,7 @@ class Tester:
 
 def evaluate_checkpoint(cfg: CfgNode) -> dict[str, Results]:
     """Evaluates MODEL.WEIGHTS on DATASETS.TEST, and writes OUTPUT_DIR/inference/results.json."""
+    cfg = checked_for_testing(cfg)
     if not cfg.MODEL.WEIGHTS or not cfg.DATASETS.TEST:
         raise InputError("evaluation needs MODEL.WEIGHTS and DATASETS.TEST")
     checkpoint = Checkpoint.read(cfg.MODEL.WEIGHTS)

@@ -38,6 +38,7 @@ from sgg_d2.data.overlap import warn_of_overlap
 from sgg_d2.debias import STL, Scorings
 from sgg_d2.engine import hooks, preparation, run_folder
 from sgg_d2.engine.caching import detector_cache
+from sgg_d2.engine.settings import checked_for_training
 from sgg_d2.engine.solver import build_optimizer, build_scheduler, scale_learning_rate
 from sgg_d2.engine.stepping import Stepper
 from sgg_d2.engine.teaching import attach_teacher, train_teacher
@@ -80,6 +81,7 @@ class SceneGraphTrainer(TrainerBase):
     def __init__(self, cfg: CfgNode, resume: bool = False) -> None:
         super().__init__()
         compat.silence_file_telemetry()
+        cfg = checked_for_training(cfg, resume, trainer=self)
         _check_settings(cfg)
         last = run_folder.last_checkpoint(cfg.OUTPUT_DIR) if resume else None
         start = last or (Checkpoint.read(cfg.MODEL.WEIGHTS) if cfg.MODEL.WEIGHTS else None)
@@ -313,7 +315,7 @@ class SceneGraphTrainer(TrainerBase):
         if predicts_relations(self.cfg):
             if not isinstance(model, SceneGraphRCNN):
                 freeze_detector(model)
-            preparation.start_relation_head(model, training, self.cfg)
+            preparation.start_relation_head(model, training, self.cfg, is_new_run=not is_resumed)
         return model
 
     def _attach_teacher(self) -> None:

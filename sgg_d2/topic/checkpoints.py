@@ -14,6 +14,7 @@ from sgg_d2.checkpoint.models import (
     refuse_changes,
 )
 from sgg_d2.config import config_from_text
+from sgg_d2.config.validation import warn_of_unread_options
 from sgg_d2.data.datasets import sized_for
 from sgg_d2.engine.preparation import load_start
 from sgg_d2.errors import InputError
@@ -132,6 +133,7 @@ def load_topic_model(
         )
     if head != cfg.TOPIC.HEAD:
         raise InputError(f"{path}: is a {cfg.TOPIC.HEAD} model, and this needs a {head} one")
+    warn_of_unread_options(cfg, opts[::2])
     return restore_topic_model(cfg, checkpoint)
 
 

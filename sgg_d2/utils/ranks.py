@@ -45,6 +45,17 @@ def wrap_for_ranks(model: nn.Module) -> nn.Module:
     return DistributedDataParallel(model, device_ids=device_ids, broadcast_buffers=False)
 
 
+def rewrap(model: Any) -> None:
+    """Lets a `DistributedDataParallel`, in place, follow parameters that have changed their shape.
+
+    It keeps its settings, but not a communication hook. Any other model is left as it is.
+    """
+    if isinstance(model, DistributedDataParallel):
+        state = model.__getstate__()
+        vars(model).clear()  # While the old reducer lives, autograd expects the old shapes.
+        model.__setstate__(state)
+
+
 def unwrap(model: Any) -> Any:
     """Returns the model without the wrapper of `wrap_for_ranks`."""
     return model.module if isinstance(model, DistributedDataParallel) else model

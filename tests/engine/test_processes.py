@@ -227,3 +227,12 @@ def test_two_processes_predict_what_one_does_and_resume_its_work(trained, world,
     scores = [[x["relations"][0]["score"] for x in graphs] for graphs in (one, two)]
     assert scores[1] == pytest.approx(scores[0], rel=1e-3)
     assert len(list((tmp_path / "two" / "pictures").rglob("*.png"))) == 22
+
+
+@pytest.mark.slow
+def test_ranks_of_a_stock_trainer_learn_one_sparse_table(world, tmp_path):
+    train = partial(ranks.train_a_sparse_table_under_a_stock_trainer, world, tmp_path)
+    launch(train, 2, use_gpus=False)
+    first, second = (torch.load(tmp_path / f"{rank}.pth") for rank in range(2))
+    assert torch.equal(first, second)
+    assert 0 < first.abs().max() < 0.1

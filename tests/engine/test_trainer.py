@@ -151,12 +151,14 @@ def test_testing_an_untrained_model_keeps_the_results_of_an_earlier_run(trained,
 
 def test_a_failed_validation_does_not_lose_the_training(world, tmp_path):
     image = tmp_path / "cut.png"
-    image.write_bytes((world / "images" / "val_00000.png").read_bytes()[:1500])
+    image.write_bytes((world / "images" / "val_00000.png").read_bytes())
     val = edited_copy(
         world / "val.jsonl", tmp_path / "v.jsonl", lambda x: x | {"file_name": str(image)}
     )
+    trainer = SceneGraphTrainer(run_config(world, tmp_path, "predcls", "DATASETS.VAL", val))
+    image.write_bytes(image.read_bytes()[:1500])  # After it has been checked.
     with pytest.raises(InputError, match=r"cut.png"):
-        train(run_config(world, tmp_path, "predcls", "DATASETS.VAL", val))
+        trainer.train()
     assert weights(tmp_path)[DLFE + "num_updates"] == 4
 
 

@@ -376,11 +376,13 @@ class Part:
         path: its annotation file, or its folder if it has a file for each image.
         split: its name.
         is_within_file: whether it is one of several splits in `path`, and not all of that.
+        is_optional: whether it repeats other splits' images, and so is read only if it is named.
     """
 
     path: Path
     split: str
     is_within_file: bool = False
+    is_optional: bool = False
 
     @property
     def folder(self) -> Path:

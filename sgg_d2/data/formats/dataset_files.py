@@ -165,11 +165,23 @@ class DatasetFiles:
 
     def _reading(self, part: Part) -> Reading:
         split = part.split if part.is_within_file else None
-        where = self.images, self.image_files
-        finder = ImageFinder(self.format, part.path, part.split, *where, self.findings)
-        shared = self.findings, self.classes, self.predicates, finder.find
-        given = *where, self.class_names, self.box_format, self.coco_annotations
-        return Reading(part.path, split, self.names or part.folder, *shared, *given)
+        finder = ImageFinder(
+            self.format, part.path, part.split, self.images, self.image_files, self.findings
+        )
+        return Reading(
+            part.path,
+            split,
+            self.names or part.folder,
+            self.findings,
+            self.classes,
+            self.predicates,
+            find_image=finder.find,
+            images=self.images,
+            image_files=self.image_files,
+            class_names=self.class_names,
+            box_format=self.box_format,
+            coco_annotations=self.coco_annotations,
+        )
 
     def _complete(
         self, scenes: Iterable[Scene], reading: Reading, required: bool

@@ -12,7 +12,10 @@ from sgg_d2.data.path_endings import PathEndings, name_other_splits
 from sgg_d2.errors import InputError
 from sgg_d2.utils.files import walk_files
 
-_SUFFIXES = (".jpg", ".jpeg", ".png", ".gif", ".webp", ".tif", ".tiff", ".bmp", ".JPG", ".PNG")
+_SUFFIXES = (
+    *(".jpg", ".jpeg", ".png", ".gif", ".webp", ".tif", ".tiff", ".bmp"),
+    *(".JPG", ".PNG", ".JPEG"),
+)
 _PLAIN_PATH = re.compile(r"\w[\w .-]*" + r"(/\w[\w .-]*)*" * (os.sep == "/"))
 _FROM_ELSEWHERE = re.compile(r"/|\.\./|\w+:/")  # An absolute path, one that leads out, or a URL.
 
@@ -48,7 +51,9 @@ class ImageFinder:
             folders = [override / name for name in (".", *usual) if not name.startswith("..")]
         else:
             folders = [(path if path.is_dir() else path.parent) / name for name in usual]
-        self.folders = list(filter(Path.is_dir, dict.fromkeys(folders))) or folders[:1]
+        self.folders = (
+            list(filter(os.path.isdir, dict.fromkeys(map(_tidy, folders)))) or folders[:1]
+        )
         self._prefixes = [os.path.join(root, "") if root.parts else "" for root in self.folders]
         self.suffixes = _SUFFIXES if format_.guesses_suffix else ()
         self.is_overridden = override is not None
@@ -131,6 +136,12 @@ class ImageFinder:
             f"{name} and {other} would both be the file {path}; put the images in the folders "
             "that tell them apart, and name the folder above those"
         )
+
+
+def _tidy(folder: Path) -> Path:
+    """Shortens a path such as annotations/../images, unless a link makes that another folder."""
+    short = Path(os.path.normpath(folder))
+    return short if os.path.realpath(short) == os.path.realpath(folder) else folder
 
 
 def _join(prefix: str, name: str) -> str:

@@ -4,28 +4,36 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from sgg_d2.data.findings import Dropped, Findings
+from sgg_d2.data.findings import Dropped
 from sgg_d2.data.formats import (
+    action_genome,
     coco,
     coco_results,
+    cvat,
     gqa,
+    hico,
     jsonl,
-    of_boxes,
-    of_relations,
+    label_studio,
+    labelme,
     open_images,
+    plain_csv,
     psg,
     vg150,
     vggn,
     visual_genome,
+    voc,
     vrd,
+    yolo,
+    yolo_labels,
 )
 from sgg_d2.data.formats.base import SPLITS, Candidate, Format, spellings, split_of, standard_split
 from sgg_d2.data.formats.dataset_files import DatasetFiles, Part
 from sgg_d2.data.formats.json_stream import read_entries
-from sgg_d2.errors import InputError, located, unknown_name
+from sgg_d2.errors import InputError, abridged, located, unknown_name
 from sgg_d2.registry import FORMAT_REGISTRY
 from sgg_d2.utils.files import PathLike, read_lines
 
@@ -37,9 +45,11 @@ def _is_vg150(file: Candidate) -> bool:
     return vg150.FORMAT.recognizes(file) and not vggn.FORMAT.recognizes(file)
 
 
-# The first format that recognizes a file, or any file of a folder, reads it.
+# The first format that recognizes a file reads it. These have keys of their own, and are asked
+# before the looser tests of the others.
+_DISTINCT = (label_studio.FORMAT, hico.FORMAT, action_genome.FORMAT)
+# A folder with files of several formats is read in the first of these.
 FORMATS = (
-    *of_relations.FIRST,
     replace(vg150.FORMAT, recognizes=_is_vg150),
     vggn.FORMAT,
     vrd.FORMAT,
@@ -52,9 +62,14 @@ FORMATS = (
     visual_genome.FORMAT,
     gqa.FORMAT,
     jsonl.FORMAT,
-    *of_boxes.FORMATS,
-    *of_relations.FORMATS,
+    *_DISTINCT,
+    cvat.FORMAT,
+    plain_csv.FORMAT,
     coco_results.FORMAT,
+    yolo.FORMAT,
+    voc.FORMAT,
+    labelme.FORMAT,
+    yolo_labels.FORMAT,  # Last, since converters leave label files beside those of other formats.
 )
 _SUBFOLDERS = ("annotations", *(word for split in SPLITS for word in spellings(split)))
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".h5", ".hdf5", ".xml")
@@ -95,9 +110,18 @@ def open_dataset(
     if split is not None:
         with located(path):
             parts, others = [_choose(parts, split)], []
-    folders = _folder(images or named_images), _folder(names)
-    given = class_names, image_files, box_format, coco_annotations
-    dataset = DatasetFiles(format_, parts, *folders, Findings(), *given)
+    else:
+        parts = [part for part in parts if not part.is_optional]
+    dataset = DatasetFiles(
+        format_,
+        parts,
+        _folder(images or named_images),
+        _folder(names),
+        class_names=class_names,
+        image_files=image_files,
+        box_format=box_format,
+        coco_annotations=coco_annotations,
+    )
     for file in others:
         dataset.findings.note(Dropped.OTHER_FILE, file)
     return dataset
@@ -115,6 +139,8 @@ def _recognize(
             for file, found in files.items()
             if found is not format_ and (found or split_of(file) in SPLITS)
         ]
+        if path.is_dir() and not is_split_named:
+            _warn_of_other_layouts(path, matching)
         is_divided = path.is_dir() or is_split_named or not format_.splits_are_optional
         return format_, _parts(format_, matching, is_divided), others
     for format_ in _formats():
@@ -123,6 +149,16 @@ def _recognize(
     if default is None or path.is_dir() or path.suffix.lower() in (".csv", ".tsv", ".xml"):
         raise _unrecognized(path)
     return default, [Part(path, split_of(path))], []
+
+
+def _warn_of_other_layouts(folder: Path, read: list[Path]) -> None:
+    """Says so if a file in a folder is read in place of a data set that is spread over it."""
+    for format_ in _formats():
+        with suppress(InputError):
+            if format_.find_parts(folder):
+                message = "%s: reading %s. To read its %s files instead, move that out of it."
+                logger.warning(message, folder, abridged(file.name for file in read), format_.name)
+                return
 
 
 def _parse(source: str) -> tuple[Path, str | None, str | None]:
@@ -158,7 +194,8 @@ def _format_of(path: Path) -> Format | None:
     if path.is_fifo():  # Looking into it would use it up, and only JSONL is read in a single pass.
         return jsonl.FORMAT
     candidate = Candidate(path)
-    return next((format_ for format_ in _formats() if format_.recognizes(candidate)), None)
+    asked = [*(format_ for _, format_ in FORMAT_REGISTRY), *_DISTINCT, *FORMATS]
+    return next((format_ for format_ in asked if format_.recognizes(candidate)), None)
 
 
 def _formats_in_folder(folder: Path) -> dict[Path, Format | None]:

@@ -50,7 +50,8 @@ def _find_parts(path: Path) -> list[Part]:
     parts = find_splits(path, ".xml", _is_voc)
     if len(parts) == 1 and parts[0].path.parent == path and parts[0].path.is_dir():
         splits = _splits(_lists(path))
-        return [Part(parts[0].path, split, True) for split in splits] or parts
+        sums = [name for name in _lists(path) if name == "trainval" and name not in splits]
+        return [Part(parts[0].path, x, True, x in sums) for x in (*splits, *sums)] or parts
     if not parts and path.name == "VOCdevkit":
         years = [found for year in list_folder(path)[0] if (found := _find_parts(year))]
         if len(years) > 1:

@@ -138,7 +138,7 @@ def _take_for_images(labels: dict[tuple[str, ...], Path], images: list[Path]) ->
         endings = (parts[-length:] for length in range(depth, 0, -1))
         if key := next((ending for ending in endings if ending in labels), None):
             claims[key].append(image)
-    found = {}
+    found: dict[Path, Path] = {}
     for key, rivals in claims.items():
         label = labels.pop(key)
         # Of a.jpg and old/a.jpg, a.txt is the first one's. Two in one folder share it, as in YOLO.

@@ -13,7 +13,7 @@ from PIL import Image
 from torch import Tensor
 from torchvision.ops import box_convert
 
-from sgg_d2.errors import InputError, abridged
+from sgg_d2.errors import InputError, abridged, is_out_of_memory
 from sgg_d2.modeling.detector.base import Calibration, Detector
 from sgg_d2.modeling.detector.model_files import ModelFiles
 from sgg_d2.precision import computing_in, without_tensor_float
@@ -133,11 +133,11 @@ def _load(files: ModelFiles, weight_files: list[Path], reads_text: bool) -> tupl
             ignore_mismatched_sizes=True,  # They are refused below, by name.
             **local,
         )
-    except MemoryError:
-        raise
     except ImportError as error:
         raise InputError(f"{files.name}: {' '.join(str(error).split())}") from None
     except Exception as error:  # Each file's reader fails in its own way.
+        if is_out_of_memory(error):
+            raise
         reason = str(error).strip().partition("\n")[0]
         raise files.damaged(f"cannot be loaded ({type(error).__name__}: {reason})") from error
     # transformers would leave these weights random, and the detector would find nonsense.

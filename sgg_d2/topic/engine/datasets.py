@@ -12,9 +12,10 @@ from detectron2.data import transforms as T
 
 from sgg_d2.data.annotations import Annotations, Record
 from sgg_d2.data.catalog import joint_vocabulary
-from sgg_d2.data.datasets import Datasets, translate_all
+from sgg_d2.data.datasets import Datasets, check_box_limit, check_crowds, translate_all
 from sgg_d2.data.images import check_image_sizes
 from sgg_d2.data.mapper import SceneGraphMapper
+from sgg_d2.data.overlap import warn_of_overlap
 from sgg_d2.data.preprocessing import build_augmentations
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.structures import Task, Vocabulary
@@ -40,8 +41,13 @@ def load_groups(cfg: CfgNode, groups: Sequence[str] = GROUPS) -> Datasets:
                 datasets[name] = Annotations(whole.records[: limits.get(group)], whole.vocabulary)
                 if not whole.records:
                     raise InputError(f"{name}: has no images")
+                check_crowds(name, datasets[name])
                 with located(name):
                     check_image_sizes(datasets[name].records)
+    check_box_limit(datasets)
+    trained_on = [datasets[name] for name in cfg.DATASETS.TRAIN if name in datasets]
+    others = [name for name in (*cfg.DATASETS.VAL, *cfg.DATASETS.TEST) if name in datasets]
+    warn_of_overlap(trained_on, {name: datasets[name] for name in others})
     return datasets
 
 

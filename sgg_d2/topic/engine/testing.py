@@ -12,6 +12,7 @@ from sgg_d2.checkpoint import Checkpoint
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.datasets import Datasets
 from sgg_d2.data.loading import Mapper
+from sgg_d2.engine.settings import checked_for_testing
 from sgg_d2.engine.testing import Tester
 from sgg_d2.errors import InputError
 from sgg_d2.evaluation.evaluator import Results
@@ -76,6 +77,7 @@ class TopicTester(Tester):
 
 def evaluate_checkpoint(cfg: CfgNode) -> dict[str, Results]:
     """Evaluates MODEL.WEIGHTS on DATASETS.TEST, and writes OUTPUT_DIR/inference/results.json."""
+    cfg = checked_for_testing(cfg)
     if not cfg.MODEL.WEIGHTS or not cfg.DATASETS.TEST:
         raise InputError("evaluation needs MODEL.WEIGHTS and DATASETS.TEST")
     cfg, model, vocabulary = restore_topic_model(cfg, Checkpoint.read(cfg.MODEL.WEIGHTS))

@@ -17,6 +17,7 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
 from sgg_d2.checkpoint import METADATA_KEY, Checkpoint, Metadata, save_checkpoint
+from sgg_d2.config.parts import has_heads
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.catalog import joint_vocabulary
 from sgg_d2.data.datasets import Datasets
@@ -120,6 +121,11 @@ class TopicTrainer(SceneGraphTrainer):
 
     def __init__(self, cfg: CfgNode, resume: bool = False) -> None:
         validate_topic_config(cfg)
+        if not has_heads(cfg, "TopicROIHeads"):
+            raise InputError(
+                "a config with TOPIC keys needs MODEL.ROI_HEADS.NAME TopicROIHeads; start from "
+                "one of configs/topic/"
+            )
         if cfg.SOLVER.PLATEAU.ENABLED:
             raise InputError("SOLVER.PLATEAU is not for topic models, which keep model_best.pth")
         super().__init__(cfg, resume)
