@@ -4,6 +4,7 @@ import json
 import shutil
 import tracemalloc
 import unicodedata
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -11,11 +12,16 @@ import pytest
 from PIL import Image
 
 from sgg_d2 import InputError, SceneGraphPredictor, SceneGraphTrainer
-from sgg_d2.batch import run as batch_run
+from sgg_d2.api.given import LabelMatcher
+from sgg_d2.batch import checking
 from sgg_d2.batch.inputs import list_requests, open_requests
 from sgg_d2.cli import main
 from sgg_d2.data import load_dataset, read_annotations
+from sgg_d2.data.images import read_image
+from sgg_d2.data.name_lists import read_names
+from sgg_d2.data.videos import VideoPlayer
 from sgg_d2.structures import Vocabulary
+from sgg_d2.topic.graphs import PredictedGraphs
 from tests.support import read_lines, run_config, write_image, write_lines
 
 COMMANDS = ["train", "eval-only", "score", "score-predictions", "compare", "predict"]
@@ -131,6 +137,58 @@ class TestWhatSpoilsAResult:
         predictor = SceneGraphPredictor.from_checkpoint(trained("predcls") / "model_final.pth")
         with pytest.raises(InputError, match="fractions of the image"):
             predictor(wrong[0]["file_name"], wrong[0]["objects"])
+
+    def test_only_the_records_in_fractions_are_scaled(self, run, records, tmp_path):
+        mixed = [*with_boxes(records[:1], as_fractions), *records[1:]]
+        data = write_lines(tmp_path / "a.jsonl", mixed)
+        assert run("convert", data, "--box-scale", "fractions")[0] == 0
+        assert [x["objects"] for x in read_lines(tmp_path / "new.jsonl")] == [
+            x["objects"] for x in records
+        ]
+
+    @pytest.mark.parametrize("command", ["score-predictions", "predict"])
+    def test_boxes_of_another_machine_without_a_size(self, run, records, world, tmp_path, command):
+        larger = [
+            {"file_name": "/x/" + Path(x["file_name"]).name, "objects": x["objects"]}
+            for x in with_boxes(records, lambda box, _: [4 * x for x in box])
+        ]
+        images = [x["file_name"] for x in records] * (command == "predict")
+        status, _, err = run(command, write_lines(tmp_path / "a.jsonl", larger), *images)
+        assert (status, "larger copy" in err) == (1, True)
+
+    def test_topic_graphs_pass_the_same_checks(self, records, tmp_path):
+        wrong = write_lines(tmp_path / "a.jsonl", with_boxes(records, as_fractions))
+        with pytest.raises(InputError, match="fractions of the image"):
+            PredictedGraphs([wrong])
+        with pytest.raises(InputError, match="line 6: is a second record"):
+            PredictedGraphs([write_lines(tmp_path / "b.jsonl", [*records, records[0]])])
+        moved = records[0] | {"file_name": "/x/" + Path(records[0]["file_name"]).name}
+        graphs = PredictedGraphs([write_lines(tmp_path / "c.jsonl", [moved])])
+        assert graphs[records[0]].to_dict()["relations"] == records[0]["relations"]
+
+    def test_a_jpeg_that_is_damaged_within(self, run, records, tmp_path):
+        image = write_image(tmp_path / "a.jpg", 200, 200)
+        data = bytearray(image.read_bytes())
+        data[5000:5010] = b"\xff\x03" * 5
+        data[6000:6010] = b"\xff\xc0" * 5
+        image.write_bytes(data)
+        with pytest.raises(InputError):
+            read_image(image)
+        record = {"file_name": "a.jpg", "objects": []}
+        (problem,) = json.loads(run("check", write_lines(tmp_path / "a.jsonl", [record]))[1])[
+            "problems"
+        ]
+        assert "--skip-bad-images" in problem
+
+    def test_boxes_of_the_stored_pixels_without_a_size(self, run, tmp_path):
+        tags = Image.Exif()
+        tags[0x0112] = 6
+        write_image(tmp_path / "a.jpg", 400, 100, exif=tags)
+        objects = [{"label": "hat", "box": [x, 10, x + 50, 90]} for x in (200, 300)]
+        data = write_lines(tmp_path / "a.jsonl", [{"file_name": "a.jpg", "objects": objects}])
+        assert "--orientation stored" in run("predict", data)[2].splitlines()[-1]
+        assert run("convert", data, "--orientation", "stored")[0] == 0
+        assert run("predict", tmp_path / "new.jsonl")[0] == 0
 
     def test_percentages(self, run, tmp_path):
         write_image(tmp_path / "a.png", 400, 200)
@@ -266,6 +324,10 @@ class TestNames:
         (record,) = merged.translate(Vocabulary(("A", "a", "b"), ())).records
         assert [x["category_id"] for x in record["annotations"]] == [1, 0, 1, 2]
 
+    def test_an_exact_match_wins_in_a_label_map(self):
+        matcher = LabelMatcher(["person", "horse"], {"A": "person", "a": "horse"})
+        assert matcher(["A", "a"]) == [0, 1]
+
     def test_score_and_predict_follow_the_rule(self, run, records, tmp_path):
         data = write_lines(
             tmp_path / "a.jsonl", renamed(records, lambda name: f"{name.title()}\xa0")
@@ -319,6 +381,23 @@ class TestNothingIsIgnored:
         with pytest.raises(InputError, match="no image's name is one of its ids"):
             requests(8)
 
+    def test_a_list_of_classes_that_starts_with_the_background(self, tmp_path):
+        entries = [{"image_id": 7, "category_id": x, "bbox": [1, 1, 5, 5]} for x in (1, 2)]
+        (tmp_path / "r.json").write_text(json.dumps(entries))
+        names = read_names("__background__,person,horse", "classes")
+        image = write_image(tmp_path / "7.png")
+        (request,) = list_requests([image], tmp_path / "r.json", class_names=names)
+        assert [x.label for x in request.given.objects] == ["person", "horse"]
+
+    def test_an_unreadable_image_of_yolo_labels_is_named(self, run, tmp_path):
+        for name in "ab":
+            write_image(tmp_path / "images" / f"{name}.png")
+            (tmp_path / "labels").mkdir(exist_ok=True)
+            (tmp_path / "labels" / f"{name}.txt").write_text("0 .5 .5 .2 .2\n0 .3 .3 .2 .2\n")
+        (tmp_path / "images" / "b.png").write_text("no image")
+        status, out, err = run("predict", tmp_path / "labels", "--classes", "hat")
+        assert (status, "b.png: is not an image" in err, "Wrote 1 graph" in out) == (1, True, True)
+
     def test_relations_under_another_key_of_a_coco_file(self, run, tmp_path):
         content = {"images": [{"id": 1, "file_name": "a.png"}], "annotations": [], "info": {}}
         (tmp_path / "a.json").write_text(json.dumps(content | {"relationships": [{}]}))
@@ -349,6 +428,44 @@ class TestFindingImages:
         with pytest.raises(InputError, match="No such file"):
             self.found(tmp_path, ["/x/val/1.jpg"], tmp_path / "test")
 
+    def test_a_bare_name_is_not_taken_from_another_splits_folder(self, tmp_path):
+        write_image(tmp_path / "images" / "train" / "1.jpg")
+        data = write_lines(tmp_path / "test.jsonl", [{"file_name": "1.jpg", "objects": []}])
+        with pytest.raises(InputError, match="No such file"):
+            read_annotations(data, images=tmp_path / "images")
+
+    def test_results_keep_to_the_folders_that_they_name(self, tmp_path):
+        def boxes(folder, *names):
+            entries = [
+                {"image_id": 1, "file_name": name, "bbox": [at, 1, 5, 5]}
+                for at, name in enumerate(names)
+            ]
+            (tmp_path / "r.json").write_text(json.dumps(entries))
+            requests = list_requests(
+                [write_image(tmp_path / folder / "1.jpg")], tmp_path / "r.json"
+            )
+            return [item.box[0] for request in requests for item in request.given.objects]
+
+        assert boxes("b", "a/1.jpg", "b/1.jpg") == [1]
+        for name in ("test/1.jpg", "other.jpg"):
+            with pytest.raises(InputError, match="no image's name is one of its ids"):
+                boxes("val", name)
+
+    @pytest.mark.parametrize("name", ["1.png", "small/1.png"])
+    def test_score_takes_a_bare_name_and_a_copy(self, run, records, tmp_path, capsys, name):
+        for folder in ("test", "val/small"):
+            (tmp_path / folder).mkdir(parents=True)
+        image = Image.open(records[0]["file_name"]).convert("RGB")
+        image.save(tmp_path / "test" / "1.png")
+        image.save(tmp_path / "val" / "small" / "1.png", "jpeg", quality=90)
+        truth = write_lines(
+            tmp_path / "test" / "a.jsonl", [records[0] | {"file_name": "1.png", "frame": 3}]
+        )
+        guess = write_lines(tmp_path / "val" / "a.jsonl", [records[0] | {"file_name": name}])
+        options = ["--ground-truth", truth, "--predictions", guess, "--task", "predcls", "--json"]
+        assert main(["score", *map(str, options)]) == 0
+        assert json.loads(capsys.readouterr().out)["ng-R@100"] == 100
+
     def test_given_boxes_may_have_backslashes(self, tmp_path):
         image = write_image(tmp_path / "images" / "1.jpg")
         data = write_lines(tmp_path / "a.jsonl", [{"file_name": "images\\1.jpg", "objects": []}])
@@ -378,6 +495,14 @@ class TestScore:
 
         assert zero_shot(records[:1]) != zero_shot(records[:1], records[1:]) == "0)"
 
+    def test_coco_results_take_their_names_from_the_ground_truth(self, tmp_path, capsys):
+        truth = Path(__file__).parent / "fixtures" / "cases" / "coco_all_crowd" / "train.json"
+        results = tmp_path / "r.json"
+        results.write_text(json.dumps(json.loads(truth.read_text())["annotations"]))
+        options = ["--ground-truth", truth, "--predictions", results, "--task", "sgdet", "--json"]
+        assert main(["score", *map(str, options)]) == 0
+        assert json.loads(capsys.readouterr().out)["AP50"] == pytest.approx(100)
+
     def test_a_record_without_relations_is_a_prediction(self, run, records, tmp_path):
         records[0]["relations"] = []
         status, out, err = run("score-predictions", write_lines(tmp_path / "a.jsonl", records))
@@ -401,7 +526,7 @@ class TestGrowth:
         assert held < data.stat().st_size / 4
 
     def test_no_line_is_written_that_could_not_be_read(self, run, world, tmp_path, monkeypatch):
-        monkeypatch.setattr(batch_run, "MAX_RECORD_CHARACTERS", 3000)
+        monkeypatch.setattr(checking, "MAX_RECORD_CHARACTERS", 3000)
         status, _, err = run(
             "predict", world / "test.jsonl", "--top-k", "all", "--no-graph-constraint"
         )
@@ -418,7 +543,7 @@ def test_boxes_for_frames_in_any_order_get_their_own_pixels(tmp_path):
     video.release()
     records = [{"file_name": "a.avi", "frame": frame, "objects": []} for frame in (4, 1, 9, 2)]
     *present, absent = list_requests([], write_lines(tmp_path / "a.jsonl", records))
-    player = batch_run.VideoPlayer()
+    player = VideoPlayer()
     pictures = [next(request.read(30, player)) for request in present]
     assert [(frame, round(rgb.mean() / 40)) for frame, rgb in pictures] == [(1, 1), (2, 2), (4, 4)]
     with pytest.raises(InputError, match="has no frame 9"):

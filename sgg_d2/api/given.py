@@ -55,12 +55,15 @@ class LabelMatcher:
         self._loose = {fold(name): index for name, index in reversed(self._exact.items())}
         self._drop_unknown, self._understands = drop_unknown, understands
         self._reported: set[str] = set()
-        self._renamed: dict[str, str | None] = {}
+        self._renamed: dict[str, str | None] = {}  # By each label as it is spelt, and folded.
+        spelt = {}
         for label, target in (label_map or {}).items():
             with located(f"the label map's entry for {label!r}"):
                 if target is not None and not self.takes_any_label:
                     self._find(target)
-                self._renamed[fold(label)] = target and checks.as_text(target, "its name")
+                spelt[label] = target and checks.as_text(target, "its name")
+                self._renamed[fold(label)] = spelt[label]
+        self._renamed |= spelt
         # In lower case, all names that the model or the map has.
         self.listed = self._loose.keys() | self._renamed.keys()
 
@@ -75,18 +78,18 @@ class LabelMatcher:
 
     def renamed(self, label: str) -> str:
         """Returns the label's new name in the map, or else the label."""
-        return self._renamed.get(fold(label)) or label
+        return self._target(label) or label
 
     def unknown(self, labels: Iterable[str]) -> list[str]:
         """Returns the labels that mean nothing to the model, and that the map does not drop."""
         knows = self._understands or (lambda name: fold(name) in self._loose)
-        return [x for x in labels if self._renamed.get(fold(x), x) and not knows(self.renamed(x))]
+        return [x for x in labels if self._target(x) and not knows(self.renamed(x))]
 
     def drops(self, label: str | None) -> bool:
         """Says whether the boxes with this label are left out."""
         if label is None:
             return False
-        is_mapped_away = self._renamed.get(fold(label), label) is None
+        is_mapped_away = self._target(label) is None
         return is_mapped_away or (self._drop_unknown and bool(self.unknown([label])))
 
     def report_unknown(self, labels: Iterable[str]) -> None:
@@ -103,6 +106,11 @@ class LabelMatcher:
                 abridged(map(repr, new), 50),
                 "dropped" if self._drop_unknown else "related by their layout alone",
             )
+
+    def _target(self, label: str) -> str | None:
+        """Returns what the map makes of a label. An exact match wins."""
+        by_fold = self._renamed.get(fold(label), label)
+        return self._renamed.get(label, by_fold)
 
     def _find(self, label: str) -> int:
         index = self._exact.get(label, self._loose.get(fold(label)))

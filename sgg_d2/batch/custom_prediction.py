@@ -8,22 +8,11 @@ import torch
 from detectron2.structures import Instances
 from torch import Tensor
 
-from sgg_d2.data.formats.base import BACKGROUND
+from sgg_d2.data.formats.scene import BACKGROUND
+from sgg_d2.data.images import AXES_OF_ORIENTATION
 from sgg_d2.modeling.legacy.boxes import resized_shape
 from sgg_d2.structures import Vocabulary
 from sgg_d2.utils.files import atomic_text, write_text
-
-# For each EXIF orientation: whether turning upright swaps the axes, and then flips x and y.
-_TURNS = {
-    1: (False, False, False),
-    2: (False, True, False),
-    3: (False, True, True),
-    4: (False, False, True),
-    5: (True, False, False),
-    6: (True, True, False),
-    7: (True, True, True),
-    8: (True, False, True),
-}
 
 
 def custom_record(instances: Instances, scoring: str, orientation: int) -> dict[str, Any]:
@@ -56,7 +45,7 @@ def custom_record(instances: Instances, scoring: str, orientation: int) -> dict[
 def _in_their_frame(boxes: Tensor, size: tuple[int, int], orientation: int) -> Tensor:
     """Moves (N, 4) boxes into the stored pixels resized to 600 / 1000, which readers assume."""
     height, width = size
-    swaps_axes, *flips = _TURNS[orientation]
+    swaps_axes, *flips = AXES_OF_ORIENTATION[orientation]
     corners = boxes.unflatten(1, (2, 2)) / torch.tensor([width, height])
     corners = torch.where(torch.tensor(flips), 1 - corners.flip(1), corners)
     if swaps_axes:

@@ -5,8 +5,9 @@ import os
 import pickle
 import weakref
 from array import array
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import filterfalse
 from pathlib import Path
@@ -16,21 +17,15 @@ from typing import overload
 import numpy as np
 
 from sgg_d2.batch.output_folder import OutputFolder
-from sgg_d2.data.findings import Suspicious
+from sgg_d2.data.findings import Findings, Suspicious
 from sgg_d2.data.formats import coco, coco_results, jsonl, open_dataset
-from sgg_d2.data.formats.base import Candidate, Scene
+from sgg_d2.data.formats.base import Candidate
 from sgg_d2.data.formats.dataset_files import DatasetFiles
-from sgg_d2.data.images import (
-    IMAGE_SUFFIXES,
-    VIDEO_SUFFIXES,
-    VideoPlayer,
-    check_image_size,
-    is_video,
-    read_frames,
-    read_image,
-)
-from sgg_d2.data.path_endings import PathEndings, name_other_splits
-from sgg_d2.data.survey import Survey, describe_single_boxes
+from sgg_d2.data.formats.scene import Scene
+from sgg_d2.data.images import IMAGE_SUFFIXES, check_image_size, read_image, read_picture_size
+from sgg_d2.data.path_endings import match_by_ending
+from sgg_d2.data.survey import Survey, refuse
+from sgg_d2.data.videos import VIDEO_SUFFIXES, VideoPlayer, is_video, read_frames
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.structures import SceneGraph
 from sgg_d2.utils.files import walk_files
@@ -181,8 +176,8 @@ def open_requests(
             raise InputError("name an image or a folder, or give --boxes")
         return [Request(file, str(file)) for file in files]
     dataset = _open_boxes(boxes_file, coco_annotations, files, class_names)
-    survey = Survey(dataset.findings, needs_pairs=False)  # `check_pairs` comes after labels.
-    scenes = survey.watch(dataset.scenes_in_pixels())
+    survey = Survey(dataset.findings, needs_pairs=False)  # Unknown labels are named first.
+    scenes = survey.watch(dataset.scenes_in_pixels(keep_unreadable=True))
     requests = SpooledRequests(_request_for(scene, min_box_score) for scene in scenes)
     if not requests:
         is_plain = not dataset.findings.counts
@@ -194,23 +189,10 @@ def open_requests(
     if files:
         # Other tools leave out an image that has no boxes, or that was skipped.
         chosen = _match(files, requests.paths, boxes_file, dataset.format is not jsonl.FORMAT)
+        refuse(boxes_file, _survey_moved(requests, chosen))
     requests.keep(_in_playing_order(chosen, requests.frames))
     requests.sources = [part.path for part in dataset.parts]
     return requests
-
-
-def check_pairs(requests: Iterable[Request]) -> None:
-    """Refuses a record for each box, and warns if no record has two boxes for another reason."""
-    pictures, places = set(), []
-    for request in requests:
-        if request.given is None or len(request.given.objects) > 1:
-            return
-        pictures.add((request.path, request.frame))
-        places.append(request.place)
-    if num_repeats := len(places) - len(pictures):
-        raise InputError(f"{places[0]}: {describe_single_boxes(num_repeats)}")
-    if places:
-        logger.warning("No record has two boxes, so no graph will have a relation.")
 
 
 def read_coco_boxes(
@@ -287,15 +269,14 @@ def _match(
     by_path = defaultdict(list)
     for position, path in enumerate(recorded):
         by_path[os.path.realpath(path)].append(position)
-    of_lost = PathEndings(filterfalse(os.path.exists, dict.fromkeys(recorded)))
-    of_files = PathEndings(map(str, files if of_lost.paths else ()))
+    lost = list(filterfalse(os.path.exists, dict.fromkeys(recorded)))
+    names = list(dict.fromkeys(map(str, files)))
+    moved = {file: name for name, file in match_by_ending(lost, names).items()}
     chosen, lacking = [], []
-    for number, file in enumerate(map(str, files)):
+    for file in map(str, files):
         matches = by_path.get(os.path.realpath(file), [])
-        if not matches and (best := of_lost.find(file).position) is not None:
-            lost = of_lost.paths[best]
-            if of_files.find(lost).position == number and not name_other_splits(lost, file):
-                matches = by_path[os.path.realpath(lost)]
+        if not matches and file in moved:
+            matches = by_path[os.path.realpath(moved[file])]
         chosen += [(position, file) for position in matches]
         lacking += [file] * (not matches)
     if lacking and not (may_lack and chosen):
@@ -306,6 +287,25 @@ def _match(
     if (unused := len(recorded) - len(chosen)) > 0:
         logger.info("%s: passing over %d records of other images.", boxes_file, unused)
     return chosen
+
+
+def _survey_moved(requests: SpooledRequests, chosen: list[tuple[int, str]]) -> list[str]:
+    """Returns the problems of the records without a size whose images have only now been found."""
+
+    def scenes() -> Iterator[Scene]:
+        for position, path in chosen:
+            if os.path.exists(requests.paths[position]):
+                continue
+            request = requests[position]
+            if request.given and not request.given.width:
+                with suppress(InputError):  # It is named when its turn comes.
+                    width, height = read_picture_size(path, request.exif)
+                    graph = replace(request.given, width=width, height=height)
+                    yield Scene(request.place, position, graph)
+
+    survey = Survey(Findings(), needs_pairs=False)
+    deque(survey.watch(scenes()), maxlen=0)
+    return survey.problems()
 
 
 def _in_playing_order(

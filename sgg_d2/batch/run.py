@@ -1,7 +1,5 @@
 """Predicts on many images and videos, into a folder."""
 
-import hashlib
-import json
 import logging
 import os
 from collections import deque
@@ -21,8 +19,9 @@ from PIL import Image
 from sgg_d2.api.given import GivenChecker, GivenObjects
 from sgg_d2.api.predictor import SceneGraphPredictor
 from sgg_d2.api.selection import Selection, names_of
+from sgg_d2.batch.checking import CheckedRequests, fingerprint
 from sgg_d2.batch.custom_prediction import custom_record, write_custom_prediction
-from sgg_d2.batch.inputs import Request, check_pairs
+from sgg_d2.batch.inputs import Request
 from sgg_d2.batch.output_folder import (
     CUSTOM_LINES,
     CUSTOM_PREDICTION,
@@ -35,8 +34,9 @@ from sgg_d2.batch.output_folder import (
     encode_drawing,
     result_files,
 )
-from sgg_d2.data.images import VideoPlayer, read_orientation
-from sgg_d2.errors import MAX_RECORD_CHARACTERS, InputError, located, unknown_name
+from sgg_d2.data.images import read_orientation
+from sgg_d2.data.videos import VideoPlayer
+from sgg_d2.errors import InputError, located, unknown_name
 from sgg_d2.export import EXPORTS
 from sgg_d2.registry import load_extensions
 from sgg_d2.structures import SceneGraph, Vocabulary
@@ -46,8 +46,6 @@ from sgg_d2.utils.ranks import gathered
 from sgg_d2.visualization import draw_scene_graph, write_gallery
 
 logger = logging.getLogger(__name__)
-
-_CHARACTERS_OF_A_RELATION = 85  # In JSON, at most, without its predicate.
 
 
 def finished_graphs(path: Path) -> Iterator[SceneGraph]:
@@ -174,19 +172,11 @@ class FolderRun:
         # Only a SceneGraphPredictor may use another detector, or do without the images.
         self._graph_predictor = predictor if isinstance(predictor, SceneGraphPredictor) else None
         self._player = VideoPlayer()
-        predictor.given.labels.report_unknown(self._given_labels)
-        self._boxes, self._labels, self._box_scores = (_ListFingerprint() for _ in range(3))
-        has_to_detect = False
-        for request in progress(requests, "Checking", unit="file", leave=False):
-            given = self._check(request)
-            has_to_detect |= given is None
-            if given is not None:
-                self._boxes.append(given)
-                self._labels.append(given.names or None)
-                self._box_scores.append(given.scores if given.scores_rank else None)
-        check_pairs(requests)
+        for request in requests:
+            self._check_source(request)
+        self._checked = CheckedRequests(predictor, requests, self.settings.selection)
         self._finder = None
-        if self._graph_predictor and has_to_detect:
+        if self._graph_predictor and self._checked.needs_detection:
             self._finder = self._graph_predictor.load_detector()
 
     def run(self, resume: bool = False) -> None:
@@ -225,7 +215,7 @@ class FolderRun:
         """Draws a graph beside its picture. A subclass may show more of the model's `output`."""
         return draw_scene_graph(rgb, graph)
 
-    def _check(self, request: Request) -> GivenObjects | None:
+    def _check_source(self, request: Request) -> None:
         with located(request.place):
             if request.is_video and self._writes_custom:
                 raise InputError(f"the {CUSTOM_PREDICTION} export has no place for video frames")
@@ -233,57 +223,6 @@ class FolderRun:
                 raise InputError(
                     "is a drawing that this run would replace; choose another --output"
                 )
-            if request.given is None:
-                return self.predictor.check_given(None, None)
-            record = request.given
-            labels, scores = [x.label for x in record.objects], [x.score for x in record.objects]
-            try:
-                given = self.predictor.check_given([x.box for x in record.objects], labels)
-            except InputError as error:
-                raise InputError(f"{error}{self._all_unknown_labels()}") from None
-            if given and self.settings.selection.min_score is None:
-                self._check_length(self._most_relations(len(given.boxes)))
-            if given and record.height and record.width:
-                given = replace(given, image_size=(record.height, record.width))
-            return given and self.predictor.given.with_scores(given, labels, scores)
-
-    def _most_relations(self, num_objects: int) -> int:
-        """Returns how many relations the graph of so many objects can list."""
-        selection = self.settings.selection
-        per_pair = 1 if selection.graph_constraint else len(self.predictor.vocabulary.predicates)
-        possible = num_objects * (num_objects - 1) * per_pair
-        return possible if selection.top_k is None else min(possible, selection.top_k)
-
-    def _check_length(self, num_relations: int) -> None:
-        """Refuses to write a graph whose line could not be read again."""
-        if num_relations > (limit := self._relations_in_a_record):
-            raise InputError(
-                f"its graph would list {num_relations:,} relations, and a record that can be read "
-                f"again holds {limit:,}; keep fewer with --top-k"
-            )
-
-    @cached_property
-    def _relations_in_a_record(self) -> int:
-        longest = max(
-            (len(json.dumps(name)) for name in self.predictor.vocabulary.predicates), default=0
-        )
-        return int(0.9 * MAX_RECORD_CHARACTERS) // (_CHARACTERS_OF_A_RELATION + longest)
-
-    @cached_property
-    def _given_labels(self) -> list[str]:
-        records = (request.given for request in self.requests if request.given is not None)
-        return sorted({item.label for record in records for item in record.objects if item.label})
-
-    def _all_unknown_labels(self) -> str:
-        """Ends a message with every unknown label of the run, so that one map can mend all."""
-        labels = self.predictor.given.labels
-        unknown = [x for x in labels.unknown(self._given_labels) if not labels.drops(x)]
-        if not unknown or labels.takes_any_label:
-            return ""
-        advice = (
-            "--drop-unknown-labels leaves such boxes out, and " if self._graph_predictor else ""
-        )
-        return f". {advice}--label-map can rename or drop: {', '.join(map(repr, unknown))}"
 
     def _open_journal(self, resume: bool) -> Journal:
         files = [self.graphs_file] + [self._custom_lines] * self._writes_custom
@@ -307,7 +246,7 @@ class FolderRun:
                 if (line := earlier.take(name, request.frame)) is not None:
                     yield _Result((number, 0), request.frame, earlier_line=line)
                     continue
-            given = self._check(request)
+            given = self._checked.objects_of(request)
             for step, (frame, rgb) in enumerate(self._read(request, given, _is_our_turn(turn))):
                 if not _is_our_turn(turn + step):
                     continue
@@ -329,7 +268,7 @@ class FolderRun:
             logger.warning("%s: %s", request.place, warning)
         output = self.infer(rgb, given)
         graph = self.predictor.to_graph(output, given, self.settings.selection)
-        self._check_length(len(graph.relations))
+        self._checked.check_length(len(graph.relations))
         graph = replace(graph, file_name=str(request.path), exif=request.exif, frame=frame)
         if request.given:
             graph = self._with_users_keys(graph, request.given)
@@ -426,7 +365,7 @@ class FolderRun:
     def _all_names(self) -> Vocabulary:
         """The model's names, and then any others that the run's objects may have."""
         labels = self.predictor.given.labels
-        others = [*self._given_labels, *(self._finder.classes if self._finder else ())]
+        others = [*self._checked.labels, *(self._finder.classes if self._finder else ())]
         names = dict.fromkeys(map(labels.renamed, others) if labels.takes_any_label else ())
         return self.predictor.vocabulary.union(Vocabulary(tuple(names), ()))
 
@@ -446,14 +385,12 @@ class FolderRun:
             "predicates": self._graph_predictor and self._graph_predictor.chosen_predicates,
         }
         return asdict(self.settings.selection) | {
-            **{key: _fingerprint(value) if value else None for key, value in extras.items()},
-            "labels": self._labels.value if self._labels.length else None,
-            "box scores": self._box_scores.value if self._box_scores.length else None,
+            **{key: fingerprint(value) if value else None for key, value in extras.items()},
+            **self._checked.fingerprints,
             "short": self.settings.selection.short or None,
-            "weights": _fingerprint([value.flatten()[:256].tolist() for value in weights]),
+            "weights": fingerprint([value.flatten()[:256].tolist() for value in weights]),
             "scoring": self.predictor.scoring,
-            "config": _fingerprint(cfg.dump()),
-            "boxes": self._boxes.value,
+            "config": fingerprint(cfg.dump()),
             "frame_step": self.settings.frame_step,
             CUSTOM_PREDICTION: self._writes_custom,
         }
@@ -461,26 +398,3 @@ class FolderRun:
 
 def _is_our_turn(turn: int) -> bool:
     return turn % comm.get_world_size() == comm.get_rank()
-
-
-def _fingerprint(value: object) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
-
-
-class _ListFingerprint:
-    """Computes the `_fingerprint` of a list without holding the list."""
-
-    def __init__(self) -> None:
-        self._hash, self.length = hashlib.sha256(b"["), 0
-
-    def append(self, item: object) -> None:
-        """Adds an item, unless it is None."""
-        if item is not None:
-            self._hash.update(f"{', ' * bool(self.length)}{item!r}".encode())
-            self.length += 1
-
-    @property
-    def value(self) -> str:
-        whole = self._hash.copy()
-        whole.update(b"]")
-        return whole.hexdigest()[:16]

@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add("--images", metavar="DIR", help="the images' folder, if they are not found")
         add("--names", metavar="DIR", help="the name files' folder, if they are not beside PATH")
         add("--classes", metavar="NAMES", help="what class numbers stand for: a file, or a list")
+        add("--coco-annotations", type=Path, metavar="FILE", help="names for COCO results' ids")
         _add_corrections(command)
         return add
 
@@ -66,6 +67,7 @@ def run(args: argparse.Namespace) -> int:
         names=args.names,
         class_names=None if args.classes is None else read_names(args.classes, "classes"),
         box_format=args.box_format,
+        coco_annotations=args.coco_annotations,
     )
     dataset.corrections = Corrections(
         **{field.name: getattr(args, field.name) for field in fields(Corrections)}

@@ -23,17 +23,22 @@ def add_score_arguments(parser: argparse.ArgumentParser) -> None:
     add("--training", nargs="+", action="extend", metavar="T", help=training_help)
     add("--zero-shot", type=Path, metavar="FILE.json", help="the name triplets that zR@K is on")
     add("--names", type=Path, metavar="FILE.json", help="all classes and predicates, if G has some")
+    add("--classes", metavar="NAMES", help="what the class numbers of P stand for, if it has those")
     add("--open-images", action="store_true", help="add the Open Images score and its parts")
     add("--json", action="store_true", help="print one JSON object")
 
 
 def run_score(args: argparse.Namespace) -> None:
     """Score any model's predictions against annotations."""
+    from sgg_d2.data.name_lists import read_names
     from sgg_d2.evaluation.ground_truth import Benchmark
     from sgg_d2.evaluation.scoring import score_predictions
 
     benchmark = Benchmark(args.ground_truth, args.task, args.training, args.zero_shot, args.names)
-    report = score_predictions(benchmark, args.predictions, with_open_images=args.open_images)
+    names = None if args.classes is None else read_names(args.classes, "classes")
+    report = score_predictions(
+        benchmark, args.predictions, with_open_images=args.open_images, class_names=names
+    )
     print(report.to_json() if args.json else report.to_text())
     for warning in report.warnings:
         logger.warning("%s", warning)

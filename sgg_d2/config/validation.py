@@ -142,7 +142,8 @@ def warn_of_unread_keys(cfg: CfgNode, among: Collection[str] | None = None) -> N
     defaults = NEWER_KEYS | {key: x for schema in schemas for key, x in schema.defaults.items()}
     groups = {key.rpartition(".")[0] for key in defaults}
     for key, value in flatten(cfg):
-        if (among is not None and key not in among) or (key, value) in defaults.items():
+        is_default = key in defaults and _as_tuples(value) == _as_tuples(defaults[key])
+        if is_default or (among is not None and key not in among):
             continue
         if key not in defaults:  # A group of the user's own is no slip, but a single key may be.
             if key.rpartition(".")[0] in groups:
@@ -156,6 +157,11 @@ def warn_of_unread_keys(cfg: CfgNode, among: Collection[str] | None = None) -> N
                 break
     for reason, keys in by_reason.items():
         _warn_of(keys, reason)
+
+
+def _as_tuples(value: object) -> object:
+    """Makes lists equal to tuples at any depth, since YAML gives those back as lists."""
+    return tuple(map(_as_tuples, value)) if isinstance(value, list | tuple) else value
 
 
 def warn_of_unread_options(cfg: CfgNode, keys: Collection[str]) -> None:

@@ -10,11 +10,12 @@ import numpy as np
 
 from sgg_d2.data.findings import DroppedKind, Findings
 from sgg_d2.data.images import read_picture_size, read_whole_size
+from sgg_d2.data.survey import LARGEST_FRACTION
 from sgg_d2.errors import MAX_OBJECTS_PER_RECORD, InputError, check_limit, located
 from sgg_d2.utils import checks
 
 if TYPE_CHECKING:  # The formats import this module.
-    from sgg_d2.data.formats.base import Scene
+    from sgg_d2.data.formats.scene import Scene
 
 _WHOLE_IMAGE = {"fractions": 1, "percent": 100}
 
@@ -93,6 +94,8 @@ class Corrections:
         size = np.array(scene.size or (1, 1), float)
         if self.box_scale == "stated":
             return size / (stated or size)
+        if self.box_scale == "fractions" and _corners(scene).max(initial=0) > LARGEST_FRACTION:
+            return np.ones(2)  # A file that was joined from several may have pixels too.
         if self.box_scale in _WHOLE_IMAGE:
             return size / _WHOLE_IMAGE[str(self.box_scale)]
         return np.full(2, checks.as_number(self.box_scale, "--box-scale"))

@@ -15,11 +15,12 @@ from sgg_d2.data.annotations import Annotations, Record, count_names, warn_of_re
 from sgg_d2.data.catalog import load_dataset
 from sgg_d2.data.findings import converting
 from sgg_d2.data.formats import open_dataset
-from sgg_d2.data.images import check_image_sizes, is_video
+from sgg_d2.data.images import check_image_sizes
 from sgg_d2.data.overlap import shared_images as shared_images
 from sgg_d2.data.overlap import warn_of_overlap
 from sgg_d2.data.records import headers_of, pack
 from sgg_d2.data.survey import describe_crowds
+from sgg_d2.data.videos import is_video
 from sgg_d2.errors import MAX_BOXES_FOR_A_MODEL, InputError, abridged, check_limit, located
 from sgg_d2.structures import Vocabulary
 from sgg_d2.structures.vocabulary import NameIndex

@@ -30,7 +30,7 @@ class Dropped(DroppedKind):
     RECORD_WITHOUT_ID = "records without an image id"
     CORRUPT_IMAGE = "images that Visual Genome is known to ship corrupt"
     ANNOTATION_WITHOUT_IMAGE = "annotations of an image that is not listed"
-    IMAGE_WITHOUT_SIZE = "absent images whose boxes are fractions of an unknown size"
+    IMAGE_WITHOUT_SIZE = "absent or damaged images whose boxes are fractions of an unknown size"
     NAMELESS_OBJECT = "objects with no name, or the background's"
     NAMELESS_RELATION = "relations with no predicate, or the background's"
     DANGLING_RELATION = "relations to an object that the image lacks"
@@ -47,6 +47,9 @@ class Suspicious(SuspiciousKind):
     UNREADABLE_IMAGE = "images that cannot be read"
     WRONG_SIZE = "images whose size is not the stated one"
     SIDEWAYS_SIZE = "stated sizes from before the EXIF rotation, for boxes that fit only after it"
+    BOXES_OF_STORED_PIXELS = (
+        "images whose boxes fit only before EXIF rotation; see data convert --orientation stored"
+    )
     IMAGE_FOUND_BY_ENDING = "images that were found by the end of their path"
     IMAGE_IN_WORKING_FOLDER = "images that were found from the working folder, not from the file's"
     REPEATED_IMAGE = "images that an earlier record has too"

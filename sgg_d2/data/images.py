@@ -1,41 +1,35 @@
-"""Reads images, their sizes and the frames of videos, and checks the sizes that records state.
+"""Reads images and their sizes, and checks that they are whole and as their records state.
 
 Wherever there is an `exif` argument, True means the upright image, after EXIF rotation, and False
 the pixels as they are stored. A file that cannot be read raises an `InputError` that names it.
 """
 
-import logging
+import filecmp
 import os
+import re
 import struct
 import warnings
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from functools import lru_cache
-from itertools import count, islice
+from contextlib import contextmanager
+from itertools import islice
 from mmap import ACCESS_READ, mmap
 from time import perf_counter, thread_time
-from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError, features
+from PIL import ExifTags, Image, ImageChops, ImageFile, UnidentifiedImageError, features
 
 from sgg_d2.data.findings import converting
 from sgg_d2.data.records import Record, headers_of
-from sgg_d2.errors import MAX_PIXELS, InputError, check_limit, located, working_on
+from sgg_d2.data.videos import is_video, read_video_size
+from sgg_d2.errors import MAX_PIXELS, InputError, check_limit, working_on
 from sgg_d2.utils.files import PathLike
 from sgg_d2.utils.imports import explain_missing_dependency
 from sgg_d2.utils.progress import progress
 
-logger = logging.getLogger(__name__)
-
 IMAGE_SUFFIXES = {
     *(".jpg", ".jpeg", ".jfif", ".jp2", ".png", ".bmp", ".gif"),
     *(".tif", ".tiff", ".webp", ".avif", ".heic", ".heif", ".ppm", ".pgm"),
-}
-VIDEO_SUFFIXES = {
-    *(".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg"),
-    *(".mts", ".m2ts", ".3gp", ".wmv", ".flv", ".ogv"),
 }
 
 _FILES_AT_ONCE, _THREADS = 512, 16
@@ -50,6 +44,19 @@ _TURNS_UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _TURNS_BACK = _TURNS_UPRIGHT | {6: _TURNS_UPRIGHT[8], 8: _TURNS_UPRIGHT[6]}
+_MAY_BE_DEEP = ("PNG", "TIFF", "PPM")
+_JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # Within a scan, only its end is one.
+# For each EXIF orientation: whether turning upright swaps the axes, and then flips x and y.
+AXES_OF_ORIENTATION = {
+    1: (False, False, False),
+    2: (False, True, False),
+    3: (False, True, True),
+    4: (False, False, True),
+    5: (True, False, False),
+    6: (True, True, False),
+    7: (True, True, True),
+    8: (True, False, True),
+}
 _HEIF_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypheim", b"ftypmif1", b"ftypmsf1")
 # PIL raises each of these for some kind of damage.
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, OverflowError, struct.error)
@@ -99,22 +106,37 @@ def _identify(path: PathLike) -> ImageFile.ImageFile:
     return Image.open(path)
 
 
-def is_video(path: PathLike) -> bool:
-    """Says, by its suffix, whether a file is a video."""
-    return os.path.splitext(path)[1].lower() in VIDEO_SUFFIXES
-
-
 def read_image(path: PathLike, exif: bool = True) -> np.ndarray:
     """Reads an image file as (H, W, 3) 8-bit RGB."""
     with working_on(path, "scale the image down"), _open_image(path) as image:
-        has_deep_colour = image.mode == "RGB" and ";16" in str(image.tile[:1])
-        rgb = to_rgb(image, exif)
-        if has_deep_colour and rgb.max() < 64:  # PIL keeps only the high bytes.
-            deep = _opencv().imread(os.path.abspath(path), _opencv().IMREAD_UNCHANGED)
-            if deep is not None and deep.shape == (image.height, image.width, 3):
-                image.paste(Image.fromarray(_to_8_bits(deep[..., ::-1])))
-                return to_rgb(image, exif)
-        return rgb
+        turn = _turn_for(image, exif)  # Loading a TIFF removes its orientation.
+        if image.format in _MAY_BE_DEEP and image.mode in ("RGB", "RGBA"):
+            _restore_low_bits(image, path)
+        return _as_rgb(image, turn)
+
+
+def _restore_low_bits(image: Image.Image, path: PathLike) -> None:
+    """Reads 16-bit colour anew if it is nearly black, since PIL keeps only its high bytes."""
+    if np.max(image.getextrema()[:3]) > 64:
+        return
+    with explain_missing_dependency():
+        import cv2
+    deep = cv2.imread(os.path.abspath(path), cv2.IMREAD_UNCHANGED)
+    shape = image.height, image.width, len(image.mode)
+    if deep is not None and (deep.shape, deep.itemsize) == (shape, 2):
+        parts = deep[..., 2::-1], *([deep[..., 3:]] if image.mode == "RGBA" else [])
+        image.paste(Image.fromarray(np.dstack(list(map(_to_8_bits, parts)))))
+
+
+def look_alike(first: PathLike, second: PathLike) -> bool:
+    """Says whether two files show one picture, though it may have been resized or saved anew."""
+    if os.path.samefile(first, second) or filecmp.cmp(first, second, shallow=False):
+        return True
+    try:
+        small = [Image.fromarray(read_image(path)).resize((32, 32)) for path in (first, second)]
+    except InputError:
+        return False
+    return float(np.percentile(np.asarray(ImageChops.difference(*small)), 99)) < 12
 
 
 def read_image_size(path: PathLike, exif: bool = True) -> tuple[int, int]:
@@ -132,20 +154,7 @@ def _size(image: Image.Image, exif: bool) -> tuple[int, int]:
 
 def read_picture_size(path: PathLike, exif: bool = True) -> tuple[int, int]:
     """Returns the width and height of an image, or of a video's frames."""
-    if not is_video(path):
-        return read_image_size(path, exif)
-    try:
-        return _video_size(os.fspath(path), os.stat(path).st_mtime_ns)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
-
-
-@lru_cache(maxsize=16)
-def _video_size(path: str, version: int) -> tuple[int, int]:
-    """Decodes a video's first frame, once for all of its records."""
-    with closing(_frames(path, lambda number: True)) as frames:
-        height, width, _ = next(frames)[1].shape
-    return width, height
+    return read_video_size(path) if is_video(path) else read_image_size(path, exif)
 
 
 def read_orientation(path: PathLike) -> int:
@@ -166,9 +175,19 @@ def _turns_itself(image: Image.Image) -> bool:
 
 def to_rgb(image: Image.Image, exif: bool = True) -> np.ndarray:
     """Converts a PIL image of any mode to (H, W, 3) 8-bit RGB. Transparent parts become white."""
+    return _as_rgb(image, _turn_for(image, exif))
+
+
+def _turn_for(image: Image.Image, exif: bool) -> Image.Transpose | None:
     # Not `ImageOps.exif_transpose`, which writes all tags anew and fails on any that is damaged.
     if exif != _turns_itself(image) and (orientation := _orientation(image)) > 1:
-        image = image.transpose((_TURNS_UPRIGHT if exif else _TURNS_BACK)[orientation])
+        return (_TURNS_UPRIGHT if exif else _TURNS_BACK)[orientation]
+    return None
+
+
+def _as_rgb(image: Image.Image, turn: Image.Transpose | None) -> np.ndarray:
+    if turn is not None:
+        image = image.transpose(turn)
     if image.mode.startswith(("I", "F")):
         image = Image.fromarray(_to_8_bits(np.asarray(image)))
     if image.has_transparency_data:
@@ -219,7 +238,7 @@ def check_size(actual: tuple[int, int], path: str, width: int | None, height: in
 def read_whole_size(path: PathLike, exif: bool = True) -> tuple[int, int]:
     """Does as `read_picture_size`, and also refuses an image that is cut short or damaged.
 
-    JPEG and PNG, which most large data sets use, are checked without decoding them.
+    Baseline JPEG and PNG, which most large data sets use, are checked without decoding them.
     """
     if is_video(path):
         return read_picture_size(path)
@@ -230,17 +249,19 @@ def read_whole_size(path: PathLike, exif: bool = True) -> tuple[int, int]:
                 # Looking for a PNG's orientation decodes it, so first see if it can have one.
                 if all(data.find(word) < 0 for word in (b"eXIf", b"type exif", b"Orientation")):
                     return image.size
-        elif image.format == "JPEG" and _ends_with(path, b"\xff\xd9"):
+        elif image.format in ("JPEG", "MPO") and _is_one_whole_scan(image):
             return _size(image, exif)
         else:
+            image.draft(None, (1, 1))  # A JPEG is then decoded at an eighth of its size.
             image.load()
     return read_image_size(path, exif)
 
 
-def _ends_with(path: PathLike, ending: bytes) -> bool:
-    with open(path, "rb") as file:
-        file.seek(-len(ending), os.SEEK_END)
-        return file.read() == ending
+def _is_one_whole_scan(jpeg: ImageFile.ImageFile) -> bool:
+    """Says whether the first marker after the header of a JPEG, just opened, ends the image."""
+    assert jpeg.fp is not None
+    marker = _JPEG_MARKER.search(jpeg.fp.read())
+    return marker is not None and marker[0] == b"\xff\xd9"
 
 
 def check_image_sizes(records: Sequence[Record]) -> None:
@@ -274,71 +295,3 @@ def _check_record(record: Record) -> str | None:
     except InputError as error:
         return str(error)
     return None
-
-
-def read_frames(path: PathLike, step: int) -> Iterator[tuple[int, np.ndarray]]:
-    """Yields the number and upright (H, W, 3) RGB pixels of every `step`-th frame of a video."""
-    return _frames(path, lambda number: number % step == 0)
-
-
-class VideoPlayer:
-    """Reads frames of videos by their numbers, which is quick as long as those rise.
-
-    It plays the video up to each frame, since seeking lands beside the frame in many formats.
-    """
-
-    def __init__(self) -> None:
-        self._path: PathLike | None = None
-        self._frames: Iterator[tuple[int, np.ndarray]] = iter(())
-        self._wanted = 0
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return VideoPlayer, ()  # An open video cannot go to another process.
-
-    def read(self, path: PathLike, frame: int) -> np.ndarray:
-        """Returns the upright (H, W, 3) RGB pixels of the frame with this number, from 0."""
-        if path != self._path or frame <= self._wanted:
-            self._frames = _frames(path, lambda number: number == self._wanted)
-        self._path, self._wanted = None, frame  # After a failure, it starts again.
-        for _, rgb in self._frames:
-            self._path = path
-            return rgb
-        raise InputError(f"{path}: has no frame {frame}; frames are counted from 0")
-
-
-def _frames(
-    path: PathLike, is_wanted: Callable[[int], bool]
-) -> Generator[tuple[int, np.ndarray], None, None]:
-    cv2 = _opencv()
-    if not os.path.isfile(path):
-        raise InputError(f"{path}: no such file")
-    # As an absolute path, no file's name can be taken for a URL.
-    video = cv2.VideoCapture(os.path.abspath(path))
-    try:
-        video.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # OpenCV 4.11 has it off.
-        with located(path):
-            size = video.get(cv2.CAP_PROP_FRAME_WIDTH) * video.get(cv2.CAP_PROP_FRAME_HEIGHT)
-            check_limit(int(size), MAX_PIXELS, "pixels")
-        for number in count():
-            if not video.grab():
-                break
-            if is_wanted(number):
-                is_whole, bgr = video.retrieve()
-                if not is_whole:
-                    raise InputError(f"{path}: frame {number} cannot be decoded")
-                yield number, cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
-        if number == 0:
-            raise InputError(f"{path}: is not a video that can be read")
-        # Many containers only estimate their length.
-        if number < 0.9 * (stated := video.get(cv2.CAP_PROP_FRAME_COUNT)) - 1:
-            logger.warning(
-                "%s: ends after %d of its %d frames; is it cut short?", path, number, stated
-            )
-    finally:
-        video.release()
-
-
-def _opencv() -> Any:
-    with explain_missing_dependency():
-        import cv2
-    return cv2

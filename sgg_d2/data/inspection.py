@@ -8,9 +8,9 @@ from typing import Any
 
 from tabulate import tabulate
 
-from sgg_d2.data.findings import Dropped, Findings, Suspicious
-from sgg_d2.data.formats.base import Scene
+from sgg_d2.data.findings import Dropped, Findings, Suspicious, converting
 from sgg_d2.data.formats.dataset_files import DatasetFiles
+from sgg_d2.data.formats.scene import Scene
 from sgg_d2.data.images import read_whole_size
 from sgg_d2.data.survey import Survey, describe_crowds
 from sgg_d2.errors import InputError
@@ -19,6 +19,11 @@ from sgg_d2.structures.vocabulary import NameIndex
 
 COUNTED = ("images", "objects", "relations")
 _Oddities = Iterator[tuple[Suspicious, str]]  # The text says where in the record it is.
+_IMAGE_REMEDIES = {
+    Suspicious.MISSING_IMAGE: "Name their folder as PATH@FOLDER",
+    Suspicious.UNREADABLE_IMAGE: f"{converting('--skip-bad-images')} leaves them out",
+    Suspicious.WRONG_SIZE: "See --box-scale and --orientation of `sgg-d2 data convert`",
+}
 
 
 @dataclass
@@ -78,6 +83,11 @@ def inspect_dataset(dataset: DatasetFiles) -> Inspection:
     inspection.predicates = _recounted(inspection.predicates, names.predicates)
     crowds = describe_crowds(findings.counts[Suspicious.CROWD_BOX], inspection.total("objects"))
     inspection.problems = [*survey.conclude(), *filter(None, [crowds])]
+    inspection.problems += [
+        f"{findings.describe(kind)}. {remedy}"
+        for kind, remedy in _IMAGE_REMEDIES.items()
+        if findings.counts[kind]
+    ]
     return inspection
 
 

@@ -1,6 +1,5 @@
 """Finds the images that two data sets have in common."""
 
-import filecmp
 import hashlib
 import logging
 import os
@@ -26,19 +25,24 @@ def warn_of_overlap(training: Iterable[Annotations], others: Mapping[str, Annota
             by_size[os.path.getsize(path)].append(path)
 
     @cache
-    def by_digest(size: int) -> dict[bytes, list[str]]:
+    def by_middle(size: int) -> dict[bytes, list[str]]:
         paths = defaultdict(list)
         for path in by_size[size]:
-            paths[_digest(path)].append(path)
+            paths[_digest(path, size // 2, 4096)].append(path)
         return paths
 
+    @cache
+    def whole_digests(size: int, middle: bytes) -> set[bytes]:
+        return set(map(_digest, by_middle(size).get(middle, ())))
+
     def is_trained_on(path: str) -> bool:
+        """Reads a whole file only if one of its size has the same middle, which is rare."""
         if path in trained_on:
             return True
         with suppress(OSError):
-            size = os.path.getsize(path)
-            twins = by_digest(size).get(_digest(path), []) if size in by_size else []
-            return any(filecmp.cmp(path, twin, shallow=False) for twin in twins)
+            if (size := os.path.getsize(path)) in by_size:
+                twins = whole_digests(size, _digest(path, size // 2, 4096))
+                return bool(twins) and _digest(path) in twins
         return False
 
     for name, dataset in others.items():
@@ -48,11 +52,10 @@ def warn_of_overlap(training: Iterable[Annotations], others: Mapping[str, Annota
             logger.warning(message, name, len(shared), len(paths), abridged(shared, 3))
 
 
-def _digest(path: str) -> bytes:
-    """Returns a hash of the middle of a file, which tells nearly all images of one size apart."""
+def _digest(path: str, start: int = 0, length: int = 2**28) -> bytes:
     with open(path, "rb") as file:
-        file.seek(os.path.getsize(path) // 2)
-        return hashlib.sha256(file.read(65536)).digest()
+        file.seek(start)
+        return hashlib.sha256(file.read(min(length, os.path.getsize(path)))).digest()
 
 
 def shared_images(first: Annotations, second: Annotations) -> list[str]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 # By a path's last part, then the one before and so on, until only one path is left: its position.
@@ -72,6 +72,33 @@ class PathEndings:
         self.repeated.append(self.paths[position])
 
 
+def match_by_ending(names: Sequence[str], files: Sequence[str]) -> dict[str, str]:
+    """Pairs paths of another machine with files here. Returns the file of each name that has one.
+
+    A name and a file belong together if each is the other's best fit, and they are not in the
+    folders of different splits.
+    """
+    of_names, of_files = PathEndings(names), PathEndings(files if names else ())
+    pairs = {}
+    for position, name in enumerate(names):
+        if (best := of_files.find(name).position) is not None:
+            is_mutual = of_names.find(files[best]).position == position
+            if is_mutual and not name_other_splits(name, files[best]):
+                pairs[name] = files[best]
+    return pairs
+
+
+def ends_with(path: str, name: str) -> bool:
+    """Says whether a path ends with all the folders and the file that a name has."""
+    parts = _backwards(f"/{name}")[:-1]
+    return _backwards(path)[: len(parts)] == parts
+
+
+def splits_in(text: str) -> set[str]:
+    """Returns which of "train", "val" and "test" a path or a folder's name mentions."""
+    return set(_SPLIT.findall(text.lower()))
+
+
 def parting_folders(first: str, second: str) -> tuple[str, str]:
     """Returns the last folders in which two paths differ, or two empty names if there are none."""
     pairs = zip(_backwards(first)[1:], _backwards(second)[1:], strict=False)
@@ -80,9 +107,9 @@ def parting_folders(first: str, second: str) -> tuple[str, str]:
 
 def name_other_splits(first: str, second: str) -> bool:
     """Says whether two paths part at the folders of different splits, as val/1.jpg, test/1.jpg."""
-    ours, theirs = (set(_SPLIT.findall(name.lower())) for name in parting_folders(first, second))
+    ours, theirs = map(splits_in, parting_folders(first, second))
     return bool(ours and theirs and ours.isdisjoint(theirs))
 
 
 def _backwards(path: str) -> list[str]:
-    return os.path.abspath(path.replace("\\", "/")).split(os.sep)[::-1]
+    return os.path.abspath(path.replace("\\", "/").replace("//", "/")).split(os.sep)[::-1]

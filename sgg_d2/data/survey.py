@@ -17,11 +17,11 @@ from sgg_d2.data.records import GraphTable, PackedRecords, Packer, headers_of, r
 from sgg_d2.errors import InputError
 
 if TYPE_CHECKING:  # The formats import this module.
-    from sgg_d2.data.formats.base import Scene
+    from sgg_d2.data.formats.scene import Scene
 
 _IMAGES_AT_ONCE = 256
 # A fraction can pass 1 a little, since detectors do not clip their boxes.
-_LARGEST_FRACTION = 1.5
+LARGEST_FRACTION = 1.5
 # Up to these shares, wrong boxes are taken for slips, or for objects that are leaving the picture.
 _SHARE_OF_IMAGES, _SHARE_OF_BOXES = 0.05, 0.2
 _CORNER = 0.55  # Of an image's width and height.
@@ -43,6 +43,7 @@ class Survey:
         self._seen: set[int] = set()  # The hashes of the images' paths and frames.
         self._reach = np.zeros(2)  # Of all boxes, the largest x and y as fractions of their image.
         self._largest = np.zeros(2)  # The same in pixels.
+        self._some_boxes: set[tuple[float, ...]] = set()  # To tell many boxes from one repeated.
 
     @property
     def num_boxes(self) -> int:
@@ -85,13 +86,8 @@ class Survey:
         if counts["boxes outside"] > max(_SHARE_OF_BOXES * boxes, 1) or (
             counts["images missed"] > _SHARE_OF_IMAGES * images
         ):
-            found.append(
-                f"{self._share('boxes outside', boxes, 'boxes')} lie mostly outside their image, "
-                f"and reach {self._reach.max():.2g} times its size. If they were drawn on a larger "
-                f"copy, {converting('--box-scale FACTOR')} scales them. If their four numbers mean "
-                "something else, such as corners in place of a size, name it with --box-format. "
-                "If they are meant so, --clip-boxes cuts them to the image"
-            )
+            outside = self._share("boxes outside", boxes, "boxes")
+            found.append(f"{outside} lie mostly outside their image, {self._why_outside()}")
         if self._is_in_one_corner and self._largest.min() >= 95 and self._largest.max() <= 100.5:
             found.append(
                 f"all {boxes:,} boxes lie within 100 pixels of the top left corner, so they are "
@@ -113,8 +109,21 @@ class Survey:
 
     @property
     def _is_in_one_corner(self) -> bool:
-        are_many = self._counts["measured boxes"] >= _TOO_MANY_FOR_LUCK
+        are_many = len(self._some_boxes) >= _TOO_MANY_FOR_LUCK
         return are_many and float(self._reach.max()) <= _CORNER
+
+    def _why_outside(self) -> str:
+        if self.findings.counts[Suspicious.BOXES_OF_STORED_PIXELS]:
+            return (
+                "and fit its pixels as they are stored, before EXIF rotation. "
+                f"{converting('--orientation stored')} says so in the records"
+            )
+        return (
+            f"and reach {self._reach.max():.2g} times its size. If they were drawn on a larger "
+            f"copy, {converting('--box-scale FACTOR')} scales them. If their four numbers mean "
+            "something else, such as corners in place of a size, name it with --box-format. "
+            "If they are meant so, --clip-boxes cuts them to the image"
+        )
 
     def _share(self, what: str, total: int, unit: str) -> str:
         return f"{self._counts[what]:,} of {total:,} {unit} (first: {self._first_places[what]})"
@@ -184,6 +193,8 @@ class Survey:
         is_measured = np.isfinite(size).all(axis=1)
         if is_measured.any():
             corners = boxes[is_measured, 2:]
+            if len(self._some_boxes) < _TOO_MANY_FOR_LUCK:
+                self._some_boxes.update(map(tuple, boxes[is_measured][:10_000].tolist()))
             self._reach = np.maximum(self._reach, (corners / size[is_measured]).max(axis=0))
             self._largest = np.maximum(self._largest, corners.max(axis=0))
         area = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
@@ -211,7 +222,7 @@ def are_fractions(boxes: np.ndarray, counts: np.ndarray, sizes: np.ndarray) -> n
     image = np.arange(len(counts)).repeat(counts)
     num_large, num_inexact = (
         np.bincount(image[holds.any(axis=1)], minlength=len(counts))
-        for holds in (boxes > _LARGEST_FRACTION, boxes % 1 != 0)
+        for holds in (boxes > LARGEST_FRACTION, boxes % 1 != 0)
     )
     return (num_large == 0) & (num_inexact > 0) & (sizes > 4).all(axis=1)
 

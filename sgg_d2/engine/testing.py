@@ -1,5 +1,6 @@
 """Evaluates a model on data sets."""
 
+import logging
 from pathlib import Path
 
 from detectron2.config import CfgNode
@@ -13,6 +14,7 @@ from sgg_d2.checkpoint.models import check_detector_settings, restore_model
 from sgg_d2.config import predicts_relations
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.catalog import joint_vocabulary
+from sgg_d2.data.counting import count_related_images
 from sgg_d2.data.datasets import (
     Datasets,
     check_box_limit,
@@ -33,6 +35,8 @@ from sgg_d2.utils.files import write_json
 from sgg_d2.utils.progress import progress
 from sgg_d2.utils.ranks import share_first_ranks_buffers
 
+logger = logging.getLogger(__name__)
+
 
 class Tester:
     """Holds a loader and an evaluator for each data set, to be run as often as needed.
@@ -50,12 +54,19 @@ class Tester:
         training: Annotations | None = None,
     ) -> None:
         self.cfg, self.triplet_counts, self.training = cfg, triplet_counts, training
+        for name, dataset in datasets.items():
+            if self._scores_relations and not count_related_images(dataset.records):
+                logger.warning("%s: has no relations, so no recall can be measured on it.", name)
         mapper = self.build_mapper()
         self._loaders = {
             name: EvaluationLoader(dataset.records, mapper, cfg.DATALOADER.NUM_WORKERS)
             for name, dataset in datasets.items()
         }
         self._evaluators = {name: self.build_evaluator(data) for name, data in datasets.items()}
+
+    @property
+    def _scores_relations(self) -> bool:
+        return predicts_relations(self.cfg) and "TOPIC" not in self.cfg
 
     def build_mapper(self) -> Mapper:
         """Returns what turns a record into the model's input."""

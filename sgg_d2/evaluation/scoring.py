@@ -1,43 +1,31 @@
 """Scores a file of any model's predictions, one record at a time."""
 
-import filecmp
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 
 from sgg_d2.data.annotations import Record
-from sgg_d2.data.findings import Suspicious
-from sgg_d2.data.formats import jsonl, open_dataset
-from sgg_d2.data.formats.base import Scene
-from sgg_d2.data.formats.dataset_files import DatasetFiles
-from sgg_d2.data.path_endings import name_other_splits
+from sgg_d2.data.formats.scene import Scene
 from sgg_d2.data.records import headers_of
-from sgg_d2.data.survey import Survey
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.evaluation import open_images
 from sgg_d2.evaluation import prediction_checks as checks
 from sgg_d2.evaluation.detection import DetectionAP
 from sgg_d2.evaluation.ground_truth import Benchmark, GrowingVocabulary, ImageIndex
 from sgg_d2.evaluation.listing import Listing
+from sgg_d2.evaluation.prediction_files import PredictionFile, is_other_image, picture_path
 from sgg_d2.evaluation.report import ScoreReport
 from sgg_d2.structures import SceneGraph
 from sgg_d2.utils.files import PathLike
 
-# These are harmless in predictions, or `PredictionChecks` words what they mean for the figures.
-_USUAL_IN_PREDICTIONS = (
-    Suspicious.IMAGE_IN_WORKING_FOLDER,
-    Suspicious.IMAGE_FOUND_BY_ENDING,
-    Suspicious.REPEATED_OBJECT,
-    Suspicious.REPEATED_RELATION,
-    Suspicious.FRACTIONAL_BOX,
-)
-
 
 def score_predictions(
-    benchmark: Benchmark, predictions: PathLike, *, with_open_images: bool = False
+    benchmark: Benchmark,
+    predictions: PathLike,
+    *,
+    with_open_images: bool = False,
+    class_names: Mapping[int, str] | None = None,
 ) -> ScoreReport:
     """Scores a file of predicted scene graphs against a benchmark's annotations.
 
@@ -47,57 +35,32 @@ def score_predictions(
         benchmark: the ground truth and the task.
         predictions: a file in any format, with a record for each image.
         with_open_images: whether to compute the Open Images score too.
+        class_names: what class numbers stand for, in predictions that have only those.
     """
     with located(benchmark.source):
         headers = headers_of(benchmark.records)
-        index = ImageIndex(_picture(x["file_name"], x.get("frame")) for x in headers)
+        index = ImageIndex(picture_path(x["file_name"], x.get("frame")) for x in headers)
 
-    def open_predictions() -> DatasetFiles:
-        return open_dataset(predictions, default=jsonl.FORMAT)
+    scenes = PredictionFile(predictions, benchmark.records, benchmark.source, class_names)
 
-    dataset = open_predictions()
-    survey = Survey(dataset.findings)
-    scenes: Iterable[Scene] = survey.watch(dataset.scenes_in_pixels())
-    # A pipe can be read only once, so its records are held for a second pass.
-    held = list(scenes) if Path(predictions).is_fifo() else None
-
-    def again() -> Iterable[Scene]:
-        return open_predictions().scenes_in_pixels() if held is None else held
-
-    def score_file(scenes: Iterable[Scene]) -> _ScoringPass:
+    def score_file() -> _ScoringPass:
         totals = _ScoringPass(benchmark, index, with_open_images)
         for number, scene in enumerate(scenes):
             with located(scene.place):
-                totals.add_record(number, scene.place, scene.graph)
+                totals.add_record(number, scene)
         return totals
 
-    totals = score_file(scenes if held is None else held)
-    dataset.conclude(survey, strict=True, quiet_about=_USUAL_IN_PREDICTIONS)
+    totals = score_file()
     if tie := index.first_tie():
         image, *numbers = tie
-        first, second = (next(islice(again(), at, None)).place for at in numbers)
+        first, second = (next(islice(scenes, at, None)).place for at in numbers)
         raise InputError(f"{second}: is a second record for {image}, after {first}")
     if index.was_misled:  # Sums cannot forget an image, but now the index knows every record.
-        totals = score_file(again())
+        totals = score_file()
     if totals.is_empty:
         hint = f"; {totals.first_other_image}" if totals.first_other_image else ""
         raise InputError(f"{predictions}: has no record for any image of {benchmark.source}{hint}")
     return totals.finish()
-
-
-def _picture(file_name: str, frame: int | None) -> str:
-    """Returns a path for an image, or for one frame of a video."""
-    return file_name if frame is None else f"{file_name}, frame {frame}"
-
-
-def _is_other_image(predicted: str, annotated: str) -> bool:
-    """Says whether two paths that end alike are known to be of different images."""
-    if os.path.isfile(predicted) and os.path.isfile(annotated):
-        return not (
-            os.path.samefile(predicted, annotated)
-            or filecmp.cmp(predicted, annotated, shallow=False)
-        )
-    return name_other_splits(predicted, annotated)
 
 
 class _ScoringPass:
@@ -125,13 +88,13 @@ class _ScoringPass:
     def _unpredicted(self) -> list[int]:
         return np.flatnonzero(~self._is_predicted).tolist()
 
-    def add_record(self, number: int, place: str, graph: SceneGraph) -> None:
-        """Scores the record with this number, which is at `place` in the file, or ignores it."""
-        assert graph.file_name is not None
-        path = _picture(graph.file_name, graph.frame)
+    def add_record(self, number: int, scene: Scene) -> None:
+        """Scores the record with this number in the file, or ignores it."""
+        graph, place = scene.graph, scene.place
+        path = picture_path(scene.file_name, graph.frame)
         fit = self._index.find(path)
         annotated = None if fit.position is None else self._index.paths[fit.position]
-        if annotated and not fit.is_whole and _is_other_image(path, annotated):
+        if annotated and not fit.is_whole and is_other_image(scene, annotated):
             self._checks.note(checks.OTHER_IMAGE, place)
             self.first_other_image = self.first_other_image or f"{path} is not {annotated}"
             self._num_ignored += 1

@@ -7,11 +7,13 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from sgg_d2.data.findings import Suspicious
-from sgg_d2.data.formats.base import SPLITS, Candidate, Part, Scene, split_of
+from sgg_d2.data.formats.base import SPLITS, Candidate, Part, split_of
 from sgg_d2.data.formats.dataset_files import DatasetFiles
 from sgg_d2.data.formats.jsonl import write_graphs
-from sgg_d2.data.images import VideoPlayer, check_image_size, is_video, read_image
+from sgg_d2.data.formats.scene import Scene
+from sgg_d2.data.images import check_image_size, read_image
 from sgg_d2.data.survey import Survey
+from sgg_d2.data.videos import VideoPlayer, is_video
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.structures import SceneGraph
 from sgg_d2.utils.ownership import OwnedFolder, output_path

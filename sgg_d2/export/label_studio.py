@@ -11,9 +11,9 @@ from typing import Any
 from urllib.parse import quote
 from xml.sax.saxutils import quoteattr
 
-from sgg_d2.data.formats.base import Box, single_spaced
 from sgg_d2.data.formats.label_studio import SOURCE_KEY
-from sgg_d2.data.images import check_size, read_image_size, read_orientation
+from sgg_d2.data.formats.scene import Box, single_spaced
+from sgg_d2.data.images import AXES_OF_ORIENTATION, check_size, read_image_size, read_orientation
 from sgg_d2.errors import InputError
 from sgg_d2.structures import SceneGraph
 from sgg_d2.utils.files import atomic_text
@@ -25,18 +25,6 @@ _LOCAL_FILES = "/data/local-files/?d="
 _SIGNATURE = "  <!-- Written by sgg_d2 for its pre-annotations. -->"
 _NOT_IN_XML = re.compile("[\0-\x1f\ud800-\udfff\ufffe\uffff]")
 _UNSHOWN_SUFFIXES = (".tif", ".tiff", ".heic", ".heif", ".jp2", ".ppm", ".pgm")
-# For each EXIF orientation, how the stored pixels become upright: whether x and y change places,
-# and whether each of the two is mirrored after that.
-_TURNS = {
-    1: (False, False, False),
-    2: (False, True, False),
-    3: (False, True, True),
-    4: (False, False, True),
-    5: (True, False, False),
-    6: (True, True, False),
-    7: (True, True, True),
-    8: (True, False, True),
-}
 
 
 def config_path(output: Path) -> Path:
@@ -175,7 +163,7 @@ class _Project:
 
     def _regions(self, graph: SceneGraph, path: Path) -> Iterable[dict[str, Any]]:
         size, orientation = self._measure(graph, path)
-        width, height = size[::-1] if _TURNS[orientation][0] else size
+        width, height = size[::-1] if AXES_OF_ORIENTATION[orientation][0] else size
         for position, item in enumerate(graph.objects):
             left, top, right, bottom = _upright_percentages(item.box, size, orientation)
             value: dict[str, Any] = {"x": left, "y": top, "width": right - left}
@@ -269,7 +257,7 @@ def _upright_percentages(box: Box, size: tuple[int, int], orientation: int) -> B
         [min(max(100 * corner / side, 0.0), 100.0) for corner in box[axis::2]]
         for axis, side in enumerate(size)
     )
-    is_transposed, mirrors_x, mirrors_y = _TURNS[orientation]
+    is_transposed, mirrors_x, mirrors_y = AXES_OF_ORIENTATION[orientation]
     if is_transposed:
         xs, ys = ys, xs
     x1, x2 = (100 - xs[1], 100 - xs[0]) if mirrors_x else xs

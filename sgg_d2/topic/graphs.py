@@ -6,8 +6,10 @@ from collections.abc import Iterable, Sequence
 from detectron2.evaluation import DatasetEvaluator, DatasetEvaluators
 
 from sgg_d2.data.annotations import Annotations, Record
-from sgg_d2.data.formats.jsonl import read_graphs
+from sgg_d2.data.formats.scene import Scene
+from sgg_d2.data.path_endings import PathEndings
 from sgg_d2.errors import InputError, abridged
+from sgg_d2.evaluation.prediction_files import PredictionFile, is_other_image, picture_path
 from sgg_d2.structures import SceneGraph
 from sgg_d2.topic.evaluation import CaptionEvaluator, RelationalCaptionEvaluator
 from sgg_d2.utils.files import PathLike
@@ -24,18 +26,31 @@ class PredictedGraphs:
 
     def __init__(self, paths: Iterable[PathLike], top_k: int | None = None) -> None:
         self._paths = list(paths)
-        self._graphs = {
-            os.path.realpath(str(graph.file_name)): graph.shortened(top_k)
-            for path in self._paths
-            for _, graph in read_graphs(path)
-        }
+        self._scenes: dict[str, Scene] = {}
+        for path in self._paths:
+            scenes: dict[str, Scene] = {}
+            for scene in PredictionFile(path):
+                scene.graph = scene.graph.shortened(top_k)
+                key = picture_path(os.path.realpath(scene.file_name), scene.graph.frame)
+                if (first := scenes.setdefault(key, scene)) is not scene:
+                    raise InputError(
+                        f"{scene.place}: is a second record for {key}, after {first.place}"
+                    )
+            self._scenes |= scenes
+        self._by_ending = PathEndings(self._scenes)
+        self._claims: dict[str, str] = {}
 
     def __getitem__(self, record: Record) -> SceneGraph:
-        try:
-            return self._graphs[os.path.realpath(record["file_name"])]
-        except KeyError:
-            files = abridged(self._paths) or "TOPIC.GRAPHS"
-            raise InputError(f"{files}: has no graph for {record['file_name']}") from None
+        image = os.path.realpath(record["file_name"])
+        if scene := self._scenes.get(image):
+            return scene.graph
+        if (position := self._by_ending.find(image).position) is not None:
+            key = self._by_ending.paths[position]
+            is_other = is_other_image(self._scenes[key], image)
+            if not is_other and self._claims.setdefault(key, image) == image:
+                return self._scenes[key].graph
+        files = abridged(self._paths) or "TOPIC.GRAPHS"
+        raise InputError(f"{files}: has no graph for {record['file_name']}")
 
     def check_covers(self, dataset: Annotations) -> None:
         """Raises an `InputError` if any image of the data set has no graph."""

@@ -6,7 +6,8 @@ import pytest
 from PIL import Image, features
 
 from sgg_d2 import InputError
-from sgg_d2.data.images import read_frames, read_image, read_image_size
+from sgg_d2.data.images import read_image, read_image_size
+from sgg_d2.data.videos import read_frames
 from tests.support import write_image
 
 
@@ -26,7 +27,7 @@ def test_both_frames_of_a_turned_image(tmp_path, suffix, orientation):
 
 
 @pytest.mark.parametrize("bits", [10, 12, 14, 16])
-@pytest.mark.parametrize(("channels", "suffix"), [(1, "png"), (3, "png"), (3, "tif")])
+@pytest.mark.parametrize(("channels", "suffix"), [(1, "png"), (3, "png"), (3, "tif"), (3, "ppm")])
 def test_a_cameras_bits_fill_the_range(tmp_path, bits, channels, suffix):
     ramp = np.linspace(0, 1, 48).reshape(4, 4, 3)[..., -channels:]
     cv2.imwrite(str(path := tmp_path / f"a.{suffix}"), (ramp * (2**bits - 1)).astype(np.uint16))
@@ -60,3 +61,8 @@ def test_a_portrait_video_is_upright(tmp_path):
     path.write_bytes(data)
     ((_, rgb),) = read_frames(path, 1)
     assert (rgb.shape, rgb[:40].min() > 200, rgb[56:].max() < 50) == ((96, 48, 3), True, True)
+
+
+def test_12_bits_with_transparency(tmp_path):
+    cv2.imwrite(str(tmp_path / "a.png"), np.full((2, 2, 4), [0, 2048, 4095, 4095], np.uint16))
+    assert read_image(tmp_path / "a.png")[0, 0].tolist() == [255, 128, 0]

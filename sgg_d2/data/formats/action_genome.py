@@ -9,16 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from sgg_d2.data.findings import DroppedKind, Findings, SuspiciousKind
-from sgg_d2.data.formats.base import (
-    Format,
-    Part,
-    Reading,
-    Scene,
-    box_from_size,
-    new_scene,
-    standard_split,
-)
+from sgg_d2.data.formats.base import Format, Part, Reading, standard_split
 from sgg_d2.data.formats.plain_pickle import read_plain_pickle
+from sgg_d2.data.formats.scene import Scene, box_from_size, new_scene
 from sgg_d2.errors import MAX_OBJECTS_PER_RECORD, InputError, check_limit, located
 from sgg_d2.utils import checks
 from sgg_d2.utils.progress import progress

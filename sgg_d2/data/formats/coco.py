@@ -7,20 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from sgg_d2.data.findings import Dropped, DroppedKind, Suspicious
-from sgg_d2.data.formats.base import (
-    BACKGROUND,
-    Candidate,
-    Format,
-    NameList,
-    NameOf,
-    Reading,
-    Scene,
-    new_scene,
-    read_box,
-    spellings,
-    split_of,
-)
+from sgg_d2.data.formats.base import Candidate, Format, NameList, Reading, spellings, split_of
 from sgg_d2.data.formats.json_stream import read_lists, read_members
+from sgg_d2.data.formats.scene import BACKGROUND, NameOf, Scene, new_scene, read_box
 from sgg_d2.data.formats.shapes import turned_box
 from sgg_d2.errors import InputError, located
 from sgg_d2.utils import checks

@@ -14,21 +14,14 @@ from typing import Any
 
 from sgg_d2.data.findings import Dropped, SuspiciousKind
 from sgg_d2.data.formats import coco, hico
-from sgg_d2.data.formats.base import (
-    Candidate,
-    Format,
-    NameOf,
-    Reading,
-    Scene,
-    new_scene,
-    read_box,
-    split_of,
-)
+from sgg_d2.data.formats.base import Candidate, Format, Reading, split_of
 from sgg_d2.data.formats.image_finder import ImageFinder
 from sgg_d2.data.formats.json_stream import read_entries, read_lists
+from sgg_d2.data.formats.scene import NameOf, Scene, is_background, new_scene, read_box
 from sgg_d2.data.images import IMAGE_SUFFIXES
 from sgg_d2.data.name_lists import ListedNames
-from sgg_d2.data.path_endings import PathEndings
+from sgg_d2.data.path_endings import match_by_ending
+from sgg_d2.data.videos import is_video
 from sgg_d2.errors import InputError, located
 from sgg_d2.utils import checks
 from sgg_d2.utils.files import walk_files
@@ -61,20 +54,20 @@ def _read(reading: Reading) -> Iterator[Scene]:
     index = reading.coco_annotations
     lists = read_lists(index, "images", "categories") if index else {}
     class_name = _class_names(reading, lists.get("categories", []), entries)
-    images = _Images(reading, lists.get("images", []), any(name is None for _, name in entries))
+    images = _Images(reading, lists.get("images", []), [name for _, name in entries])
     by_scene: dict[int, list[array]] = defaultdict(list)
     for (image_id, name), rows in entries.items():
         with located(f"{reading.path}: entry {rows[0]:.0f}"):
             position = images.find(image_id, name)
         if position is None:
-            place = f"{reading.path}, image {image_id}"
+            place = f"{reading.path}, image {name or image_id}"
             reading.findings.note(Dropped.ANNOTATION_WITHOUT_IMAGE, place, len(rows) // _ROW)
         else:
             by_scene[position].append(rows)
     if entries and not by_scene:
         problem = "no image's name is one of its ids; give"
         if not images.scenes:
-            problem = "names no image files; give the images, or"
+            problem = "names no image files; give the images, as in PATH@FOLDER, or"
         raise InputError(f"{reading.path}: {problem} --coco-annotations")
     for position, scene in enumerate(images.take_all()):
         for rows in by_scene.pop(position, []):
@@ -120,7 +113,7 @@ def _class_names(reading: Reading, categories: list[Any], entries: _Entries) -> 
     names: Mapping[int, str]
     if reading.class_names is not None:
         names, source = reading.class_names, "--classes"
-        if isinstance(names, ListedNames) and 0 not in labels:
+        if isinstance(names, ListedNames) and 0 not in labels and not is_background(names[0]):
             if len(names) not in labels:
                 reading.findings.note(Assumed.CLASSES_FROM_ONE, reading.path, labels.total())
             names = {number + 1: name for number, name in names.items()}
@@ -149,10 +142,10 @@ class _Images:
     Args:
         reading: the results.
         listed: the "images" of the annotation file, if there is one.
-        needs_files: whether any entry has only an id, which a file's name must then spell.
+        names: the file name that the entries give each image, or None where they have only an id.
     """
 
-    def __init__(self, reading: Reading, listed: list[Any], needs_files: bool) -> None:
+    def __init__(self, reading: Reading, listed: list[Any], names: list[str | None]) -> None:
         self._reading = reading
         self.scenes: list[Scene] = []
         self._by_id: dict[str, int] = {}
@@ -162,11 +155,10 @@ class _Images:
                 self._by_id[plain_id(key)] = len(self.scenes)
                 self._add(finder.find(scene.file_name), scene)
         else:
-            for file in reading.image_files or (self._files_at_hand() if needs_files else ()):
-                self._add(str(file))
-        self._by_ending = PathEndings(scene.file_name for scene in self.scenes)
-        self._by_name: dict[str, int] = {}
-        self._claimed: set[int] = set()  # No image is taken for two names.
+            for file in reading.image_files or (self._files_at_hand() if None in names else ()):
+                if not is_video(file):
+                    self._add(str(file))
+        self._by_name = self._match_names([name for name in dict.fromkeys(names) if name])
         self._by_stem = defaultdict(list)
         for position, scene in enumerate(self.scenes):
             stem = Path(scene.file_name).stem
@@ -177,7 +169,7 @@ class _Images:
     def find(self, image_id: str, name: str | None) -> int | None:
         """Returns the position of an entry's image. Its file's name decides, if it has one."""
         if name is not None:
-            return self._find_by_name(name)
+            return self._by_name.get(name)
         named = self._by_stem.get(image_id, [])
         if image_id in self._by_id:
             is_doubtful = named and self._by_id[image_id] not in named
@@ -196,18 +188,18 @@ class _Images:
         while self.scenes:
             yield self.scenes.pop()
 
-    def _find_by_name(self, name: str) -> int:
-        if name not in self._by_name:
-            fit = self._by_ending.find("/" + name)
-            if fit.is_ambiguous:
-                raise InputError(f"the name {name} fits several images; name one's folder")
-            if fit.position is not None and fit.position not in self._claimed:
-                self._claimed.add(fit.position)
-                self._by_name[name] = fit.position
-            else:
-                self._by_name[name] = len(self.scenes)
+    def _match_names(self, names: list[str]) -> dict[str, int]:
+        """Returns the position of each name's image. One that is not listed is added."""
+        positions = {scene.file_name: position for position, scene in enumerate(self.scenes)}
+        listed = match_by_ending([f"/{name}" for name in names], list(positions))
+        by_name = {}
+        for name in names:
+            if (path := listed.get(f"/{name}")) is not None:
+                by_name[name] = positions[path]
+            elif self._reading.coco_annotations or not self._reading.image_files:
+                by_name[name] = len(self.scenes)
                 self._add(self._reading.find_image(name))
-        return self._by_name[name]
+        return by_name
 
     def _add(self, path: str, scene: Scene | None = None) -> None:
         scene = scene or new_scene("", len(self.scenes), path, exif=True)

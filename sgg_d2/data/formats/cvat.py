@@ -11,19 +11,12 @@ from typing import Any
 from xml.etree.ElementTree import Element
 
 from sgg_d2.data.findings import Dropped, Suspicious, SuspiciousKind
-from sgg_d2.data.formats.base import (
-    Box,
-    Candidate,
-    Format,
-    Reading,
-    Scene,
-    new_scene,
-    standard_split,
-)
+from sgg_d2.data.formats.base import Candidate, Format, Reading, standard_split
 from sgg_d2.data.formats.folders import list_folder
+from sgg_d2.data.formats.scene import Box, Scene, new_scene
 from sgg_d2.data.formats.shapes import Point, enclosing_box, turned_box
 from sgg_d2.data.formats.xml_stream import read_elements, root_tag, text_of
-from sgg_d2.data.images import VIDEO_SUFFIXES
+from sgg_d2.data.videos import VIDEO_SUFFIXES
 from sgg_d2.errors import InputError, check_limit, located
 from sgg_d2.utils import checks
 

@@ -10,8 +10,9 @@ from pathlib import Path
 from sgg_d2.data.annotations import Annotations, Record, count_names, make_record, renumber
 from sgg_d2.data.corrections import Corrections
 from sgg_d2.data.findings import Dropped, Finding, Findings, Suspicious
-from sgg_d2.data.formats.base import Format, NameList, Part, Reading, Scene, single_spaced
+from sgg_d2.data.formats.base import Format, NameList, Part, Reading
 from sgg_d2.data.formats.image_finder import ImageFinder
+from sgg_d2.data.formats.scene import Scene, single_spaced
 from sgg_d2.data.images import read_image_size, read_picture_size
 from sgg_d2.data.records import PackedRecords, Packer
 from sgg_d2.data.survey import Survey, refuse
@@ -75,13 +76,21 @@ class DatasetFiles:
         scenes = self._complete(self.format.read(reading), reading, require_images)
         return self.corrections.apply(scenes, self.findings) if self.corrections else scenes
 
-    def scenes_in_pixels(self, *, require_images: bool = False) -> Iterator[Scene]:
-        """Yields the scenes of all parts, but none whose boxes are fractions of an absent image."""
+    def scenes_in_pixels(
+        self, *, require_images: bool = False, keep_unreadable: bool = False
+    ) -> Iterator[Scene]:
+        """Yields the scenes of all parts, but none whose boxes are fractions of an absent image.
+
+        With `keep_unreadable`, one whose image is there but damaged comes without its objects.
+        """
         for part in self.parts:
             for scene in self.scenes(part, require_images=require_images):
                 if scene.lacks:
                     raise InputError(scene.lacks)
-                if scene.in_fractions:
+                if scene.in_fractions and keep_unreadable and os.path.exists(scene.file_name):
+                    scene.graph.objects, scene.graph.relations = [], []
+                    yield scene
+                elif scene.in_fractions:
                     self.findings.note(Dropped.IMAGE_WITHOUT_SIZE, scene.file_name)
                 else:
                     yield scene
@@ -155,7 +164,8 @@ class DatasetFiles:
         for kind in (Suspicious.MISSING_IMAGE, Dropped.IMAGE_WITHOUT_SIZE):
             if example := self.findings.examples.get(kind):
                 return InputError(
-                    f"the images are absent, such as {example}; name their folder with --images"
+                    f"the images are absent, such as {example}; name their folder as PATH@FOLDER, "
+                    "or with --images"
                 )
         return InputError(f"{self.name}: has no images")
 
@@ -189,6 +199,7 @@ class DatasetFiles:
         for scene in progress(scenes, f"Reading {reading.path.name}", unit="image"):
             with located(scene.place):
                 name = checks.as_file_name(scene.file_name, "the image's name")
+                scene.named_as = name
                 scene.graph.file_name = name if scene.is_found else reading.find_image(name)
                 check_limit(len(scene.graph.objects), MAX_OBJECTS_PER_RECORD, "objects")
                 if (size := scene.size) is None or scene.in_fractions:
@@ -204,15 +215,24 @@ class DatasetFiles:
 
 def _turn_sideways_size(scene: Scene, width: int, height: int) -> None:
     """Corrects a size that was taken before EXIF rotation, if the boxes prove that it was."""
+    if _fits_only_turned(scene, width, height):
+        if read_image_size(scene.file_name) == (height, width):
+            scene.graph.width, scene.graph.height = height, width
+            scene.notes.append(Suspicious.SIDEWAYS_SIZE)
+        else:
+            scene.notes.append(Suspicious.BOXES_OF_STORED_PIXELS)
+
+
+def _fits_only_turned(scene: Scene, width: int, height: int) -> bool:
+    """Says whether EXIF turns the image between this size and another, which alone fits."""
     graph = scene.graph
-    right = max((item.box[2] for item in graph.objects), default=0) - 1
-    bottom = max((item.box[3] for item in graph.objects), default=0) - 1
+    right = max([item.box[2] for item in graph.objects], default=0) - 1
+    bottom = max([item.box[3] for item in graph.objects], default=0) - 1
     if graph.exif and (right > width or bottom > height) and right <= height and bottom <= width:
         with suppress(InputError):  # Whatever needs the image reports that.
-            sizes = [read_image_size(scene.file_name, exif) for exif in (False, True)]
-            if sizes == [(width, height), (height, width)]:
-                graph.width, graph.height = height, width
-                scene.notes.append(Suspicious.SIDEWAYS_SIZE)
+            sizes = {read_image_size(scene.file_name, exif) for exif in (False, True)}
+            return sizes == {(width, height), (height, width)}
+    return False
 
 
 def _measure(scene: Scene, required: bool) -> None:
@@ -226,6 +246,8 @@ def _measure(scene: Scene, required: bool) -> None:
         hint = "" if os.path.exists(scene.file_name) else "; name the images' folder as PATH@FOLDER"
         raise InputError(f"{error}{hint}") from None
     graph.width, graph.height = graph.width or width, graph.height or height
+    if not scene.in_fractions and _fits_only_turned(scene, width, height):
+        scene.notes.append(Suspicious.BOXES_OF_STORED_PIXELS)
     if scene.in_fractions:
         scene.in_fractions = False
         for position, item in enumerate(graph.objects):

@@ -7,7 +7,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path, PureWindowsPath
 
 from sgg_d2.data.findings import SuspiciousKind
-from sgg_d2.data.formats.base import SPLITS, Part, Reading, Scene, new_scene, standard_split
+from sgg_d2.data.formats.base import SPLITS, Part, Reading, standard_split
+from sgg_d2.data.formats.scene import Scene, new_scene
 from sgg_d2.data.images import IMAGE_SUFFIXES
 
 _SPLIT_FOLDER = re.compile(r"(?:obj_)?([a-z]+)(?:_data|_?set|[\d_-]*)")

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from sgg_d2.data.formats.base import Candidate, Format, Reading, Scene, box_from_keys, new_scene
+from sgg_d2.data.formats.base import Candidate, Format, Reading
 from sgg_d2.data.formats.json_stream import read_entries, read_lists
+from sgg_d2.data.formats.scene import Scene, box_from_keys, new_scene
 from sgg_d2.errors import InputError, located
 from sgg_d2.utils import checks
 

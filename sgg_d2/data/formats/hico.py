@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from sgg_d2.data.findings import Suspicious
-from sgg_d2.data.formats.base import Candidate, Format, NameOf, Reading, Scene, new_scene
+from sgg_d2.data.formats.base import Candidate, Format, Reading
 from sgg_d2.data.formats.json_stream import read_entries
+from sgg_d2.data.formats.scene import NameOf, Scene, new_scene
 from sgg_d2.errors import located
 from sgg_d2.utils import checks
 

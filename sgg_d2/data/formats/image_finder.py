@@ -7,8 +7,8 @@ from functools import cached_property
 from pathlib import Path
 
 from sgg_d2.data.findings import Findings, Suspicious
-from sgg_d2.data.formats.base import Format, spellings
-from sgg_d2.data.path_endings import PathEndings, name_other_splits
+from sgg_d2.data.formats.base import SPLITS, Format, spellings
+from sgg_d2.data.path_endings import PathEndings, name_other_splits, splits_in
 from sgg_d2.errors import InputError
 from sgg_d2.utils.files import walk_files
 
@@ -57,7 +57,7 @@ class ImageFinder:
         self._prefixes = [os.path.join(root, "") if root.parts else "" for root in self.folders]
         self.suffixes = _SUFFIXES if format_.guesses_suffix else ()
         self.is_overridden = override is not None
-        self._override, self._files = override, files
+        self._override, self._files, self._split = override, files, split
         self._has_whole_paths = format_.has_whole_paths and not override
         self._findings = findings or Findings()
         self._found_as_named: set[int] = set()  # Hashes, as there can be millions.
@@ -106,7 +106,7 @@ class ImageFinder:
         if self._files or self._override:
             fit = self._known_files.find("/" + "/".join(parts))
             if fit.position is not None and fit.length >= len(parts):
-                return self._known_files.paths[fit.position]
+                return self._accept(name, self._known_files.paths[fit.position], len(parts))
         if self._files or (self._has_whole_paths and not _FROM_ELSEWHERE.match(name)):
             return None
         for start in range(len(parts)):
@@ -118,6 +118,16 @@ class ImageFinder:
             if any(os.path.isdir(_join(prefix, folder or ".")) for prefix in self._prefixes):
                 break  # It belongs here and is absent. A shorter ending would be another image.
         return None
+
+    def _accept(self, name: str, path: str, num_parts: int) -> str | None:
+        """Takes a file whose path ends with a name, unless it lies in another split's folder."""
+        if not self._files:  # The user has named a folder, and not this file.
+            folders = Path(path).relative_to(self._override or "").parts[:-num_parts]
+            splits = splits_in("/".join(folders))
+            if splits and self._split in SPLITS and self._split not in splits:
+                return None
+            self._findings.note(Suspicious.IMAGE_FOUND_BY_ENDING, f"{name} as {path}")
+        return path
 
     @cached_property
     def _known_files(self) -> PathEndings:

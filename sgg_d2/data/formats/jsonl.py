@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from sgg_d2.data.findings import converting
-from sgg_d2.data.formats.base import Candidate, Format, Reading, Scene, read_box
+from sgg_d2.data.formats.base import Candidate, Format, Reading
 from sgg_d2.data.formats.image_finder import ImageFinder
+from sgg_d2.data.formats.scene import Scene, read_box
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.structures import SceneGraph
 from sgg_d2.structures.scene_graph import OBJECT_KEYS, RECORD_KEYS, RELATION_KEYS

@@ -17,9 +17,10 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote
 
 from sgg_d2.data.findings import DroppedKind, SuspiciousKind
-from sgg_d2.data.formats.base import Candidate, Format, Reading, Scene, new_scene
+from sgg_d2.data.formats.base import Candidate, Format, Reading
 from sgg_d2.data.formats.json_stream import read_entries
 from sgg_d2.data.formats.label_studio_results import Result
+from sgg_d2.data.formats.scene import Scene, new_scene
 from sgg_d2.data.images import IMAGE_SUFFIXES, read_image_size
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.utils import checks

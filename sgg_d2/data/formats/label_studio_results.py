@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterator
 from typing import Any
 
 from sgg_d2.data.findings import Dropped, DroppedKind, Findings, Suspicious
-from sgg_d2.data.formats.base import Box, Scene
+from sgg_d2.data.formats.scene import Box, Scene
 from sgg_d2.data.formats.shapes import enclosing_box, turned_box
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.utils import checks

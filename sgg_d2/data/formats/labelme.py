@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from sgg_d2.data.findings import Dropped, DroppedKind, Suspicious, SuspiciousKind
-from sgg_d2.data.formats.base import Box, Candidate, Format, Reading, Scene
+from sgg_d2.data.formats.base import Candidate, Format, Reading
 from sgg_d2.data.formats.folders import IMAGE_FOLDERS, ImagePairing, files_below, find_splits
+from sgg_d2.data.formats.scene import Box, Scene
 from sgg_d2.data.formats.shapes import Point, enclosing_box
 from sgg_d2.errors import InputError, located, unknown_name
 from sgg_d2.utils import checks

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sgg_d2.data.formats.base import BACKGROUND
+from sgg_d2.data.formats.scene import BACKGROUND
 from sgg_d2.data.formats.vg150 import read_vg150_vocabulary
 from sgg_d2.errors import InputError, located
 from sgg_d2.structures import Vocabulary

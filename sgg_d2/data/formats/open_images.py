@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 from pathlib import Path
 
 from sgg_d2.data.findings import Dropped, Suspicious
-from sgg_d2.data.formats.base import Candidate, Format, Reading, Scene, new_scene
+from sgg_d2.data.formats.base import Candidate, Format, Reading
 from sgg_d2.data.formats.csv_rows import (
     DELIMITERS,
     SUFFIXES,
@@ -15,6 +15,7 @@ from sgg_d2.data.formats.csv_rows import (
     simplified,
 )
 from sgg_d2.data.formats.json_stream import read_entries, read_lists
+from sgg_d2.data.formats.scene import Scene, new_scene
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.utils import checks
 

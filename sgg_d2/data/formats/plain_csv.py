@@ -14,18 +14,7 @@ from typing import NamedTuple
 
 from sgg_d2.data.findings import DroppedKind, Findings, Suspicious, SuspiciousKind
 from sgg_d2.data.formats import open_images
-from sgg_d2.data.formats.base import (
-    Box,
-    Candidate,
-    Format,
-    NameOf,
-    Part,
-    Reading,
-    Scene,
-    new_scene,
-    read_box,
-    standard_split,
-)
+from sgg_d2.data.formats.base import Candidate, Format, Part, Reading, standard_split
 from sgg_d2.data.formats.csv_columns import OBJECT, ROW, SUBJECT, is_header, read_columns
 from sgg_d2.data.formats.csv_rows import (
     SUFFIXES,
@@ -36,7 +25,9 @@ from sgg_d2.data.formats.csv_rows import (
     read_number,
     unescape_formula,
 )
-from sgg_d2.data.images import IMAGE_SUFFIXES, VIDEO_SUFFIXES
+from sgg_d2.data.formats.scene import Box, NameOf, Scene, new_scene, read_box
+from sgg_d2.data.images import IMAGE_SUFFIXES
+from sgg_d2.data.videos import VIDEO_SUFFIXES
 from sgg_d2.errors import InputError, check_limit, located
 from sgg_d2.structures.vocabulary import fold
 from sgg_d2.utils import checks

@@ -4,16 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from sgg_d2.data.annotations import XYWH_ABS, XYXY_ABS
-from sgg_d2.data.formats.base import (
-    Candidate,
-    Format,
-    NameOf,
-    Reading,
-    Scene,
-    box_from_size,
-    new_scene,
-)
+from sgg_d2.data.formats.base import Candidate, Format, Reading
 from sgg_d2.data.formats.json_stream import read_lists, read_members
+from sgg_d2.data.formats.scene import NameOf, Scene, box_from_size, new_scene
 from sgg_d2.errors import InputError, located
 from sgg_d2.utils import checks
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from sgg_d2.data.formats.base import Box
+from sgg_d2.data.formats.scene import Box
 from sgg_d2.errors import InputError
 from sgg_d2.utils import checks
 

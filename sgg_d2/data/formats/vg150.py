@@ -11,9 +11,10 @@ import numpy as np
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.findings import Suspicious, SuspiciousKind
 from sgg_d2.data.formats import hdf5
-from sgg_d2.data.formats.base import SPLITS, Format, Reading, Scene, Tabulated, new_scene
+from sgg_d2.data.formats.base import SPLITS, Format, Reading, Tabulated
 from sgg_d2.data.formats.dataset_files import DatasetFiles, Part
 from sgg_d2.data.formats.json_stream import read_entries
+from sgg_d2.data.formats.scene import Scene, new_scene
 from sgg_d2.data.formats.visual_genome import CORRUPT_IMAGE_IDS, IMAGE_FOLDERS
 from sgg_d2.data.records import GraphTable, run_with, runs, starts_of
 from sgg_d2.errors import MAX_NAMES, MAX_OBJECTS_PER_RECORD, InputError, located

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from sgg_d2.data.formats import hdf5
-from sgg_d2.data.formats.base import SPLITS, Candidate, Format, NameOf, Reading, Scene, new_scene
+from sgg_d2.data.formats.base import SPLITS, Candidate, Format, Reading
 from sgg_d2.data.formats.csv_rows import DELIMITERS, read_rows
+from sgg_d2.data.formats.scene import NameOf, Scene, new_scene
 from sgg_d2.errors import InputError, located
 from sgg_d2.structures import GraphRelation
 from sgg_d2.utils import checks

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from sgg_d2.data.findings import Dropped, Findings, Suspicious
-from sgg_d2.data.formats.base import Format, Reading, Scene, box_from_keys, new_scene, single_spaced
+from sgg_d2.data.formats.base import Format, Reading
 from sgg_d2.data.formats.json_stream import read_entries
+from sgg_d2.data.formats.scene import Scene, box_from_keys, new_scene, single_spaced
 from sgg_d2.errors import located
 from sgg_d2.utils import checks
 from sgg_d2.utils.files import read_lines

@@ -9,7 +9,7 @@ from typing import Any
 from xml.etree.ElementTree import Element
 
 from sgg_d2.data.findings import Dropped, DroppedKind, Findings, Suspicious
-from sgg_d2.data.formats.base import Box, Format, Part, Reading, Scene, standard_split
+from sgg_d2.data.formats.base import Format, Part, Reading, standard_split
 from sgg_d2.data.formats.folders import (
     IMAGE_FOLDERS,
     ImagePairing,
@@ -17,6 +17,7 @@ from sgg_d2.data.formats.folders import (
     find_splits,
     list_folder,
 )
+from sgg_d2.data.formats.scene import Box, Scene
 from sgg_d2.data.formats.shapes import enclosing_box, turned_box
 from sgg_d2.data.formats.xml_stream import read_elements, root_tag, text_of
 from sgg_d2.errors import MAX_OBJECTS_PER_RECORD, InputError, check_limit, located

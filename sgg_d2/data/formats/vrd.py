@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from sgg_d2.data.findings import Suspicious
-from sgg_d2.data.formats.base import Candidate, Format, NameList, NameOf, Reading, Scene, new_scene
+from sgg_d2.data.formats.base import Candidate, Format, NameList, Reading
 from sgg_d2.data.formats.json_stream import read_entries
+from sgg_d2.data.formats.scene import NameOf, Scene, new_scene
 from sgg_d2.errors import located
 from sgg_d2.utils import checks
 from sgg_d2.utils.files import read_json

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sgg_d2.data.findings import Dropped, DroppedKind, SuspiciousKind
-from sgg_d2.data.formats.base import Format, Part, Reading, Scene
+from sgg_d2.data.formats.base import Format, Part, Reading
 from sgg_d2.data.formats.folders import files_below, is_image, list_folder
+from sgg_d2.data.formats.scene import Scene
 from sgg_d2.data.formats.yolo_labels import Labelled, pair_labels, parallel_folders, read_pairs
 from sgg_d2.data.formats.yolo_rows import RowReader, has_rows
 from sgg_d2.data.formats.yolo_settings import (

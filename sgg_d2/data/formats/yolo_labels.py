@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from sgg_d2.data.findings import Dropped, SuspiciousKind
-from sgg_d2.data.formats.base import Format, Part, Reading, Scene, new_scene
+from sgg_d2.data.formats.base import Format, Part, Reading
 from sgg_d2.data.formats.folders import (
     files_below,
     find_splits,
@@ -15,9 +15,11 @@ from sgg_d2.data.formats.folders import (
     list_folder,
     split_at,
 )
+from sgg_d2.data.formats.scene import Scene, new_scene
 from sgg_d2.data.formats.yolo_rows import RowReader, has_rows
 from sgg_d2.data.formats.yolo_settings import declare_classes, find_settings, is_names_file
-from sgg_d2.data.images import IMAGE_SUFFIXES, VIDEO_SUFFIXES
+from sgg_d2.data.images import IMAGE_SUFFIXES
+from sgg_d2.data.videos import VIDEO_SUFFIXES
 from sgg_d2.errors import InputError
 
 _FRAME = re.compile(r"(.+)_([0-9]{1,9})")

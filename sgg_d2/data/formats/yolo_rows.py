@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 
 from sgg_d2.data.findings import DroppedKind, Suspicious, SuspiciousKind
-from sgg_d2.data.formats.base import Box, NameOf, Scene
+from sgg_d2.data.formats.scene import Box, NameOf, Scene
 from sgg_d2.data.formats.shapes import enclosing_box
 from sgg_d2.errors import InputError, located
 from sgg_d2.utils import checks

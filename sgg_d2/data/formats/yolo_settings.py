@@ -11,13 +11,14 @@ from typing import Any
 import yaml
 
 from sgg_d2.data.findings import Findings, Suspicious
-from sgg_d2.data.formats.base import SPLITS, NameOf, Reading, standard_split
+from sgg_d2.data.formats.base import SPLITS, Reading, standard_split
 from sgg_d2.data.formats.folders import (
     is_annotation_folder,
     is_image_folder,
     list_folder,
     split_of_folder,
 )
+from sgg_d2.data.formats.scene import NameOf
 from sgg_d2.data.name_lists import read_names
 from sgg_d2.errors import InputError, check_limit, located
 from sgg_d2.utils import checks

@@ -169,6 +169,9 @@ class TopicPredictor(LoadedModel):
         if instances.has("pred_classes"):
             names = (self.vocabulary.classes[label] for label in instances.pred_classes.tolist())
             objects = list(map(GraphObject, boxes, names, instances.scores.tolist()))
+        if given and given.scores:
+            scored = zip(objects, given.scores, strict=True)
+            objects = [x if score is None else replace(x, score=score) for x, score in scored]
         relations = [
             replace(relation, predicate=self._find_predicate(relation.sentence or ""))
             for relation in graph.relations[: num_candidates(selection)]

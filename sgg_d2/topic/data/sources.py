@@ -9,9 +9,10 @@ from pathlib import Path, PureWindowsPath
 
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.formats import open_dataset
-from sgg_d2.data.formats.base import Scene
 from sgg_d2.data.formats.dataset_files import DatasetFiles
 from sgg_d2.data.formats.json_stream import read_members
+from sgg_d2.data.formats.scene import Scene
+from sgg_d2.data.survey import Survey
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.structures import SceneGraph
 from sgg_d2.topic.data.preparation import MentionCounter, prepare
@@ -146,11 +147,12 @@ def describe_dataset(
     Returns:
         The graphs of each split.
     """
+    survey = Survey(dataset.findings)
     splits = {
-        part.split: list(replace(dataset, parts=[part]).scenes_in_pixels())
+        part.split: list(survey.watch(replace(dataset, parts=[part]).scenes_in_pixels()))
         for part in dataset.parts
     }
-    dataset.warn_of_losses()
+    dataset.conclude(survey, strict=True)
     scenes = [scene for listed in splits.values() for scene in listed]
     if not scenes:
         raise dataset.nothing_read()

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from sgg_d2.data.findings import Findings
-from sgg_d2.data.formats.base import Box
+from sgg_d2.data.formats.scene import Box
 from sgg_d2.data.formats.visual_genome import RecordsById
 from sgg_d2.errors import MAX_OBJECTS_PER_RECORD, InputError, check_limit, located
 from sgg_d2.topic.text import normalize_name
