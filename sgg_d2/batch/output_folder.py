@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -127,6 +128,8 @@ def _line_starts(path: Path) -> list[int]:
 
 
 _MARK = ("Software", "sgg_d2")
+_LONGEST_STEM = 60  # Leaves room within 255 bytes for a number and the suffix.
+_FILE_NAME = re.compile(rb'\{"file_name": ("(?:[^"\\]|\\.)*")')
 RUN, GRAPHS, CUSTOM_LINES = "run.json", "graphs.jsonl", ".custom_prediction.jsonl"
 GALLERY = "gallery.html"
 CUSTOM_PREDICTION = "custom-prediction"
@@ -224,9 +227,10 @@ class OutputFolder:
     def begin(self, description: Mapping[str, Any]) -> None:
         """Removes what an earlier run wrote, and records the new one."""
         self._owned.check(self._files)
+        drawings = self._earlier_drawings()
         self._owned.remove(_BEGINNINGS)
         self._owned.make_room(self._files)
-        for drawing in filter(is_drawing, list(self.pictures.rglob("*.png"))):
+        for drawing in drawings:
             if not self._owned.is_input(drawing.relative_to(self.path).as_posix()):
                 drawing.unlink()
         write_json(self._run_file, {**description, "working_folder": os.getcwd()})
@@ -256,6 +260,7 @@ class OutputFolder:
         for file in filter(os.path.lexists, (self.path / name for name in lines)):
             if file.is_symlink() or not _FORMS[file.name](file):
                 raise InputError(f"{file}: is not what the run wrote; start anew without --resume")
+        self._owned.keep_copies(lines)
         self._owned.take_over(lines)
         return Path(earlier["working_folder"])
 
@@ -268,7 +273,7 @@ class OutputFolder:
 
         Files in different folders may share a name, and some file systems ignore case.
         """
-        stem = stem[:60]  # Leaves room within 255 bytes for a number and the suffix.
+        stem = stem[:_LONGEST_STEM]
         names = (stem if n == 1 else f"{stem}-{n}" for n in self._numbers[stem])
         name = next(filter(self._is_free, names))
         self._taken_names.add(name.casefold())
@@ -279,6 +284,18 @@ class OutputFolder:
         file = f"{name}.png" if frame is None else f"{name}/frame_{frame:06d}.png"
         with atomic_path(self.pictures / file) as unfinished:
             unfinished.write_bytes(encoded)
+
+    def _earlier_drawings(self) -> list[Path]:
+        """Lists the drawings of the images in graphs.jsonl, and no copy under another name."""
+        stems = set()
+        for line in _whole_lines(self.path / GRAPHS):
+            if file_name := _FILE_NAME.match(line):
+                with suppress(ValueError):
+                    stems.add(Path(json.loads(file_name[1])).stem[:_LONGEST_STEM])
+        found = [(file.stem, file) for file in self.pictures.glob("*.png")]
+        found += [(file.parent.name, file) for file in self.pictures.glob("*/frame_*.png")]
+        named = (file for name, file in found if {name, re.sub(r"-\d+$", "", name)} & stems)
+        return list(filter(is_drawing, named))
 
     def _is_free(self, name: str) -> bool:
         if name.casefold() in self._taken_names:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from sgg_d2.cli.options import positive
 from sgg_d2.errors import InputError
+from sgg_d2.utils.ownership import output_file
 
 if TYPE_CHECKING:
     from sgg_d2.data.formats.dataset_files import DatasetFiles
@@ -89,6 +90,8 @@ def _convert(dataset: "DatasetFiles", args: argparse.Namespace) -> None:
     """Write a data set as JSONL, or as Label Studio's pre-annotations."""
     from sgg_d2.export.datasets import convert_dataset, convert_to_label_studio
 
+    if args.output.is_file():
+        output_file(args.output, [args.classes, args.coco_annotations])
     if args.to == "label-studio":
         count = convert_to_label_studio(dataset, args.output, args.image_root, args.image_url)
         print(f"Wrote {count:,} tasks to {args.output}")

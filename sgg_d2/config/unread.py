@@ -106,6 +106,11 @@ UNREAD = (
         lambda cfg: not parts.predicts_relations(cfg),
     ),
     Unread(
+        "DATALOADER.FILTER_EMPTY_ANNOTATIONS",
+        "a relation head is always trained on the images that have a relation",
+        lambda cfg: parts.predicts_relations(cfg) and "TOPIC" not in cfg,
+    ),
+    Unread(
         "DETECTOR_CACHE",
         "only MODEL.META_ARCHITECTURE SceneGraphRCNN has a cache",
         lambda cfg: not parts.has_architecture(cfg, "SceneGraphRCNN"),

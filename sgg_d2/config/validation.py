@@ -28,6 +28,10 @@ from sgg_d2.errors import InputError, abridged, unknown_name
 
 logger = logging.getLogger(__name__)
 
+# These are looked at even where they have no effect.
+_ALWAYS_CHECKED = ("SOLVER.STEPS", "MODEL.RELATION_HEAD.TASK")
+_SET_BY_THE_TRAINER = "MODEL.RELATION_HEAD.NUM_PREDICATES"  # In a detector's config.yaml too.
+
 Conflicts = Sequence[Callable[[CfgNode], Iterator[str]]]
 
 
@@ -124,7 +128,8 @@ def settle_schema(cfg: CfgNode, schema: Schema, new_keys: Collection[str] | None
     for key, rule in schema.rules.items():
         is_due = new_keys is None or key in new_keys or key in schema.of_models
         # A value that nothing reads does no harm, and `warn_of_unread_keys` names it.
-        if is_due and not rule.allows(values[key]) and not _why_unread(cfg, key, schema):
+        is_wrong = is_due and not rule.allows(values[key])
+        if is_wrong and (key in _ALWAYS_CHECKED or not _why_unread(cfg, key, schema)):
             rule.check(key, values[key])
     of_runs = schema.conflicts_of_runs if new_keys is None else ()
     for find in (*schema.conflicts_of_models, *of_runs):
@@ -143,7 +148,7 @@ def warn_of_unread_keys(cfg: CfgNode, among: Collection[str] | None = None) -> N
     groups = {key.rpartition(".")[0] for key in defaults}
     for key, value in flatten(cfg):
         is_default = key in defaults and _as_tuples(value) == _as_tuples(defaults[key])
-        if is_default or (among is not None and key not in among):
+        if is_default or key == _SET_BY_THE_TRAINER or (among is not None and key not in among):
             continue
         if key not in defaults:  # A group of the user's own is no slip, but a single key may be.
             if key.rpartition(".")[0] in groups:
@@ -169,6 +174,8 @@ def warn_of_unread_options(cfg: CfgNode, keys: Collection[str]) -> None:
     of_training = [key for key in keys if ONLY_IN_TRAINING.covers(key)]
     if of_training:
         _warn_of(of_training, ONLY_IN_TRAINING.reason)
+    if "MODEL.WEIGHTS" in keys:
+        _warn_of(["MODEL.WEIGHTS"], "the weights are those of the checkpoint that is opened")
     if others := set(keys) - set(of_training):
         warn_of_unread_keys(cfg, others)
 

@@ -19,6 +19,8 @@ from sgg_d2.errors import InputError, located, unknown_name
 from sgg_d2.evaluation.recall import SceneGraphRecall
 from sgg_d2.modeling.backbones.timm import check_timm_name
 
+_WITHOUT_CONTEXT = ("FREQ", "OpenPrior", "Causal")
+
 
 def checked_for_testing(cfg: CfgNode) -> CfgNode:
     """Returns `checked_config(cfg)`, and warns of the keys that will have no effect."""
@@ -80,6 +82,11 @@ def _unrunnable(cfg: CfgNode) -> Iterator[str]:
     is_resnet = model.BACKBONE.NAME in parts.RESNET_BACKBONES
     if is_resnet and any(model.RESNETS.DEFORM_ON_PER_STAGE) and model.DEVICE == "cpu":
         yield "MODEL.RESNETS.DEFORM_ON_PER_STAGE needs a GPU as MODEL.DEVICE"
+    head = model.RELATION_HEAD
+    if relates and head.PREDICTOR == "Causal" and head.CAUSAL_CONTEXT in _WITHOUT_CONTEXT:
+        yield f"MODEL.RELATION_HEAD.CAUSAL_CONTEXT: {head.CAUSAL_CONTEXT} has no context model"
+    if os.path.isfile(cfg.OUTPUT_DIR):
+        yield f"OUTPUT_DIR: {cfg.OUTPUT_DIR}: is a file, not a folder"
     triplets = cfg.TEST.ZERO_SHOT_TRIPLETS
     if relates and triplets and cfg.DATASETS.TEST and not os.path.exists(triplets):
         yield (

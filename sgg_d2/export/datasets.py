@@ -4,7 +4,10 @@ import io
 import logging
 import os
 from collections.abc import Collection, Iterator
+from contextlib import nullcontext
 from pathlib import Path
+
+import numpy as np
 
 from sgg_d2.data.findings import Suspicious
 from sgg_d2.data.formats.base import SPLITS, Candidate, Part, split_of
@@ -17,6 +20,7 @@ from sgg_d2.data.videos import VideoPlayer, is_video
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.structures import SceneGraph
 from sgg_d2.utils.ownership import OwnedFolder, output_path
+from sgg_d2.utils.progress import progress
 
 logger = logging.getLogger(__name__)
 
@@ -59,6 +63,9 @@ def _output_for(dataset: DatasetFiles, output: Path, suffix: str) -> Path:
     if output.is_dir() or output.suffix.lower() != suffix:
         hint = ", or add --to label-studio" if output.suffix.lower() == ".json" else ""
         raise InputError(f"{output}: name a {suffix} file{hint}")
+    folders = [part.path.resolve() for part in dataset.parts if part.path.is_dir()]
+    if suffix == ".json" and output.parent.resolve() in folders:
+        raise InputError(f"{output}: would lie among the annotation files; name another folder")
     if output.exists():
         if any(output.samefile(part.path) for part in dataset.parts):
             raise InputError(f"{output}: is the file to convert; name another")
@@ -104,9 +111,7 @@ def draw_dataset(
     """
     from sgg_d2.visualization import draw_scene_graph
 
-    num_drawn, not_found, survey = 0, set(only), Survey(dataset.findings)
-    player = VideoPlayer()
-    output = OwnedFolder(folder, inputs=[part.path for part in dataset.parts])
+    chosen, not_found, survey = [], set(only), Survey(dataset.findings)
     for scene in survey.watch(dataset.scenes_in_pixels()):
         if only and not _names_of(scene).intersection(only):
             continue
@@ -114,27 +119,36 @@ def draw_dataset(
         if not os.path.isfile(scene.file_name):
             dataset.findings.note(Suspicious.MISSING_IMAGE, scene.file_name)
             continue
-        graph = scene.graph
-        with located(scene.place):
-            if is_video(scene.file_name):
-                image = player.read(scene.file_name, graph.frame or 0)
-            else:
-                image = read_image(scene.file_name, graph.exif)
-            check_image_size(image, scene.file_name, graph.width, graph.height)
-        num_drawn += 1
-        name = f"{num_drawn:03d}_{Path(scene.file_name).stem[:60]}.png"
-        drawing = io.BytesIO()
-        draw_scene_graph(image, graph, max_relations).save(drawing, "png")
-        with output.held():
-            output.write(name, drawing.getvalue())
-        yield output.path / name
-        if num_drawn == count:
+        chosen.append(scene)
+        if len(chosen) == count:
             break
     dataset.conclude(survey, strict=False)
-    if not_found and num_drawn < count:
+    names = [f"{at:03d}_{Path(x.file_name).stem[:60]}.png" for at, x in enumerate(chosen, start=1)]
+    inputs = [*(part.path for part in dataset.parts), *(scene.file_name for scene in chosen)]
+    output, player = OwnedFolder(folder, inputs=inputs), VideoPlayer()
+    output.refuse_inputs(names)
+    with output.held() if chosen else nullcontext():
+        for name, scene in zip(progress(names, "Drawing"), chosen, strict=True):
+            drawing = io.BytesIO()
+            picture = draw_scene_graph(_pixels_of(scene, player), scene.graph, max_relations)
+            picture.save(drawing, "png")
+            output.write(name, drawing.getvalue())
+    yield from (output.path / name for name in names)
+    if not_found and len(chosen) < count:
         raise InputError(f"the data set has no image {abridged(sorted(not_found))}")
-    if num_drawn == 0:
+    if not chosen:
         raise dataset.nothing_read()
+
+
+def _pixels_of(scene: Scene, player: VideoPlayer) -> np.ndarray:
+    graph = scene.graph
+    with located(scene.place):
+        if is_video(scene.file_name):
+            image = player.read(scene.file_name, graph.frame or 0)
+        else:
+            image = read_image(scene.file_name, graph.exif)
+        check_image_size(image, scene.file_name, graph.width, graph.height)
+    return image
 
 
 def _may_belong_to(output: Path, part: Part) -> bool:

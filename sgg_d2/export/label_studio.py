@@ -1,5 +1,6 @@
 """Writes graphs as Label Studio's pre-annotations, which a person corrects and exports again."""
 
+import hashlib
 import json
 import logging
 import os
@@ -21,8 +22,6 @@ from sgg_d2.utils.files import atomic_text
 logger = logging.getLogger(__name__)
 
 _LOCAL_FILES = "/data/local-files/?d="
-# The config's second line, by which a later run knows that it may replace the file.
-_SIGNATURE = "  <!-- Written by sgg_d2 for its pre-annotations. -->"
 _NOT_IN_XML = re.compile("[\0-\x1f\ud800-\udfff\ufffe\uffff]")
 _UNSHOWN_SUFFIXES = (".tif", ".tiff", ".heic", ".heif", ".jp2", ".ppm", ".pgm")
 
@@ -69,7 +68,7 @@ def write_label_studio(
         file.write("\n]\n")
         file.flush()  # A full disk should show before the config is replaced.
         with atomic_text(config_path(output)) as config:
-            config.write(project.labelling_config())
+            config.write(_signed(project.labelling_config()))
     project.report(output)
     return project.num_tasks
 
@@ -82,13 +81,19 @@ def _label_attributes(name: str) -> str:
     return f"value={quoteattr(shown)} alias={quoteattr(name)}"
 
 
+def _signed(config: str) -> str:
+    """Adds a comment with a digest, by which a later run knows that it may replace the file."""
+    digest = hashlib.sha256(config.encode(errors="replace")).hexdigest()[:16]
+    return config.replace("\n", f"\n  <!-- Written by sgg_d2: {digest} -->\n", 1)
+
+
 def _check_replaceable(config: Path) -> None:
     if os.path.lexists(config):
-        with_signature = config.is_file() and _SIGNATURE.encode() in config.read_bytes()
-        if not with_signature:
+        text = config.read_text("utf-8", "replace") if config.is_file() else ""
+        if _signed(re.sub(r"  <!--.*\n", "", text, count=1)) != text:
             raise InputError(
-                f"{config}: was not written by sgg_d2, and the labelling config would replace it; "
-                "move it, or name another output file"
+                f"{config}: was not written by sgg_d2 or has been edited, and the labelling config "
+                "would replace it; move it, or name another output file"
             )
 
 
@@ -216,7 +221,7 @@ class _Project:
 
     def labelling_config(self) -> str:
         """Returns the XML with which the project offers the names for its boxes and relations."""
-        lines = ["<View>", _SIGNATURE, '  <Image name="image" value="$image" zoom="true"/>']
+        lines = ["<View>", '  <Image name="image" value="$image" zoom="true"/>']
         if self.classes:
             lines.append('  <RectangleLabels name="label" toName="image">')
             lines += [f"    <Label {_label_attributes(name)}/>" for name in sorted(self.classes)]

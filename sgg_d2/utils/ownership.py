@@ -10,6 +10,7 @@ import json
 import logging
 import os
 import re
+import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
@@ -171,6 +172,17 @@ class OwnedFolder:
                 abridged(self.path / name for name in foreign),
                 self.set_aside(foreign),
             )
+
+    def keep_copies(self, names: Iterable[str]) -> None:
+        """Copies aside those of these files that were edited, before a resumed run adds to them."""
+        ledger = self._read_ledger()
+        finished = [x for x in self._present(names) if ledger.get(x, _UNFINISHED) != _UNFINISHED]
+        if edited := [name for name in finished if not self._owns(name, ledger)]:
+            aside = self.set_aside(edited)
+            for name in edited:
+                shutil.copy2(aside / name, self.path / name)
+            paths = abridged(self.path / name for name in edited)
+            logger.warning("%s: was edited, so a copy is kept in %s.", paths, aside)
 
     def take_over(self, names: Iterable[str]) -> None:
         """Notes that the run writes these files from now on. A resumed run adds to them."""

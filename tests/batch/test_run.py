@@ -416,3 +416,16 @@ def test_memory_does_not_grow_with_the_number_of_images(trained, tmp_path):
 
     few = peak_memory(200)
     assert peak_memory(2000) <= 1.1 * few
+
+
+def test_a_copy_of_a_drawing_and_an_edit_before_resuming_survive(predict, tmp_path):
+    out, first = tmp_path / "out", write_image(tmp_path / "a.png")
+    assert predict("sgdet", first) == 0
+    (out / "pictures" / "figure.png").write_bytes((out / "pictures" / "a.png").read_bytes())
+    edited = write_lines(
+        out / "graphs.jsonl", [graphs(tmp_path)[0] | {"relations": []}]
+    ).read_text()
+    assert predict("sgdet", first, "--resume") == 0
+    assert predict("sgdet", write_image(tmp_path / "b.png")) == 0
+    assert sorted(path.name for path in (out / "pictures").iterdir()) == ["b.png", "figure.png"]
+    assert (out / "earlier_run_1" / "graphs.jsonl").read_text() == edited

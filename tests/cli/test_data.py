@@ -30,3 +30,27 @@ def test_show_names_an_image_that_it_lacks(folder, capsys):
     options = ["--output", str(folder / "out"), "--only", "a", "zzz"]
     assert main(["data", "show", f"{folder}:train", *options]) == 1
     assert "has no image zzz" in capsys.readouterr().err
+
+
+def test_convert_spares_its_list_of_classes_and_an_edited_config(folder, capsys):
+    def convert(output, *options):
+        arguments = [f"{folder}:train", "--to", "label-studio", "--output", output, *options]
+        return main(["data", "convert", *map(str, arguments)])
+
+    (out := folder / "elsewhere").mkdir()
+    (names := out / "names.json").write_text('["cat"]')
+    assert (convert(names, "--classes", names), names.read_text()) == (1, '["cat"]')
+    assert convert(out / "tasks.json") == 0
+    config = out / "tasks.config.xml"
+    config.write_text(edited := config.read_text().replace("cat", "lion"))
+    assert (convert(out / "tasks.json"), config.read_text()) == (1, edited)
+    assert "has been edited" in capsys.readouterr().err
+
+
+def test_show_never_draws_over_one_of_its_images(tmp_path, capsys):
+    names = ["a.png", "001_a.png"]
+    before = [write_image(tmp_path / name).read_bytes() for name in names]
+    data = write_lines(tmp_path / "a.jsonl", [{"file_name": x, "objects": []} for x in names])
+    assert main(["data", "show", str(data), "--output", str(tmp_path)]) == 1
+    assert "001_a.png: is an input" in capsys.readouterr().err
+    assert [(tmp_path / name).read_bytes() for name in names] == before

@@ -11,6 +11,7 @@ import torch
 from detectron2.config import get_cfg
 
 from sgg_d2 import InputError, SceneGraphPredictor, model_zoo
+from sgg_d2.cli import main
 from sgg_d2.config import config_from_text, load_config
 from sgg_d2.config.loading import SHIPPED_CONFIGS
 from sgg_d2.config.rules import PATH_RULES
@@ -305,3 +306,25 @@ class TestBeforeARun:
             warn_of_unread_keys(model_zoo.get_config(name))
         checked_for_testing(load_config(SHIPPED_CONFIGS / "custom" / "open_prior.yaml"))
         assert caplog.messages == []
+
+
+@pytest.mark.parametrize(
+    ("config", "opts"),
+    [
+        ("demo/motifs", ["SOLVER.STEPS", "many"]),
+        ("demo/detector", ["MODEL.RELATION_HEAD.TASK", "x"]),
+        ("demo/motifs", ["OUTPUT_DIR", __file__]),
+        (
+            "demo/motifs",
+            [
+                "MODEL.RELATION_HEAD.CAUSAL_CONTEXT",
+                "FREQ",
+                "MODEL.RELATION_HEAD.PREDICTOR",
+                "Causal",
+            ],
+        ),
+    ],
+)
+def test_a_wrong_key_is_named_before_the_absent_data(config, opts, capsys):
+    assert main(["train", "--config-file", config, "DATASETS.TRAIN", "absent.jsonl", *opts]) == 1
+    assert opts[0] in capsys.readouterr().err.splitlines()[-1]
