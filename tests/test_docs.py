@@ -197,6 +197,8 @@ def test_commands_and_code_work(page, files, tmp_path, monkeypatch):
     if page.name in WITH_DEFAULT_DETECTOR and page.parent.name != "datasets":
         from_hub(DEFAULT_DETECTOR)
     monkeypatch.chdir(shutil.copytree(files, tmp_path / "reader"))
+    if any("--output graphs/" in code for _, code in blocks(page)):
+        Path("graphs/graphs.jsonl").unlink()  # The page writes it, and replaces only its own.
     monkeypatch.setenv("WNSEARCHDIR", str(files / "wordnet"))
     scope = names_in_scope()
     for language, block in blocks(page):

@@ -148,7 +148,8 @@ def warn_of_unread_keys(cfg: CfgNode, among: Collection[str] | None = None) -> N
     groups = {key.rpartition(".")[0] for key in defaults}
     for key, value in flatten(cfg):
         is_default = key in defaults and _as_tuples(value) == _as_tuples(defaults[key])
-        if is_default or key == _SET_BY_THE_TRAINER or (among is not None and key not in among):
+        is_default |= key == _SET_BY_THE_TRAINER and value > 0
+        if is_default or (among is not None and key not in among):
             continue
         if key not in defaults:  # A group of the user's own is no slip, but a single key may be.
             if key.rpartition(".")[0] in groups:

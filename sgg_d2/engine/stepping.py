@@ -136,7 +136,7 @@ def _divergence(batch: Batch, figures: dict[str, Tensor]) -> DivergenceError:
 
 
 def _file_names(batch: Batch) -> list[str]:
-    return [str(inputs.get("file_name")) for inputs in batch]
+    return [str(inputs.get("file_name")) for inputs in batch if isinstance(inputs, dict)]
 
 
 def _explain(problem: str, files: list[str]) -> str:

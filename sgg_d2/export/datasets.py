@@ -124,7 +124,7 @@ def draw_dataset(
             break
     dataset.conclude(survey, strict=False)
     names = [f"{at:03d}_{Path(x.file_name).stem[:60]}.png" for at, x in enumerate(chosen, start=1)]
-    inputs = [*(part.path for part in dataset.parts), *(scene.file_name for scene in chosen)]
+    inputs = [part.path for part in dataset.parts] + [Path(scene.file_name) for scene in chosen]
     output, player = OwnedFolder(folder, inputs=inputs), VideoPlayer()
     output.refuse_inputs(names)
     with output.held() if chosen else nullcontext():

@@ -90,7 +90,8 @@ def _signed(config: str) -> str:
 def _check_replaceable(config: Path) -> None:
     if os.path.lexists(config):
         text = config.read_text("utf-8", "replace") if config.is_file() else ""
-        if _signed(re.sub(r"  <!--.*\n", "", text, count=1)) != text:
+        unsigned, num_comments = re.subn(r"  <!--.*\n", "", text, count=1)
+        if not num_comments or _signed(unsigned) != text:
             raise InputError(
                 f"{config}: was not written by sgg_d2 or has been edited, and the labelling config "
                 "would replace it; move it, or name another output file"

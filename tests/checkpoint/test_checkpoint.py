@@ -105,12 +105,13 @@ def test_prediction_needs_more_than_weights(contents, tmp_path, damage, message)
         SceneGraphPredictor.from_checkpoint(tmp_path / "bad.pth")
 
 
-def test_data_with_another_vocabulary_is_refused_by_name(contents, world, tmp_path):
+def test_data_with_another_vocabulary_is_named(contents, world, tmp_path, caplog):
     contents["sgg_d2"]["predicates"][contents["sgg_d2"]["predicates"].index("on")] = "atop"
     torch.save(contents, tmp_path / "other.pth")
     cfg = run_config(world, tmp_path, "predcls", "MODEL.WEIGHTS", tmp_path / "other.pth")
-    with pytest.raises(InputError, match=r"test.jsonl does not fit the weights: .*'on'"):
-        evaluate_checkpoint(cfg)
+    (results,) = evaluate_checkpoint(cfg).values()
+    assert results["biased"]["ng-R@100-on"] == 0
+    assert "names that the model lacks, and count as missed: 'on'" in caplog.text
 
 
 def test_files_that_are_no_checkpoints_are_refused_by_name(trained, tmp_path):

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from PIL import PngImagePlugin
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
 from sgg_d2 import SceneGraphTrainer
@@ -144,7 +145,11 @@ def test_training_in_a_low_precision_keeps_float32_state(
 
 def test_one_machines_failure_ends_the_other(trained, world, tmp_path):
     broken = tmp_path / "cut.png"
-    broken.write_bytes((world / "images" / "train_00000.png").read_bytes()[:1500])
+    whole = (world / "images" / "train_00000.png").read_bytes()
+    with broken.open("wb") as file:  # Its checksums are right, so only a step finds the fault.
+        file.write(whole[: whole.index(b"IDAT") - 4])
+        PngImagePlugin.putchunk(file, b"IDAT", b"no pixels")
+        PngImagePlugin.putchunk(file, b"IEND")
     records = absolute(world, "train")[:2]
     records[0]["file_name"] = str(broken)
     opts = [

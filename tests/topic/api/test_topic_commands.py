@@ -2,6 +2,7 @@ import json
 import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -98,6 +99,7 @@ def test_a_detectors_instances_give_the_graph_of_their_boxes_and_labels(topic_we
     found.scores = torch.full((len(boxes),), 0.9)
     expected = predictor(image, torch.tensor(boxes).float(), labels)
     assert [item.label for item in expected.objects] == labels
+    expected.objects = [replace(x, score=found.scores[0].item()) for x in expected.objects]
     found.pred_classes = torch.tensor(predictor.vocabulary.class_indices(labels))
     assert predictor(image, found) == expected
     found.pred_classes = torch.tensor([names.index(label) for label in labels])
