@@ -1,7 +1,12 @@
 """Damage that once ended in a traceback or a hang."""
 
+import json
 import os
+import random
 import struct
+from functools import reduce
+from operator import getitem
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -11,8 +16,9 @@ from PIL import Image
 from sgg_d2 import InputError
 from sgg_d2.batch.inputs import list_requests
 from sgg_d2.data import read_annotations
-from sgg_d2.data.formats import hdf5
+from sgg_d2.data.formats import hdf5, open_dataset
 from sgg_d2.data.images import read_image
+from sgg_d2.data.inspection import inspect_dataset
 from tests.support import write_image, write_lines
 
 
@@ -81,3 +87,36 @@ def test_a_record_that_leads_into_a_loop_of_links_is_matched_by_its_ending(tmp_p
     boxes = write_lines(tmp_path / "b.jsonl", [{"file_name": "loop/a.png", "objects": []}])
     (request,) = list_requests([write_image(tmp_path / "a.png")], boxes)
     assert (request.path, request.place) == (tmp_path / "a.png", f"{boxes}, line 1")
+
+
+def paths_within(value, path=()):
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    for key, item in items:
+        yield *path, key
+        if isinstance(item, dict | list):
+            yield from paths_within(item, (*path, key))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "yolo_results_images/predictions.json",
+        "cvat_coco_rotated/annotations/instances_default.json",
+        "roboflow/train/_annotations.coco.json",
+    ],
+)
+def test_any_value_in_any_place_of_coco_gives_a_report_or_a_message(tmp_path, case):
+    text = (Path(__file__).parents[1] / "fixtures" / "cases" / case).read_text()
+    places = list(paths_within(json.loads(text)))
+    values = [None, True, -1, 0.5, 1e14, 1e300, "", "none", "/", "a\0", [], [[]], {}, {"a": 1}]
+    generator, refused = random.Random(0), 0
+    for _ in range(150):
+        content = json.loads(text)
+        *route, key = generator.choice(places)
+        reduce(getitem, route, content)[key] = generator.choice(values)
+        (tmp_path / "a.json").write_text(json.dumps(content))
+        try:
+            assert inspect_dataset(open_dataset(tmp_path / "a.json")).total("images")
+        except InputError:
+            refused += 1
+    assert refused
