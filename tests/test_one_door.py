@@ -466,6 +466,11 @@ class TestFindingImages:
         assert main(["score", *map(str, options)]) == 0
         assert json.loads(capsys.readouterr().out)["ng-R@100"] == 100
 
+    def test_a_folders_avif_and_heic_files_are_not_passed_over(self, tmp_path):
+        for name in (names := ["a.AVIF", "b.heic", "c.MTS"]):
+            (tmp_path / name).touch()
+        assert [request.path.name for request in list_requests([tmp_path])] == names
+
     def test_given_boxes_may_have_backslashes(self, tmp_path):
         image = write_image(tmp_path / "images" / "1.jpg")
         data = write_lines(tmp_path / "a.jsonl", [{"file_name": "images\\1.jpg", "objects": []}])
@@ -524,6 +529,16 @@ class TestGrowth:
             tracemalloc.stop()
         assert len(requests[299].given.objects) == 100
         assert held < data.stat().st_size / 4
+
+    def test_score_reads_a_line_as_long_as_that_of_all_pairs_of_1000_boxes(
+        self, run, records, tmp_path
+    ):
+        records[0]["note"] = "x" * 114_000_000
+        status, out, _ = run(
+            "score-predictions", data := write_lines(tmp_path / "a.jsonl", records)
+        )
+        data.unlink()
+        assert (status, json.loads(out)["ng-R@100"]) == (0, 100)
 
     def test_no_line_is_written_that_could_not_be_read(self, run, world, tmp_path, monkeypatch):
         monkeypatch.setattr(checking, "MAX_RECORD_CHARACTERS", 3000)
