@@ -108,3 +108,8 @@ def levels_of(names: list[str]) -> list[int] | None:
 def _is_a(registry: Registry, name: str, base: str) -> bool:
     found = registry.get(name) if name in registry else None
     return isinstance(found, type) and issubclass(found, registry.get(base))
+
+
+def has_relation_predictor(cfg: CfgNode) -> bool:
+    """Returns whether the model scores predicates, as neither a detector nor a topic model does."""
+    return predicts_relations(cfg) and "TOPIC" not in cfg

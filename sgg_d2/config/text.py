@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from sgg_d2.errors import InputError
+from sgg_d2.utils.files import invalid_yaml
 
 # A few lines of aliases can stand for billions of values, or for endless ones.
 _MAX_VALUES = 1_000_000
@@ -30,9 +31,7 @@ def parse_yaml(text: str, on_repeat: Callable[[str], None] | None = None) -> dic
     except InputError:
         raise
     except Exception as error:  # Not only YAMLError: each type of value fails in its own way.
-        mark = getattr(error, "problem_mark", None)
-        line = f" at line {mark.line + 1}" if mark else ""
-        raise InputError(f"invalid YAML{line}: {getattr(error, 'problem', error)}") from None
+        raise invalid_yaml(error) from None
     if not isinstance(settings, dict):
         raise InputError("a config must be a YAML mapping of keys to values")
     return settings

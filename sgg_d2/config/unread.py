@@ -108,7 +108,7 @@ UNREAD = (
     Unread(
         "DATALOADER.FILTER_EMPTY_ANNOTATIONS",
         "a relation head is always trained on the images that have a relation",
-        lambda cfg: parts.predicts_relations(cfg) and "TOPIC" not in cfg,
+        parts.has_relation_predictor,
     ),
     Unread(
         "DETECTOR_CACHE",

@@ -43,7 +43,7 @@ def checked_for_training(cfg: CfgNode, resume: bool = False, *, trainer: object 
     _check_choices(cfg, trainer)
     for message in _untrainable(cfg):
         raise InputError(message)
-    if _has_relation_predictor(cfg):
+    if parts.has_relation_predictor(cfg):
         _check_debiasing(cfg)
     if _reads_word_vectors(cfg):
         _check_word_vectors(cfg, resume)
@@ -63,7 +63,7 @@ def _check_run(cfg: CfgNode) -> None:
 
 
 def _unrunnable(cfg: CfgNode) -> Iterator[str]:
-    model, relates = cfg.MODEL, _has_relation_predictor(cfg)
+    model, relates = cfg.MODEL, parts.has_relation_predictor(cfg)
     if model.META_ARCHITECTURE in ("ProposalNetwork", "SemanticSegmentor"):
         yield (
             f"MODEL.META_ARCHITECTURE {model.META_ARCHITECTURE} finds no named boxes; use "
@@ -137,10 +137,6 @@ def _trains_batch_norms(cfg: CfgNode) -> bool:
     return is_in_resnet or name == "build_tiny_backbone"
 
 
-def _has_relation_predictor(cfg: CfgNode) -> bool:
-    return predicts_relations(cfg) and "TOPIC" not in cfg
-
-
 def _check_debiasing(cfg: CfgNode) -> None:
     debias, plateau = cfg.MODEL.DEBIAS, cfg.SOLVER.PLATEAU
     check_objective(debias.AUTO.OBJECTIVE)
@@ -157,7 +153,7 @@ def _check_debiasing(cfg: CfgNode) -> None:
 def _reads_word_vectors(cfg: CfgNode) -> bool:
     is_captioner = "TOPIC" in cfg and cfg.TOPIC.HEAD == "TopRelationsCaptioner"
     return bool(cfg.MODEL.RELATION_HEAD.WORD_VECTORS) and (
-        is_captioner or _has_relation_predictor(cfg)
+        is_captioner or parts.has_relation_predictor(cfg)
     )
 
 

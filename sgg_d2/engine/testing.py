@@ -12,6 +12,7 @@ from torch import nn
 from sgg_d2.checkpoint import Checkpoint
 from sgg_d2.checkpoint.models import check_detector_settings, restore_model
 from sgg_d2.config import predicts_relations
+from sgg_d2.config.parts import has_relation_predictor
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.catalog import joint_vocabulary
 from sgg_d2.data.counting import count_related_images
@@ -55,7 +56,7 @@ class Tester:
     ) -> None:
         self.cfg, self.triplet_counts, self.training = cfg, triplet_counts, training
         for name, dataset in datasets.items():
-            if self._scores_relations and not count_related_images(dataset.records):
+            if has_relation_predictor(cfg) and not count_related_images(dataset.records):
                 logger.warning("%s: has no relations, so no recall can be measured on it.", name)
         mapper = self.build_mapper()
         self._loaders = {
@@ -63,10 +64,6 @@ class Tester:
             for name, dataset in datasets.items()
         }
         self._evaluators = {name: self.build_evaluator(data) for name, data in datasets.items()}
-
-    @property
-    def _scores_relations(self) -> bool:
-        return predicts_relations(self.cfg) and "TOPIC" not in self.cfg
 
     def build_mapper(self) -> Mapper:
         """Returns what turns a record into the model's input."""

@@ -134,6 +134,11 @@ def as_number(value: Any, name: str) -> float:
     return number
 
 
+def as_score(value: Any) -> float | None:
+    """Returns the value of a "score" key, which may be None, as a finite number."""
+    return None if value is None else as_number(value, "'score'")
+
+
 def as_integer(value: Any, name: str, minimum: int | None = None) -> int:
     """Returns a whole number of at least `minimum`. It may be written as 5, 5.0 or "5"."""
     number = as_number(value, name)

@@ -63,6 +63,13 @@ def parse_json(text: str) -> Any:
         raise InputError(f"invalid JSON: {error}") from None
 
 
+def invalid_yaml(error: Exception) -> InputError:
+    """Returns the error for text that PyYAML could not read, with the line if that is known."""
+    mark = getattr(error, "problem_mark", None)
+    line = f" at line {mark.line + 1}" if mark else ""
+    return InputError(f"invalid YAML{line}: {getattr(error, 'problem', error)}")
+
+
 def read_json(path: PathLike) -> Any:
     """Parses a whole JSON file. Any problem becomes an `InputError` that names the file."""
     with open_text(path) as file:

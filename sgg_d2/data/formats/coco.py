@@ -186,7 +186,7 @@ def _add_objects(
                 box = turned_box(box, degrees)
                 scene.notes.append(Suspicious.ENCLOSED_SHAPE)
             if class_name is None and "category_id" not in item:
-                scene.add_unlabeled(keys[-1], box, _score(item))
+                scene.add_unlabeled(keys[-1], box, checks.as_score(item.get("score")))
                 continue
             label = checks.as_mapping(item, "the entry", "category_id")["category_id"]
             if class_name is None:
@@ -196,7 +196,7 @@ def _add_objects(
                 box,
                 class_name(label, "'category_id'"),
                 checks.as_switch(item.get("iscrowd"), "'iscrowd'"),
-                score=_score(item),
+                score=checks.as_score(item.get("score")),
                 extras={key: item[key] for key in item if key not in _KEYS["annotations"]},
             )
     return keys
@@ -209,10 +209,6 @@ def _rotation(item: dict[str, Any]) -> float:
     return checks.as_number(degrees, "'rotation'") if degrees else 0
 
 
-def _score(item: dict[str, Any]) -> float | None:
-    return None if item.get("score") is None else checks.as_number(item["score"], "'score'")
-
-
 def _add_relations(scene: Scene, entries: list[Any], predicate_name: NameOf) -> None:
     for number, item in entries:
         with located(f"rel_annotations[{number}]"):
@@ -220,7 +216,7 @@ def _add_relations(scene: Scene, entries: list[Any], predicate_name: NameOf) -> 
                 checks.as_id(item["subject_id"], "'subject_id'"),
                 predicate_name(item["predicate_id"], "'predicate_id'"),
                 checks.as_id(item["object_id"], "'object_id'"),
-                _score(item),
+                checks.as_score(item.get("score")),
             )
 
 

@@ -99,7 +99,7 @@ def _add_objects(scene: Scene, objects: Any, class_name: NameOf, reading: Readin
             reading.findings.note_keys("object", item, _OBJECT_KEYS, scene.place)
             box = checks.as_box(item["bbox"], "'bbox'")  # Corners, unlike COCO's.
             label = class_name(item["category_id"], "'category_id'")
-            scene.add_object(position, box, label, score=_score(item))
+            scene.add_object(position, box, label, score=checks.as_score(item.get("score")))
 
 
 def _add_relations(scene: Scene, relations: Any, verb_name: NameOf, reading: Reading) -> None:
@@ -112,12 +112,8 @@ def _add_relations(scene: Scene, relations: Any, verb_name: NameOf, reading: Rea
                 checks.as_integer(item["subject_id"], "'subject_id'"),
                 verb_name(item["category_id"], "'category_id'"),
                 checks.as_integer(item["object_id"], "'object_id'"),
-                _score(item),
+                checks.as_score(item.get("score")),
             )
-
-
-def _score(item: dict[str, Any]) -> float | None:
-    return None if item.get("score") is None else checks.as_number(item["score"], "'score'")
 
 
 FORMAT = Format(

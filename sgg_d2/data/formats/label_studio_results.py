@@ -174,7 +174,7 @@ def _add_region(
     labels = _labels(entries)
     scene.notes += [DroppedFromResult.FURTHER_LABEL] * len(labels[1:])
     stated = next((entry["score"] for entry in entries if entry.get("score") is not None), None)
-    score = _score(stated) if with_scores else None
+    score = checks.as_score(stated) if with_scores else None
     attributes = {
         str(entry.get("from_name", kind)): entry["value"].get(_ATTRIBUTES[kind])
         for entry in entries
@@ -221,14 +221,10 @@ def _add_relation(scene: Scene, ends: list[str], entry: _Entry, with_scores: boo
     scores = checks.as_mapping(entry.get("label_scores") or {}, "'label_scores'")
     for label in _as_names(entry.get("labels"), "'labels'") or [None]:
         predicate = checks.as_name(label, "each label")
-        score = _score(scores.get(predicate, entry.get("score"))) if with_scores else None
+        score = checks.as_score(scores.get(predicate, entry.get("score"))) if with_scores else None
         for first, second in _DIRECTIONS[direction if predicate else "right"]:
             scene.add_relation(ends[first], predicate, ends[second], score)
 
 
 def _number(value: dict[str, Any], key: str) -> float:
     return checks.as_number(value.get(key) or 0, repr(key))
-
-
-def _score(value: Any) -> float | None:
-    return None if value is None else checks.as_number(value, "'score'")

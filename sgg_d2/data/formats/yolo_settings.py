@@ -22,7 +22,7 @@ from sgg_d2.data.formats.scene import NameOf
 from sgg_d2.data.name_lists import read_names
 from sgg_d2.errors import InputError, check_limit, located
 from sgg_d2.utils import checks
-from sgg_d2.utils.files import open_text
+from sgg_d2.utils.files import invalid_yaml, open_text
 
 MAX_CHARACTERS = 1_000_000
 MAX_ALIASES = 100
@@ -193,9 +193,7 @@ def _parse_yaml(text: str) -> dict[str, Any]:
     except RecursionError:
         raise InputError("is nested too deeply") from None
     except (yaml.YAMLError, ValueError, OverflowError) as error:  # The last two for a bad escape.
-        mark = getattr(error, "problem_mark", None)
-        line = f" at line {mark.line + 1}" if mark else ""
-        raise InputError(f"invalid YAML{line}: {getattr(error, 'problem', error)}") from None
+        raise invalid_yaml(error) from None
     if not isinstance(content, dict):
         raise InputError("must be a YAML mapping, with keys such as 'train' and 'names'")
     return content
