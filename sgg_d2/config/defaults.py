@@ -14,6 +14,7 @@ def add_sgg_config(cfg: CfgNode) -> None:
     register_everything()
     _add_detector_keys(cfg.MODEL)
     _add_relation_keys(cfg.MODEL)
+    _add_predictor_keys(cfg.MODEL.RELATION_HEAD)
     _add_open_prior_keys(cfg.MODEL)
     _add_debiasing_keys(cfg.MODEL)
     _add_data_keys(cfg)
@@ -52,10 +53,12 @@ def _add_relation_keys(model: CfgNode) -> None:
     head = model.RELATION_HEAD = CfgNode()
     # predcls, sgcls or sgdet.
     head.TASK = "sgdet"
-    # MOTIFS, VCTree, Causal, FREQ, OpenPrior, or another name in RELATION_PREDICTOR_REGISTRY.
+    # A predictor of docs/predictors.md, or another name in RELATION_PREDICTOR_REGISTRY.
     head.PREDICTOR = "MOTIFS"
     # The predictor whose context model Causal uses: MOTIFS or VCTree.
     head.CAUSAL_CONTEXT = "MOTIFS"
+    # How Causal and VTransE join their branches: sum or gate.
+    head.CAUSAL_FUSION = "sum"
     # Without background. Our trainer sets this and ROI_HEADS.NUM_CLASSES from the data.
     head.NUM_PREDICATES = 50
     # What ranks predictions: a scoring of docs/debiasing.md. Evaluation reports the others too.
@@ -92,13 +95,16 @@ def _add_relation_keys(model: CfgNode) -> None:
     head.POSITIVE_FRACTION = 0.25
     # SGDet: how many pairs of detections may stand for one annotated relation.
     head.PAIRS_PER_RELATION = 4
+    # Relate only boxes that overlap, unless none do, and sample background pairs only among them.
+    head.OVERLAPPING_PAIRS_ONLY = False
     # SGDet: boxes that overlap this much do not get the same label.
     head.LATE_NMS_THRESH = 0.5
     # Pairs scored at once in inference. Changes memory use, not results.
     head.PAIRS_PER_CHUNK = 512
 
     # For small data sets; the published models have none of these.
-    # Adds the relative position and size of the two boxes to the union feature.
+    # Adds the relative position and size of the two boxes to the union feature or, in REACT++,
+    # which has none, to the pair's vector.
     head.PAIR_GEOMETRY = False
     # The share of objects and unions whose pixels are hidden in training. 1 hides all, always.
     head.VISUAL_DROPOUT = 0.0
@@ -115,6 +121,53 @@ def _add_relation_keys(model: CfgNode) -> None:
     head.LAYOUT_PRIOR.WEIGHT_DECAY = 0.5
     # The standard deviation of what is added to label embeddings while they are fitted.
     head.LAYOUT_PRIOR.LABEL_NOISE = 0.7
+
+
+def _add_predictor_keys(head: CfgNode) -> None:
+    # Transformer and IMP: the width that union features are first projected to. 0 leaves them.
+    head.UNION_PROJECTION_DIM = 0
+    # IMP, KERN and GB-Net: how often their nodes, which are HIDDEN_DIM wide, exchange messages.
+    head.MESSAGE_ROUNDS = 3
+    # Transformer and REACT++, which are HIDDEN_DIM wide. The published REACT++ has 4.
+    head.ATTENTION_HEADS = 8
+
+    transformer = head.TRANSFORMER = CfgNode()
+    transformer.OBJECT_LAYERS = 4
+    transformer.EDGE_LAYERS = 2
+    # The widths of one head's keys and values, and of the feed-forward layers.
+    transformer.KEY_DIM = 64
+    transformer.VALUE_DIM = 64
+    transformer.INNER_DIM = 2048
+    transformer.DROPOUT = 0.1
+
+    head.VTRANSE = CfgNode()
+    # As published, classify also objects whose labels are given, and go on with that result.
+    head.VTRANSE.RELABEL_GIVEN = True
+
+    head.PROTOTYPES = CfgNode()
+    # PE-Net and REACT: the width of an object's vector, and of REACT's union feature.
+    head.PROTOTYPES.DIM = 2048
+    # Those two and REACT++.
+    head.PROTOTYPES.DROPOUT = 0.2
+
+    head.REACT = CfgNode()
+    # What its union feature is made of: the two boxes' "masks", their "pixels" too, or "none".
+    head.REACT.UNIONS = "masks"
+
+    head.KERN = CfgNode()
+    # The width of what each node gives the classifier.
+    head.KERN.READOUT_DIM = 512
+
+    head.GPSNET = CfgNode()
+    # Train the labels with the node priority loss, and not with cross-entropy.
+    head.GPSNET.NODE_PRIORITY = True
+
+    head.GBNET = CfgNode()
+    # A table of source, relation and target, with what is known beyond the training data.
+    head.GBNET.KNOWLEDGE = ""
+    # For how many types of edge there is room: class to class, class to predicate, predicate to
+    # class, and predicate to predicate. The training data fills [4, 2, 2, 2] of them.
+    head.GBNET.EDGE_TYPES = [9, 3, 3, 4]
 
 
 def _add_open_prior_keys(model: CfgNode) -> None:
@@ -134,8 +187,8 @@ def _add_debiasing_keys(model: CfgNode) -> None:
     model.DLFE.INITIAL_FREQUENCY = 0.03
 
     debias = model.DEBIAS = CfgNode()
-    # Methods that change training: reweight, focal, resample, pcpl, stl, distill-uniform or
-    # distill-certainty. Those that set different losses can be combined.
+    # Methods of docs/debiasing.md that change training, such as reweight or resample. Those that
+    # set different losses can be combined.
     debias.TRAINING = []
     # held-out and dlfe-first-sight: their prior counts as this many examples.
     debias.PRIOR_WEIGHT = 5.0
@@ -156,6 +209,18 @@ def _add_debiasing_keys(model: CfgNode) -> None:
     debias.FOCAL = CfgNode()
     debias.FOCAL.ALPHA = 0.25
     debias.FOCAL.GAMMA = 2.0
+
+    debias.CLASS_BALANCED = CfgNode()
+    debias.CLASS_BALANCED.BETA = 0.999
+
+    soft = debias.SOFT_BACKGROUND = CfgNode()
+    # The logarithm of each label's frequency, times this, is added to its logit in the loss.
+    soft.LOGIT_ADJUSTMENT = 0.5
+    soft.FOREGROUND_WEIGHT = 1.5
+    soft.BACKGROUND_WEIGHT = 0.25
+    # A background pair whose labels have n annotations gives them SHARE * n / (n + HALF_COUNT).
+    soft.SHARE = 0.4
+    soft.HALF_COUNT = 10.0
 
     debias.STL = CfgNode()
     # A trained model on the same detector. Empty trains one first, in OUTPUT_DIR/teacher.
@@ -185,8 +250,12 @@ def _add_data_keys(cfg: CfgNode) -> None:
 
 
 def _add_solver_keys(solver: CfgNode) -> None:
-    # SGD or AdamW.
+    # SGD, Adam or AdamW.
     solver.OPTIMIZER = "SGD"
+    # Of Adam and AdamW.
+    solver.EPSILON = 1e-8
+    # Pairs of a part of a name and a factor for the learning rate of the weights that have it.
+    solver.LR_FACTORS = []
     # Limits the norm of all gradients together, unlike CLIP_GRADIENTS. 0 is no limit.
     solver.MAX_GRADIENT_NORM = 0.0
     # float32, bfloat16 or float16. Empty is float16 on a GPU with AMP.ENABLED, or else float32.
@@ -213,6 +282,11 @@ def _add_test_keys(test: CfgNode) -> None:
     # Score only the FAST_PAIRS most promising pairs of an image, and list no others.
     test.FAST = False
     test.FAST_PAIRS = 640
+    # Pairs of equally labelled boxes that overlap by at least RELATION_NMS_THRESH get different
+    # predicates. AS_PUBLISHED also ranks by the subject's score squared, as PE-Net's code does.
+    test.RELATION_NMS = False
+    test.RELATION_NMS_THRESH = 0.6
+    test.RELATION_NMS_AS_PUBLISHED = False
     # A JSON list of [subject, predicate, object] names for zR@K.
     # Empty means every triplet that the training data lacks.
     test.ZERO_SHOT_TRIPLETS = ""

@@ -84,6 +84,9 @@ _MATCHER = {
     "IOU_LABELS": list_of("a list of -1, 0 and 1", whole(-1, 1), least=2),
 }
 _SCORE_THRESHOLD = number("at most 1", lambda value: value <= 1)  # Below 0, everything passes.
+_LR_FACTOR = list_of("", ANY, 2, 2).such_that(
+    "", lambda pair: NAME.allows(pair[0]) and NOT_NEGATIVE.allows(pair[1])
+)
 _STAGES = ["stem", "res2", "res3", "res4", "res5"]
 
 # No model can be built or run against these, so they hold for the config in a checkpoint too.
@@ -190,6 +193,14 @@ _OF_MODELS = {
         "PAIRS_PER_IMAGE PAIRS_PER_RELATION PAIRS_PER_CHUNK": COUNT,
         "POSITIVE_FRACTION LATE_NMS_THRESH": FRACTION,
         "DECODER_DROPOUT VISUAL_DROPOUT FEATURE_DROPOUT": FRACTION,
+        "CAUSAL_FUSION": OneOf(["sum", "gate"]),
+        "UNION_PROJECTION_DIM": WIDTH.or_else(0, "no projection"),
+        "MESSAGE_ROUNDS TRANSFORMER.OBJECT_LAYERS TRANSFORMER.EDGE_LAYERS": whole(1, 100),
+        "ATTENTION_HEADS TRANSFORMER.KEY_DIM TRANSFORMER.VALUE_DIM TRANSFORMER.INNER_DIM": WIDTH,
+        "TRANSFORMER.DROPOUT PROTOTYPES.DROPOUT": FRACTION,
+        "PROTOTYPES.DIM KERN.READOUT_DIM": WIDTH,
+        "REACT.UNIONS": OneOf(["masks", "pixels", "none"]),
+        "GBNET.EDGE_TYPES": list_of("four numbers from 0 to 100", whole(0, 100), 4, 4),
         "LAYOUT_PRIOR.NETWORKS": whole(1, 1_000),
         "LAYOUT_PRIOR.EMBEDDING_DIM LAYOUT_PRIOR.HIDDEN_DIM": WIDTH,
     },
@@ -200,7 +211,11 @@ _OF_MODELS = {
         "FORMAT": OneOf(["BGR", "RGB"]),
         "MIN_SIZE_TEST MAX_SIZE_TEST": COUNT_OR_ZERO,
     },
-    "TEST": {"PRECISION": OneOf(["", *PRECISIONS]), "FAST_PAIRS": COUNT},
+    "TEST": {
+        "PRECISION": OneOf(["", *PRECISIONS]),
+        "FAST_PAIRS": COUNT,
+        "RELATION_NMS_THRESH": _OVERLAP,
+    },
     "PREDICT": {"MAX_BOXES": COUNT, "BOX_SCORES": OneOf(["rank", "ignore"])},
 }
 
@@ -256,13 +271,16 @@ _OF_RUNS = {
         "BBOX_REG_LOSS_TYPE": _BOX_LOSS,
     },
     "MODEL.RELATION_HEAD": {
-        "WORD_VECTORS": OPTIONAL_PATH,
+        "WORD_VECTORS GBNET.KNOWLEDGE": OPTIONAL_PATH,
         "LAYOUT_PRIOR.STEPS": COUNT,
         "LAYOUT_PRIOR.WEIGHT_DECAY LAYOUT_PRIOR.LABEL_NOISE": NOT_NEGATIVE,
     },
     "MODEL.DEBIAS": {
         "PRIOR_WEIGHT FOCAL.GAMMA DISTILLATION.WEIGHT": NOT_NEGATIVE,
-        "FOCAL.ALPHA": FRACTION,
+        "FOCAL.ALPHA SOFT_BACKGROUND.SHARE": FRACTION,
+        "CLASS_BALANCED.BETA": BELOW_ONE,
+        "SOFT_BACKGROUND.LOGIT_ADJUSTMENT SOFT_BACKGROUND.BACKGROUND_WEIGHT": NOT_NEGATIVE,
+        "SOFT_BACKGROUND.FOREGROUND_WEIGHT SOFT_BACKGROUND.HALF_COUNT": POSITIVE,
         "DISTILLATION.TEMPERATURE": POSITIVE,
         "AUTO.OBJECTIVE": NAME,
         "TRAIN_EST.MAX_IMAGES": COUNT_OR_ZERO.or_else(-1, "all"),
@@ -295,7 +313,8 @@ _OF_RUNS = {
         "OPTIMIZER LR_SCHEDULER_NAME": NAME,
         "MAX_ITER CHECKPOINT_PERIOD": COUNT,
         "IMS_PER_BATCH ACCUMULATION_STEPS": whole(1, 10**6),
-        "BASE_LR": POSITIVE,
+        "BASE_LR EPSILON": POSITIVE,
+        "LR_FACTORS": list_of("a list of pairs of a name and a factor of 0 or more", _LR_FACTOR),
         "MOMENTUM": FRACTION,
         "GAMMA WARMUP_FACTOR WEIGHT_DECAY WEIGHT_DECAY_NORM BIAS_LR_FACTOR": NOT_NEGATIVE,
         "WEIGHT_DECAY_BIAS": NOT_NEGATIVE.or_else(None, "WEIGHT_DECAY"),
@@ -329,7 +348,7 @@ _OF_RUNS = {
 # Other trainers offer other names, and their checkpoints open here.
 OF_OUR_TRAINER = {
     "INPUT.RANDOM_FLIP": OneOf(["horizontal", "none"]),  # Upside down, "above" would be false.
-    "SOLVER.OPTIMIZER": OneOf(["SGD", "AdamW"]),
+    "SOLVER.OPTIMIZER": OneOf(["SGD", "Adam", "AdamW"]),
     "SOLVER.LR_SCHEDULER_NAME": OneOf(["WarmupMultiStepLR", "WarmupCosineLR"]),
 }
 OF_MODELS, OF_RUNS = by_key(_OF_MODELS), by_key(_OF_RUNS)

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from sgg_d2.registry import DEBIASING_REGISTRY
 from sgg_d2.structures.instances import Detections
 from sgg_d2.structures.scored_image import ScoredImage
+from sgg_d2.structures.statistics import TripletCounts
 
 
 def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
@@ -42,6 +43,7 @@ class TrainingPairs:
         labels: (P,) with K for a pair that is not annotated.
         features: (P, D) the input of the predicate classifier.
         images, pairs: the objects of each image, and its (P_i, 2) pairs of them.
+        object_labels: (P, 2) the annotated labels of subject and object.
     """
 
     logits: Tensor
@@ -49,6 +51,7 @@ class TrainingPairs:
     features: Tensor
     images: Sequence[Detections] = ()
     pairs: Sequence[Tensor] = ()
+    object_labels: Tensor | None = None
 
     @property
     def is_annotated(self) -> Tensor:
@@ -64,10 +67,13 @@ class PairPredictions:
         logits: computes (P, K + 1).
         branch_logits: computes one (P, K + 1) summand of the logits, "context" or "frequency",
             from the objects as they are or, if its second argument is True, from average ones.
+        fuse: where the logits are not the sum of their branches, computes them from what
+            `branch_logits` gave for "context" and for "frequency".
     """
 
     logits: Callable[[], Tensor]
     branch_logits: Callable[[str, bool], Tensor] | None = None
+    fuse: Callable[[Tensor, Tensor], Tensor] | None = None
 
     @classmethod
     def from_probabilities(cls, probabilities: Tensor) -> "PairPredictions":
@@ -107,6 +113,9 @@ class DebiasingMethod(nn.Module):
 
     def start_from(self, counts: Tensor, num_images: int) -> None:
         """Is told, before training, the (K,) counts of predicates and the images of an epoch."""
+
+    def start_from_data(self, triplets: TripletCounts, num_pairs: int) -> None:
+        """Is told, before training, the annotated triplets and how many pairs an epoch has."""
 
     def observe(self, batch: TrainingPairs) -> Sequence[Tensor]:
         """Returns sums over a batch, without gradient and of the same shapes for every batch."""

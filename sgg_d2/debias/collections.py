@@ -150,8 +150,8 @@ class Scorings(Methods[Scoring]):
         head = cfg.MODEL.RELATION_HEAD
         if head.SCORING not in scorings:
             raise InputError(
-                f"{head.SCORING!r} scoring needs the Causal predictor, not {head.PREDICTOR}; "
-                f"choose from {list(scorings)}"
+                f"{head.SCORING!r} scoring needs the Causal predictor or VTransE, not "
+                f"{head.PREDICTOR}; choose from {list(scorings)}"
             )
         return cls(scorings)
 

@@ -1,4 +1,4 @@
-"""The causal effects of Tang et al. (2020), as scorings for the `Causal` predictor.
+"""The causal effects of Tang et al. (2020), as scorings for `Causal` and `VTransE`.
 
 An effect is the factual logits minus the counterfactual ones, for objects of average appearance.
 """
@@ -12,7 +12,7 @@ from sgg_d2.registry import DEBIASING_REGISTRY
 class _Effect(Scoring):
     """Takes the softmax of the factual minus the counterfactual logits of `changed_branches`.
 
-    The logits are a sum of branches, so the others cancel and are not computed.
+    Where the logits are a sum of branches, the others cancel and are not computed.
     """
 
     needs_branches = True
@@ -20,12 +20,19 @@ class _Effect(Scoring):
     changed_branches: tuple[str, ...]
 
     def forward(self, pairs: PairPredictions) -> Tensor:
-        assert pairs.branch_logits is not None
-        first, *others = (
-            pairs.branch_logits(branch, False).float() - pairs.branch_logits(branch, True).float()
-            for branch in self.changed_branches
-        )
-        return sum(others, first).softmax(dim=1)
+        return self.logits(pairs).softmax(dim=1)
+
+    def logits(self, pairs: PairPredictions) -> Tensor:
+        """Returns the (P, K + 1) effect, before the softmax."""
+        branch, changed = pairs.branch_logits, self.changed_branches
+        assert branch is not None
+        if pairs.fuse is None:
+            first, *others = (branch(x, False).float() - branch(x, True).float() for x in changed)
+            return sum(others, first)
+        # The context is counterfactual afterwards in every effect, and in NIE also before.
+        before = pairs.fuse(branch("context", "context" not in changed), branch("frequency", False))
+        after = pairs.fuse(branch("context", True), branch("frequency", "frequency" in changed))
+        return before.float() - after.float()
 
 
 @DEBIASING_REGISTRY.register()

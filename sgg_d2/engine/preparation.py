@@ -171,9 +171,13 @@ def start_relation_head(
             raise InputError(f"MODEL.{key} is {size}, but the training data has {len(names)}")
     counts = count_predicates(training)
     num_images = count_related_images(training.records)
+    settings, layout_prior = cfg.MODEL.RELATION_HEAD, heads.relation.layout_prior
+    triplets = count_triplets(training.records)
+    num_pairs = count_object_pairs(training.records, settings.PAIRS_PER_IMAGE)
     for methods in (heads.relation.scorings, heads.relation.training_methods):
         methods.start_from(counts, num_images)
-    settings, layout_prior = cfg.MODEL.RELATION_HEAD, heads.relation.layout_prior
+        for method in methods.by_name.values():
+            method.start_from_data(triplets, num_pairs)
     overlap_only = settings.FREQUENCY_BIAS.OVERLAP_ONLY
     count = cache(partial(count_label_pairs, training, overlap_only=overlap_only))
     prior = DataPrior(
@@ -181,7 +185,7 @@ def start_relation_head(
         cache(lambda: np.asarray(count())),
         is_residual=layout_prior is not None,
         predicate_counts=counts,
-        num_pairs=count_object_pairs(training.records, settings.PAIRS_PER_IMAGE),
+        num_pairs=num_pairs,
         count_compactly=count,
     )
     if heads.relation.has_started:

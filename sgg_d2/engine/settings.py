@@ -107,8 +107,8 @@ def _check_choices(cfg: CfgNode, trainer: object) -> None:
 
     solver = cfg.SOLVER
     OF_OUR_TRAINER["INPUT.RANDOM_FLIP"].check("INPUT.RANDOM_FLIP", cfg.INPUT.RANDOM_FLIP)
-    # torch's other fused optimisers are built as AdamW is.
-    if is_ours("build_optimizer") and solver.OPTIMIZER not in ("Adam", "Adagrad"):
+    # torch's other fused optimiser is built as AdamW is.
+    if is_ours("build_optimizer") and solver.OPTIMIZER != "Adagrad":
         OF_OUR_TRAINER["SOLVER.OPTIMIZER"].check("SOLVER.OPTIMIZER", solver.OPTIMIZER)
     if is_ours("build_scheduler"):
         key = "SOLVER.LR_SCHEDULER_NAME"

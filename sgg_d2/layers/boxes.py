@@ -77,6 +77,13 @@ def intersections(first: Tensor, second: Tensor) -> Tensor:
     return torch.cat([top_left, torch.minimum(first[..., 2:], second[..., 2:])], dim=-1)
 
 
+def overlapping(boxes: Tensor, pairs: Tensor) -> Tensor:
+    """Keeps those of (P, 2) pairs of (N, 4) boxes that share some area, or all if none does."""
+    shared = intersections(*boxes[pairs].unbind(dim=1))
+    overlap = (shared[:, 2:] > shared[:, :2]).all(dim=1)
+    return pairs[overlap | ~overlap.any()]
+
+
 BOX_ENCODING_DIM = 9
 PAIR_ENCODING_DIM = 2 * BOX_ENCODING_DIM + 15
 OVERLAP_SUMMARY_DIM = 6
@@ -98,8 +105,18 @@ def encode_pairs(
     """Encodes the geometry of pairs, from their (P, 4) subject and (P, 4) object boxes.
 
     Returns:
-        (P, 33): `encode_boxes` of either box, 10 offsets relative to their sizes, the log ratios
-        of their widths and heights, the share of each that the other covers, and their IoU.
+        (P, 33): `encode_boxes` of either box, and their `encode_layouts`.
+    """
+    boxes = [encode_boxes(ends, image_size, convention) for ends in (subjects, objects)]
+    return torch.cat([*boxes, encode_layouts(subjects, objects, convention)], dim=1)
+
+
+def encode_layouts(subjects: Tensor, objects: Tensor, convention: ContinuousBoxes) -> Tensor:
+    """Encodes how (P, 4) subjects lie to their (P, 4) objects, wherever in the image they are.
+
+    Returns:
+        (P, 15): 10 offsets relative to their sizes, the log ratios of their widths and heights,
+        the share of each that the other covers, and their IoU.
     """
     subject_sizes, object_sizes = (convention.sizes(b).clamp(min=1) for b in (subjects, objects))
     mean_sizes = (subject_sizes + object_sizes) / 2
@@ -114,8 +131,6 @@ def encode_pairs(
         overlaps / mean_sizes,
     ]
     parts = [
-        encode_boxes(subjects, image_size, convention),
-        encode_boxes(objects, image_size, convention),
         torch.cat(offsets, dim=1).asinh(),  # Linear near zero, logarithmic far away.
         (subject_sizes / object_sizes).log(),
         shared / subject_sizes.prod(dim=1, keepdim=True),

@@ -33,6 +33,40 @@ class TripletCounts:
         return triplets[[tuple(row) not in seen for row in triplets.tolist()]]
 
 
+@dataclass(frozen=True, eq=False)
+class Cooccurrences:
+    """What is found together in the training images, for C classes and K predicates.
+
+    Attributes:
+        classes: (C, C) the images with both classes, and on the diagonal with two of that class.
+        images_per_class, objects_per_class: (C,).
+        predicates: (K, K) the images with both predicates, and likewise on the diagonal.
+        triplets: the relations of these images.
+    """
+
+    classes: np.ndarray
+    images_per_class: np.ndarray
+    objects_per_class: np.ndarray
+    predicates: np.ndarray
+    triplets: TripletCounts
+
+
+@dataclass(frozen=True, eq=False)
+class EdgeType:
+    """One type of edge in a graph of what is known of classes and predicates.
+
+    Attributes:
+        name: what the edges mean, such as "is a".
+        senders, receivers: "class" or "predicate".
+        weights: (senders, receivers) without background, and 0 where there is no edge.
+    """
+
+    name: str
+    senders: str
+    receivers: str
+    weights: np.ndarray
+
+
 def is_too_large_for_dense(shape: Sequence[int]) -> bool:
     """Says whether a table of this shape by pair of labels is to hold only the seen pairs."""
     return math.prod(shape) > MAX_DENSE_ENTRIES

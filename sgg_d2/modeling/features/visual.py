@@ -3,10 +3,11 @@
 In shapes there are N objects and P pairs, and a pooled region is R x R.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec, cat
 from detectron2.modeling.roi_heads import FastRCNNConvFCHead
 from fvcore.nn import weight_init
@@ -23,11 +24,13 @@ from sgg_d2.layers.blocks import (
 from sgg_d2.layers.boxes import (
     PAIR_ENCODING_DIM,
     ContinuousBoxes,
+    build_box_convention,
     draw_masks,
     enclosures,
     encode_pairs,
 )
 from sgg_d2.layers.pooling import RegionPooler
+from sgg_d2.modeling.predictors import RelationPredictor
 from sgg_d2.structures.instances import Detections
 
 
@@ -130,6 +133,7 @@ class UnionFeatures(nn.Module):
         feature_dim: the width of the result.
         channels: the number of channels in which the region and the encoded masks are added.
         mask_channels: the number of hidden channels of the `MaskEncoder`.
+        reads_pixels: if False, no region is pooled and the masks are all that it sees.
         pair_geometry: also add an embedding of `encode_pairs`, which the published models lack.
         visual_dropout: the chance that the whole region of a pair is zeroed in training.
         dropout: the rate of the ordinary dropout on the result.
@@ -143,6 +147,7 @@ class UnionFeatures(nn.Module):
         feature_dim: int,
         channels: int,
         mask_channels: int,
+        reads_pixels: bool = True,
         pair_geometry: bool = False,
         visual_dropout: float = 0.0,
         dropout: float = 0.0,
@@ -150,8 +155,11 @@ class UnionFeatures(nn.Module):
         super().__init__()
         self.pooler = pooler
         self.convention = convention
-        self.reduce_channels = SpectralConv2d(pooler.stacked_channels, channels, pooler.resolution)
-        weight_init.c2_msra_fill(self.reduce_channels)
+        self.reads_pixels = reads_pixels
+        if reads_pixels:
+            stacked = pooler.stacked_channels
+            self.reduce_channels = SpectralConv2d(stacked, channels, pooler.resolution)
+            weight_init.c2_msra_fill(self.reduce_channels)
         self.visual_dropout = RowDropout(visual_dropout)
         self.mask_resolution = 4 * pooler.resolution - 1  # Two strides of 2 make it the pooler's.
         self.mask_encoder = MaskEncoder(mask_channels, channels, pooler.resolution)
@@ -162,8 +170,12 @@ class UnionFeatures(nn.Module):
     def forward(self, images: Sequence[Detections], pairs: Sequence[Tensor]) -> Tensor:
         """Returns (P, feature_dim) for the (P_i, 2) pairs of each image, one after another."""
         by_image = list(zip(images, pairs, strict=True))
-        maps = self.visual_dropout(self._visual_maps(by_image))
-        features = self.mlp(maps.add_(self._mask_maps(by_image, maps.dtype))).float()
+        if self.reads_pixels:
+            maps = self.visual_dropout(self._visual_maps(by_image))
+            maps = maps.add_(self._mask_maps(by_image, maps.dtype))
+        else:
+            maps = self._mask_maps(by_image, next(iter(images[0].feature_maps.values())).dtype)
+        features = self.mlp(maps).float()
         if self.geometry_encoder is not None:
             geometry = torch.cat([self._geometry(*image_pairs) for image_pairs in by_image])
             features = features + self.geometry_encoder(geometry)
@@ -195,6 +207,29 @@ class UnionFeatures(nn.Module):
     def _geometry(self, image: Detections, pairs: Tensor) -> Tensor:
         subjects, objects = image.boxes[pairs].unbind(dim=1)
         return encode_pairs(subjects, objects, image.image_size, self.convention)
+
+
+def build_visual_features(
+    cfg: CfgNode, input_shape: Mapping[str, ShapeSpec], predictor: RelationPredictor
+) -> tuple[ObjectFeatures | None, UnionFeatures | None]:
+    """Builds the features of objects and of pairs, or None for what the predictor does not read."""
+    if not predictor.reads_pixels:
+        return None, None
+    head, pooler = cfg.MODEL.RELATION_HEAD, RegionPooler(cfg, input_shape)
+    dropouts = {"visual_dropout": head.VISUAL_DROPOUT, "dropout": head.FEATURE_DROPOUT}
+    object_features = ObjectFeatures(pooler, head.FEATURE_DIM, **dropouts)
+    if not predictor.reads_unions:
+        return object_features, None
+    return object_features, UnionFeatures(
+        pooler,
+        build_box_convention(cfg),
+        feature_dim=predictor.union_dim or head.FEATURE_DIM,
+        channels=head.UNION_CHANNELS,
+        mask_channels=head.MASK_CHANNELS,
+        reads_pixels=predictor.reads_union_pixels,
+        pair_geometry=head.PAIR_GEOMETRY,
+        **dropouts,
+    )
 
 
 def distinct_enclosures(boxes: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:

@@ -3,15 +3,17 @@
 In shapes there are N objects, P pairs, C classes and K predicates. Background comes last.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import torch
+from detectron2.config import CfgNode
 from torch import Tensor, nn
 
-from sgg_d2.structures import Vocabulary
+from sgg_d2.structures import Task, Vocabulary
 from sgg_d2.structures.instances import Detections
-from sgg_d2.structures.statistics import LabelPairCounts
+from sgg_d2.structures.statistics import Cooccurrences, EdgeType, LabelPairCounts
 
 
 @dataclass(eq=False)
@@ -31,6 +33,7 @@ class ObjectBatch:
             training they are the sampled pairs, in one chunk. In prediction they are all pairs,
             and a chunk's union features are computed whenever they are asked for, so keep only
             what is needed of them.
+        scene_tokens: for a predictor that `reads_scene`, (B, 16, FEATURE_DIM) for the B images.
     """
 
     images: Sequence[Detections]
@@ -42,11 +45,17 @@ class ObjectBatch:
     target_labels: Tensor | None = None
     related: Sequence[Tensor] | None = None
     pairs: Sequence["PairBatch"] = ()
+    scene_tokens: Tensor | None = None
 
     @property
     def counts(self) -> list[int]:
         """The number of objects in each image."""
         return [len(image) for image in self.images]
+
+    @property
+    def image_indices(self) -> Tensor:
+        """The (N,) position of each object's image in the batch."""
+        return torch.repeat_interleave(torch.tensor(self.counts)).to(self.boxes.device)
 
     @property
     def vocabulary(self) -> Vocabulary | None:
@@ -59,7 +68,8 @@ class Context:
     """What a predictor's `encode` hands to its `score`. A subclass may add to it.
 
     Attributes:
-        object_logits: (N, C + 1); not read where labels are given.
+        object_logits: (N, C + 1). Where labels are given, it is read only if the predictor
+            `relabels_given`.
         labels: (N,) the labels that predicate logits are conditioned on.
         as_subject, as_object: (N, D) each object's part in a pair's feature.
         losses: the predictor's own, in training. The keys must be the same for every batch.
@@ -106,11 +116,13 @@ class PairScores:
         logits: (P, K + 1).
         features: (P, D) the input of the predicate classifier.
         branch_logits: (P, K + 1) parts of the logits that are each trained to predict alone.
+        visual_logits: (P, K + 1) of the "visual" branch, if `fuse_branches` needs them.
     """
 
     logits: Tensor
     features: Tensor
     branch_logits: dict[str, Tensor] = field(default_factory=dict)
+    visual_logits: Tensor | None = None
 
 
 @dataclass(eq=False)
@@ -125,6 +137,9 @@ class DataPrior:
         predicate_counts: (K,) the number of training relations with each predicate.
         num_pairs: how many pairs of objects an epoch trains on.
         count_compactly: computes the same counts, sparse if they are many.
+        count_cooccurrences: computes which classes and which predicates share images.
+        read_predicate_vectors: reads the mean word vector of each predicate that has one.
+        read_knowledge: reads the edges of MODEL.RELATION_HEAD.GBNET.KNOWLEDGE.
     """
 
     vocabulary: Vocabulary
@@ -134,6 +149,9 @@ class DataPrior:
     predicate_counts: Tensor | None = None
     num_pairs: int = 0
     count_compactly: Callable[[], LabelPairCounts] | None = None
+    count_cooccurrences: Callable[[], Cooccurrences] | None = None
+    read_predicate_vectors: Callable[[], Mapping[str, np.ndarray]] = dict
+    read_knowledge: Callable[[], Sequence[EdgeType]] = tuple
 
     def label_pair_counts(self) -> LabelPairCounts:
         """Returns the counts of `count_label_pairs`, which past a size hold only what was seen."""
@@ -148,22 +166,41 @@ class RelationPredictor(nn.Module):
     a subclass in `RELATION_PREDICTOR_REGISTRY`, from which it is built with `cls(cfg)`.
 
     Attributes:
+        tasks: those that it can be trained and tested for.
         reads_pixels: if False, the head builds no object or union features.
         reads_unions: if False, it builds no union features.
+        reads_union_pixels: if False, a union feature is made of the two boxes' masks alone.
+        reads_scene: whether `encode` needs `ObjectBatch.scene_tokens`.
         passes_messages: whether `encode` needs `ObjectBatch.pairs`. Pairs then depend on one
             another, so `--fast` leaves none of them out.
-        pair_feature_dim: the width of `PairScores.features`, where it is not FEATURE_DIM.
-        has_branches: whether its logits are a sum whose terms `score_branch` gives, as TDE needs.
+        union_dim, pair_feature_dim: the widths of union features and of `PairScores.features`,
+            where they are not FEATURE_DIM.
+        classifies_objects: if False, its object logits are the detector's, and have no loss.
+        relabels_given: whether its object logits are trained, and rank, even with given labels.
+        has_branches: whether `score_branch` gives the parts of its logits, as TDE needs.
+        sums_branches: whether the logits are the sum of those. If not, it has `fuse_branches`.
         takes_vocabulary: whether a call may bring its own names. Such a predictor implements
             `knows_label`, `knows_predicate` and `load_renamed`.
     """
 
+    tasks: Sequence[Task] = tuple(Task)
     reads_pixels = True
     reads_unions = True
+    reads_union_pixels = True
+    reads_scene = False
     passes_messages = False
+    union_dim: int | None = None
     pair_feature_dim: int | None = None
+    classifies_objects = True
+    relabels_given = False
     has_branches = False
+    sums_branches = True
     takes_vocabulary = False
+
+    @classmethod
+    def misfits(cls, cfg: CfgNode) -> Iterator[str]:
+        """Yields a reason for each setting that it cannot work with. They are asked for early."""
+        return iter(())
 
     def start_from(self, prior: DataPrior) -> None:
         """Sets the weights that depend on the data, once, before the first training step."""
@@ -185,6 +222,8 @@ class RelationPredictor(nn.Module):
     ) -> dict[str, Tensor]:
         """Returns the predictor's own losses on labelled pairs, with the same keys for every batch.
 
+        A "loss_object" among them replaces the cross-entropy of the labels.
+
         Args:
             context, pairs, scores: the arguments and the result of `score` for the sampled pairs.
             predicates: their (P,) labels, with K for a pair that is not annotated.
@@ -195,6 +234,10 @@ class RelationPredictor(nn.Module):
         self, context: Context, pairs: PairBatch, branch: str, averaged: bool
     ) -> Tensor:
         """Computes one (P, K + 1) term of the logits; see `PairPredictions.branch_logits`."""
+        raise NotImplementedError
+
+    def fuse_branches(self, visual: Tensor, context: Tensor, frequency: Tensor) -> Tensor:
+        """Computes (P, K + 1) logits from `PairScores.visual_logits` and two `score_branch`es."""
         raise NotImplementedError
 
     def knows_label(self, label: str) -> bool:

@@ -7,7 +7,7 @@ import torch
 from detectron2.config import CfgNode
 from torch import Tensor
 
-from sgg_d2.layers.boxes import intersections
+from sgg_d2.layers.boxes import overlapping
 from sgg_d2.modeling.predictors.base import (
     Context,
     DataPrior,
@@ -65,9 +65,7 @@ class FREQ(PairTableModule, RelationPredictor):
         FREQ+Overlap first drops the pairs whose boxes are apart, unless all are.
         """
         if self.overlap_only:
-            shared = intersections(*image.boxes[pairs].unbind(dim=1))
-            if (overlap := (shared[:, 2:] > shared[:, :2]).all(dim=1)).any():
-                pairs = pairs[overlap]
+            pairs = overlapping(image.boxes, pairs)
         return pairs[self._look_up(*labels[pairs].unbind(dim=1))[:, :-1].any(dim=1)]
 
     def score(self, context: Context, pairs: PairBatch) -> PairScores:

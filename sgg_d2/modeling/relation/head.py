@@ -12,20 +12,23 @@ from typing import Any
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
-from detectron2.structures import Boxes, Instances
+from detectron2.structures import Instances
 from detectron2.utils import comm
 from detectron2.utils.logger import log_first_n
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from sgg_d2.debias import FittedScoring, PairPredictions, Scorings, TrainingMethods, TrainingPairs
 from sgg_d2.debias.base import mean_cross_entropy
 from sgg_d2.debias.collections import NO_PAIR_SEEN
 from sgg_d2.errors import EmptyStartWarning, InputError
-from sgg_d2.layers.boxes import ContinuousBoxes, build_box_convention, encode_boxes, encode_pairs
-from sgg_d2.layers.nms import assign_labels
-from sgg_d2.layers.pooling import RegionPooler
-from sgg_d2.modeling.features.visual import ObjectFeatures, UnionFeatures
+from sgg_d2.layers.boxes import (
+    ContinuousBoxes,
+    build_box_convention,
+    encode_pairs,
+    overlapping,
+)
+from sgg_d2.modeling.features.scene import SceneTokens
+from sgg_d2.modeling.features.visual import ObjectFeatures, UnionFeatures, build_visual_features
 from sgg_d2.modeling.predictors import (
     Context,
     DataPrior,
@@ -35,6 +38,7 @@ from sgg_d2.modeling.predictors import (
     RelationPredictor,
 )
 from sgg_d2.modeling.relation.layout_prior import LayoutPrior
+from sgg_d2.modeling.relation.objects import batch_objects, label_objects
 from sgg_d2.modeling.relation.ranking import (
     ImagePairs,
     all_pairs,
@@ -83,6 +87,7 @@ class RelationHead(nn.Module):
         late_nms_threshold: float = 0.5,
         pairs_per_chunk: int = 512,
         screen: PairScreen | None = None,
+        scene_tokens: SceneTokens | None = None,
     ) -> None:
         """Puts a head together from its parts.
 
@@ -101,12 +106,14 @@ class RelationHead(nn.Module):
             late_nms_threshold: the IoU from which two detections cannot get the same label.
             pairs_per_chunk: how many pairs are scored at once in prediction, which bounds memory.
             screen: chooses the pairs of a crowded image that are scored. None scores all.
+            scene_tokens: describes the whole image, if the predictor `reads_scene`.
         """
         super().__init__()
         self.num_classes = num_classes
         self.convention = convention
         self.object_features = object_features
         self.union_features = union_features
+        self.scene_tokens = scene_tokens
         self.predictor = predictor
         self.layout_prior = layout_prior
         self.sampler = sampler
@@ -132,26 +139,14 @@ class RelationHead(nn.Module):
         head = cfg.MODEL.RELATION_HEAD
         convention = build_box_convention(cfg)
         predictor = RELATION_PREDICTOR_REGISTRY.get(head.PREDICTOR)(cfg)
-        object_features = union_features = None
-        if predictor.reads_pixels:
-            pooler = RegionPooler(cfg, input_shape)
-            dropouts = {"visual_dropout": head.VISUAL_DROPOUT, "dropout": head.FEATURE_DROPOUT}
-            object_features = ObjectFeatures(pooler, head.FEATURE_DIM, **dropouts)
-            if predictor.reads_unions:
-                union_features = UnionFeatures(
-                    pooler,
-                    convention,
-                    feature_dim=head.FEATURE_DIM,
-                    channels=head.UNION_CHANNELS,
-                    mask_channels=head.MASK_CHANNELS,
-                    pair_geometry=head.PAIR_GEOMETRY,
-                    **dropouts,
-                )
+        object_features, union_features = build_visual_features(cfg, input_shape, predictor)
+        scene_tokens = SceneTokens.build(cfg, input_shape) if predictor.reads_scene else None
         return {
             "num_classes": cfg.MODEL.ROI_HEADS.NUM_CLASSES,
             "convention": convention,
             "object_features": object_features,
             "union_features": union_features,
+            "scene_tokens": scene_tokens,
             "layout_prior": LayoutPrior.build(cfg),
             "predictor": predictor,
             "sampler": PairSampler(
@@ -159,6 +154,7 @@ class RelationHead(nn.Module):
                 head.PAIRS_PER_IMAGE,
                 head.POSITIVE_FRACTION,
                 head.PAIRS_PER_RELATION,
+                head.OVERLAPPING_PAIRS_ONLY,
             ),
             "scorings": Scorings.build(cfg, predictor.has_branches),
             "scoring": head.SCORING,
@@ -226,14 +222,16 @@ class RelationHead(nn.Module):
         context = self.predictor.encode(objects)
         scores = self._score(context, listed, images, pairs)
 
-        batch = TrainingPairs(scores.logits, predicates, scores.features, images, pairs)
+        labels = objects.target_labels[torch.stack([listed.subjects, listed.objects], dim=1)]
+        batch = TrainingPairs(scores.logits, predicates, scores.features, images, pairs, labels)
         self.scorings.observe(batch)
         self.training_methods.observe(batch)
         losses = self.training_methods.losses(batch) | context.losses
         losses |= self.predictor.pair_losses(context, listed, scores, predicates)
         for branch, logits in scores.branch_logits.items():
             losses[f"loss_{branch}_branch"] = mean_cross_entropy(logits, predicates)
-        if objects.given_labels is None:
+        is_labelling = objects.given_labels is None or self.predictor.relabels_given
+        if is_labelling and self.predictor.classifies_objects and "loss_object" not in losses:
             losses["loss_object"] = mean_cross_entropy(context.object_logits, objects.target_labels)
         if self.union_features and not unions.cache_info().currsize and comm.get_world_size() > 1:
             # DDP waits for a gradient of every weight, also of a layer that the predictor skips.
@@ -252,6 +250,8 @@ class RelationHead(nn.Module):
             raise InputError("all images of a batch must have the same vocabulary")
         objects = self.object_batch(images)
         listed = [all_pairs(len(image), image.boxes.device) for image in images]
+        if self.sampler.overlapping_only:
+            listed = [overlapping(x.boxes, pairs) for x, pairs in zip(images, listed, strict=True)]
         positions = self._list_pairs(objects, listed)
         context = self.predictor.encode(objects)
         results = []
@@ -259,7 +259,12 @@ class RelationHead(nn.Module):
             image = images[index]
             rows = slice(first_row, first_row + len(image))
             instances = label_objects(
-                image, context, rows, self.convention, self.late_nms_threshold
+                image,
+                context,
+                rows,
+                self.convention,
+                self.late_nms_threshold,
+                self.predictor.relabels_given,
             )
             pairs = self.predictor.select_pairs(image, context.labels[rows], listed[index])
             scorer = self._scorer(image, context, rows, positions[index])
@@ -277,7 +282,9 @@ class RelationHead(nn.Module):
     def object_batch(self, images: Sequence[Detections]) -> ObjectBatch:
         """Computes the features of all objects, and returns what a predictor's `encode` takes."""
         features = self.object_features(images) if self.object_features else None
-        return batch_objects(images, features, self.num_classes, self.convention)
+        objects = batch_objects(images, features, self.num_classes, self.convention)
+        objects.scene_tokens = self.scene_tokens(images) if self.scene_tokens else None
+        return objects
 
     def score(
         self, context: Context, images: Sequence[Detections], pairs: Sequence[Tensor]
@@ -405,85 +412,16 @@ class RelationHead(nn.Module):
     def _gains_from_screen(self, scoring: str) -> bool:
         """Says whether leaving pairs out saves union features, and leaves the rest unchanged."""
         if self.predictor.passes_messages:
-            message = "This predictor passes messages along all pairs, so none is screened out."
+            message = (
+                f"{type(self.predictor).__name__} passes messages along all pairs, so --fast "
+                "leaves none out. It only runs the detector and the visual features in 16 bits, "
+                "where the hardware has them."
+            )
             log_first_n(logging.WARNING, message, name=__name__)
             return False
         method, _ = self.scorings.resolve(scoring)
-        return self.union_features is not None and not self.scorings[method].needs_branches
-
-
-def batch_objects(
-    images: Sequence[Detections],
-    features: Tensor | None,
-    num_classes: int,
-    convention: ContinuousBoxes,
-) -> ObjectBatch:
-    """Joins the objects of several images, and encodes their boxes and what is known of labels.
-
-    Args:
-        images: either all or none of them have given labels.
-        features: (N, D) visual features, or None for a predictor that reads no pixels.
-        num_classes: the model's, which a vocabulary that came with the call replaces.
-        convention: how boxes are measured.
-    """
-    given = [image.given_labels for image in images if image.given_labels is not None]
-    if 0 < len(given) < len(images):
-        raise InputError("labels must be given for all images of a batch, or for none")
-    if names := images[0].vocabulary:
-        num_classes = len(names.classes)
-    boxes = torch.cat([image.boxes for image in images])
-    return ObjectBatch(
-        images=images,
-        boxes=boxes,
-        features=boxes[:, :0] if features is None else features,
-        geometry=torch.cat([encode_boxes(x.boxes, x.image_size, convention) for x in images]),
-        evidence=torch.cat([_evidence(image, num_classes + 1) for image in images]),
-        given_labels=torch.cat(given) if given else None,
-    )
-
-
-def _evidence(image: Detections, num_labels: int) -> Tensor:
-    if image.given_labels is not None:
-        return F.one_hot(image.given_labels, num_labels).float()
-    if image.class_logits is not None:
-        return image.class_logits.float().softmax(dim=1)
-    return torch.ones_like(image.boxes[:, :1]).expand(-1, num_labels) / num_labels
-
-
-def label_objects(
-    image: Detections,
-    context: Context,
-    rows: slice,
-    convention: ContinuousBoxes,
-    late_nms_threshold: float,
-) -> Instances:
-    """Gives the objects of one image their final labels, boxes and scores.
-
-    Args:
-        image: the detections. Given labels stand, with a score of 1.
-        context: the predictor's encoding of a batch, in which the image has these `rows`.
-        convention, late_nms_threshold: see `assign_labels`.
-
-    Returns:
-        `Instances` with `pred_boxes`, `pred_classes` and `scores`.
-    """
-    logits = context.object_logits[rows]
-    indices = torch.arange(len(image), device=logits.device)
-    labels, boxes = image.given_labels, image.boxes
-    if labels is not None:
-        scores = boxes.new_ones(len(image))
-    else:
-        labels = context.labels[rows]
-        if not context.labels_are_final:
-            labels = assign_labels(logits, image.class_boxes, convention, late_nms_threshold)
-        scores = logits.float().softmax(dim=1)[indices, labels]
-    if image.scores is not None:
-        scores = scores * image.scores
-    if image.class_boxes is not None:
-        boxes = image.class_boxes[indices, labels]
-    return Instances(
-        image.image_size, pred_boxes=Boxes(boxes.clone()), pred_classes=labels, scores=scores
-    )
+        unions_cancel = self.scorings[method].needs_branches and self.predictor.sums_branches
+        return self.union_features is not None and not unions_cancel
 
 
 def _as_one_batch(

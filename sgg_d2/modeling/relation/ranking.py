@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sgg_d2.debias import PairPredictions
 from sgg_d2.modeling.features.visual import distinct_enclosures
-from sgg_d2.modeling.predictors import Context, PairBatch, RelationPredictor
+from sgg_d2.modeling.predictors import Context, PairBatch, PairScores, RelationPredictor
 from sgg_d2.structures.instances import Detections
 
 
@@ -71,17 +71,28 @@ class ImagePairs:
     ) -> PairPredictions:
         batches = list(map(self._batch, chunks, unions))
 
+        @cache
+        def scored() -> list[PairScores]:
+            # The features are wide, and only training reads them.
+            parts = (self.predictor.score(self.context, batch) for batch in batches)
+            return [PairScores(x.logits, x.logits[:, :0], {}, x.visual_logits) for x in parts]
+
         def logits() -> Tensor:
-            parts = [self.predictor.score(self.context, batch).logits.float() for batch in batches]
+            joined = torch.cat([part.logits.float() for part in scored()])
             if self.prior_logits is None:
-                return torch.cat(parts)
-            return torch.cat(parts) + torch.cat([self.prior_logits(chunk) for chunk in chunks])
+                return joined
+            return joined + torch.cat([self.prior_logits(chunk) for chunk in chunks])
 
         def branch_logits(branch: str, averaged: bool) -> Tensor:
             score = partial(self.predictor.score_branch, self.context)
             return torch.cat([score(batch, branch, averaged) for batch in batches])
 
-        return PairPredictions(logits, cache(branch_logits))
+        def fuse(context: Tensor, frequency: Tensor) -> Tensor:
+            visual = torch.cat([x.visual_logits for x in scored() if x.visual_logits is not None])
+            return self.predictor.fuse_branches(visual, context, frequency)
+
+        is_sum = self.predictor.sums_branches
+        return PairPredictions(logits, cache(branch_logits), None if is_sum else fuse)
 
     def _batch(self, pairs: Tensor, unions: Callable[[], Tensor]) -> PairBatch:
         positions = None if self.positions is None else self.positions[pairs.unbind(dim=1)]

@@ -11,7 +11,7 @@ from detectron2.structures import Instances
 from torch import Tensor
 
 from sgg_d2.errors import InputError
-from sgg_d2.layers.boxes import ContinuousBoxes
+from sgg_d2.layers.boxes import ContinuousBoxes, overlapping
 from sgg_d2.structures.instances import Detections, Relations
 
 
@@ -41,12 +41,14 @@ class PairSampler:
         pairs_per_image: the most pairs that an image gives.
         positive_fraction: the most annotated pairs, as a share of `pairs_per_image`.
         pairs_per_relation: in SGDet, the most pairs of detections that stand for one relation.
+        overlapping_only: whether background pairs are only those whose boxes overlap.
     """
 
     num_predicates: int
     pairs_per_image: int = 1024
     positive_fraction: float = 0.25
     pairs_per_relation: int = 4
+    overlapping_only: bool = False
 
     def sample(
         self, image: Detections, target: Instances, convention: ContinuousBoxes, num_classes: int
@@ -64,8 +66,9 @@ class PairSampler:
         """
         if not target.has("relations"):
             raise InputError("the training data has no relations; load it with SceneGraphMapper")
+        boxes = image.boxes if self.overlapping_only else None
         if image.proposal_boxes is None:
-            return target.gt_classes, self.sample_given(target.relations)
+            return target.gt_classes, self.sample_given(target.relations, boxes)
         annotated = target.gt_boxes.tensor[:, None]
         labels, quality = match_detections(
             convention.iou(annotated, image.proposal_boxes),
@@ -73,17 +76,24 @@ class PairSampler:
             target.gt_classes,
             background=num_classes,
         )
-        return labels, self.sample_detected(target.relations, quality, labels < num_classes)
+        return labels, self.sample_detected(target.relations, quality, labels < num_classes, boxes)
 
-    def sample_given(self, relations: Relations) -> SampledPairs:
-        """Samples pairs of objects that are the annotated ones, as in PredCls and SGCls."""
+    def sample_given(self, relations: Relations, boxes: Tensor | None = None) -> SampledPairs:
+        """Samples pairs of objects that are the annotated ones, as in PredCls and SGCls.
+
+        With their (N, 4) `boxes`, background pairs have to overlap.
+        """
         pairs, predicates = draw_one_predicate_per_pair(relations)
         annotated = pairs.new_zeros((len(relations), len(relations)), dtype=torch.bool)
         annotated[pairs[:, 0], pairs[:, 1]] = True
-        return self._fill(pairs, predicates, ~annotated, related=annotated)
+        return self._fill(pairs, predicates, ~annotated, annotated, boxes)
 
     def sample_detected(
-        self, relations: Relations, match_quality: Tensor, is_object: Tensor
+        self,
+        relations: Relations,
+        match_quality: Tensor,
+        is_object: Tensor,
+        boxes: Tensor | None = None,
     ) -> SampledPairs:
         """Samples pairs of N detections, several of which may match one annotated object.
 
@@ -91,6 +101,7 @@ class PairSampler:
             relations: the annotated relations among the G objects.
             match_quality: (G, N) IoU where a detection matches an annotated object, otherwise 0.
             is_object: (N,) whether a detection's assigned label is not background.
+            boxes: (N, 4), if background pairs have to overlap.
         """
         pairs, predicates = draw_one_predicate_per_pair(relations)
         num_detections = len(is_object)
@@ -107,13 +118,20 @@ class PairSampler:
         drawn = best.indices[relation, rank]
         foreground = torch.stack([drawn // num_detections, drawn % num_detections], dim=1)
         background = is_object[:, None] & is_object & ~annotated
-        return self._fill(foreground, predicates[relation], background, related=annotated)
+        return self._fill(foreground, predicates[relation], background, annotated, boxes)
 
     def _fill(
-        self, foreground: Tensor, predicates: Tensor, is_background: Tensor, related: Tensor
+        self,
+        foreground: Tensor,
+        predicates: Tensor,
+        is_background: Tensor,
+        related: Tensor,
+        boxes: Tensor | None,
     ) -> SampledPairs:
         kept = torch.randperm(len(foreground))[: int(self.pairs_per_image * self.positive_fraction)]
         background = is_background.fill_diagonal_(False).nonzero()
+        if boxes is not None:
+            background = overlapping(boxes, background)
         background = background[torch.randperm(len(background))[: self.pairs_per_image - len(kept)]]
         no_relation = predicates.new_full((len(background),), self.num_predicates)
         return SampledPairs(

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from sgg_d2.debias import PairPredictions
-from sgg_d2.layers.boxes import BOX_ENCODING_DIM, ContinuousBoxes, enclosures, encode_pairs
+from sgg_d2.layers.boxes import ContinuousBoxes, enclosures, encode_layouts
 from sgg_d2.modeling.relation.ranking import ImagePairs
 
 _BOXES = ContinuousBoxes()
@@ -49,7 +49,7 @@ class PairScreen:
             score: gives the (P, K + 1) scores of the scoring that is to rank.
         """
         subjects, objects = scorer.image.boxes[pairs].unbind(dim=1)
-        layouts = _layouts(subjects, objects, scorer.image.image_size)
+        layouts = encode_layouts(subjects, objects, _BOXES)
         certainty = object_scores[pairs].prod(dim=1)
         first_size, *sizes = self._round_sizes()
         scored = _first_round(_closeness(subjects, objects) * certainty, first_size)
@@ -75,11 +75,6 @@ class PairScreen:
         quota = int(self.reserved * count / estimates.shape[1])
         priority[estimates.topk(quota, dim=0).indices] = torch.inf
         return priority.topk(count).indices
-
-
-def _layouts(subjects: Tensor, objects: Tensor, image_size: tuple[int, int]) -> Tensor:
-    """Encodes as (P, 15) how two boxes lie to each other, wherever in the image they are."""
-    return encode_pairs(subjects, objects, image_size, _BOXES)[:, 2 * BOX_ENCODING_DIM :]
 
 
 def _closeness(subjects: Tensor, objects: Tensor) -> Tensor:
