@@ -27,7 +27,8 @@ from sgg_d2.debias.collections import Auto, Methods, Scorings, TrainingMethods, 
 # isort: on
 from sgg_d2.debias.distillation import CertaintyDistillation, UniformDistillation
 from sgg_d2.debias.pcpl import PCPL
-from sgg_d2.debias.rebalancing import Focal, Resample, Reweight
+from sgg_d2.debias.rebalancing import ClassBalanced, Focal, Resample, Reweight
+from sgg_d2.debias.soft_background import SoftBackground
 from sgg_d2.debias.stl import STL
 
 __all__ = [
@@ -41,6 +42,7 @@ __all__ = [
     "Auto",
     "Biased",
     "CertaintyDistillation",
+    "ClassBalanced",
     "DebiasingMethod",
     "DefectiveTrainEst",
     "FirstSightDLFE",
@@ -54,6 +56,7 @@ __all__ = [
     "Reweight",
     "Scoring",
     "Scorings",
+    "SoftBackground",
     "TrainEst",
     "TrainingMethod",
     "TrainingMethods",

@@ -1,4 +1,4 @@
-"""The classic remedies for a long tail: focal loss, resampling and reweighting."""
+"""The classic remedies for a long tail: focal loss, resampling and two kinds of reweighting."""
 
 from collections.abc import Sequence
 
@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from sgg_d2.debias.base import TrainingMethod, TrainingPairs, weighted_cross_entropy
 from sgg_d2.registry import DEBIASING_REGISTRY
+from sgg_d2.structures.statistics import TripletCounts
 
 
 @DEBIASING_REGISTRY.register()
@@ -84,6 +85,57 @@ class Reweight(TrainingMethod):
         of_background = _BACKGROUND_PER_RELATION * counts.sum(dim=0, keepdim=True)
         # A flip can produce a predicate that the data never has.
         self.weights.copy_(torch.cat([counts, of_background]).clamp(min=1).rsqrt())
+
+    def losses(self, batch: TrainingPairs) -> dict[str, Tensor]:
+        return {"loss_predicate": weighted_cross_entropy(batch.logits, batch.labels, self.weights)}
+
+
+def count_labels(triplets: TripletCounts, num_pairs: int, num_predicates: int) -> Tensor:
+    """Returns the (K + 1,) float64 number of training pairs with each label, background last.
+
+    Args:
+        triplets: the annotated relations. A predicate that they lack counts once.
+        num_pairs: the pairs of an epoch, annotated or not.
+        num_predicates: K.
+    """
+    counts = torch.from_numpy(triplets.per_predicate(num_predicates)).double()
+    # A pair may be annotated several times, so the difference can be too small, or negative.
+    # Background must not then pass for a rare label.
+    of_background = torch.maximum(num_pairs - counts.sum(), counts.max())
+    return torch.cat([counts, of_background[None]]).clamp(min=1)
+
+
+@DEBIASING_REGISTRY.register()
+class ClassBalanced(TrainingMethod):
+    """Weighs each label by one over its effective number of examples (Cui et al., 2019).
+
+    For n examples that number is (1 - beta^n) / (1 - beta). It grows as n does at first, and never
+    passes 1 / (1 - beta), so all labels that are much commoner than that weigh the same. This is
+    the loss of GB-Net-β.
+
+    Args:
+        num_predicates: K.
+        beta: from 0, which is the plain cross-entropy, to below 1.
+
+    Attributes:
+        weights: (K + 1,) for the predicates and for background.
+    """
+
+    name = "class-balanced"
+    weights: Tensor
+
+    def __init__(self, num_predicates: int, beta: float = 0.999) -> None:
+        super().__init__(num_predicates)
+        self.beta = beta
+        self.register_buffer("weights", torch.ones(num_predicates + 1))
+
+    @classmethod
+    def build(cls, cfg: CfgNode) -> "ClassBalanced":
+        return cls(cfg.MODEL.RELATION_HEAD.NUM_PREDICATES, cfg.MODEL.DEBIAS.CLASS_BALANCED.BETA)
+
+    def start_from_data(self, triplets: TripletCounts, num_pairs: int) -> None:
+        counts = count_labels(triplets, num_pairs, self.num_predicates)
+        self.weights.copy_((1 - self.beta) / (1 - self.beta**counts))
 
     def losses(self, batch: TrainingPairs) -> dict[str, Tensor]:
         return {"loss_predicate": weighted_cross_entropy(batch.logits, batch.labels, self.weights)}

@@ -14,28 +14,39 @@ from sgg_d2.debias import (
     PCPL,
     STL,
     CertaintyDistillation,
+    ClassBalanced,
     Focal,
     Resample,
     Reweight,
+    SoftBackground,
     TrainingMethods,
     TrainingPairs,
     UniformDistillation,
 )
+from sgg_d2.structures.statistics import TripletCounts
 
 # Two predicates, then background.
 PROBABILITIES = torch.tensor([[0.5, 0.2, 0.3], [0.6, 0.1, 0.3], [0.1, 0.1, 0.8], [0.3, 0.1, 0.6]])
 LABELS = torch.tensor([0, 1, 2, 2])
 FEATURES = torch.tensor([[1.0, 0], [0, 2], [1, 1], [3, 1]])
 SURPRISES = [-log(0.5), -log(0.1), -log(0.8), -log(0.6)]
+OBJECT_LABELS = torch.tensor([[0, 1], [0, 1], [0, 1], [1, 0]])
+# Rows of subject, predicate and object. Nothing is annotated from class 1 to class 0.
+TRIPLETS = TripletCounts(np.array([[0, 0, 1], [0, 0, 2], [0, 1, 1]]), np.array([24, 10, 6]))
 
 
 def batch(rows=slice(None)):
     logits = PROBABILITIES[rows].log().requires_grad_()
-    return TrainingPairs(logits, LABELS[rows], FEATURES[rows])
+    return TrainingPairs(logits, LABELS[rows], FEATURES[rows], object_labels=OBJECT_LABELS[rows])
 
 
 def losses(method, **options):
     return {name: loss.item() for name, loss in method.losses(batch(**options)).items()}
+
+
+def started(method, num_pairs=200):
+    method.start_from_data(TRIPLETS, num_pairs)
+    return method
 
 
 def taught_stl():
@@ -58,6 +69,47 @@ def test_reweight_is_a_weighted_mean():
     method.start_from(torch.tensor([11.0, 1]), 0)
     expected = np.average(SURPRISES, weights=[11**-0.5, 1, 1 / 6, 1 / 6])
     assert losses(method) == {"loss_predicate": pytest.approx(expected)}
+
+
+def test_class_balanced_is_a_mean_weighted_by_effective_numbers():
+    weights = [1 / sum(0.99**i for i in range(count)) for count in (34, 6, 160, 160)]
+    expected = np.average(SURPRISES, weights=weights)
+    assert losses(started(ClassBalanced(2, 0.99))) == {"loss_predicate": pytest.approx(expected)}
+    plain = losses(started(ClassBalanced(2, 0)))
+    assert plain["loss_predicate"] == pytest.approx(np.mean(SURPRISES))
+
+
+def test_class_balanced_weights_at_the_extremes():
+    on, _, never, background = started(ClassBalanced(3), 10**7).weights.tolist()
+    assert [on, never, background] == pytest.approx([0.001 / (1 - 0.999**34), 1, 0.001])
+    # There are more annotations than pairs.
+    assert started(ClassBalanced(3), 30).weights[3] == on
+
+
+def test_soft_background_equals_the_worked_example():
+    adjusted = PROBABILITIES.numpy() * np.sqrt([34 / 200, 6 / 200, 160 / 200])
+    surprises = -np.log(adjusted / adjusted.sum(axis=1, keepdims=True))
+    given = 0.4 * 30 / (30 + 10)
+    expected = [
+        1.5 * surprises[0, 0],
+        1.5 * surprises[1, 1],
+        0.25 * surprises[2] @ [given * 24 / 30, given * 6 / 30, 1 - given],
+        0.25 * surprises[3, 2],
+    ]
+    assert losses(started(SoftBackground(2, 3))) == {
+        "loss_predicate": pytest.approx(np.mean(expected))
+    }
+
+
+def test_soft_background_holds_only_the_triplets_that_were_seen():
+    method, last = SoftBackground(1_000, 25_000), 24_999
+    triplets = np.array([[last, 999, last]], np.int32)
+    method.start_from_data(TripletCounts(triplets, np.array([10])), 100)
+    assert sum(buffer.numel() for buffer in method.buffers()) < 1_010
+    # The second pair's objects are background, as a detection may be.
+    targets = method.soft_targets(torch.tensor([[last, last], [last + 1, last + 1]]))
+    torch.testing.assert_close(targets[:, -2:], torch.tensor([[0.2, 0.8], [0, 1]]))
+    assert not targets[:, :-2].any()
 
 
 def test_focal_equals_the_worked_example():
@@ -138,7 +190,10 @@ def test_distillation_equals_its_formula(kind):
 
 @pytest.mark.parametrize("rows", [slice(0, 0), slice(0, 2), slice(2, 4)])
 def test_a_batch_without_one_kind_of_pair_has_finite_losses_and_gradients(rows):
-    for method in (Reweight(2), Focal(2), PCPL(2, 2), taught_stl(), CertaintyDistillation(2, 2)):
+    for method in (
+        *(Reweight(2), Focal(2), PCPL(2, 2), taught_stl(), CertaintyDistillation(2, 2)),
+        *(started(ClassBalanced(2)), started(SoftBackground(2, 3)), SoftBackground(2, 3)),
+    ):
         pairs = batch(rows)
         total = sum(TrainingMethods({method.name: method}).losses(pairs).values())
         total.backward()
