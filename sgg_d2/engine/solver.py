@@ -1,6 +1,8 @@
 """Builds the optimiser and its schedule, and detects when validation has stalled."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any
 
 import torch
@@ -11,12 +13,16 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
+from sgg_d2.errors import InputError, abridged
+
+_Group = dict[str, Any]  # Some parameters, and their settings in an optimiser.
+
 
 def build_optimizer(cfg: CfgNode, model: nn.Module) -> Optimizer:
-    """Builds the optimiser as detectron2 does, with two more settings.
+    """Builds the optimiser as detectron2 does, with more settings.
 
-    SOLVER.OPTIMIZER may be AdamW, and SOLVER.MAX_GRADIENT_NORM limits the norm of all gradients
-    together.
+    SOLVER.OPTIMIZER may be Adam or AdamW, SOLVER.LR_FACTORS gives some weights another learning
+    rate, and SOLVER.MAX_GRADIENT_NORM limits the norm of all gradients together.
     """
     solver = cfg.SOLVER
     groups = get_default_optimizer_params(
@@ -29,10 +35,14 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> Optimizer:
     # By the whole name, which also finds an LSTM's bias_ih_l0.
     if solver.WEIGHT_DECAY_BIAS is not None:
         biases = {id(value) for name, value in model.named_parameters() if "bias" in name}
-        groups = _split_off(groups, biases, weight_decay=solver.WEIGHT_DECAY_BIAS)
+        groups = _split_off(groups, biases, lambda _: {"weight_decay": solver.WEIGHT_DECAY_BIAS})
+    for part, factor in solver.LR_FACTORS if groups else ():
+        groups = _scale_rates(groups, _trained_weights_named(part, model), factor, solver.BASE_LR)
     optimizer_class: Any = getattr(torch.optim, solver.OPTIMIZER)
     is_sgd = solver.OPTIMIZER == "SGD"
     options = {"momentum": solver.MOMENTUM, "nesterov": solver.NESTEROV} if is_sgd else {}
+    if solver.OPTIMIZER in ("Adam", "AdamW"):
+        options["eps"] = solver.EPSILON
     groups = groups or [{"params": []}]  # FREQ has nothing to train.
     optimizer_class = maybe_add_gradient_clipping(cfg, optimizer_class)
     optimizer = optimizer_class(groups, solver.BASE_LR, fused=True, **options)
@@ -56,14 +66,47 @@ def _zero_missing_momentum(optimizer: Optimizer) -> None:
                 optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
 
 
+def _trained_weights_named(part: str, model: nn.Module) -> set[int]:
+    """Returns the ids of the trained weights that have `part` in their names, which some must."""
+    weights = dict(model.named_parameters())
+    trained = [name for name, weight in weights.items() if weight.requires_grad]
+    if found := {id(weights[name]) for name in trained if part in name}:
+        return found
+    is_frozen = any(part in name for name in weights)
+    problem = "only frozen weights have" if is_frozen else "no weight has"
+    # Every stretch of a name that has as many dots as `part`.
+    length = part.strip(".").count(".") + 1
+    stretches = {
+        ".".join(words[start : start + length])
+        for words in (name.split(".") for name in trained)
+        for start in range(len(words))
+    }
+    nearest = abridged(map(repr, get_close_matches(part, stretches, cutoff=0)))
+    raise InputError(
+        f"SOLVER.LR_FACTORS: {problem} {part!r} in the name; remove it, or use a part of a trained "
+        f"weight's name such as {trained[0]!r}. The nearest parts are {nearest}"
+    )
+
+
+def _scale_rates(
+    groups: list[_Group], chosen: set[int], factor: float, base_rate: float
+) -> list[_Group]:
+    """Multiplies the learning rate of the parameters whose ids are `chosen`."""
+    return _split_off(groups, chosen, lambda group: {"lr": group.get("lr", base_rate) * factor})
+
+
 def _split_off(
-    groups: list[dict[str, Any]], chosen: set[int], **settings: float
-) -> list[dict[str, Any]]:
-    """Moves the parameters whose ids are `chosen` into groups with other settings."""
+    groups: list[_Group], chosen: set[int], settings: Callable[[_Group], _Group]
+) -> list[_Group]:
+    """Moves the parameters whose ids are `chosen` into groups with other settings.
+
+    Args:
+        settings: returns what changes for them, given the group that they were in.
+    """
     halves = [
         group | extra | {"params": [p for p in group["params"] if (id(p) in chosen) == is_chosen]}
         for group in groups
-        for is_chosen, extra in ((False, {}), (True, settings))
+        for is_chosen, extra in ((False, {}), (True, settings(group)))
     ]
     return [half for half in halves if half["params"]]
 

@@ -3,8 +3,9 @@ from functools import partial
 import pytest
 import torch
 
+from sgg_d2 import InputError
 from sgg_d2.engine import SceneGraphTrainer, build_optimizer
-from sgg_d2.engine.solver import Plateau
+from sgg_d2.engine.solver import Plateau, build_scheduler, scale_learning_rate
 from tests.support import run_config, tiny_config, tiny_model
 
 SGD = ("SOLVER.OPTIMIZER", "SGD", "SOLVER.BASE_LR", 1, "SOLVER.MOMENTUM", 0)
@@ -37,6 +38,53 @@ def test_every_bias_and_the_frequency_table_are_free_of_decay():
     assert decay[predictor + "context_model.position_embedding.1.weight"] == 0.5
     assert decay[predictor + "context_model.label_embedding.weight"] == 0.5
     assert decay["roi_heads.box_head.fc1.weight"] is None
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "expected"),
+    # Adam adds the decay to the gradient of 3, and AdamW takes it off the weight.
+    [("Adam", 2 - 0.1 * 4 / (4 + 1)), ("AdamW", 2 * (1 - 0.1 * 0.5) - 0.1 * 3 / (3 + 1))],
+)
+def test_the_first_step_of_adam_has_its_epsilon(optimizer, expected):
+    weights = torch.nn.ParameterList([torch.tensor([2.0])])
+    opts = ["SOLVER.OPTIMIZER", optimizer, "SOLVER.EPSILON", 1.0, "SOLVER.BASE_LR", 0.1]
+    opts += ["SOLVER.WEIGHT_DECAY", 0.5, "SOLVER.MAX_GRADIENT_NORM", 0]
+    (3 * weights[0]).backward()
+    build_optimizer(tiny_config("sgdet", *opts), weights).step()
+    assert weights[0].item() == pytest.approx(expected)
+
+
+def test_factors_multiply_the_rates_of_their_weights_all_along_the_schedule():
+    layers = torch.nn.ModuleDict({name: torch.nn.Linear(1, 1) for name in ("fc1", "fc2", "last")})
+    opts = ["SOLVER.LR_FACTORS", [["fc", 0.1], ["fc2.w", 0.5]], "SOLVER.BIAS_LR_FACTOR", 2]
+    opts += ["SOLVER.LR_SCHEDULER_NAME", "WarmupMultiStepLR", "SOLVER.WARMUP_ITERS", 0]
+    cfg = tiny_config("sgdet", *SGD, *opts, "SOLVER.STEPS", [1], "SOLVER.WEIGHT_DECAY", 0)
+    optimizer = build_optimizer(cfg, layers)
+    scheduler = build_scheduler(cfg, optimizer)
+
+    def rates():
+        of = {id(x): group["lr"] for group in optimizer.param_groups for x in group["params"]}
+        return torch.tensor([of[id(weight)] for weight in layers.parameters()])
+
+    expected = torch.tensor([0.1, 0.2, 0.05, 0.2, 1, 2])
+    torch.testing.assert_close(rates(), expected)
+    sum(map(torch.sum, layers.parameters())).backward()
+    optimizer.step()
+    scheduler.step()
+    scale_learning_rate(scheduler, 0.5)
+    torch.testing.assert_close(rates(), expected * 0.1 * 0.5)
+
+
+@pytest.mark.parametrize(
+    ("part", "message"),
+    [
+        ("union_feature.mlp", "no weight has .* nearest parts are 'union_features.mlp'"),
+        ("box_head", "only frozen weights have 'box_head'"),
+    ],
+)
+def test_a_factor_for_no_trained_weight_is_refused(part, message):
+    with pytest.raises(InputError, match=f"SOLVER.LR_FACTORS: {message}"):
+        build_optimizer(tiny_config("sgdet", "SOLVER.LR_FACTORS", [[part, 0.1]]), tiny_model())
 
 
 def test_plateaus_come_after_two_stalls_and_the_best_is_never_reset():
