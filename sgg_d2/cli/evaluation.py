@@ -1,4 +1,4 @@
-"""The commands that evaluate: `score` for a file of predictions, and `compare` for checkpoints.
+"""The commands that evaluate: `score` for a file of predictions, and `compare` for models.
 
 The docstring of each `run_` function is that command's line in --help.
 """
@@ -48,14 +48,22 @@ def add_compare_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the arguments of `sgg-d2 compare`."""
     add = parser.add_argument
     add(
+        "--configs",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="[NAME=]CONFIG",
+        help="YAML files or shipped configs' names; what --output lacks of them is trained",
+    )
+    add(
         "--weights",
-        required=True,
+        default=[],
         nargs="+",
         action="extend",
         metavar="[NAME=]W",
         help="checkpoints; those given one name, such as several seeds, are averaged",
     )
-    add("--test", metavar="DATA", help="(the first checkpoint's DATASETS.TEST)")
+    add("--test", metavar="DATA", help="(DATASETS.TEST of the configs, or of the first W)")
     add("--output", type=Path, default=Path("output/compare"), metavar="DIR", help="(%(default)s)")
     add("--scorings", nargs="+", default=[], metavar="NAME[:STRENGTH]", help="(all that W has)")
     add("--borrow", metavar="W", help="also try its DLFE estimate on models of other tasks")
@@ -63,16 +71,26 @@ def add_compare_arguments(parser: argparse.ArgumentParser) -> None:
     add_opts(parser)
     add_speed_arguments(parser)
 
+    add = parser.add_argument_group("training the configs").add_argument
+    add("--seeds", nargs="+", action="extend", type=int, default=[], metavar="N", help="(SEED)")
+    add("--jobs", type=positive, default=1, metavar="N", help="trainings side by side (1)")
+
     add = parser.add_argument_group("the report").add_argument
     add("--metrics", nargs="+", default=["R", "mR", "ng-mR", "F"], help="(R mR ng-mR F)")
     add("--cutoffs", nargs="+", type=int, default=[20, 50, 100], metavar="K", help="(20 50 100)")
     add("--baseline", metavar="MODEL[,SCORING]", help="differences are from it (the first row)")
     add("--resamples", type=positive, default=1000, metavar="N", help="of the images (1000)")
+    timing_help = "on how many images each model is timed (20 with --configs, or else 0)"
+    add("--timed-images", type=_count, metavar="N", help=timing_help)
     add("--no-figures", dest="figures", action="store_false")
 
 
+def _count(text: str) -> int:
+    return 0 if text == "0" else positive(text)
+
+
 def run_compare(args: argparse.Namespace) -> None:
-    """Compare debiasing methods and checkpoints, in tables with intervals and in figures."""
+    """Compare predictors and debiasing methods in tables and figures, training what is missing."""
     from sgg_d2.compare import Layout, compare
 
     text = compare(
@@ -86,5 +104,9 @@ def run_compare(args: argparse.Namespace) -> None:
         num_resamples=args.resamples,
         figures=args.figures,
         opts=[*speed_opts(args), *args.opts],
+        configs=args.configs,
+        seeds=args.seeds,
+        jobs=args.jobs,
+        num_timed_images=args.timed_images,
     )
     print(f"{text}\nThe report is in {args.output}")

@@ -1,4 +1,4 @@
-"""Compares checkpoints and debiasing methods, in tables with intervals and in figures."""
+"""Trains and compares predictors and debiasing methods, in tables with intervals and in figures."""
 
 from sgg_d2.compare.report import compare
 from sgg_d2.compare.tables import Layout

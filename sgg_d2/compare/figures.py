@@ -16,6 +16,7 @@ Figures = Iterator[tuple[str, Image.Image]]
 
 _SHOWN_PREDICATES = 8
 _HEADING_HEIGHT = 40
+_MAX_POINTS = 16  # More do not fit the legend.
 
 
 def draw_figures(
@@ -45,6 +46,8 @@ def draw_figures(
 def _draw_task(run: Run, rows: Sequence[Row], cutoff: int, truth: ByPredicate | None) -> Figures:
     task = task_name(run.entry.task)
     model = f"{run.entry.name}, {task}"
+    if len({row.model for row in rows}) > 1:
+        yield "predictors", _plot_predictors(task, rows, cutoff)
     if grouped := [row for row in rows if f"head-mR@{cutoff}" in row.figures]:
         yield "groups", _plot_groups(task, grouped, cutoff)
     if run.label_frequencies:
@@ -71,6 +74,16 @@ def _plot_frequencies(
 ) -> Image.Image:
     series = {**estimates, "true": truth} if truth else estimates
     return plot_dots(title, predicates, series, "Label frequency")
+
+
+def _plot_predictors(task: str, rows: Sequence[Row], cutoff: int) -> Image.Image:
+    """Plots the recall and the mean recall of each model, with a bar for each scoring."""
+    panels: dict[str, dict[str, dict[str, float]]] = {f"R@{cutoff}": {}, f"mR@{cutoff}": {}}
+    for metric, series in panels.items():
+        for row in rows:
+            series.setdefault(row.scoring, {})[row.label(False)] = row.estimate(metric).value
+    models = list(dict.fromkeys(row.label(False) for row in rows))
+    return plot_bars(f"{task}: each model under each scoring", models, panels, shorten=False)
 
 
 def _plot_groups(task: str, rows: Sequence[Row], cutoff: int) -> Image.Image:
@@ -103,11 +116,10 @@ def _plot_strengths(model: str, run: Run, rows: Sequence[Row], cutoff: int) -> I
         method: [(result[x], result[y]) for result in (metric.compute() for metric in metrics)]
         for method, metrics in run.curves.items()
     }
-    points = {
-        row.title: (row.estimate(x).value, row.estimate(y).value)
-        for row in rows
-        if row.scoring in ("biased", "auto", "tde")
-    }
+    shown = [row for row in rows if row.scoring in ("biased", "auto", "tde")]
+    if len(shown) > _MAX_POINTS:  # The other models are in the figure of predictors.
+        shown = [row for row in shown if row.model == run.entry.name]
+    points = {row.title: (row.estimate(x).value, row.estimate(y).value) for row in shown}
     title = f"{model}: strengths from 0 to {STRENGTHS[-1]:g}, with a large dot at 1"
     return plot_curves(title, curves, STRENGTHS.index(1), points, (x, y))
 

@@ -1,33 +1,41 @@
-"""Turns checkpoints into a folder of tables and figures, for `sgg-d2 compare`."""
+"""Turns configs and checkpoints into a folder of tables and figures, for `sgg-d2 compare`."""
 
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import torch
 
 from sgg_d2.batch.output_folder import encode_drawing, is_drawing
 from sgg_d2.compare import tables
 from sgg_d2.compare.figures import draw_figures
+from sgg_d2.compare.overview import explain_overviews, make_overviews, overviews_to_csv
+from sgg_d2.compare.plan import foreseen_vocabularies, plan_trainings
+from sgg_d2.compare.recipes import Recipe, check_scorings, opts_of_checkpoints, read_recipes
 from sgg_d2.compare.runs import (
+    BORROWED,
     ByPredicate,
     Entry,
     Run,
-    check_same_predicates,
+    check_vocabularies,
     dlfe_frequencies,
     parse_scoring,
     read_entries,
     run_entry,
 )
-from sgg_d2.compare.tables import Layout, Table, as_csv, make_rows, task_name
+from sgg_d2.compare.tables import Layout, Row, Table, as_csv, make_rows, task_name
+from sgg_d2.compare.training import train_missing
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.datasets import check_box_limit, load_datasets, translate_all, warn_if_trained_on
-from sgg_d2.errors import InputError, located, unknown_name
+from sgg_d2.debias import Scoring, registered
+from sgg_d2.errors import InputError, abridged, located, unknown_name
+from sgg_d2.structures import Vocabulary
 from sgg_d2.utils import checks
 from sgg_d2.utils.files import PathLike, read_json
 from sgg_d2.utils.ownership import LEDGER, Form, OwnedFolder, begins_like, output_path
@@ -37,17 +45,22 @@ logger = logging.getLogger(__name__)
 
 
 _SHARED_CACHE_GIB = 2.0
+_NUM_TIMED_IMAGES = 20
 _is_table = begins_like(r"(?s).*\nIn percent, on the \d+ images of ")
+_is_latex = begins_like(r"% Needs \\usepackage\{booktabs\}\.\n% In percent, ")
 _TABLE_FORMS = {
+    "predictors.md": _is_table,
+    "predictors.tex": _is_latex,
+    "predictors.csv": begins_like(r"\W?task\W+model\W+options\W+runs\W+baseline\W+ms_per_image"),
     "table.txt": _is_table,
     "table.md": _is_table,
-    "table.tex": begins_like(r"% Needs \\usepackage\{booktabs\}\.\n% In percent, "),
+    "table.tex": _is_latex,
     "table.csv": begins_like(r"\W?task\W+model\W+scoring\W+runs\W+metric\W+value\W+margin"),
     "label_frequencies.csv": begins_like(r"\W?task\W+model\W+checkpoint\W+estimator\W+predicate"),
 }
 _FIGURE_NAME = re.compile(
     r"((predcls|sgcls|sgdet)_)?(groups|label_frequencies|valid_examples|recall_by_predicate"
-    r"|strengths|pair_\d+|graphs_\d+)\.png"
+    r"|predictors|strengths|pair_\d+|graphs_\d+)\.png"
 )
 
 
@@ -63,15 +76,19 @@ def compare(
     num_resamples: int = 1000,
     figures: bool = True,
     opts: Sequence[Any] = (),
+    configs: Sequence[str] = (),
+    seeds: Sequence[int] = (),
+    jobs: int = 1,
+    num_timed_images: int | None = None,
 ) -> str:
-    """Evaluates checkpoints under several scorings, and writes a report that compares them.
+    """Trains what is missing, evaluates it under several scorings, and writes a report.
 
     Each network runs once on each image, however many scorings there are.
 
     Args:
         weights: checkpoints, each optionally as NAME=PATH. Those of one name are averaged.
-        output: the folder for the tables and figures.
-        test: a data set; by default the first checkpoint's DATASETS.TEST.
+        output: the folder for the tables and figures, and for the runs of `configs`.
+        test: a data set; by default the DATASETS.TEST of the configs, or of the first checkpoint.
         scorings: NAME or NAME:STRENGTH; by default all that each checkpoint has. Without a
             STRENGTH, the scoring that a checkpoint stores runs at the strength that it stores.
         layout: the columns of the tables, and the row that differences are taken from.
@@ -79,34 +96,115 @@ def compare(
         true_frequencies: a JSON file, against which the estimated label frequencies are judged.
         num_resamples: how often the test images are resampled for the intervals.
         figures: whether to draw figures too.
-        opts: KEY VALUE pairs that change the stored config of each of `weights`.
+        opts: KEY VALUE pairs that change each of `configs`, and the stored config of `weights`.
+        configs: paths or names of shipped configs, each optionally as NAME=CONFIG.
+        seeds: each config is trained with each of them; by default with its own SEED.
+        jobs: how many trainings run side by side. More than one need new processes, and so a
+            script's `if __name__ == "__main__"`.
+        num_timed_images: on how many test images each model is timed; by default on 20 if there
+            are `configs`, and otherwise on none.
 
     Returns:
-        The tables as plain text, as they are written to table.txt.
+        As plain text, the table of predictors if there are `configs`, and otherwise table.txt.
+
+    Raises:
+        InputError: for a mistake, before anything is trained; or for trainings that have failed,
+            after the report on all others is written.
     """
     folder, layout = output_path(output), layout or Layout()
     for text in scorings:
         parse_scoring(text)
-    entries = read_entries(weights, opts)
+    if not (weights or configs):
+        raise InputError("there is nothing to compare; give --configs, --weights or both")
+    if not configs and (seeds or jobs > 1):
+        raise InputError("--seeds and --jobs are for training --configs, and none are given")
+    if num_timed_images is None:
+        num_timed_images = _NUM_TIMED_IMAGES if configs else 0
+    entries = read_entries(weights, opts_of_checkpoints(opts) if configs else opts)
     lender = read_entries([borrow])[0] if borrow else None
-    check_same_predicates([*entries, *filter(None, [lender])])
-    predicates = entries[0].metadata.vocabulary.predicates
+    recipes = read_recipes(configs, opts, test, entries)
+    test = test or _test_set_of(recipes or entries[:1])
+    if recipes:
+        check_scorings(recipes, scorings, has_weights=bool(entries))
+        _check_baseline(layout, [*recipes, *entries], scorings)
+    trainings = plan_trainings(recipes, seeds, folder)
+    inputs = [*(x.source for x in (*recipes, *entries)), borrow, true_frequencies, test]
+    forms = _forms(folder)
+    owned, names = OwnedFolder(folder, forms, inputs), forms if figures else _TABLE_FORMS
+    owned.check(names)
+
+    vocabularies = foreseen_vocabularies(trainings)
+    vocabularies |= {x.source: x.metadata.vocabulary for x in (*entries, lender) if x}
+    check_vocabularies(vocabularies)
+    predicates = next(iter(vocabularies.values())).predicates
     truth = read_true_frequencies(true_frequencies, predicates) if true_frequencies else None
-    test = test or _stored_test_set(entries[0])
+    translate = _load_test_set(test, [*recipes, *entries[:1]])
+    for entry in entries:
+        translate(entry.metadata.vocabulary)
+    lent = (lender.task, dlfe_frequencies(lender)) if lender else None
+
+    with owned.held(names):
+        failures = train_missing(trainings, jobs)
+        entries = [x.entry() for x in trainings if x.title not in failures] + entries
+        if not entries:
+            raise _error_for(failures, "No report is written")
+        translated = [translate(entry.metadata.vocabulary) for entry in entries]
+        runs = _run_all(entries, translated, folder, scorings, lent, figures, num_timed_images)
+        rows = make_rows(runs, num_resamples)
+        _warn_of_absent_rows(rows, scorings, layout)
+        scope = _scope(runs, test, failures)
+        overview = _write_overview(
+            owned, runs, rows, scorings, layout, scope, num_resamples, num_timed_images
+        )
+        details = _write_details(owned, runs, rows, layout, scope, truth, num_resamples)
+        if figures:
+            _write_figures(owned, runs, rows, layout, truth)
+    if failures:
+        raise _error_for(failures, f"The report in {folder} has the other runs")
+    return overview if configs else details
+
+
+def _test_set_of(models: Sequence[Recipe | Entry]) -> str:
+    """Returns the one data set that all these models name as their DATASETS.TEST."""
+    first = models[0]
+    for model in models:
+        if len(model.cfg.DATASETS.TEST) != 1:
+            raise InputError(f"{model.source}: does not name one test set, so give one with --test")
+        if model.cfg.DATASETS.TEST[0] != first.cfg.DATASETS.TEST[0]:
+            raise InputError(
+                f"{model.source}: has another test set than {first.source}, so give one with --test"
+            )
+    return first.cfg.DATASETS.TEST[0]
+
+
+def _check_baseline(
+    layout: Layout, models: Sequence[Recipe | Entry], scorings: Sequence[str]
+) -> None:
+    """Refuses a baseline that no row will have, so that the slip does not show only hours later."""
+    labels = ["biased", BORROWED, *(scorings or registered(Scoring))]
+    names = dict.fromkeys(model.name for model in models)
+    if layout.baseline and not any(layout.names(name, x) for name in names for x in labels):
+        with located("--baseline is MODEL, or MODEL,SCORING with one of --scorings"):
+            raise unknown_name("model", layout.baseline, names)
+
+
+def _load_test_set(
+    test: str, models: Sequence[Recipe | Entry]
+) -> Callable[[Vocabulary], Annotations]:
+    """Loads and checks the test set, and returns what translates it to a model's names."""
     datasets = load_datasets([test])
     if not any(len(record.get("relations", ())) for record in datasets[test].records):
         raise InputError(f"{test}: has no relations to score against")
     check_box_limit(datasets)
-    warn_if_trained_on(entries[0].cfg.DATASETS.TRAIN, datasets)
+    trained_on = dict.fromkeys(name for model in models for name in model.cfg.DATASETS.TRAIN)
+    warn_if_trained_on(list(trained_on), datasets)
     # Once for each vocabulary, so that what does not fit it is said once.
-    translate = cache(lambda names: translate_all(datasets, names, only_tested=datasets)[test])
-    translated = [translate(entry.metadata.vocabulary) for entry in entries]
+    return cache(lambda names: translate_all(datasets, names, only_tested=datasets)[test])
 
-    inputs = [*(entry.source for entry in entries), borrow, true_frequencies, test]
-    forms = _forms(folder)
-    with OwnedFolder(folder, forms, inputs).held(forms if figures else _TABLE_FORMS) as held:
-        runs = _run_all(entries, translated, folder, scorings, lender, figures)
-        return _write_report(held, runs, scorings, layout, test, truth, num_resamples, figures)
+
+def _error_for(failures: Mapping[str, str], state: str) -> InputError:
+    listed = "".join(f"\n  {title}: {cause}" for title, cause in failures.items())
+    return InputError(f"training has failed:{listed}\n{state}. The same command tries again.")
 
 
 def _forms(folder: Path) -> dict[str, Form]:
@@ -120,77 +218,130 @@ def _forms(folder: Path) -> dict[str, Form]:
     }
 
 
-def _write_report(
-    folder: OwnedFolder,
-    runs: Sequence[Run],
+def _run_all(
+    entries: Sequence[Entry],
+    datasets: Sequence[Annotations],
+    folder: Path,
     scorings: Sequence[str],
-    layout: Layout,
-    test: str,
-    truth: ByPredicate | None,
-    num_resamples: int,
+    lent: tuple[str, ByPredicate] | None,
     figures: bool,
-) -> str:
-    """Writes the tables and figures, and returns the text of table.txt. See `compare`."""
-    rows = make_rows(runs, num_resamples)
+    num_timed_images: int,
+) -> list[Run]:
+    """Evaluates each entry on its data set, and times the first run of each model.
+
+    Args:
+        lent: the task and the label frequencies of the checkpoint that `borrow` names.
+    """
+    runs: list[Run] = []
+    # Checkpoints on one frozen detector share what it computes.
+    with TemporaryDirectory(prefix=".detector_cache_", dir=folder) as cache:
+        for entry, dataset in zip(progress(entries, "Testing", unit="run"), datasets, strict=True):
+            entry.cfg.DETECTOR_CACHE.DIR = cache
+            entry.cfg.DETECTOR_CACHE.MAX_GIB = _SHARED_CACHE_GIB * (len(entries) > 1)
+            earlier = [run.entry.name for run in runs if run.entry.task == entry.task]
+            borrowed = lent[1] if lent and lent[0] != entry.task else None
+            num_timed = 0 if entry.name in earlier else num_timed_images
+            runs.append(
+                run_entry(entry, dataset, scorings, borrowed, figures and not earlier, num_timed)
+            )
+    return runs
+
+
+def _warn_of_absent_rows(rows: Sequence[Row], scorings: Sequence[str], layout: Layout) -> None:
     if missing := [text for text in scorings if all(row.scoring != text for row in rows)]:
         logger.warning("No checkpoint is prepared for %s; see `sgg-d2 fit-scorings`.", missing)
     if layout.baseline and not any(map(layout.is_baseline, rows)):
         titles = [row.title for row in rows]
         logger.warning("%s. The first row is taken.", unknown_name("row", layout.baseline, titles))
 
-    # The first checkpoint of each task is the one that figures and judged estimates show.
-    leads = {run.entry.task: run for run in reversed(runs)}
+
+def _scope(runs: Sequence[Run], test: str, failures: Mapping[str, str]) -> str:
+    """Returns the first note under every table: what was measured, and what is left out."""
+    num_images = runs[0].recalls["biased"].num_scored
+    failed = f" Left out, since training failed: {abridged(failures, 100)}." * bool(failures)
+    return f"In percent, on the {num_images} images of {test} that have relations.{failed}"
+
+
+def _write_overview(
+    folder: OwnedFolder,
+    runs: Sequence[Run],
+    rows: Sequence[Row],
+    scorings: Sequence[str],
+    layout: Layout,
+    scope: str,
+    num_resamples: int,
+    num_timed_images: int,
+) -> str:
+    """Writes the table of predictors against scorings, and returns it as plain text."""
+    seconds = {(run.entry.task, run.entry.name): run.seconds for run in runs if run.seconds}
+    overviews = make_overviews(rows, scorings, layout, seconds)
+    all_tables = [table for overview in overviews for table in overview.tables()]
+    notes = [scope, *explain_overviews(overviews, num_resamples)]
+    if seconds:
+        num_images = min(num_timed_images, runs[0].recalls["biased"].num_scored)
+        devices = " and ".join(dict.fromkeys(_device_name(run.entry) for run in runs))
+        notes.append(
+            f"Times are of each model's first run, on {devices}: the median over {num_images} test "
+            "images, each run once before, from the resized image to the ranked triplets. They "
+            "were taken without the detector cache, and after all training had ended."
+        )
+    folder.write("predictors.md", tables.to_markdown(all_tables, notes))
+    folder.write("predictors.tex", tables.to_latex(all_tables, notes))
+    folder.write("predictors.csv", overviews_to_csv(overviews))
+    return tables.to_text(all_tables, notes)
+
+
+def _device_name(entry: Entry) -> str:
+    device, num_threads = torch.device(entry.cfg.MODEL.DEVICE), torch.get_num_threads()
+    if device.type == "cpu":
+        return f"{num_threads} CPU thread{'s' * (num_threads > 1)}"
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else str(device)
+
+
+def _write_details(
+    folder: OwnedFolder,
+    runs: Sequence[Run],
+    rows: Sequence[Row],
+    layout: Layout,
+    scope: str,
+    truth: ByPredicate | None,
+    num_resamples: int,
+) -> str:
+    """Writes the tables with a row for each model and scoring, and returns table.txt's text."""
     all_tables = tables.make_tables(rows, layout)
     if truth:
-        all_tables += [judge_estimates(x, truth) for x in leads.values() if x.label_frequencies]
-    notes = _notes(runs, test, num_resamples)
+        leads = _leads(runs).values()
+        all_tables += [judge_estimates(run, truth) for run in leads if run.label_frequencies]
+    intervals = f"± gives 95% intervals, from {num_resamples} resamples of those images."
+    notes = [f"{scope} {intervals}", *_choices(runs)]
     text = tables.to_text(all_tables, notes)
     folder.write("table.txt", text)
     folder.write("table.md", tables.to_markdown(all_tables, notes))
     folder.write("table.tex", tables.to_latex(all_tables, notes))
     folder.write("table.csv", tables.to_csv(rows, layout))
     folder.write("label_frequencies.csv", estimates_to_csv(runs))
-    if figures:
-        cutoff = 50 if 50 in layout.cutoffs else layout.cutoffs[0]
-        for name, image in progress(draw_figures(leads, rows, cutoff, truth), "Drawing figures"):
-            folder.write(f"figures/{name}", encode_drawing(image))
     return text
 
 
-def _stored_test_set(entry: Entry) -> str:
-    if len(entry.cfg.DATASETS.TEST) != 1:
-        raise InputError(f"{entry.source}: does not name one test set, so give one with --test")
-    return entry.cfg.DATASETS.TEST[0]
+def _write_figures(
+    folder: OwnedFolder,
+    runs: Sequence[Run],
+    rows: Sequence[Row],
+    layout: Layout,
+    truth: ByPredicate | None,
+) -> None:
+    cutoff = 50 if 50 in layout.cutoffs else layout.cutoffs[0]
+    for name, image in progress(draw_figures(_leads(runs), rows, cutoff, truth), "Drawing figures"):
+        folder.write(f"figures/{name}", encode_drawing(image))
 
 
-def _run_all(
-    entries: Sequence[Entry],
-    datasets: Sequence[Annotations],
-    folder: Path,
-    scorings: Sequence[str],
-    lender: Entry | None,
-    figures: bool,
-) -> list[Run]:
-    """Evaluates each entry on its data set. `lender` is the checkpoint that `borrow` names."""
-    lent = dlfe_frequencies(lender) if lender else None
-    runs: list[Run] = []
-    # Checkpoints on one frozen detector share what it computes.
-    with TemporaryDirectory(prefix=".detector_cache_", dir=folder) as cache:
-        for entry, dataset in zip(entries, datasets, strict=True):
-            entry.cfg.DETECTOR_CACHE.DIR = cache
-            entry.cfg.DETECTOR_CACHE.MAX_GIB = _SHARED_CACHE_GIB * (len(entries) > 1)
-            is_first_of_task = all(run.entry.task != entry.task for run in runs)
-            borrowed = lent if lender and lender.task != entry.task else None
-            runs.append(run_entry(entry, dataset, scorings, borrowed, figures and is_first_of_task))
-    return runs
+def _leads(runs: Sequence[Run]) -> dict[str, Run]:
+    """Returns the first run of each task, which figures and judged estimates show."""
+    return {run.entry.task: run for run in reversed(runs)}
 
 
-def _notes(runs: Sequence[Run], test: str, num_resamples: int) -> list[str]:
-    """Returns the lines under the tables: what was measured, and what each checkpoint chose."""
-    notes = [
-        f"In percent, on the {runs[0].recalls['biased'].num_scored} images of {test} that have "
-        f"relations. ± gives 95% intervals, from {num_resamples} resamples of those images."
-    ]
+def _choices(runs: Sequence[Run]) -> list[str]:
+    """Returns a note for each row that runs at a strength which its checkpoints have stored."""
     choices = defaultdict(list)
     for run in runs:
         head = run.entry.cfg.MODEL.RELATION_HEAD
@@ -199,8 +350,7 @@ def _notes(runs: Sequence[Run], test: str, num_resamples: int) -> list[str]:
             choices[f"auto of {model}"].append("{} at {:g}".format(*run.auto))
         if head.STRENGTH is not None and head.SCORING in run.recalls.keys() - {"auto", "biased"}:
             choices[f"{head.SCORING} of {model}"].append(f"stored strength {head.STRENGTH:g}")
-    notes += [f"{row}: {'; '.join(chosen)}." for row, chosen in choices.items()]
-    return notes
+    return [f"{row}: {'; '.join(chosen)}." for row, chosen in choices.items()]
 
 
 def read_true_frequencies(path: PathLike, predicates: Sequence[str]) -> ByPredicate:

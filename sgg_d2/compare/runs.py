@@ -2,10 +2,11 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -21,17 +22,19 @@ from sgg_d2.checkpoint.models import (
     restore_model,
     stored_config,
 )
+from sgg_d2.compare.timing import seconds_per_image
 from sgg_d2.config.validation import check_strength
 from sgg_d2.data.annotations import Annotations, Record
 from sgg_d2.debias import DLFE, Auto, Scoring, Scorings, registered
 from sgg_d2.debias.frequencies import pairs_standing_for
 from sgg_d2.engine.caching import detector_cache
-from sgg_d2.errors import InputError, located, unknown_name
+from sgg_d2.errors import InputError, abridged, located, unknown_name
 from sgg_d2.evaluation.bootstrap import BootstrapRecall
 from sgg_d2.evaluation.matching import rank_constrained
 from sgg_d2.evaluation.protocol import order_by_frequency, zero_shot_triplets
 from sgg_d2.evaluation.recall import SceneGraphRecall
 from sgg_d2.structures import GraphObject, GraphRelation, SceneGraph, Vocabulary
+from sgg_d2.structures.relation_nms import RelationNMS
 from sgg_d2.structures.scored_image import ScoredImage
 from sgg_d2.utils import checks
 
@@ -64,6 +67,18 @@ class Entry:
     def task(self) -> str:
         return self.cfg.MODEL.RELATION_HEAD.TASK
 
+    @property
+    def options(self) -> tuple[str, ...]:
+        """The settings that move the recalls of any predictor, and so are named in its rows."""
+        test, head = self.cfg.TEST, self.cfg.MODEL.RELATION_HEAD
+        nms = RelationNMS(test.RELATION_NMS_THRESH, test.RELATION_NMS_AS_PUBLISHED)
+        is_on = {
+            "relation NMS" if nms == RelationNMS() else f"relation NMS {nms}": test.RELATION_NMS,
+            "overlapping pairs": head.OVERLAPPING_PAIRS_ONLY,
+            "fast": test.FAST,
+        }
+        return tuple(filter(is_on.get, is_on))
+
 
 def read_entries(weights: Sequence[str], opts: Sequence[Any] = ()) -> list[Entry]:
     """Reads the config and metadata of checkpoints, and names those that have no name.
@@ -74,13 +89,14 @@ def read_entries(weights: Sequence[str], opts: Sequence[Any] = ()) -> list[Entry
     """
     entries, is_named = [], []
     for text in weights:
-        name, source = _split_name(text)
+        name, source = split_name(text)
         checkpoint = Checkpoint.read(source)
         cfg = stored_config(checkpoint, opts)
         refuse_untrained(cfg, checkpoint)
         metadata = required_metadata(checkpoint)
-        entries.append(Entry(name or _default_name(cfg), source, cfg, metadata))
+        entries.append(Entry(name or default_name(cfg), source, cfg, metadata))
         is_named.append(bool(name))
+    _check_same_options(compress(entries, is_named))
     # Two checkpoints that merely look alike may differ in anything, so they keep their own rows.
     alike = Counter((entry.name, entry.task) for entry in entries)
     return [
@@ -91,14 +107,31 @@ def read_entries(weights: Sequence[str], opts: Sequence[Any] = ()) -> list[Entry
     ]
 
 
+def _check_same_options(entries: Iterable[Entry]) -> None:
+    """Refuses to average checkpoints of which only some have an option such as relation NMS."""
+    first_of_row: dict[tuple[str, str], Entry] = {}
+    for entry in entries:
+        first = first_of_row.setdefault((entry.name, entry.task), entry)
+        if differing := sorted({*first.options} ^ {*entry.options}):
+            raise InputError(
+                f"{first.source} and {entry.source} differ in {' and '.join(differing)}, so they "
+                f"cannot be averaged as {entry.name!r}; give them different names"
+            )
+
+
 def check_same_predicates(entries: Sequence[Entry]) -> None:
     """Raises an `InputError` unless all entries have the same predicates, in any order."""
-    first, *others = entries
-    for entry in others:
-        if set(entry.metadata.vocabulary.predicates) != set(first.metadata.vocabulary.predicates):
+    check_vocabularies({entry.source: entry.metadata.vocabulary for entry in entries})
+
+
+def check_vocabularies(vocabularies: Mapping[str, Vocabulary]) -> None:
+    """Does as `check_same_predicates` for vocabularies, each under the name of its owner."""
+    (first, expected), *others = vocabularies.items()
+    for source, vocabulary in others:
+        if differing := {*vocabulary.predicates} ^ {*expected.predicates}:
             raise InputError(
-                f"{entry.source}: has other predicates than {first.source}, "
-                "so their mean recalls cannot be compared"
+                f"{source}: has other predicates than {first}, so their mean recalls cannot be "
+                f"compared; only one of them has {abridged(map(repr, sorted(differing)))}"
             )
 
 
@@ -113,14 +146,14 @@ def parse_scoring(text: str) -> tuple[str, float | None]:
     return name, strength
 
 
-def _split_name(text: str) -> tuple[str, str]:
+def split_name(text: str) -> tuple[str, str]:
     """Splits NAME=PATH. The name is empty if there is none, or if "=" is part of a path or URL."""
     name, equals, source = text.partition("=")
     is_plain = not equals or Path(text).exists() or "://" in name
     return ("", text) if is_plain else (name.strip(), source)
 
 
-def _default_name(cfg: CfgNode) -> str:
+def default_name(cfg: CfgNode) -> str:
     """Returns the predictor and its training methods, such as "MOTIFS + reweight"."""
     head = cfg.MODEL.RELATION_HEAD
     name = head.PREDICTOR
@@ -192,7 +225,8 @@ def _example_graph(
         GraphObject(tuple(box), vocabulary.classes[label])
         for box, label in zip(image.boxes.tolist(), image.labels.tolist(), strict=True)
     ]
-    best = rank_constrained(image.pairs, scores, image.scores)[:_NUM_RELATIONS].tolist()
+    ranked = rank_constrained(image.pairs, scores, image.scores, image.rivalry)
+    best = ranked[:_NUM_RELATIONS].tolist()
     relations = [GraphRelation(s, vocabulary.predicates[predicate], o) for s, o, predicate in best]
     return SceneGraph(objects, relations, record["file_name"], exif=record.get("exif", True))
 
@@ -211,6 +245,7 @@ class Run:
         label_frequencies: the estimates of each estimator that the checkpoint has.
         num_examples: how many examples of each predicate those estimators measured.
         examples: a few images on which `debiased` changes a prediction.
+        seconds: the model's time for an image, if that was measured.
     """
 
     entry: Entry
@@ -222,6 +257,7 @@ class Run:
     label_frequencies: dict[str, ByPredicate] = field(default_factory=dict)
     num_examples: dict[str, ByPredicate] = field(default_factory=dict)
     examples: list[Example] = field(default_factory=list)
+    seconds: float | None = None
 
     def recall_by_predicate(self, scoring: str, metric: str) -> ByPredicate:
         """Returns each predicate's recall in percent, for a `metric` such as "ng-R@50"."""
@@ -235,6 +271,7 @@ def run_entry(
     wanted: Sequence[str] = (),
     borrowed: ByPredicate | None = None,
     for_figures: bool = False,
+    num_timed_images: int = 0,
 ) -> Run:
     """Runs a checkpoint once over a data set, and accumulates the recalls of its scorings.
 
@@ -244,6 +281,7 @@ def run_entry(
         wanted: scorings as NAME or NAME:STRENGTH. Those that the entry lacks are skipped.
         borrowed: another model's label frequencies, which get a row beside DLFE's.
         for_figures: whether to collect the curves and examples that figures need too.
+        num_timed_images: on how many images the model's time is measured too.
     """
     cfg, vocabulary, counts = entry.cfg, dataset.vocabulary, entry.metadata.triplet_counts
     model = restore_model(cfg, Checkpoint.read(entry.source))
@@ -282,6 +320,8 @@ def run_entry(
                 for strength, metric in zip(STRENGTHS, metrics, strict=True):
                     scores = tempered(methods[name], image, full[name], strength)
                     metric.update(**image.as_metric_input(scores))
+    if num_timed_images:
+        run.seconds = seconds_per_image(cfg, model, dataset, num_timed_images)
     return run
 
 

@@ -10,6 +10,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 from tabulate import tabulate
@@ -56,12 +57,14 @@ class Row:
         scoring: NAME or NAME:STRENGTH.
         figures: for each metric, such as "R@50", (runs, 1 + B) values in percent: first on the
             test images, then on B resamples of them.
+        options: as `Entry.options`, such as "relation NMS".
     """
 
     task: str
     model: str
     scoring: str
     figures: dict[str, np.ndarray]
+    options: tuple[str, ...] = ()
 
     @property
     def num_runs(self) -> int:
@@ -70,6 +73,11 @@ class Row:
     @property
     def title(self) -> str:
         return self.model if self.scoring == "biased" else f"{self.model}, {self.scoring}"
+
+    def label(self, with_runs: bool = True) -> str:
+        """Returns the model's name, with its number of runs and its options in brackets."""
+        remarks = [f"{self.num_runs} runs"] * (with_runs and self.num_runs > 1) + [*self.options]
+        return f"{self.model} ({', '.join(remarks)})" if remarks else self.model
 
     def estimate(self, metric: str) -> Estimate:
         """Returns the mean over runs of a metric such as "R@50", or NaN if the row lacks it."""
@@ -98,9 +106,10 @@ def make_rows(runs: Sequence[Run], num_resamples: int) -> list[Row]:
     groups = defaultdict(list)
     for run in runs:
         for scoring, recall in run.recalls.items():
-            groups[run.entry.task, run.entry.name, scoring].append(recall.resampled(weights))
+            key = run.entry.task, run.entry.name, scoring, run.entry.options
+            groups[key].append(recall.resampled(weights))
     return [
-        Row(*key, {m: np.stack([x[m] for x in group]) for m in min(group, key=len)})
+        Row(*key[:3], {m: np.stack([x[m] for x in group]) for m in min(group, key=len)}, key[3])
         for key, group in groups.items()
     ]
 
@@ -127,22 +136,44 @@ class Layout:
             if cutoff not in CUTOFFS:
                 raise unknown_name("cutoff", str(cutoff), map(str, CUTOFFS))
 
+    @property
+    def headline(self) -> list[str]:
+        """The metrics, such as "R@50", that the table of predictors has for each scoring.
+
+        The defaults would make that too wide, so they stand for R and mR, and for a cutoff of 50.
+        """
+        metrics = ("R", "mR") if tuple(self.metrics) == Layout.metrics else self.metrics
+        cutoffs = (50,) if tuple(self.cutoffs) == Layout.cutoffs else self.cutoffs
+        return [f"{metric}@{cutoff}" for metric in metrics for cutoff in cutoffs]
+
     def baseline_among(self, rows: Sequence[Row]) -> Row:
         """Returns the baseline among the rows of one task, or the first if it is not there."""
         return next((row for row in rows if self.is_baseline(row)), rows[0])
 
     def is_baseline(self, row: Row) -> bool:
-        """Returns whether `baseline` names this row, with or without a space after the comma."""
-        return row.title.replace(", ", ",") == str(self.baseline).replace(", ", ",")
+        """Returns whether `baseline` names this row."""
+        return self.names(row.model, row.scoring)
+
+    def names(self, model: str, scoring: str) -> bool:
+        """Returns whether `baseline` names these, with or without a space after the comma."""
+        titles = [f"{model},{scoring}", *[model] * (scoring == "biased")]
+        return str(self.baseline).replace(", ", ",") in (x.replace(", ", ",") for x in titles)
 
 
 @dataclass(frozen=True)
 class Table:
-    """A table of unescaped text. Its first two columns are names, and the others numbers."""
+    """A table of unescaped text.
+
+    Attributes:
+        groups: if any columns are grouped, the heading above each header, or "" for none.
+        num_names: how many columns of names come before those of numbers.
+    """
 
     title: str
     headers: list[str]
     cells: list[list[str]]
+    groups: Sequence[str] = ()
+    num_names: int = 2
 
 
 def make_tables(rows: Sequence[Row], layout: Layout) -> list[Table]:
@@ -193,12 +224,23 @@ def to_latex(tables: Sequence[Table], notes: Sequence[str]) -> str:
     parts = [f"% {one_line(note)}" for note in ["Needs \\usepackage{booktabs}.", *notes]]
     for table in tables:
         top, head, body, end = _tabulate(table, "latex_raw", _latex).split("\\hline")
+        head = _latex_groups(table.groups) + head
         parts += [
             "\n\\begin{table*}\n\\centering\\scriptsize",
             f"\\caption{{{_latex(table.title)}}}",
             f"{top}\\toprule{head}\\midrule{body}\\bottomrule{end}\n\\end{{table*}}",
         ]
     return "\n".join(parts) + "\n"
+
+
+def _latex_groups(groups: Sequence[str]) -> str:
+    """Returns the line of headings that span several columns, and the rules under them."""
+    headings, rules, end = [], [], 0
+    for name, columns in groupby(groups):
+        start, end = end + 1, end + len(list(columns))
+        headings.append(f"\\multicolumn{{{end - start + 1}}}{{c}}{{{_latex(name)}}}")
+        rules += [f"\\cmidrule(lr){{{start}-{end}}}"] * bool(name)
+    return f"\n {' & '.join(headings)} \\\\\n {' '.join(rules)}" if groups else ""
 
 
 def to_csv(rows: Sequence[Row], layout: Layout) -> str:
@@ -210,9 +252,10 @@ def to_csv(rows: Sequence[Row], layout: Layout) -> str:
             for metric in row.figures:
                 mean, gap = row.estimate(metric), row.difference(baseline, metric)
                 numbers = mean.value, mean.margin, row.spread(metric), gap.value, gap.margin
-                lines.append([row.task, row.model, row.scoring, row.num_runs, metric, *numbers])
+                names = row.task, row.model, row.scoring, row.num_runs, metric
+                lines.append([*names, *numbers, ", ".join(row.options)])
     headers = "task model scoring runs metric value margin run_std difference difference_margin"
-    return as_csv(headers.split(), lines)
+    return as_csv([*headers.split(), "options"], lines)
 
 
 def as_csv(headers: Sequence[str], lines: Sequence[Sequence[object]]) -> str:
@@ -241,7 +284,7 @@ def _table(
     columns = [[f"{metric}@{k}" for k in cutoffs] for metric in metrics]
     cells = [
         [
-            row.model + f" ({row.num_runs} runs)" * (row.num_runs > 1),
+            row.label(),
             row.scoring,
             *(" / ".join(_format_cell(row, key, baseline) for key in keys) for keys in columns),
         ]
@@ -258,8 +301,11 @@ def _format_cell(row: Row, metric: str, baseline: Row | None) -> str:
 
 
 def _tabulate(table: Table, style: str, escape: Callable[[str], str]) -> str:
-    cells = [[escape(one_line(cell)) for cell in line] for line in [table.headers, *table.cells]]
-    alignment = ["left"] * 2 + ["right"] * (len(table.headers) - 2)
+    headers = table.headers
+    if table.groups and style != "latex_raw":  # Only LaTeX has headings that span columns.
+        headers = [" ".join(names).strip() for names in zip(table.groups, headers, strict=True)]
+    cells = [[escape(one_line(cell)) for cell in line] for line in [headers, *table.cells]]
+    alignment = ["left"] * table.num_names + ["right"] * (len(headers) - table.num_names)
     return tabulate(cells[1:], cells[0], style, disable_numparse=True, colalign=alignment)
 
 

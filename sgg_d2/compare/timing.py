@@ -1,0 +1,46 @@
+"""Measures how long a model takes for an image."""
+
+import statistics
+import time
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from torch import nn
+
+from sgg_d2.data.annotations import Annotations
+from sgg_d2.data.loading import EvaluationLoader
+from sgg_d2.data.mapper import SceneGraphMapper
+from sgg_d2.data.records import pack
+from sgg_d2.structures.instances import CallOptions
+
+
+@torch.no_grad()
+def seconds_per_image(
+    cfg: CfgNode, model: nn.Module, dataset: Annotations, num_images: int
+) -> float:
+    """Returns the median time from a resized image to its ranked triplets, on the CPU again.
+
+    Args:
+        model: in eval mode and without a detector cache. It ranks by its own scoring alone.
+        num_images: how many of the images with relations are timed, spread evenly over the data.
+            Each is run once before, since the first call with a new size is slower.
+    """
+    records = pack(dataset.records)
+    related = np.flatnonzero(records.table.num_relations)
+    count = min(num_images, len(related))
+    chosen = records.take(related[np.arange(count) * len(related) // count])
+    head = model.roi_heads.relation  # type: ignore[union-attr]
+    scoring = head.scoring if head.scoring in head.scorings.ready else "biased"
+    options = CallOptions(scoring=scoring, other_scorings=())
+
+    def seconds_for(inputs: dict) -> float:
+        start = time.perf_counter()
+        model([inputs | {"options": options}])[0]["instances"].to("cpu")  # That waits for a GPU.
+        return time.perf_counter() - start
+
+    seconds = []
+    for (inputs,) in EvaluationLoader(chosen, SceneGraphMapper(cfg, is_train=False)):
+        seconds_for(inputs)
+        seconds.append(seconds_for(inputs))
+    return statistics.median(seconds)
