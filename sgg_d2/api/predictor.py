@@ -23,7 +23,9 @@ from sgg_d2.errors import InputError, abridged
 from sgg_d2.modeling import SceneGraphRCNN
 from sgg_d2.modeling.detector import Detector
 from sgg_d2.structures import CallOptions, SceneGraph, Task, Vocabulary
+from sgg_d2.structures.relation_nms import RelationNMS
 from sgg_d2.structures.vocabulary import fold
+from sgg_d2.utils import checks
 from sgg_d2.utils.files import PathLike
 
 __all__ = ["ImageLike", "SceneGraphPredictor", "Selection"]
@@ -123,6 +125,7 @@ class SceneGraphPredictor(BasePredictor):
         strength: float | None = None,
         precision: str | None = None,
         fast: bool = False,
+        relation_nms: bool | None = None,
         label_map: LabelMap | None = None,
         detector: Detector | PathLike | None = None,
         classes: Names | None = None,
@@ -142,6 +145,8 @@ class SceneGraphPredictor(BasePredictor):
             precision: "float32", "bfloat16" or "float16". The default is float32 or, with `fast`,
                 the fastest that the hardware has.
             fast: score only the promising pairs of a crowded image, and list no others.
+            relation_nms: give different predicates to pairs that show the same two objects; see
+                docs/metrics.md. The default is the checkpoint's own.
             label_map: renames given or detected labels. One that it maps to None loses its boxes.
             detector: finds the objects where no boxes are given. It is the hub name or the folder
                 of a transformers detector, a config of detectron2's zoo, or a `Detector`.
@@ -159,6 +164,7 @@ class SceneGraphPredictor(BasePredictor):
             "MODEL.RELATION_HEAD.STRENGTH": strength,
             "TEST.PRECISION": precision,
             "TEST.FAST": fast or None,
+            "TEST.RELATION_NMS": relation_nms,
         }
         overrides = [part for pair in choices.items() if pair[1] is not None for part in pair]
         if scoring:  # A stored strength belongs to the stored scoring.
@@ -185,6 +191,12 @@ class SceneGraphPredictor(BasePredictor):
         """The name of the scoring that ranks, unless a call names another."""
         return self.model.roi_heads.relation.scoring
 
+    @property
+    def relation_nms(self) -> RelationNMS | None:
+        """The settings of relation NMS, if it is on in a call that does not say otherwise."""
+        head = self.model.roi_heads.relation
+        return head.nms_settings if head.relation_nms else None
+
     def __call__(
         self,
         image: ImageLike | None,
@@ -203,6 +215,7 @@ class SceneGraphPredictor(BasePredictor):
         predicates: Names | None = None,
         scoring: str | None = None,
         strength: float | None = None,
+        relation_nms: bool | None = None,
     ) -> SceneGraph:
         """Finds the objects of an image, unless they are given, and relates them.
 
@@ -214,7 +227,7 @@ class SceneGraphPredictor(BasePredictor):
             labels: the N class names or numbers. PredCls needs them, SGDet takes them, and SGCls
                 finds its own.
             top_k: lists the best so many relations, and None lists all. The default is 20 or,
-                for the built-in model, a short graph.
+                for the built-in model, a short graph, unless relation NMS is on.
             graph_constraint: list each ordered pair with its best predicate only.
             min_score, merge_iou: see `SceneGraph.shortened`.
             class_names: what class numbers stand for, if the result does not say.
@@ -222,12 +235,14 @@ class SceneGraphPredictor(BasePredictor):
             scores: the N scores of the boxes, or a value for `box_scores`.
             box_scores: "rank" or "ignore", for this call. The scores come back either way.
             short: whether to list a short graph without repeats; see `SceneGraph.condensed`.
-            predicates, scoring, strength: as in `from_checkpoint`, for this call alone.
+            predicates, scoring, strength, relation_nms: as in `from_checkpoint`, for this call.
 
         Returns:
             The graph, with boxes in pixels of the image and relations best first.
         """
-        selection = self.selection(top_k, graph_constraint, min_score, merge_iou, short)
+        # Only if it is set, since a subclass's `selection` may not take it.
+        nms = {} if relation_nms is None else {"relation_nms": relation_nms}
+        selection = self.selection(top_k, graph_constraint, min_score, merge_iou, short, **nms)
         if isinstance(scores, str):
             scores, box_scores = None, scores
         rgb, given = self.read_call(
@@ -240,9 +255,9 @@ class SceneGraphPredictor(BasePredictor):
             box_scores=box_scores,
         )
         extras: dict[str, Any] = {"predicates": predicates, "box_scores": box_scores}
-        if scoring is not None or strength is not None:
+        if scoring is not None or strength is not None or nms:
             check_strength(strength)
-            extras["options"] = CallOptions(scoring, strength)
+            extras["options"] = CallOptions(scoring, strength, relation_nms=relation_nms)
             selection = replace(selection, scoring=scoring)
         # Only those that are set, since a subclass's `run` may take none of them.
         output = self.run(rgb, given, **{k: v for k, v in extras.items() if v is not None})
@@ -258,12 +273,20 @@ class SceneGraphPredictor(BasePredictor):
         min_score: float | None = None,
         merge_iou: float | None = None,
         short: bool | None = None,
+        relation_nms: bool | None = None,
     ) -> Selection:
         """Completes these arguments of a call with the model's defaults."""
+        has_nms = self.relation_nms is not None
+        if relation_nms is not None:
+            has_nms = checks.as_flag(relation_nms, "relation_nms")
         if short is None:
             short = self.cfg.PREDICT.SHORT and top_k == "default" and graph_constraint
+            short = short and not has_nms
         count = 20 if top_k == "default" else top_k
-        return Selection(count, graph_constraint, min_score, merge_iou, short)
+        selection = Selection(count, graph_constraint, min_score, merge_iou, short)
+        if relation_nms:
+            selection.check_relation_nms()
+        return selection
 
     def load_detector(self) -> ObjectFinder | None:
         """Loads the separate detector now, if there is one, and not at the first image."""
@@ -303,7 +326,7 @@ class SceneGraphPredictor(BasePredictor):
             rgb: an (H, W, 3) image, or None if `needs_image` says that it is not needed.
             given: what `check_given` made of the caller's boxes, if there are any.
             predicates, box_scores: as in a call.
-            options: replace the model's scoring, strength, precision or screen for this run.
+            options: replace the model's scoring, strength, precision, screen or relation NMS.
 
         Returns:
             `Instances` with `relations`, whose `vocabulary` has any names that came with the call.

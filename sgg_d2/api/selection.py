@@ -1,8 +1,10 @@
 """From a model's output for all pairs to the graph that a caller asked for."""
 
+import logging
 from dataclasses import dataclass, replace
 
 from detectron2.structures import Instances
+from detectron2.utils.logger import log_first_n
 
 from sgg_d2.api.given import GivenObjects
 from sgg_d2.api.names import PredicateChoice
@@ -20,6 +22,7 @@ from sgg_d2.utils import checks
 _LIKELY, _POSSIBLE, _LEAST_SCORE = 0.6, 0.25, 0.05
 # Below this a predicate does not fit its pair, even if no other fits better.
 _LEAST_PREDICATE_SCORE = 0.001
+_NOT_WITH_NMS = "relation NMS is for neither a short graph nor one without the graph constraint"
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,16 @@ class Selection:
         if self.short:
             return NUM_CANDIDATES
         return self.top_k if self.merge_iou is None else None
+
+    @property
+    def takes_relation_nms(self) -> bool:
+        """Whether relation NMS applies. A short graph relates just one box of each object."""
+        return self.graph_constraint and not self.short
+
+    def check_relation_nms(self) -> None:
+        """Refuses a caller who asks for relation NMS and for a graph that it cannot apply to."""
+        if not self.takes_relation_nms:
+            raise InputError(f"{_NOT_WITH_NMS}; leave one of the two options out")
 
     def apply(self, graph: SceneGraph, are_objects_given: bool) -> SceneGraph:
         """Shortens a graph whose relations are best first. Given objects all stay.
@@ -92,11 +105,14 @@ def with_predicates(
     columns = [*(column_of.get(x, column_of[fold(x)]) for x in choice.meanings), -1]
     by_scoring = {name: scores[:, columns] for name, scores in relations.predicate_scores.items()}
     rows, predicates, scores = rank_with_graph_constraint(
-        relations.pairs, by_scoring[scoring], instances.scores
+        relations.pairs, by_scoring[scoring], instances.scores, relations.rivalry
     )
     by_scoring = {name: values[rows] for name, values in by_scoring.items()}
     names = replace(names, predicates=choice.names)
-    return Relations(len(instances), relations.pairs[rows], predicates, scores, by_scoring, names)
+    pairs = relations.pairs[rows]
+    return Relations(
+        len(instances), pairs, predicates, scores, by_scoring, names, relations.rivalry
+    )
 
 
 def to_scene_graph(
@@ -124,10 +140,14 @@ def to_scene_graph(
     objects = list(map(GraphObject, boxes, labels, scores))
 
     pairs, by_predicate = instances.relations.pairs, instances.relations.predicate_scores[scoring]
-    rank = (
-        rank_with_graph_constraint if selection.graph_constraint else rank_without_graph_constraint
-    )
-    ranked = rank(pairs, by_predicate, instances.scores)
+    rivalry = instances.relations.rivalry
+    if rivalry and not selection.takes_relation_nms:
+        log_first_n(logging.WARNING, f"Ranking plainly, since {_NOT_WITH_NMS}.", name=__name__)
+        rivalry = None
+    if selection.graph_constraint:
+        ranked = rank_with_graph_constraint(pairs, by_predicate, instances.scores, rivalry)
+    else:
+        ranked = rank_without_graph_constraint(pairs, by_predicate, instances.scores)
     rows, predicates, best = (column[: selection.num_candidates] for column in ranked)
     if selection.short:
         fits = by_predicate[rows, predicates] >= _LEAST_PREDICATE_SCORE
@@ -140,4 +160,5 @@ def to_scene_graph(
     ]
     height, width = instances.image_size
     graph = SceneGraph(objects, relations, None, width, height)
+    graph.relation_nms = str(rivalry.settings) if rivalry else None
     return selection.apply(graph, are_objects_given=given is not None)

@@ -15,7 +15,9 @@ from sgg_d2.structures import Vocabulary
 from sgg_d2.utils.files import atomic_text, write_text
 
 
-def custom_record(instances: Instances, scoring: str, orientation: int) -> dict[str, Any]:
+def custom_record(
+    instances: Instances, scoring: str, orientation: int, relation_nms: bool = False
+) -> dict[str, Any]:
     """Turns a model's output into one image's entry of custom_prediction.json.
 
     Objects are sorted by score, and pairs by predicate score alone. Background is index 0.
@@ -24,10 +26,14 @@ def custom_record(instances: Instances, scoring: str, orientation: int) -> dict[
         instances: the output, with `relations`.
         scoring: the name of the scoring whose scores are written.
         orientation: the EXIF turn that the image got before the model saw it.
+        relation_nms: let the output's rivalry choose the predicates.
     """
     instances = instances[instances.scores.argsort(descending=True, stable=True)]
     all_scores = instances.relations.predicate_scores[scoring].roll(1, dims=1)
     scores, labels = all_scores[:, 1:].max(dim=1)
+    if relation_nms:
+        pairs, rivalry = instances.relations.pairs.numpy(), instances.relations.rivalry
+        labels, scores = map(torch.from_numpy, rivalry.assign(pairs, all_scores[:, 1:].numpy()))
     order = scores.argsort(descending=True, stable=True)
     return {
         "bbox": _in_their_frame(

@@ -150,6 +150,7 @@ class FolderRun:
         other_inputs: the files that the run must not replace, beside the images and the weights.
         num_graphs, num_failed: after `run`, how many graphs the file has, and how many inputs
             could not be read.
+        relation_nms: its settings, if that ranks the graphs.
     """
 
     def __init__(
@@ -171,6 +172,9 @@ class FolderRun:
         self._warnings: set[str] = set()
         # Only a SceneGraphPredictor may use another detector, or do without the images.
         self._graph_predictor = predictor if isinstance(predictor, SceneGraphPredictor) else None
+        self.relation_nms = None
+        if self._graph_predictor and self.settings.selection.takes_relation_nms:
+            self.relation_nms = self._graph_predictor.relation_nms
         self._player = VideoPlayer()
         for request in requests:
             self._check_source(request)
@@ -281,7 +285,8 @@ class FolderRun:
             output.pred_classes = output.pred_classes.new_tensor(
                 self._all_names.class_indices(names[x] for x in output.pred_classes.tolist())
             )
-            records.append([graph.file_name, custom_record(output, self.predictor.scoring, turn)])
+            custom = custom_record(output, self.predictor.scoring, turn, bool(graph.relation_nms))
+            records.append([graph.file_name, custom])
         drawing = encode_drawing(self.draw(rgb, graph, output)) if self.settings.pictures else None
         return records, drawing
 
@@ -376,6 +381,8 @@ class FolderRun:
         del cfg.MODEL["WEIGHTS"], cfg.MODEL["DEVICE"]
         # What a run does not use stays out, so that runs begun by earlier releases can go on.
         del cfg.MODEL["OPEN_PRIOR"]
+        for key in ("RELATION_NMS", "RELATION_NMS_THRESH", "RELATION_NMS_AS_PUBLISHED"):
+            del cfg.TEST[key]
         max_boxes, finder = cfg.pop("PREDICT").MAX_BOXES, self._finder
         extras = {
             "detector": finder and [finder.detector.name, finder.classes, max_boxes],
@@ -390,6 +397,7 @@ class FolderRun:
             "short": self.settings.selection.short or None,
             "weights": fingerprint([value.flatten()[:256].tolist() for value in weights]),
             "scoring": self.predictor.scoring,
+            "relation_nms": self.relation_nms and str(self.relation_nms),
             "config": fingerprint(cfg.dump()),
             "frame_step": self.settings.frame_step,
             CUSTOM_PREDICTION: self._writes_custom,

@@ -7,6 +7,7 @@ import numpy as np
 from tabulate import tabulate
 
 from sgg_d2.evaluation.bootstrap import standard_error
+from sgg_d2.structures.relation_nms import RelationNMS
 
 # Recall changes slowly with strength, so a peak that is gone a tenth or two away was luck.
 _SMOOTHING = 0.12
@@ -37,19 +38,22 @@ class Choice:
     Attributes:
         objective: the name of the recall that was maximised, such as "F@50".
         num_images: the number of validation images that were scored.
+        relation_nms: its settings, if the candidates were ranked with it.
     """
 
     objective: str
     num_images: int
     chosen: Candidate
     candidates: Sequence[Candidate]
+    relation_nms: RelationNMS | None = None
 
     def __str__(self) -> str:
         rows = [list(vars(candidate).values()) for candidate in self.candidates]
         headers = ["scoring", "strength", self.objective, "smoothed", "error of gap to best"]
+        nms = f" with relation NMS {self.relation_nms}" if self.relation_nms else ""
         return (
             f"{tabulate(rows, headers, floatfmt='.1f')}\n"
-            f"On {self.num_images} validation images, auto is {self.chosen.method} "
+            f"On {self.num_images} validation images{nms}, auto is {self.chosen.method} "
             f"at strength {self.chosen.strength:g}."
         )
 

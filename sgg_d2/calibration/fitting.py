@@ -63,7 +63,8 @@ def fit_on_validation(
         counts: the triplet counts of the training data, for zero-shot recall and frequency groups.
     """
     objective = cfg.MODEL.DEBIAS.AUTO.OBJECTIVE
-    scorings = model.roi_heads.relation.scorings
+    head = model.roi_heads.relation
+    scorings = head.scorings
     new_metric = partial(
         BootstrapRecall,
         len(validation.vocabulary.predicates),
@@ -87,7 +88,8 @@ def fit_on_validation(
     plain = [name for name in curves if not scorings[name].is_estimated]
     chosen, candidates = choose(curves, STRENGTHS, plain)
     scorings.of_class(Auto).choose(chosen.method, chosen.strength)
-    return Choice(objective, num_images, chosen, candidates)
+    relation_nms = head.nms_settings if head.relation_nms else None
+    return Choice(objective, num_images, chosen, candidates, relation_nms)
 
 
 def check_objective(objective: str) -> None:

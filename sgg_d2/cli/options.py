@@ -17,6 +17,20 @@ def add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
     add("--strength", type=float, metavar="S", help="of its correction: 0 is none, and 1 all")
 
 
+def add_relation_nms_argument(parser: argparse.ArgumentParser) -> None:
+    """Adds --relation-nms and --no-relation-nms."""
+    parser.add_argument(
+        "--relation-nms",
+        action=argparse.BooleanOptionalAction,
+        help="give an object that is boxed twice a second predicate (TEST.RELATION_NMS)",
+    )
+
+
+def relation_nms_opts(args: argparse.Namespace) -> list[object]:
+    """Returns --relation-nms or its opposite, if either is given, as a KEY VALUE pair."""
+    return [] if args.relation_nms is None else ["TEST.RELATION_NMS", args.relation_nms]
+
+
 def add_opts(parser: argparse.ArgumentParser) -> None:
     """Adds --opts, for changes to a checkpoint's config."""
     parser.add_argument(

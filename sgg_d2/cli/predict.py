@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from sgg_d2.cli.options import (
     add_opts,
     add_process_arguments,
+    add_relation_nms_argument,
     add_scoring_arguments,
     add_speed_arguments,
     positive,
@@ -33,6 +34,7 @@ _FILE_OPTIONS = (
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the arguments of `sgg-d2 predict`."""
     add_folder_arguments(parser, has_built_in_model=True)
+    add_relation_nms_argument(parser)
     add = parser.add_argument_group(
         "detector and names",
         "NAMES is a list with commas, or a file with a JSON list or a name on each line.",
@@ -53,6 +55,11 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("--detector finds boxes and --boxes gives them; use one of the two")
     if args.predicate_map is not None and args.predicates is None:
         raise InputError("--predicate-map needs --predicates")
+    if args.relation_nms and (args.short or not args.graph_constraint):
+        other = "--short" if args.short else "--no-graph-constraint"
+        raise InputError(
+            f"--relation-nms does nothing for a graph with {other}; use one of the two"
+        )
     return run_folder(args, _load, FolderRun)
 
 
@@ -143,6 +150,7 @@ def _load(args: argparse.Namespace, label_map: "LabelMap | None") -> "Predictor"
         strength=args.strength,
         precision=args.precision,
         fast=args.fast,
+        relation_nms=args.relation_nms,
         label_map=label_map,
         detector=args.detector,
         classes=args.classes,
@@ -193,6 +201,8 @@ def _predict(args: argparse.Namespace, load: Loader, run_class: "type[FolderRun]
     if not comm.is_main_process():
         return 0
     summary = f"Wrote {job.num_graphs} graph{'s' * (job.num_graphs != 1)} to {job.graphs_file}"
+    if job.relation_nms:
+        summary += f", ranked with relation NMS {job.relation_nms}"
     if job.num_failed:
         summary += f"; {job.num_failed} of {len(requests)} files could not be read"
     print(summary)

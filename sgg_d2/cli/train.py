@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING
 from sgg_d2.cli.logged_run import logged_run
 from sgg_d2.cli.options import (
     add_process_arguments,
+    add_relation_nms_argument,
     add_speed_arguments,
+    relation_nms_opts,
     run_in_processes,
     speed_opts,
 )
@@ -37,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--resume", action="store_true", help="go on from the last checkpoint in OUTPUT_DIR")
     add("--eval-only", action="store_true", help="only evaluate MODEL.WEIGHTS on DATASETS.TEST")
     add("opts", nargs=argparse.REMAINDER, metavar="KEY VALUE", help="changes to the config")
+    add_relation_nms_argument(parser)
     add_speed_arguments(parser)
     add_process_arguments(parser)
 
@@ -50,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(f"{misplaced[0]} must come before the KEY VALUE pairs")
     config_file = _find_config(args.config_file)
     system = system_for(config_file)
-    opts = speed_opts(args)
+    opts = speed_opts(args) + relation_nms_opts(args)
     if args.precision and not args.eval_only:
         opts += ["SOLVER.PRECISION", args.precision]
     cfg = load_config(config_file, [*opts, *args.opts], add_keys=system.add_keys)

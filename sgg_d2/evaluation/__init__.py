@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING
 
 from sgg_d2.evaluation.detection import DetectionAP
 from sgg_d2.evaluation.recall import SceneGraphRecall
+from sgg_d2.structures.relation_nms import RelationNMS
 from sgg_d2.utils.imports import lazy_exports
 
 if TYPE_CHECKING:
     from sgg_d2.evaluation.evaluator import SceneGraphEvaluator
 
 __getattr__, _ = lazy_exports(__name__, SceneGraphEvaluator="evaluator")
-__all__ = ["DetectionAP", "SceneGraphEvaluator", "SceneGraphRecall"]
+__all__ = ["DetectionAP", "RelationNMS", "SceneGraphEvaluator", "SceneGraphRecall"]

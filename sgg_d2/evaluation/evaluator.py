@@ -3,6 +3,7 @@
 import logging
 from collections import OrderedDict
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -21,7 +22,9 @@ from sgg_d2.evaluation.detection import DetectionAP
 from sgg_d2.evaluation.matching import IOU_THRESHOLD, inclusive_iou
 from sgg_d2.evaluation.protocol import order_by_frequency, zero_shot_triplets
 from sgg_d2.evaluation.recall import SceneGraphRecall
+from sgg_d2.evaluation.report import RELATION_NMS, relation_nms_note
 from sgg_d2.structures import Task, Vocabulary
+from sgg_d2.structures.relation_nms import RelationNMS
 from sgg_d2.structures.scored_image import ScoredImage
 from sgg_d2.structures.statistics import LabelPairCounts, TripletCounts
 
@@ -54,6 +57,7 @@ def to_scored_image(truth: _Arrays, inputs: dict[str, Any], instances: Instances
     relations = instances.relations
     scores = {name: values.numpy() for name, values in relations.predicate_scores.items()}
     image = ScoredImage(*truth, *object_arrays(instances), relations.pairs.numpy(), scores)
+    image.rivalry = relations.rivalry
     if "given_positions" not in inputs:
         image.overlaps = inclusive_iou(image.boxes, image.gt_boxes) >= IOU_THRESHOLD
         return image
@@ -65,6 +69,7 @@ def to_scored_image(truth: _Arrays, inputs: dict[str, Any], instances: Instances
         spread[positions] = rows
         setattr(image, name, spread)
     image.pairs = positions[image.pairs]
+    image.rivalry = image.rivalry and image.rivalry.spread(positions, len(image.gt_labels))
     return image
 
 
@@ -116,7 +121,8 @@ class SceneGraphEvaluator(DetectionEvaluator):
 
     The result has an entry for each scoring, with the keys of `SceneGraphRecall.compute` and the
     recall of each predicate, such as "R@50-riding". It also has "bbox", and under "images" how
-    many were "scored" and how many were "skipped" for having no relation.
+    many were "scored" and how many were "skipped" for having no relation. If the model
+    ranks with relation NMS, every scoring does, and "relation_nms" has the settings as numbers.
 
     Args:
         dataset: loaded annotations, a registered name or the path of a file.
@@ -186,11 +192,13 @@ class SceneGraphEvaluator(DetectionEvaluator):
     def reset(self) -> None:
         super().reset()
         self._recalls: dict[str, SceneGraphRecall] = {}
+        self._relation_nms: set[RelationNMS | None] = set()  # What the images were ranked with.
 
     def evaluate(self) -> Results:
         """Returns the results of all ranks on the main process, and {} on the others."""
         detection = super().evaluate()
         recalls_by_rank = comm.gather(self._recalls)
+        nms_by_rank = comm.gather(self._relation_nms)
         if not comm.is_main_process():
             return {}
         results: Results = OrderedDict()
@@ -204,11 +212,12 @@ class SceneGraphEvaluator(DetectionEvaluator):
             }
             counts = {"scored": recall.num_scored, "skipped": recall.num_skipped}
         logger.debug("Scored %(scored)d images and skipped %(skipped)d.", counts)
-        return results | detection | {"images": counts}
+        return results | detection | {"images": counts} | _nms_entry(set().union(*nms_by_rank))
 
     def _process_image(self, given: dict[str, Any], instances: Instances) -> None:
         super()._process_image(given, instances)
         image = to_scored_image(self._truth(given), given, instances)
+        self._relation_nms.add(image.rivalry.settings if image.rivalry else None)
         if self._label_pair_counts is not None:
             subjects, objects = image.labels[image.pairs].T
             counts = self._label_pair_counts[subjects, objects]
@@ -226,6 +235,16 @@ class SceneGraphEvaluator(DetectionEvaluator):
                 num_predicted,
             )
         return self._recalls[scoring]
+
+
+def _nms_entry(used: set[RelationNMS | None]) -> Results:
+    """Logs the relation NMS that all images were ranked with, if any, and returns its entry."""
+    if len(used) > 1:
+        raise InputError("the images differ in relation NMS; evaluate each setting on its own")
+    if not (settings := next(iter(used), None)):
+        return {}
+    logger.info("%s.", relation_nms_note(settings))
+    return {RELATION_NMS: {key: float(value) for key, value in asdict(settings).items()}}
 
 
 def _counting_table(training: Annotations) -> LabelPairCounts:

@@ -10,6 +10,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from sgg_d2.structures.relation_nms import Rivalry
+
 IOU_THRESHOLD = 0.5
 MAX_RANK = 100
 _MANY_PAIRS = 4 * MAX_RANK  # Among fewer, narrowing the field first takes longer than it saves.
@@ -38,7 +40,10 @@ def match_objects(
 
 
 def rank_constrained(
-    pairs: np.ndarray, predicate_scores: np.ndarray, object_scores: np.ndarray
+    pairs: np.ndarray,
+    predicate_scores: np.ndarray,
+    object_scores: np.ndarray,
+    rivalry: Rivalry | None = None,
 ) -> np.ndarray:
     """Ranks relations under the graph constraint: each pair offers only its best predicate.
 
@@ -48,14 +53,27 @@ def rank_constrained(
         pairs: (Q, 2) subject and object indices.
         predicate_scores: (Q, P).
         object_scores: (N,).
+        rivalry: lets relation NMS choose each pair's predicate instead.
 
     Returns:
         (at most MAX_RANK, 3) relations, best first.
     """
+    return best_first(pairs, *offers(pairs, predicate_scores, object_scores, rivalry))
+
+
+def offers(
+    pairs: np.ndarray,
+    predicate_scores: np.ndarray,
+    object_scores: np.ndarray,
+    rivalry: Rivalry | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the (Q,) predicates and (Q,) relation scores that `rank_constrained` sorts."""
+    if rivalry:
+        return rivalry.triplets(pairs, predicate_scores, object_scores)
     predicates = predicate_scores.argmax(axis=1)
     best = predicate_scores[np.arange(len(pairs)), predicates]
     ends = object_scores.take(pairs)
-    return _best_first(pairs, predicates, (best * ends[:, 0]) * ends[:, 1])
+    return predicates, (best * ends[:, 0]) * ends[:, 1]
 
 
 def rank_unconstrained(
@@ -70,7 +88,7 @@ def rank_unconstrained(
         pairs, scores = pairs[kept], scores[kept]
     cells = _top_positions(scores.ravel())
     rows, predicates = np.divmod(cells, scores.shape[1])
-    return _best_first(pairs.take(rows, 0), predicates, scores.take(cells))
+    return best_first(pairs.take(rows, 0), predicates, scores.take(cells))
 
 
 def first_hit_ranks(
@@ -139,7 +157,7 @@ def _top_positions(scores: np.ndarray) -> np.ndarray:
     return (scores >= np.partition(scores, -MAX_RANK)[-MAX_RANK]).nonzero()[0]
 
 
-def _best_first(pairs: np.ndarray, predicates: np.ndarray, scores: np.ndarray) -> np.ndarray:
+def best_first(pairs: np.ndarray, predicates: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """Sorts relations by score, and returns the best as (at most MAX_RANK, 3)."""
     if len(scores) > _MANY_PAIRS:
         rows = _top_positions(scores)

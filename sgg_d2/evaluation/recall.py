@@ -16,12 +16,13 @@ from sgg_d2.evaluation.arrays import (
     check_indices,
 )
 from sgg_d2.evaluation.sums import CUTOFFS, Mean, Recalls, by_cutoff, recall_by_subset
+from sgg_d2.structures.relation_nms import Rivalry
 from sgg_d2.structures.task import Task
 from sgg_d2.utils.checks import as_integer
 
 logger = logging.getLogger(__name__)
 
-_RANKINGS = {"": matching.rank_constrained, "ng-": matching.rank_unconstrained}  # By key prefix.
+_RANKINGS = ("", "ng-")  # The prefixes of keys, with the graph constraint and without.
 _CUTOFF_COLUMN = np.array(CUTOFFS)[:, None]
 
 
@@ -82,6 +83,7 @@ class SceneGraphRecall:
         pred_scores: ArrayLike | None = None,
         pred_pairs: ArrayLike,
         pred_predicate_scores: ArrayLike,
+        rivalry: Rivalry | None = None,
     ) -> None:
         """Adds one image. Bad input raises `InputError` and adds nothing.
 
@@ -96,6 +98,7 @@ class SceneGraphRecall:
             pred_scores: (N,).
             pred_pairs: (Q, 2) subject and object index, in any order of rows.
             pred_predicate_scores: (Q, P), with no background column.
+            rivalry: from `RelationNMS.among`, to rank with relation NMS under the graph constraint.
         """
         gt = Objects.annotated(gt_boxes, gt_labels)
         relations = as_relations(gt_relations, len(gt.boxes), self.num_predicates)
@@ -107,16 +110,21 @@ class SceneGraphRecall:
         pairs = as_integers(pred_pairs, "pred_pairs", (None, 2))
         check_indices(pairs, "pred_pairs", len(pred.boxes), "objects")
         scores = as_predicate_scores(pred_predicate_scores, len(pairs), self._num_predicted)
+        if rivalry and (count := len(rivalry.are_twins)) != len(pred.boxes):
+            raise InputError(f"rivalry is among {count} objects, but there are {len(pred.boxes)}")
 
         if len(relations) == 0:
             self.num_skipped += 1
             return
         self._warn_of_repeats(pairs)
-        rankings = [rank(pairs, scores, pred.scores) for rank in _RANKINGS.values()]
+        offered = pairs, *matching.offers(pairs, scores, pred.scores, rivalry)
+        rankings = [
+            matching.best_first(*offered),
+            matching.rank_unconstrained(pairs, scores, pred.scores),
+        ]
         if self.task.boxes_given:
             kept = matching.is_annotated(pairs, relations).nonzero()[0]
-            annotated = pairs.take(kept, 0), scores.take(kept, 0)
-            rankings.append(matching.rank_constrained(*annotated, pred.scores))
+            rankings.append(matching.best_first(*(column.take(kept, 0) for column in offered)))
         self._score(gt, relations, pred, rankings)
 
     def update_ranked(

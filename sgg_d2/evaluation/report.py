@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from tabulate import tabulate
 
 from sgg_d2.evaluation.recall import CUTOFFS
+from sgg_d2.structures.relation_nms import RelationNMS
 from sgg_d2.utils.files import nan_to_none
 
 _Results = Mapping[str, Mapping[str, float]]
 
+RELATION_NMS = "relation_nms"  # The key of its settings, in results that were ranked with it.
 _METRICS = ("R", "mR", "F", "ng-R", "ng-mR", "zR", "A")
 _GROUPS = ("head-mR", "middle-mR", "tail-mR")
 
@@ -33,7 +35,14 @@ def format_results(results: _Results) -> str:
     if "images" in results:
         counts = "Images: {scored:.0f} scored, {skipped:.0f} skipped for having no relation"
         lines.append(counts.format(**results["images"]))
+    if settings := _relation_nms(results):
+        lines.append(relation_nms_note(settings))
     return "\n".join(lines)
+
+
+def relation_nms_note(settings: RelationNMS) -> str:
+    """Returns the line by which a report says that its figures were ranked with relation NMS."""
+    return f"Relation NMS: on, {settings}, in all recalls but the ng- ones"
 
 
 def summarize(results: _Results) -> str:
@@ -42,6 +51,8 @@ def summarize(results: _Results) -> str:
         f"{name} " + " ".join(f"{key} {figures[key]:.1f}" for key in ("R@50", "mR@50", "ng-mR@50"))
         for name, figures in _scorings(results).items()
     ]
+    if settings := _relation_nms(results):
+        parts.append(f"relation NMS {settings}")
     return "; ".join(parts) or f"AP50 {results['bbox']['AP50']:.1f}"
 
 
@@ -83,6 +94,11 @@ class ScoreReport:
 def _titled_list(title: str, entries: Mapping[str, object]) -> str:
     lines = [f"  {key.replace('_', ' ')}: {value}" for key, value in entries.items()]
     return "\n".join([title, *lines])
+
+
+def _relation_nms(results: _Results) -> RelationNMS | None:
+    entry = results.get(RELATION_NMS)
+    return RelationNMS(entry["threshold"], bool(entry["as_published"])) if entry else None
 
 
 def _scorings(results: _Results) -> _Results:

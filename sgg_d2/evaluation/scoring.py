@@ -1,5 +1,6 @@
 """Scores a file of any model's predictions, one record at a time."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import islice
 
@@ -15,7 +16,7 @@ from sgg_d2.evaluation.detection import DetectionAP
 from sgg_d2.evaluation.ground_truth import Benchmark, GrowingVocabulary, ImageIndex
 from sgg_d2.evaluation.listing import Listing
 from sgg_d2.evaluation.prediction_files import PredictionFile, is_other_image, picture_path
-from sgg_d2.evaluation.report import ScoreReport
+from sgg_d2.evaluation.report import RELATION_NMS, ScoreReport
 from sgg_d2.structures import SceneGraph
 from sgg_d2.utils.files import PathLike
 
@@ -78,6 +79,7 @@ class _ScoringPass:
         self._checks = checks.PredictionChecks(benchmark.task)
         self._is_predicted = np.zeros(len(benchmark.records), bool)
         self._num_ignored = self._num_matched_by_ending = 0
+        self._relation_nms: Counter[str | None] = Counter()  # The records that state each setting.
         self.first_other_image = ""  # Names a record and an annotated image that only end alike.
 
     @property
@@ -117,17 +119,22 @@ class _ScoringPass:
         if self._open_images:
             figures |= self._open_images.compute()
             protocol["open_images"] = open_images.PROTOCOL
+        if any(self._relation_nms):
+            protocol[RELATION_NMS] = self._describe_relation_nms()
         warnings = [
             *self._unmatched(),
             *self._checks.warnings(),
             *self._benchmark.warnings(figures),
         ]
+        if len(self._relation_nms) > 1:
+            warnings.append("the records differ in relation NMS, so the figures mix rankings")
         return ScoreReport(figures, protocol, self._counts(), warnings)
 
     def _add_prediction(self, place: str, graph: SceneGraph, truth: Record) -> None:
         sides = (graph.width, truth.get("width")), (graph.height, truth.get("height"))
         if any(stated and annotated and stated != annotated for stated, annotated in sides):
             self._checks.note(checks.OTHER_SIZE, place)
+        self._relation_nms[graph.relation_nms] += 1
         self._checks.inspect(self._score(graph, truth), place)
 
     def _score(self, graph: SceneGraph, truth: Record) -> Listing:
@@ -140,6 +147,15 @@ class _ScoringPass:
         if self._open_images:
             self._open_images.update(image)
         return image
+
+    def _describe_relation_nms(self) -> str:
+        """Says how many records state that relation NMS ranked them, and with which settings."""
+        total = self._relation_nms.total()
+        return "; ".join(
+            f"on, {settings}, in {count} of {total} records"
+            for settings, count in self._relation_nms.items()
+            if settings
+        )
 
     def _counts(self) -> dict[str, int]:
         return {

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sgg_d2.structures.relation_nms import Rivalry
 from sgg_d2.structures.vocabulary import Vocabulary
 
 
@@ -24,6 +25,7 @@ class CallOptions:
         other_scorings: the names of those to compute as well, for `Relations.predicate_scores`.
         precision: the number format of the detector and of the visual features.
         screen: the `PairScreen` that chooses the pairs to score. `PairScreen(0)` takes all.
+        relation_nms: whether rival pairs get different predicates; see `Relations.rivalry`.
     """
 
     scoring: str | None = None
@@ -31,6 +33,7 @@ class CallOptions:
     other_scorings: Sequence[str] | None = None
     precision: torch.dtype | None = None
     screen: Any = None
+    relation_nms: bool | None = None
 
 
 @dataclass(eq=False)
@@ -85,6 +88,8 @@ class Relations:
             each scoring that the model offers.
         vocabulary: the names of the instances' classes and of these predicates, where they came
             with the call. A part of it that is empty stands for the model's own.
+        rivalry: in predictions with relation NMS, which instances are boxes of one object. It has
+            chosen `predicates` and `scores`, and is for whoever ranks `predicate_scores` anew.
     """
 
     num_instances: int
@@ -93,6 +98,7 @@ class Relations:
     scores: Tensor | None = None
     predicate_scores: dict[str, Tensor] = field(default_factory=dict)
     vocabulary: Vocabulary | None = None
+    rivalry: Rivalry | None = None
 
     def __post_init__(self) -> None:
         if self.pairs.shape != (len(self.predicates), 2):
@@ -118,6 +124,7 @@ class Relations:
         new_position = torch.full_like(indices, -1)
         new_position[kept] = indices[: len(kept)]
         renumbered = replace(self, num_instances=len(kept), pairs=new_position[self.pairs])
+        renumbered.rivalry = self.rivalry and self.rivalry.selected(kept.cpu().numpy())
         return renumbered.select_edges((renumbered.pairs >= 0).all(dim=1))
 
     def select_edges(self, edges: Any) -> "Relations":
@@ -134,6 +141,9 @@ class Relations:
         *offsets, total = accumulate(map(len, parts), initial=0)
         if len({part.vocabulary for part in parts}) > 1:
             raise ValueError("relations under different names cannot be joined")
+        if len({part.rivalry and part.rivalry.settings for part in parts}) > 1:
+            raise ValueError("relations that differ in relation NMS cannot be joined")
+        rivalries = [part.rivalry for part in parts if part.rivalry]
         scores = [part.scores for part in parts if part.scores is not None]
         return Relations(
             total,
@@ -145,6 +155,7 @@ class Relations:
                 for name in parts[0].predicate_scores
             },
             parts[0].vocabulary,
+            Rivalry.cat(rivalries) if rivalries else None,
         )
 
     def _map(self, function: Callable[[Tensor], Tensor]) -> "Relations":
@@ -155,6 +166,7 @@ class Relations:
             None if self.scores is None else function(self.scores),
             {name: function(values) for name, values in self.predicate_scores.items()},
             self.vocabulary,
+            self.rivalry,
         )
 
     def __repr__(self) -> str:

@@ -17,7 +17,7 @@ OBJECT_KEYS = frozenset(("box", "label", "score"))
 RELATION_KEYS = frozenset(("subject", "predicate", "object", "score", "sentence", "importance"))
 RECORD_KEYS = frozenset(
     ("file_name", "frame", "width", "height", "exif", "captions", "objects", "relations")
-)
+) | {"relation_nms"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,6 +116,7 @@ class SceneGraph:
         frame: the number of the frame, from 0, if the file is a video.
         captions: sentences that describe the whole image.
         extras: the user's own keys, such as "camera". They take no part in comparisons.
+        relation_nms: its settings, such as "at IoU 0.6", if that ranked the relations.
     """
 
     objects: list[GraphObject] = field(default_factory=list)
@@ -127,6 +128,7 @@ class SceneGraph:
     frame: int | None = None
     captions: list[str] = field(default_factory=list)
     extras: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
+    relation_nms: str | None = field(default=None, repr=False)
 
     @classmethod
     def from_dict(cls, record: Any) -> "SceneGraph":
@@ -140,6 +142,7 @@ class SceneGraph:
             frame=_optional(record, "frame", checks.as_integer, 0),
             captions=_optional(record, "captions", _as_captions) or [],
             extras=_extras(record, RECORD_KEYS),
+            relation_nms=_optional(record, "relation_nms", checks.as_text),
         )
         objects = checks.as_list(record["objects"], "'objects'")
         check_limit(len(objects), MAX_OBJECTS_PER_RECORD, "objects")
@@ -157,6 +160,7 @@ class SceneGraph:
             height=self.height,
             exif=None if self.exif else False,
             captions=list(self.captions) or None,
+            relation_nms=self.relation_nms,
             objects=[item.to_dict() for item in self.objects],
             relations=[relation.to_dict() for relation in self.relations],
         )

@@ -1,8 +1,11 @@
 """Defines `ScoredImage`, which pairs an image's annotations with a model's scores for it."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+
+from sgg_d2.structures.relation_nms import Rivalry
 
 
 @dataclass(eq=False)
@@ -18,6 +21,7 @@ class ScoredImage:
         predicate_scores: for each scoring's name, (P, K + 1) scores of the K predicates and,
             last, of the background.
         overlaps: (N, G) whether two boxes are close enough to match; None if boxes were given.
+        rivalry: that of the predicted objects, if the model ranks with relation NMS.
     """
 
     gt_boxes: np.ndarray
@@ -29,8 +33,9 @@ class ScoredImage:
     pairs: np.ndarray
     predicate_scores: dict[str, np.ndarray] = field(default_factory=dict)
     overlaps: np.ndarray | None = None
+    rivalry: Rivalry | None = None
 
-    def as_metric_input(self, predicate_scores: np.ndarray) -> dict[str, np.ndarray]:
+    def as_metric_input(self, predicate_scores: np.ndarray) -> dict[str, Any]:
         """Returns the arguments of `SceneGraphRecall.update` for (P, K + 1) predicate scores."""
         return {
             "gt_boxes": self.gt_boxes,
@@ -41,4 +46,5 @@ class ScoredImage:
             "pred_scores": self.scores,
             "pred_pairs": self.pairs,
             "pred_predicate_scores": predicate_scores[:, :-1],
+            **({"rivalry": self.rivalry} if self.rivalry else {}),
         }

@@ -14,10 +14,9 @@ from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from detectron2.structures import Instances
 from detectron2.utils import comm
-from detectron2.utils.logger import log_first_n
 from torch import Tensor, nn
 
-from sgg_d2.debias import FittedScoring, PairPredictions, Scorings, TrainingMethods, TrainingPairs
+from sgg_d2.debias import Scorings, TrainingMethods, TrainingPairs
 from sgg_d2.debias.base import mean_cross_entropy
 from sgg_d2.debias.collections import NO_PAIR_SEEN
 from sgg_d2.errors import EmptyStartWarning, InputError
@@ -42,13 +41,15 @@ from sgg_d2.modeling.relation.objects import batch_objects, label_objects
 from sgg_d2.modeling.relation.ranking import (
     ImagePairs,
     all_pairs,
+    completed_options,
     in_sharing_order,
-    rank_with_graph_constraint,
+    rank_pairs,
 )
 from sgg_d2.modeling.relation.sampling import PairSampler
 from sgg_d2.modeling.relation.screening import PairScreen
 from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
-from sgg_d2.structures.instances import CallOptions, Detections, Relations
+from sgg_d2.structures.instances import CallOptions, Detections
+from sgg_d2.structures.relation_nms import RelationNMS, Rivalry
 
 logger = logging.getLogger(__name__)
 
@@ -60,8 +61,8 @@ class RelationHead(nn.Module):
     prediction changes nothing in the head, so threads may share one.
 
     Attributes:
-        scoring, strength, other_scorings, screen: the defaults of a call. `Detections.options`
-            replaces them for one call; see `CallOptions`.
+        scoring, strength, other_scorings, screen, relation_nms: the defaults of a call.
+            `Detections.options` replaces them for one call; see `CallOptions`.
         has_started: whether `start_from` has run. It is saved, so that resuming and fine-tuning do
             not start the weights anew.
         has_seen_pair: whether `losses` has sampled an annotated pair, in this process.
@@ -88,6 +89,8 @@ class RelationHead(nn.Module):
         pairs_per_chunk: int = 512,
         screen: PairScreen | None = None,
         scene_tokens: SceneTokens | None = None,
+        relation_nms: bool = False,
+        nms_settings: RelationNMS | None = None,
     ) -> None:
         """Puts a head together from its parts.
 
@@ -107,6 +110,8 @@ class RelationHead(nn.Module):
             pairs_per_chunk: how many pairs are scored at once in prediction, which bounds memory.
             screen: chooses the pairs of a crowded image that are scored. None scores all.
             scene_tokens: describes the whole image, if the predictor `reads_scene`.
+            relation_nms: whether to rank with relation NMS.
+            nms_settings: those of relation NMS, whether the head or a call turns it on.
         """
         super().__init__()
         self.num_classes = num_classes
@@ -127,6 +132,7 @@ class RelationHead(nn.Module):
         self.late_nms_threshold = late_nms_threshold
         self.pairs_per_chunk = pairs_per_chunk
         self.screen = screen or PairScreen(0)
+        self.relation_nms, self.nms_settings = relation_nms, nms_settings or RelationNMS()
         self._unmatched = EmptyStartWarning(
             "no pair of objects matches an annotated relation, so no predicate is being learnt; "
             "check the detector and its classes"
@@ -163,6 +169,10 @@ class RelationHead(nn.Module):
             "late_nms_threshold": head.LATE_NMS_THRESH,
             "pairs_per_chunk": head.PAIRS_PER_CHUNK,
             "screen": PairScreen(cfg.TEST.FAST_PAIRS if cfg.TEST.FAST else 0),
+            "relation_nms": cfg.TEST.RELATION_NMS,
+            "nms_settings": RelationNMS(
+                cfg.TEST.RELATION_NMS_THRESH, cfg.TEST.RELATION_NMS_AS_PUBLISHED
+            ),
         }
 
     @property
@@ -245,7 +255,7 @@ class RelationHead(nn.Module):
         Returns:
             For each image, `Instances` with `pred_boxes`, `pred_classes`, `scores` and `relations`.
         """
-        options = [self._completed_options(image) for image in images]
+        options = [self._options_for(image) for image in images]
         if len({image.vocabulary for image in images}) > 1:
             raise InputError("all images of a batch must have the same vocabulary")
         objects = self.object_batch(images)
@@ -268,7 +278,10 @@ class RelationHead(nn.Module):
             )
             pairs = self.predictor.select_pairs(image, context.labels[rows], listed[index])
             scorer = self._scorer(image, context, rows, positions[index])
-            instances.relations = self._rank(scorer, pairs, instances.scores, options[index])
+            rivalry = self._rivalry(instances) if options[index].relation_nms else None
+            instances.relations = rank_pairs(
+                scorer, pairs, instances.scores, self.scorings, options[index], rivalry
+            )
             results.append(instances)
         return results
 
@@ -358,70 +371,20 @@ class RelationHead(nn.Module):
         subjects, objects = image.boxes[pairs].unbind(dim=1)
         return encode_pairs(subjects, objects, image.image_size, self.convention)
 
-    def _completed_options(self, image: Detections) -> CallOptions:
-        """Checks the options and names that came with an image, and fills in the defaults."""
-        asked = image.options or CallOptions()
-        scoring = asked.scoring or self.scoring
-        others = self.other_scorings if asked.other_scorings is None else asked.other_scorings
-        strength = asked.strength
-        if strength is None and scoring == self.scoring:
-            strength = self.strength
-        for name in filter(None, (asked.scoring, *(asked.other_scorings or ()))):
-            self.scorings.check(name)
-        if not self.scorings[scoring].is_ready:
-            # Our commands refuse this on loading, but detectron2's predictor gives no such chance.
-            is_training = isinstance(self.scorings[scoring], FittedScoring) and self.has_started
-            if not is_training:
-                message = f"The relation head was not trained for {scoring!r} scoring, or at all."
-                log_first_n(logging.WARNING, message, name=__name__)
-            scoring, strength, others = "biased", None, None
-
-        names = image.vocabulary
-        if names and not self.predictor.takes_vocabulary:
+    def _options_for(self, image: Detections) -> CallOptions:
+        """Checks the names and options that came with an image, and fills in the defaults."""
+        if image.vocabulary and not self.predictor.takes_vocabulary:
             raise InputError(f"{type(self.predictor).__name__} knows only its own vocabulary")
-        if names and names.predicates:
-            if scoring != "biased":
-                raise InputError(f"{scoring!r} scoring knows only the model's own predicates")
-            others = ()
-        others = self.scorings.ready if others is None else (scoring, *others)
-        screen = self.screen if asked.screen is None else asked.screen
-        return CallOptions(scoring, strength, others, screen=screen)
+        defaults = CallOptions(
+            self.scoring, self.strength, self.other_scorings, None, self.screen, self.relation_nms
+        )
+        return completed_options(image, defaults, self.scorings, self.has_started)
 
-    def _rank(
-        self, scorer: ImagePairs, pairs: Tensor, object_scores: Tensor, options: CallOptions
-    ) -> Relations:
-        """Scores (P, 2) pairs under every scoring of the completed `options`, and ranks them."""
-        scoring, screen = options.scoring or self.scoring, options.screen
-
-        def scores_under(name: str, predictions: PairPredictions) -> Tensor:
-            strength = options.strength if name == scoring else None
-            return self.scorings.score(predictions, name, strength)
-
-        if screen and 0 < screen.num_pairs < len(pairs) and self._gains_from_screen(scoring):
-            score = partial(scores_under, scoring)
-            pairs, predictions = screen(scorer, pairs, object_scores, score)
-        else:
-            pairs = scorer.in_sharing_order(pairs)
-            predictions = scorer.predictions(pairs)
-        by_name = {name: scores_under(name, predictions) for name in options.other_scorings or ()}
-        rows, predicates, best = rank_with_graph_constraint(pairs, by_name[scoring], object_scores)
-        by_name = {name: scores[rows] for name, scores in by_name.items()}
-        names = scorer.image.vocabulary
-        return Relations(len(object_scores), pairs[rows], predicates, best, by_name, names)
-
-    def _gains_from_screen(self, scoring: str) -> bool:
-        """Says whether leaving pairs out saves union features, and leaves the rest unchanged."""
-        if self.predictor.passes_messages:
-            message = (
-                f"{type(self.predictor).__name__} passes messages along all pairs, so --fast "
-                "leaves none out. It only runs the detector and the visual features in 16 bits, "
-                "where the hardware has them."
-            )
-            log_first_n(logging.WARNING, message, name=__name__)
-            return False
-        method, _ = self.scorings.resolve(scoring)
-        unions_cancel = self.scorings[method].needs_branches and self.predictor.sums_branches
-        return self.union_features is not None and not unions_cancel
+    def _rivalry(self, objects: Instances) -> Rivalry:
+        """Finds the twins among labelled objects, by the model's own measure of overlap."""
+        boxes = objects.pred_boxes.tensor
+        ious = self.convention.iou(boxes[:, None], boxes)
+        return self.nms_settings.among(objects.pred_classes.cpu(), ious.detach().cpu())
 
 
 def _as_one_batch(

@@ -1,16 +1,21 @@
-"""Lists the pairs of one image, scores them in chunks, and ranks their triplets."""
+"""Lists the pairs of one image, scores them in chunks as a call asks, and ranks their triplets."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
+import numpy as np
 import torch
+from detectron2.utils.logger import log_first_n
 from torch import Tensor
 
-from sgg_d2.debias import PairPredictions
+from sgg_d2.debias import FittedScoring, PairPredictions, Scorings
+from sgg_d2.errors import InputError
 from sgg_d2.modeling.features.visual import distinct_enclosures
 from sgg_d2.modeling.predictors import Context, PairBatch, PairScores, RelationPredictor
-from sgg_d2.structures.instances import Detections
+from sgg_d2.structures.instances import CallOptions, Detections, Relations
+from sgg_d2.structures.relation_nms import Rivalry
 
 
 def all_pairs(num_objects: int, device: torch.device) -> Tensor:
@@ -99,8 +104,97 @@ class ImagePairs:
         return PairBatch.from_rows(pairs + self.first_row, unions, positions)
 
 
+def completed_options(
+    image: Detections, defaults: CallOptions, scorings: Scorings, has_started: Tensor
+) -> CallOptions:
+    """Checks the options that came with an image, and fills in the model's defaults.
+
+    Args:
+        scorings: all that the model offers.
+        has_started: whether the model's training has begun.
+    """
+    asked = image.options or CallOptions()
+    scoring = asked.scoring or defaults.scoring or "biased"
+    others = defaults.other_scorings if asked.other_scorings is None else asked.other_scorings
+    strength = asked.strength
+    if strength is None and scoring == defaults.scoring:
+        strength = defaults.strength
+    for name in filter(None, (asked.scoring, *(asked.other_scorings or ()))):
+        scorings.check(name)
+    if not scorings[scoring].is_ready:
+        # Our commands refuse this on loading, but detectron2's predictor gives no such chance.
+        if not (has_started and isinstance(scorings[scoring], FittedScoring)):
+            message = f"The relation head was not trained for {scoring!r} scoring, or at all."
+            log_first_n(logging.WARNING, message, name=__name__)
+        scoring, strength, others = "biased", None, None
+
+    if image.vocabulary and image.vocabulary.predicates:
+        if scoring != "biased":
+            raise InputError(f"{scoring!r} scoring knows only the model's own predicates")
+        others = ()
+    return CallOptions(
+        scoring,
+        strength,
+        scorings.ready if others is None else (scoring, *others),
+        screen=defaults.screen if asked.screen is None else asked.screen,
+        relation_nms=defaults.relation_nms if asked.relation_nms is None else asked.relation_nms,
+    )
+
+
+def rank_pairs(
+    scorer: ImagePairs,
+    pairs: Tensor,
+    object_scores: Tensor,
+    scorings: Scorings,
+    options: CallOptions,
+    rivalry: Rivalry | None = None,
+) -> Relations:
+    """Scores (P, 2) pairs, or those that pass the screen, and ranks them.
+
+    Args:
+        object_scores: (N,).
+        scorings: all that the model offers.
+        options: from `completed_options`. They say which of those are computed, and which ranks.
+        rivalry: that of the N objects, to rank with relation NMS.
+    """
+    scoring, screen = options.scoring or "biased", options.screen
+
+    def scores_under(name: str, predictions: PairPredictions) -> Tensor:
+        strength = options.strength if name == scoring else None
+        return scorings.score(predictions, name, strength)
+
+    is_crowded = screen and 0 < screen.num_pairs < len(pairs)
+    if is_crowded and _gains_from_screen(scorer.predictor, scorings, scoring):
+        pairs, predictions = screen(scorer, pairs, object_scores, partial(scores_under, scoring))
+    else:
+        pairs = scorer.in_sharing_order(pairs)
+        predictions = scorer.predictions(pairs)
+    by_name = {name: scores_under(name, predictions) for name in options.other_scorings or ()}
+    rows, predicates, best = rank_with_graph_constraint(
+        pairs, by_name[scoring], object_scores, rivalry
+    )
+    by_name = {name: scores[rows] for name, scores in by_name.items()}
+    names = scorer.image.vocabulary
+    return Relations(len(object_scores), pairs[rows], predicates, best, by_name, names, rivalry)
+
+
+def _gains_from_screen(predictor: RelationPredictor, scorings: Scorings, scoring: str) -> bool:
+    """Says whether leaving pairs out saves union features, and leaves the rest unchanged."""
+    if predictor.passes_messages:
+        message = (
+            f"{type(predictor).__name__} passes messages along all pairs, so --fast "
+            "leaves none out. It only runs the detector and the visual features in 16 bits, "
+            "where the hardware has them."
+        )
+        log_first_n(logging.WARNING, message, name=__name__)
+        return False
+    method, _ = scorings.resolve(scoring)
+    unions_cancel = scorings[method].needs_branches and predictor.sums_branches
+    return predictor.reads_pixels and predictor.reads_unions and not unions_cancel
+
+
 def rank_with_graph_constraint(
-    pairs: Tensor, predicate_scores: Tensor, object_scores: Tensor
+    pairs: Tensor, predicate_scores: Tensor, object_scores: Tensor, rivalry: Rivalry | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Ranks one triplet for each pair, with its best predicate.
 
@@ -110,14 +204,30 @@ def rank_with_graph_constraint(
         pairs: (P, 2) subject and object.
         predicate_scores: (P, K + 1), with background last.
         object_scores: (N,).
+        rivalry: lets relation NMS choose each pair's predicate instead.
 
     Returns:
         For the P triplets, best first, the (P,) rows in `pairs`, predicates and scores.
     """
+    if rivalry:
+        return _rank_rivals(pairs, predicate_scores, object_scores, rivalry)
     best, predicates = predicate_scores[:, :-1].max(dim=1)
     scores = best * object_scores[pairs[:, 0]] * object_scores[pairs[:, 1]]
     scores, rows = scores.sort(descending=True, stable=True)
     return rows, predicates[rows], scores
+
+
+def _rank_rivals(
+    pairs: Tensor, predicate_scores: Tensor, object_scores: Tensor, rivalry: Rivalry
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Ranks with relation NMS. That settles one pair after another, so it is done on the CPU."""
+    ends = pairs.numpy(force=True)
+    arrays = (x.float().numpy(force=True) for x in (predicate_scores[:, :-1], object_scores))
+    predicates, scores = rivalry.triplets(ends, *arrays)
+    # The pairs that are left no predicate all tie at 0, and must come in the metric's order.
+    order = np.lexsort((ends[:, 1], ends[:, 0], -scores))
+    to_tensor = partial(torch.as_tensor, device=pairs.device)
+    return to_tensor(order), to_tensor(predicates[order]), to_tensor(scores[order])
 
 
 def rank_without_graph_constraint(
