@@ -66,6 +66,11 @@ def computing_in(dtype: torch.dtype, device: torch.device) -> Iterator[None]:
         yield
 
 
+def in_float32(tensor: torch.Tensor) -> torch.autocast:
+    """Turns autocast off for a block, on the device of this tensor."""
+    return torch.autocast(tensor.device.type, enabled=False)
+
+
 @contextmanager
 def without_tensor_float(device: torch.device | None = None) -> Iterator[None]:
     """Keeps cuDNN from rounding float32 to 10 bits of mantissa, as it does by default.

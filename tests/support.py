@@ -34,6 +34,8 @@ SHRUNK = (
     *(HEAD + "HIDDEN_DIM", 8, "MODEL.RPN.POST_NMS_TOPK_TEST", 5, "TEST.DETECTIONS_PER_IMAGE", 8),
     *("MODEL.ROI_HEADS.SCORE_THRESH_TEST", 0.0, "INPUT.MIN_SIZE_TRAIN", [64]),
     *("INPUT.MIN_SIZE_TEST", 64, "MODEL.DEVICE", "cpu", HEAD + "LAYOUT_PRIOR.STEPS", 5),
+    *(HEAD + "TRANSFORMER.KEY_DIM", 8, HEAD + "TRANSFORMER.VALUE_DIM", 8),
+    *(HEAD + "TRANSFORMER.INNER_DIM", 8, HEAD + "PROTOTYPES.DIM", 8, HEAD + "KERN.READOUT_DIM", 2),
 )
 # A rider in a field, with the facts that anybody would read from these names and boxes.
 RIDER = {
@@ -45,10 +47,10 @@ RIDER = {
 RIDER_BOXES, RIDER_LABELS = list(RIDER.values()), list(RIDER)
 
 
-def tiny_config(task="sgdet", *opts):
+def tiny_config(task="sgdet", *opts, file=DEMO_CONFIG):
     """The demo's model with 5 classes and 4 predicates, in which any proposal is a detection."""
     return load_config(
-        DEMO_CONFIG,
+        file,
         [
             *(HEAD + "TASK", task, HEAD + "NUM_PREDICATES", 4, HEAD + "SCORING", "biased"),
             *("MODEL.ROI_HEADS.NUM_CLASSES", 5, "MODEL.ROI_HEADS.SCORE_THRESH_TEST", 0.0),
@@ -62,7 +64,7 @@ def tiny_model(task="sgdet", *opts):
     return build_model(tiny_config(task, *opts))
 
 
-def run_config(world, output, task="predcls", *opts):
+def run_config(world, output, task="predcls", *opts, file=DEMO_CONFIG):
     """A few steps on the small drawn world."""
     return tiny_config(
         task,
@@ -72,6 +74,7 @@ def run_config(world, output, task="predcls", *opts):
         # Few proposals and lax NMS, so that even a random detector finds the annotated boxes.
         *("MODEL.RPN.POST_NMS_TOPK_TEST", 8, "MODEL.ROI_HEADS.NMS_THRESH_TEST", 0.8),
         *("TEST.DETECTIONS_PER_IMAGE", 20, "SEED", 1, "OUTPUT_DIR", output, *opts),
+        file=file,
     )
 
 

@@ -12,12 +12,13 @@ PREDICTOR = RELATION + "predictor."
 CONTEXT = PREDICTOR + "context_layer."
 LABEL_FREQUENCIES = RELATION + "balanced_norm.running_labeling_prob"
 
-# The reference's keys that we drop: anchors, aliases of shared weights, and means never read.
+# The reference's keys that we drop: anchors, aliases of shared weights, and what is never read.
 UNUSED = re.compile(
     r"rpn\.anchor_generator\.cell_anchors\.\d"
     rf"|{CONTEXT}decoder_rnn\.decoderLSTM\.embed_(layer\.weight|out_layer\.(weight|bias))"
     rf"|{CONTEXT}untreated_(obj|dcd|edg)_feat"
     rf"|{PREDICTOR}(untreated_conv_spt|avg_post_ctx|untreated_feat)"
+    rf"|{PREDICTOR}linear_pred\.(weight|bias)"
     rf"|{RELATION}balanced_norm\.num_batches_tracked"
 )
 
@@ -53,11 +54,15 @@ _SHARED_RULES: list[tuple[str, _Replacement]] = [
     (PREDICTOR + "projection.pair", PREDICTOR + "post_cat"),
     (PREDICTOR + "classifier", PREDICTOR + "ctx_compress"),
     (PREDICTOR + "visual_classifier", PREDICTOR + "vis_compress"),
+    (PREDICTOR + "gate_classifier", PREDICTOR + "ctx_gate_fc"),
+    (PREDICTOR + "union_projection", PREDICTOR + "up_dim"),
     (PREDICTOR + "geometry_encoder", PREDICTOR + "spt_emb"),
     (PREDICTOR + "average_geometry.mean", PREDICTOR + "untreated_spt"),
     (PREDICTOR + "average_decoder_input.mean", CONTEXT + "untreated_dcd_feat"),
     (PREDICTOR + "average_edge_input.mean", CONTEXT + "untreated_edg_feat"),
+    (PREDICTOR + "average_object_input.mean", CONTEXT + "untreated_obj_feat"),
     (_OUR_CONTEXT, CONTEXT),
+    (r"\.inputs\.", "."),
     (r"\.evidence_embedding\.", ".obj_embed1."),
     (r"\.label_embedding\.", ".obj_embed2."),
     (r"\.position_embedding\.", ".pos_embed."),
@@ -100,6 +105,54 @@ _CONTEXT_RULES: dict[str, list[tuple[str, _Replacement]]] = {
 _PREDICTOR_RULES: dict[str, list[tuple[str, _Replacement]]] = {
     "MOTIFS": [(r"\.ctx_compress\.", ".rel_compress.")],
     "Causal": [(r"\.post_cat\.", ".post_cat.0.")],
+    "VTransE": [
+        (r"\.projection\.", ".post_emb."),
+        (r"\.object_classifier\.", ".pred_layer."),
+        (r"\.edge_ctx_rnn\.", ".fc_layer."),
+    ],
+    "Transformer": [
+        (r"\.ctx_compress\.", ".rel_compress."),
+        (r"\.context_classifier\.", ".ctx_compress."),
+        (r"\.(obj_embed\d)\.", r".context_layer.\1."),
+        (r"\.pos_embed\.", ".context_layer.bbox_embed."),
+        (r"\.object_classifier\.", ".context_layer.out_obj."),
+        (r"\.(obj|edge)_ctx_rnn\.input\.", r".context_layer.lin_\1."),
+        (r"\.(obj|edge)_ctx_rnn\.layers\.", r".context_layer.context_\1.layer_stack."),
+        (r"\.attention\.(q|k|v)[a-z]+\.", r".slf_attn.w_\1s."),
+        (r"\.attention\.output\.", ".slf_attn.fc."),
+        (r"\.attention_norm\.", ".slf_attn.layer_norm."),
+        (r"\.expand\.", ".pos_ffn.w_1."),
+        (r"\.contract\.", ".pos_ffn.w_2."),
+        (r"\.final_norm\.", ".pos_ffn.layer_norm."),
+    ],
+    "IMP": [
+        (r"\.object_input\.", ".context_layer.obj_unary."),
+        (r"\.pair_input\.", ".context_layer.edge_unary."),
+        (r"\.object_cell\.", ".context_layer.node_gru."),
+        (r"\.pair_cell\.", ".context_layer.edge_gru."),
+        (r"\.gates\.from_(sub|obj)[a-z]+\.", r".context_layer.\1_vert_w_fc.0."),
+        (r"\.gates\.to_subject\.", ".context_layer.out_edge_w_fc.0."),
+        (r"\.gates\.to_object\.", ".context_layer.in_edge_w_fc.0."),
+        (r"\.object_classifier\.", ".context_layer.obj_fc."),
+        (r"\.ctx_compress\.", ".context_layer.rel_fc."),
+    ],
+    "PENet": [
+        (r"\.obj_embed2\.", ".obj_embed."),
+        (r"\.predicate_embedding\.", ".rel_embed."),
+        (r"\.(sub|obj|pred)[a-z]+_words\.", r".W_\1."),
+        (r"predictor\.head\.", "predictor.project_head."),
+        (r"\.up_dim\.", ".down_samp."),
+        (r"\.(W_\w+|project_head|down_samp)\.0\.", r".\1.layers.0."),
+        (r"\.(W_\w+|project_head|down_samp)\.2\.", r".\1.layers.1."),
+        (r"\.roles\.", ".post_emb."),
+        (r"\.visual\.", ".vis2sem."),
+        (r"_sum\.refine\.", "_sum.linear."),
+        (r"\.(sub|obj)[a-z]+_sum\.(\w+)\.", r".\2_\1."),
+        (r"\.pair_sum\.gate\.", ".gate_pred."),
+        (r"\.pair_sum\.(\w+)\.", r".\1_rel_rep."),
+        (r"\.object_input\.", ".lin_obj_cyx."),
+        (r"\.object_classifier\.", ".out_obj."),
+    ],
 }
 
 
@@ -107,8 +160,8 @@ def their_key(our_key: str, predictor: str, context: str) -> str:
     """Returns the reference's key for one of our weights.
 
     Args:
-        predictor: "MOTIFS", "VCTree" or "Causal".
-        context: its context model, "MOTIFS" or "VCTree".
+        predictor: the name of one that can be imported.
+        context: for "Causal" its context model, "MOTIFS" or "VCTree"; otherwise the predictor.
     """
     rules = _SHARED_RULES + _CONTEXT_RULES.get(context, []) + _PREDICTOR_RULES.get(predictor, [])
     for pattern, replacement in rules:
@@ -138,8 +191,12 @@ def _background_last_everywhere(tensor: Tensor, shape: torch.Size) -> Tensor:
 
 
 _LAYOUTS = {
-    r"\.(cls_score|(visual_)?classifier|(evidence|label)_embedding)\.|label_frequencies$": Layout(
+    r"\.(cls_score|(\w+_)?classifier|(evidence|label|predicate)_embedding)\.": Layout(
         convert=_background_last
+    ),
+    r"label_frequencies$": Layout(convert=_background_last),
+    r"\.(expand|contract)\.weight$": Layout(  # They are convolutions there.
+        lambda shape: (*shape, 1), lambda tensor, shape: tensor.reshape(shape)
     ),
     r"\.decoder\.embedding\.": Layout(  # The start token stays first.
         convert=lambda tensor, _: torch.cat([tensor[:1], tensor[1:].roll(-1, dims=0)])

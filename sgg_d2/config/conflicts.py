@@ -13,6 +13,8 @@ from detectron2.config import CfgNode
 
 from sgg_d2.config import parts
 from sgg_d2.errors import MAX_PIXELS, unknown_name
+from sgg_d2.registry import DEBIASING_REGISTRY, RELATION_PREDICTOR_REGISTRY
+from sgg_d2.structures import Task
 
 SIGMOID_KEY = "MODEL.ROI_BOX_HEAD.USE_SIGMOID_CE"
 SIGMOID_REFUSAL = (
@@ -42,6 +44,40 @@ def _architecture(cfg: CfgNode) -> Iterator[str]:
         )
     if labels_by_softmax(cfg) and model.ROI_BOX_HEAD.get("USE_SIGMOID_CE"):
         yield SIGMOID_REFUSAL
+
+
+def _predictor(cfg: CfgNode) -> Iterator[str]:
+    """The relation predictor has to suit the task, the scoring and the options."""
+    if not parts.has_relation_predictor(cfg):
+        return
+    head = cfg.MODEL.RELATION_HEAD
+    name, predictor = head.PREDICTOR, RELATION_PREDICTOR_REGISTRY.get(head.PREDICTOR)
+    if Task(head.TASK) not in (tasks := getattr(predictor, "tasks", Task)):
+        reason = "" if predictor.classifies_objects else ", since it has no object classifier"
+        yield (
+            f"{name} cannot do MODEL.RELATION_HEAD.TASK {head.TASK}{reason}; choose "
+            + " or ".join(task.value for task in tasks)
+        )
+    # Another's predictor may read any key, and may not know its branches until it is built.
+    if parts.has_our_predictor(cfg):
+        if head.SCORING in _effects() and not predictor.has_branches:
+            yield (
+                f"{head.SCORING!r} scoring needs the Causal predictor or VTransE, not {name}: it "
+                "takes apart the branches that only those have"
+            )
+        if head.CAUSAL_FUSION != "sum" and not predictor.has_branches:
+            yield (
+                f"MODEL.RELATION_HEAD.CAUSAL_FUSION {head.CAUSAL_FUSION} needs the Causal "
+                f"predictor or VTransE: {name} has no branches to fuse"
+            )
+        if head.GBNET.KNOWLEDGE and name != "GBNet":
+            yield f"MODEL.RELATION_HEAD.GBNET.KNOWLEDGE is for GBNet: {name} has no place for it"
+    if hasattr(predictor, "misfits"):
+        yield from predictor.misfits(cfg)
+
+
+def _effects() -> list[str]:
+    return [x.name for _, x in DEBIASING_REGISTRY if getattr(x, "needs_branches", False)]
 
 
 def _backbone(cfg: CfgNode) -> Iterator[str]:
@@ -258,7 +294,7 @@ def _solver(cfg: CfgNode) -> Iterator[str]:
 
 
 CONFLICTS_OF_MODELS = (
-    *(_architecture, _backbone, _patches, _group_norms, _feature_maps),
+    *(_architecture, _predictor, _backbone, _patches, _group_norms, _feature_maps),
     *(_detector, _upright_boxes, _anchors, _test_size),
 )
 CONFLICTS_OF_RUNS = (_training_images, _solver)

@@ -134,9 +134,9 @@ def _add_predictor_keys(head: CfgNode) -> None:
     transformer = head.TRANSFORMER = CfgNode()
     transformer.OBJECT_LAYERS = 4
     transformer.EDGE_LAYERS = 2
-    # The widths of one head's keys and values, and of the feed-forward layers.
-    transformer.KEY_DIM = 64
-    transformer.VALUE_DIM = 64
+    # The widths of the keys and values of all heads together, and inside a feed-forward block.
+    transformer.KEY_DIM = 512
+    transformer.VALUE_DIM = 512
     transformer.INNER_DIM = 2048
     transformer.DROPOUT = 0.1
 

@@ -61,6 +61,12 @@ def pools_regions(cfg: CfgNode) -> bool:
     return getattr(RELATION_PREDICTOR_REGISTRY.get(head.PREDICTOR), "reads_pixels", False)
 
 
+def has_our_predictor(cfg: CfgNode) -> bool:
+    """Returns whether the predictor is this package's, of which it is known what it reads."""
+    name, known = cfg.MODEL.RELATION_HEAD.PREDICTOR, RELATION_PREDICTOR_REGISTRY
+    return name in known and known.get(name).__module__.startswith("sgg_d2.")
+
+
 def backbone_stages(cfg: CfgNode) -> list[str] | None:
     """Returns the names of the backbone's maps before any FPN, or None if they are not known."""
     model = cfg.MODEL

@@ -26,6 +26,8 @@ NEWER_KEYS = {
     "MODEL.ROI_BOX_HEAD.FED_LOSS_FREQ_WEIGHT_POWER": 0.5,
     "MODEL.ROI_BOX_HEAD.FED_LOSS_NUM_CLASSES": 50,
 }
+# The first word of each training method.
+_OUR_METHODS = {"reweight", "focal", "resample", "pcpl", "stl", "distill", "class", "soft"}
 
 
 @dataclass(frozen=True)
@@ -62,11 +64,21 @@ def _other_backbone(keys: str, *readers: str) -> Unread:
     return Unread(keys, reason, lambda cfg: cfg.MODEL.BACKBONE.NAME in others)
 
 
+def _other_predictor(key: str, *readers: str) -> Unread:
+    return Unread(
+        f"MODEL.RELATION_HEAD.{key}",
+        f"MODEL.RELATION_HEAD.PREDICTOR is not {' or '.join(readers)}",
+        lambda cfg: (
+            parts.has_our_predictor(cfg) and cfg.MODEL.RELATION_HEAD.PREDICTOR not in readers
+        ),
+    )
+
+
 def _other_method(keys: str, name: str) -> Unread:
     def is_absent(cfg: CfgNode) -> bool:
         # A user's own method may extend ours, and so read its keys.
         methods = {str(method).partition("-")[0] for method in cfg.MODEL.DEBIAS.TRAINING}
-        return methods <= {"reweight", "focal", "resample", "pcpl", "stl", "distill"} - {name}
+        return methods <= _OUR_METHODS - {name.partition("-")[0]}
 
     return Unread(keys, f"MODEL.DEBIAS.TRAINING has no {name} method", is_absent)
 
@@ -152,11 +164,18 @@ UNREAD = (
         "MODEL.ROI_BOX_HEAD.NUM_CONV", "MODEL.ROI_BOX_HEAD.CONV_DIM MODEL.ROI_BOX_HEAD.NORM"
     ),
     _switched_off("MODEL.RELATION_HEAD.LAYOUT_PRIOR.ENABLED", "MODEL.RELATION_HEAD.LAYOUT_PRIOR"),
-    Unread(
-        "MODEL.RELATION_HEAD.CAUSAL_CONTEXT",
-        "MODEL.RELATION_HEAD.PREDICTOR is not Causal",
-        lambda cfg: cfg.MODEL.RELATION_HEAD.PREDICTOR in ("MOTIFS", "VCTree", "FREQ", "OpenPrior"),
+    _other_predictor("CAUSAL_CONTEXT", "Causal"),
+    _other_predictor("UNION_PROJECTION_DIM", "Transformer", "IMP"),
+    _other_predictor("MESSAGE_ROUNDS", "IMP", "KERN", "GBNet"),
+    _other_predictor("ATTENTION_HEADS", "Transformer", "REACTpp"),
+    _other_predictor("PROTOTYPES.DIM", "PENet", "REACT"),
+    _other_predictor("PROTOTYPES.DROPOUT", "PENet", "REACT", "REACTpp"),
+    *(
+        _other_predictor(name.upper(), name)
+        for name in ("Transformer", "VTransE", "REACT", "KERN", "GPSNet", "GBNet")
     ),
+    _other_method("MODEL.DEBIAS.CLASS_BALANCED", "class-balanced"),
+    _other_method("MODEL.DEBIAS.SOFT_BACKGROUND", "soft-background"),
     _other_method("MODEL.DEBIAS.FOCAL", "focal"),
     _other_method("MODEL.DEBIAS.DISTILLATION", "distill"),
     _other_method("MODEL.DEBIAS.STL", "stl"),
@@ -168,6 +187,7 @@ UNREAD = (
         "SOLVER.OPTIMIZER is not SGD",
         lambda cfg: cfg.SOLVER.OPTIMIZER != "SGD",
     ),
+    Unread("SOLVER.EPSILON", "SOLVER.OPTIMIZER is SGD", lambda cfg: cfg.SOLVER.OPTIMIZER == "SGD"),
     Unread(
         "SOLVER.STEPS",
         "the cosine schedule has no steps",
@@ -184,7 +204,8 @@ UNREAD = (
 ONLY_IN_TRAINING = Unread(
     "SOLVER INPUT.MIN_SIZE_TRAIN INPUT.MAX_SIZE_TRAIN INPUT.MIN_SIZE_TRAIN_SAMPLING INPUT.CROP "
     "INPUT.RANDOM_FLIP MODEL.RPN.PRE_NMS_TOPK_TRAIN MODEL.RPN.POST_NMS_TOPK_TRAIN "
-    "MODEL.RELATION_HEAD.WORD_VECTORS TEST.EVAL_PERIOD CUDNN_BENCHMARK",
+    "MODEL.RELATION_HEAD.WORD_VECTORS MODEL.RELATION_HEAD.GBNET.KNOWLEDGE "
+    "TEST.EVAL_PERIOD CUDNN_BENCHMARK",
     "only training reads it",
 )
 

@@ -7,6 +7,7 @@ import numpy as np
 from sgg_d2.data.annotations import Annotations, Record
 from sgg_d2.data.records import GraphTable, pack
 from sgg_d2.structures.statistics import (
+    Cooccurrences,
     LabelPairCounts,
     SparseLabelPairCounts,
     TripletCounts,
@@ -39,7 +40,11 @@ def count_object_pairs(records: Iterable[Record], limit: int) -> int:
 
 
 def count_label_pairs(
-    annotations: Annotations, *, overlap_only: bool, annotated_are_background: bool = True
+    annotations: Annotations,
+    *,
+    overlap_only: bool,
+    annotated_are_background: bool = True,
+    where_related: bool = False,
 ) -> LabelPairCounts:
     """Counts how often each ordered pair of classes has each predicate.
 
@@ -48,6 +53,8 @@ def count_label_pairs(
         overlap_only: leave out pairs whose boxes are apart.
         annotated_are_background: count every candidate pair as background, as the published
             frequency bias does, and not only those without a relation.
+        where_related: count a pair as background only if its image has a relation between its two
+            labels, as GPS-Net does.
 
     Returns:
         (C + 1, C + 1, K + 1) counts with background last on each axis. Background counts start
@@ -57,7 +64,7 @@ def count_label_pairs(
     num_labels = len(annotations.vocabulary.classes) + 1
     shape = num_labels, num_labels, len(annotations.vocabulary.predicates) + 1
     table = pack(annotations.records).table
-    batches = _seen_entries(table, shape, overlap_only, annotated_are_background)
+    batches = _seen_entries(table, shape, overlap_only, annotated_are_background, where_related)
     if is_too_large_for_dense(shape):
         return SparseLabelPairCounts(shape, *_tally(batches))
     counts = np.zeros(shape, dtype=np.int64)
@@ -68,27 +75,80 @@ def count_label_pairs(
 
 
 def _seen_entries(
-    table: GraphTable, shape: tuple[int, ...], overlap_only: bool, annotated_are_background: bool
+    table: GraphTable,
+    shape: tuple[int, ...],
+    overlap_only: bool,
+    annotated_are_background: bool,
+    where_related: bool,
 ) -> Iterator[np.ndarray]:
     """Yields, in batches, the place in the flattened counts of each relation and candidate pair."""
     num_labels, _, width = shape
     for batch in _batches_by_size(table):
         labels = batch.labels.reshape(len(batch), -1).astype(np.int64)
         label_pairs = labels[:, :, None] * num_labels + labels[:, None]
-        # Each relation's image, subject, object and predicate.
-        rows = np.vstack([np.arange(len(batch)).repeat(batch.num_relations), batch.relations.T])
+        rows, depth = _counted_relations(batch, overlap_only)
         candidates = np.tile(~np.eye(labels.shape[1], dtype=bool), (len(batch), 1, 1))
-        if overlap_only:
-            depth = _overlap_depth(batch.boxes_for_overlap.reshape(len(batch), -1, 4))
-            # As published, touching is enough for a relation but not for a candidate pair.
-            rows = rows[:, depth[tuple(rows[:3])] > -1]
+        if depth is not None:
             overlapping = candidates & (depth > 0)
             candidates = np.where(overlapping.any((1, 2), keepdims=True), overlapping, candidates)
         candidates[np.bincount(rows[0], minlength=len(batch)) == 0] = False
         if not annotated_are_background:
             candidates[tuple(rows[:3])] = False
+        if where_related:
+            in_image = label_pairs + np.arange(len(batch))[:, None, None] * num_labels**2
+            candidates &= np.isin(in_image, in_image[tuple(rows[:3])])
         yield label_pairs[tuple(rows[:3])] * width + rows[3]
         yield label_pairs[candidates] * width + width - 1
+
+
+def _counted_relations(
+    batch: GraphTable, overlap_only: bool
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Finds the relations that count in I images of N objects each.
+
+    Returns:
+        Their (4, R) image, subject, object and predicate; and with `overlap_only`, the
+        `_overlap_depth` of the boxes.
+    """
+    rows = np.vstack([np.arange(len(batch)).repeat(batch.num_relations), batch.relations.T])
+    if not overlap_only:
+        return rows, None
+    depth = _overlap_depth(batch.boxes_for_overlap.reshape(len(batch), -1, 4))
+    # As published, touching is enough for a relation but not for a candidate pair.
+    return rows[:, depth[tuple(rows[:3])] > -1], depth
+
+
+def count_cooccurrences(annotations: Annotations, *, overlap_only: bool) -> Cooccurrences:
+    """Counts what is found together in the images that `count_label_pairs` counts.
+
+    Those have a relation, and with `overlap_only` one between boxes that touch.
+    """
+    names = annotations.vocabulary
+    classes, predicates = (
+        np.zeros((len(x), len(x)), np.int64) for x in (names.classes, names.predicates)
+    )
+    images_per_class, objects_per_class = np.zeros((2, len(classes)), np.int64)
+    triplets = [np.empty((0, 3), np.int64)]
+    for batch in _batches_by_size(pack(annotations.records).table):
+        (images, subjects, objects, kinds), _ = _counted_relations(batch, overlap_only)
+        labels = batch.labels.reshape(len(batch), -1)
+        triplets.append(np.column_stack([labels[images, subjects], kinds, labels[images, objects]]))
+        kept, starts = np.unique(images, return_index=True)
+        for of_objects, of_relations in zip(labels[kept], np.split(kinds, starts)[1:], strict=True):
+            present, counts = _add_image(classes, of_objects)
+            images_per_class[present] += 1
+            objects_per_class[present] += counts
+            _add_image(predicates, of_relations)
+    counted = TripletCounts(*np.unique(np.concatenate(triplets), axis=0, return_counts=True))
+    return Cooccurrences(classes, images_per_class, objects_per_class, predicates, counted)
+
+
+def _add_image(together: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Adds 1 to an (L, L) table for any two of an image's labels. Returns them, with counts."""
+    present, counts = np.unique(labels, return_counts=True)
+    together[np.ix_(present, present)] += 1
+    together[present, present] -= counts == 1
+    return present, counts
 
 
 def _tally(batches: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 import numpy as np
 
@@ -39,13 +39,34 @@ def read_word_vectors(path: PathLike, names: Iterable[str], width: int) -> dict[
     check_word_vectors_file(path)
     spellings = {name: _spellings(name) for name in names}
     vectors = _read_words(path, {word for words in spellings.values() for word in words}, width)
+    if not vectors:
+        raise InputError(f"{path}: has none of the class names; is it a GloVe text file?")
     found = {}
     for name, words in spellings.items():
         if word := next((word for word in words if word in vectors), None):
             found[name] = vectors[word]
-    if missing := [name for name in spellings if name not in found]:
-        logger.warning("%s has no vector for %s. They start at random.", path, abridged(missing))
+    _warn_of_missing(path, spellings, found)
     return found
+
+
+def read_phrase_vectors(path: PathLike, names: Iterable[str], width: int) -> dict[str, np.ndarray]:
+    """Does as `read_word_vectors`, but gives a name the mean of its words that the file has."""
+    check_word_vectors_file(path)
+    phrases = {name: name.replace("_", " ").split() for name in names}
+    words = {word for phrase in phrases.values() for word in phrase}
+    vectors = _read_words(path, words | set(map(str.lower, words)), width)
+    found = {}
+    for name, phrase in phrases.items():
+        spelt = (word if word in vectors else word.lower() for word in phrase)
+        if known := [vectors[word] for word in spelt if word in vectors]:
+            found[name] = np.mean(known, axis=0)
+    _warn_of_missing(path, phrases, found)
+    return found
+
+
+def _warn_of_missing(path: PathLike, names: Iterable[str], found: Container[str]) -> None:
+    if missing := [name for name in names if name not in found]:
+        logger.warning("%s has no vector for %s. They start at random.", path, abridged(missing))
 
 
 def _spellings(name: str) -> list[str]:
@@ -69,6 +90,4 @@ def _read_words(path: PathLike, wanted: set[str], width: int) -> dict[str, np.nd
                     )
                 numbers = [checks.as_number(value, f"each value of {word!r}") for value in values]
             vectors[word] = np.array(numbers, dtype=np.float32)
-    if not vectors:
-        raise InputError(f"{path}: has none of the class names; is it a GloVe text file?")
     return vectors

@@ -15,12 +15,14 @@ from sgg_d2.checkpoint.models import check_detector_settings, stored_value
 from sgg_d2.config import predicts_relations
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.counting import (
+    count_cooccurrences,
     count_label_pairs,
     count_object_pairs,
     count_related_images,
     count_triplets,
 )
-from sgg_d2.data.word_vectors import read_word_vectors
+from sgg_d2.data.knowledge import read_knowledge
+from sgg_d2.data.word_vectors import read_phrase_vectors, read_word_vectors
 from sgg_d2.debias import training_methods_of
 from sgg_d2.engine.layout_fitting import fit_layout_prior
 from sgg_d2.errors import InputError, abridged
@@ -187,6 +189,8 @@ def start_relation_head(
         predicate_counts=counts,
         num_pairs=num_pairs,
         count_compactly=count,
+        count_where_related=partial(count, where_related=True),
+        count_cooccurrences=partial(count_cooccurrences, training, overlap_only=overlap_only),
     )
     if heads.relation.has_started:
         for module in heads.relation.modules() if is_new_run else ():
@@ -199,6 +203,14 @@ def start_relation_head(
     if settings.WORD_VECTORS:
         names = (*vocabulary.classes, START_WORD)
         prior.word_vectors = read_word_vectors(settings.WORD_VECTORS, names, settings.EMBEDDING_DIM)
+        prior.read_predicate_vectors = partial(
+            read_phrase_vectors,
+            settings.WORD_VECTORS,
+            vocabulary.predicates,
+            settings.EMBEDDING_DIM,
+        )
+    if settings.GBNET.KNOWLEDGE:
+        prior.read_knowledge = partial(read_knowledge, settings.GBNET.KNOWLEDGE, vocabulary)
     heads.relation.start_from(prior, heads.box_head)
 
 

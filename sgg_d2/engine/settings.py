@@ -12,14 +12,13 @@ from sgg_d2.config import checked_config, config_from_text, parts, predicts_rela
 from sgg_d2.config.conflicts import unpoolable_maps
 from sgg_d2.config.ranges import OF_OUR_TRAINER
 from sgg_d2.config.validation import refuse_meta_device, warn_of_unread_keys
+from sgg_d2.data.knowledge import check_knowledge_file
 from sgg_d2.data.word_vectors import check_word_vectors_file
 from sgg_d2.debias import STL, training_methods_of
 from sgg_d2.engine.run_folder import last_checkpoint
 from sgg_d2.errors import InputError, located, unknown_name
 from sgg_d2.evaluation.recall import SceneGraphRecall
 from sgg_d2.modeling.backbones.timm import check_timm_name
-
-_WITHOUT_CONTEXT = ("FREQ", "OpenPrior", "Causal")
 
 
 def checked_for_testing(cfg: CfgNode) -> CfgNode:
@@ -45,6 +44,8 @@ def checked_for_training(cfg: CfgNode, resume: bool = False, *, trainer: object 
         raise InputError(message)
     if parts.has_relation_predictor(cfg):
         _check_debiasing(cfg)
+        if (knowledge := cfg.MODEL.RELATION_HEAD.GBNET.KNOWLEDGE) and _starts_anew(cfg, resume):
+            check_knowledge_file(knowledge)
     if _reads_word_vectors(cfg):
         _check_word_vectors(cfg, resume)
     warn_of_unread_keys(cfg)
@@ -82,9 +83,6 @@ def _unrunnable(cfg: CfgNode) -> Iterator[str]:
     is_resnet = model.BACKBONE.NAME in parts.RESNET_BACKBONES
     if is_resnet and any(model.RESNETS.DEFORM_ON_PER_STAGE) and model.DEVICE == "cpu":
         yield "MODEL.RESNETS.DEFORM_ON_PER_STAGE needs a GPU as MODEL.DEVICE"
-    head = model.RELATION_HEAD
-    if relates and head.PREDICTOR == "Causal" and head.CAUSAL_CONTEXT in _WITHOUT_CONTEXT:
-        yield f"MODEL.RELATION_HEAD.CAUSAL_CONTEXT: {head.CAUSAL_CONTEXT} has no context model"
     if os.path.isfile(cfg.OUTPUT_DIR):
         yield f"OUTPUT_DIR: {cfg.OUTPUT_DIR}: is a file, not a folder"
     triplets = cfg.TEST.ZERO_SHOT_TRIPLETS
@@ -162,8 +160,13 @@ def _check_word_vectors(cfg: CfgNode, resume: bool) -> None:
     try:
         check_word_vectors_file(cfg.MODEL.RELATION_HEAD.WORD_VECTORS)
     except InputError:
-        start = last_checkpoint(cfg.OUTPUT_DIR) if resume else None
-        if start is None and cfg.MODEL.WEIGHTS:
-            start = Checkpoint.read(cfg.MODEL.WEIGHTS)
-        if start is None or not start.has_relation_head:
+        if _starts_anew(cfg, resume):
             raise
+
+
+def _starts_anew(cfg: CfgNode, resume: bool) -> bool:
+    """Returns whether the run has no trained head to start from."""
+    start = last_checkpoint(cfg.OUTPUT_DIR) if resume else None
+    if start is None and cfg.MODEL.WEIGHTS:
+        start = Checkpoint.read(cfg.MODEL.WEIGHTS)
+    return start is None or not start.has_relation_head

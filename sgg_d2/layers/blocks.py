@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from detectron2.layers import Conv2d, FrozenBatchNorm2d, cat
+from fvcore.nn import weight_init
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -284,3 +285,26 @@ def xavier_linear(in_features: int, out_features: int) -> nn.Linear:
     nn.init.xavier_normal_(layer.weight)
     nn.init.zeros_(layer.bias)
     return layer
+
+
+def fan_in_linear(in_features: int, out_features: int) -> nn.Linear:
+    """Builds a linear layer with uniform weights of variance 1 / `in_features`, and no offset."""
+    layer = nn.Linear(in_features, out_features)
+    weight_init.c2_xavier_fill(layer)
+    return layer
+
+
+def optional_projection(in_features: int, out_features: int) -> nn.Module:
+    """Builds an `xavier_linear`, or nothing if `out_features` is 0."""
+    return xavier_linear(in_features, out_features) if out_features else nn.Identity()
+
+
+def two_layers(in_features: int, hidden: int, out_features: int) -> nn.Sequential:
+    """Builds two linear layers with a ReLU between them."""
+    return nn.Sequential(nn.Linear(in_features, hidden), nn.ReLU(), nn.Linear(hidden, out_features))
+
+
+def distance_fusion(first: Tensor, second: Tensor) -> Tensor:
+    """Fuses two tensors as ReLU(a + b) - (a - b)², in float32 (Zhang et al., 2018)."""
+    first, second = first.float(), second.float()
+    return (first + second).relu() - (first - second).square()

@@ -107,6 +107,10 @@ class PairBatch:
         """Makes a batch from (P, 2) rows of subject and object."""
         return cls(rows[:, 0], rows[:, 1], union_features, positions)
 
+    def ends_of(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Takes the subjects' and the objects' (P, ...) rows from the (N, ...) of all objects."""
+        return values[self.subjects], values[self.objects]
+
 
 @dataclass(eq=False)
 class PairScores:
@@ -137,6 +141,8 @@ class DataPrior:
         predicate_counts: (K,) the number of training relations with each predicate.
         num_pairs: how many pairs of objects an epoch trains on.
         count_compactly: computes the same counts, sparse if they are many.
+        count_where_related: as that, but a pair counts as background only in an image that has a
+            relation between its two labels.
         count_cooccurrences: computes which classes and which predicates share images.
         read_predicate_vectors: reads the mean word vector of each predicate that has one.
         read_knowledge: reads the edges of MODEL.RELATION_HEAD.GBNET.KNOWLEDGE.
@@ -149,6 +155,7 @@ class DataPrior:
     predicate_counts: Tensor | None = None
     num_pairs: int = 0
     count_compactly: Callable[[], LabelPairCounts] | None = None
+    count_where_related: Callable[[], LabelPairCounts] | None = None
     count_cooccurrences: Callable[[], Cooccurrences] | None = None
     read_predicate_vectors: Callable[[], Mapping[str, np.ndarray]] = dict
     read_knowledge: Callable[[], Sequence[EdgeType]] = tuple
@@ -156,6 +163,11 @@ class DataPrior:
     def label_pair_counts(self) -> LabelPairCounts:
         """Returns the counts of `count_label_pairs`, which past a size hold only what was seen."""
         return (self.count_compactly or self.count_label_pairs)()
+
+    def cooccurrences(self) -> Cooccurrences:
+        """Returns the result of `count_cooccurrences`, which our trainer and hooks always set."""
+        assert self.count_cooccurrences is not None, "this predictor needs count_cooccurrences"
+        return self.count_cooccurrences()
 
 
 class RelationPredictor(nn.Module):

@@ -5,7 +5,7 @@ context. A `FusionPredictor` combines the edge context of a pair with its union 
 there are N objects, P pairs, C classes and K predicates. Background comes last.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,8 +15,7 @@ from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sgg_d2.layers.blocks import BatchNorm, xavier_linear
-from sgg_d2.layers.boxes import BOX_ENCODING_DIM
+from sgg_d2.layers.blocks import xavier_linear
 from sgg_d2.modeling.predictors.base import (
     Context,
     DataPrior,
@@ -25,11 +24,22 @@ from sgg_d2.modeling.predictors.base import (
     PairScores,
     RelationPredictor,
 )
+from sgg_d2.modeling.predictors.labelling import (
+    ContextSizes,
+    copy_word_vectors,
+    known_logits,
+    position_embedding,
+)
 from sgg_d2.modeling.predictors.pair_table import PairTableModule, counts_of
 from sgg_d2.structures.statistics import LabelPairCounts
 
 START_WORD = "start"
 _ROWS_AT_ONCE = 2**12
+
+
+def log_frequencies(counts: np.ndarray) -> np.ndarray:
+    """Returns the log frequencies along the last axis. A floor keeps unseen triplets in reach."""
+    return np.log(counts / counts.sum(axis=-1, keepdims=True) + 1e-3)
 
 
 class FrequencyBias(PairTableModule):
@@ -46,16 +56,24 @@ class FrequencyBias(PairTableModule):
         # Called "bias" so that SOLVER.WEIGHT_DECAY_BIAS applies: the published table never decays.
         super().__init__("bias", (num_classes + 1, num_classes + 1, num_predicates + 1))
 
-    def start_from(self, counts: LabelPairCounts) -> None:
-        """Sets the table to the log frequencies of (C + 1, C + 1, K + 1) training counts."""
-        self.fill(self.pairs_to_hold(counts), lambda x: log_frequencies(counts_of(counts, x)))
+    def start_from(
+        self,
+        counts: LabelPairCounts,
+        logits_of: Callable[[np.ndarray], np.ndarray] = log_frequencies,
+    ) -> None:
+        """Sets each row of the table to the `logits_of` its row of (C + 1, C + 1, K + 1) counts."""
+        self.fill(self.pairs_to_hold(counts), lambda x: logits_of(counts_of(counts, x)))
+
+    def start_from_prior(self, prior: DataPrior) -> None:
+        """Starts from the data's log frequencies, or at zero if a layout prior has those."""
+        if prior.is_residual:
+            self.make_room(prior)
+        else:
+            self.start_from(prior.label_pair_counts())
 
     def forward(self, subject_labels: Tensor, object_labels: Tensor) -> Tensor:
         """Looks up (P, K + 1) logits for the (P,) labels of the subjects and of the objects."""
-        if self.seen_pairs is not None:
-            return self.sparse_rows(subject_labels, object_labels)
-        rows = subject_labels * len(self.bias) + object_labels
-        return F.embedding(rows, self.bias.flatten(0, 1))
+        return self.look_up(subject_labels, object_labels)
 
     def expected(self, probabilities: Tensor, subjects: Tensor, objects: Tensor) -> Tensor:
         """Returns the (P, K + 1) expected logits of pairs whose labels are uncertain.
@@ -83,66 +101,6 @@ class FrequencyBias(PairTableModule):
             chances = chances * probabilities[:, object_labels[rows]][objects]
             logits = logits + chances @ (self.bias[rows] - unseen)
         return logits
-
-
-def log_frequencies(counts: np.ndarray) -> np.ndarray:
-    """Returns the log frequencies along the last axis. A floor keeps unseen triplets in reach."""
-    return np.log(counts / counts.sum(axis=-1, keepdims=True) + 1e-3)
-
-
-@torch.no_grad()
-def copy_word_vectors(
-    embedding: nn.Embedding, names: Sequence[str], vectors: Mapping[str, np.ndarray]
-) -> None:
-    """Sets row i of an embedding to the vector of `names[i]`, or leaves it if there is none."""
-    for row, name in enumerate(names):
-        if name in vectors:
-            embedding.weight[row] = torch.from_numpy(vectors[name])
-
-
-@dataclass(frozen=True)
-class ContextSizes:
-    """The widths of a context model's layers. The defaults are the published ones.
-
-    Attributes:
-        num_classes: C.
-        feature_dim: the width of an object's visual feature, and of a pair's.
-        embedding_dim: the width of a label's embedding.
-        position_dims: the widths of the two layers that embed a box.
-        hidden_dim: the width of the object context and of the edge context.
-    """
-
-    num_classes: int
-    feature_dim: int = 4096
-    embedding_dim: int = 200
-    position_dims: Sequence[int] = (32, 128)
-    hidden_dim: int = 512
-
-    @classmethod
-    def from_config(cls, cfg: CfgNode) -> "ContextSizes":
-        head = cfg.MODEL.RELATION_HEAD
-        return cls(
-            cfg.MODEL.ROI_HEADS.NUM_CLASSES,
-            head.FEATURE_DIM,
-            head.EMBEDDING_DIM,
-            tuple(head.POSITION_DIMS),
-            head.HIDDEN_DIM,
-        )
-
-    @property
-    def object_input_dim(self) -> int:
-        """The width of a visual feature, a label embedding and a position together."""
-        return self.feature_dim + self.embedding_dim + self.position_dims[1]
-
-    @property
-    def decoder_input_dim(self) -> int:
-        """The width of the object encoder's input and output together."""
-        return self.object_input_dim + self.hidden_dim
-
-    @property
-    def edge_input_dim(self) -> int:
-        """The width of a label embedding, a visual feature and the object context together."""
-        return self.embedding_dim + self.feature_dim + self.hidden_dim
 
 
 @dataclass(eq=False)
@@ -226,13 +184,7 @@ class ContextModel(nn.Module):
         self.sizes = sizes
         self.evidence_embedding = nn.Embedding(sizes.num_classes + 1, sizes.embedding_dim)
         self.label_embedding = nn.Embedding(sizes.num_classes + 1, sizes.embedding_dim)
-        narrow, wide = sizes.position_dims
-        self.position_embedding = nn.Sequential(
-            nn.Linear(BOX_ENCODING_DIM, narrow),
-            BatchNorm(narrow, momentum=0.001),
-            nn.Linear(narrow, wide),
-            nn.ReLU(),
-        )
+        self.position_embedding = position_embedding(sizes)
         self.object_encoder = object_encoder
         # Idle in PredCls, but kept so that the three tasks have the same keys.
         self.decoder = decoder.requires_grad_(not labels_given)
@@ -264,13 +216,21 @@ class ContextModel(nn.Module):
             decoder_inputs = torch.cat([inputs, object_context], dim=1)
             logits, labels = self.decoder(decoder_inputs, structure, objects)
         else:
-            logits, labels = 2000 * objects.evidence - 1000, objects.given_labels
+            logits, labels = known_logits(objects), objects.given_labels
 
         edge_inputs = torch.cat([self.label_embedding(labels), objects.features], dim=1)
         edge_context = self.edge_encoder(torch.cat([edge_inputs, object_context], dim=1), structure)
         return EncodedObjects(
             structure, inputs, object_context, logits, labels, edge_inputs, edge_context, losses
         )
+
+
+def role_layer(hidden_dim: int, role_dim: int) -> nn.Linear:
+    """Builds the layer from an edge context to two roles side by side: subject, then object."""
+    layer = nn.Linear(hidden_dim, 2 * role_dim)
+    nn.init.normal_(layer.weight, std=10 / hidden_dim**0.5)
+    nn.init.zeros_(layer.bias)
+    return layer
 
 
 class PairProjection(nn.Module):
@@ -285,9 +245,7 @@ class PairProjection(nn.Module):
 
     def __init__(self, hidden_dim: int, feature_dim: int, relu_on_roles: bool) -> None:
         super().__init__()
-        self.roles = nn.Linear(hidden_dim, 2 * hidden_dim)
-        nn.init.normal_(self.roles.weight, std=10 / hidden_dim**0.5)
-        nn.init.zeros_(self.roles.bias)
+        self.roles = role_layer(hidden_dim, hidden_dim)
         self.activation = nn.ReLU() if relu_on_roles else nn.Identity()
         self.pair = xavier_linear(2 * hidden_dim, feature_dim)
 
@@ -355,10 +313,8 @@ class FusionPredictor(RelationPredictor):
         self.context_model.start_from(prior)
         if prior.is_residual:
             nn.init.zeros_(self.classifier.weight)
-            if self.frequency is not None:
-                self.frequency.make_room(prior)
-        elif self.frequency is not None:
-            self.frequency.start_from(prior.label_pair_counts())
+        if self.frequency is not None:
+            self.frequency.start_from_prior(prior)
 
     def encode(self, objects: ObjectBatch) -> Context:
         encoded = self.context_model(objects)
@@ -368,6 +324,5 @@ class FusionPredictor(RelationPredictor):
         features = pair_context(context, pairs) * pairs.union_features()
         logits = self.classifier(features)
         if self.frequency is not None:
-            labels = context.labels
-            logits = logits + self.frequency(labels[pairs.subjects], labels[pairs.objects])
+            logits = logits + self.frequency(*pairs.ends_of(context.labels))
         return PairScores(logits, features)

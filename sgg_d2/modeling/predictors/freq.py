@@ -16,6 +16,7 @@ from sgg_d2.modeling.predictors.base import (
     PairScores,
     RelationPredictor,
 )
+from sgg_d2.modeling.predictors.labelling import known_labels
 from sgg_d2.modeling.predictors.pair_table import PairTableModule, counts_of
 from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 from sgg_d2.structures.instances import Detections
@@ -50,14 +51,11 @@ class FREQ(PairTableModule, RelationPredictor):
             self.fill(self.pairs_to_hold(counts), partial(counts_of, counts))
 
     def encode(self, objects: ObjectBatch) -> Context:
-        by_image = zip(objects.images, objects.evidence.split(objects.counts), strict=True)
-        labels = [
-            evidence[:, :-1].argmax(dim=1) if image.classes is None else image.classes
-            for image, evidence in by_image
-        ]
         no_features = objects.features  # (N, 0), since no pixels are read.
         logits = objects.evidence.log()
-        return Context(logits, torch.cat(labels), no_features, no_features, labels_are_final=True)
+        return Context(
+            logits, known_labels(objects), no_features, no_features, labels_are_final=True
+        )
 
     def select_pairs(self, image: Detections, labels: Tensor, pairs: Tensor) -> Tensor:
         """Keeps the (P, 2) pairs whose labels ever had a relation.
@@ -66,13 +64,8 @@ class FREQ(PairTableModule, RelationPredictor):
         """
         if self.overlap_only:
             pairs = overlapping(image.boxes, pairs)
-        return pairs[self._look_up(*labels[pairs].unbind(dim=1))[:, :-1].any(dim=1)]
+        return pairs[self.look_up(*labels[pairs].unbind(dim=1))[:, :-1].any(dim=1)]
 
     def score(self, context: Context, pairs: PairBatch) -> PairScores:
-        counts = self._look_up(context.labels[pairs.subjects], context.labels[pairs.objects])
+        counts = self.look_up(*pairs.ends_of(context.labels))
         return PairScores(counts.log(), counts)
-
-    def _look_up(self, subject_labels: Tensor, object_labels: Tensor) -> Tensor:
-        if self.seen_pairs is None:
-            return self.counts[subject_labels, object_labels]
-        return self.sparse_rows(subject_labels, object_labels)

@@ -67,7 +67,9 @@ def test_tde_needs_no_union_features():
 
 
 def test_effects_need_the_causal_predictor():
-    with pytest.raises(InputError, match="'tde' scoring needs the Causal predictor, not MOTIFS"):
+    with pytest.raises(
+        InputError, match="'tde' scoring needs the Causal predictor or VTransE, not MOTIFS"
+    ):
         tiny_model("predcls", HEAD + "SCORING", "tde")
 
 

@@ -1,0 +1,7 @@
+# A narrow GB-Net, in the place of MOTIFS.
+_BASE_: motifs.yaml
+MODEL:
+  RELATION_HEAD:
+    PREDICTOR: GBNet
+    GBNET:
+      EDGE_TYPES: [4, 2, 2, 2]

@@ -1,0 +1,5 @@
+# A narrow GPS-Net, in the place of MOTIFS.
+_BASE_: motifs.yaml
+MODEL:
+  RELATION_HEAD:
+    PREDICTOR: GPSNet

@@ -1,0 +1,7 @@
+# A narrow REACT, in the place of MOTIFS.
+_BASE_: motifs.yaml
+MODEL:
+  RELATION_HEAD:
+    PREDICTOR: REACT
+    PROTOTYPES:
+      DIM: 64

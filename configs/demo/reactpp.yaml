@@ -1,0 +1,6 @@
+# A narrow REACT++, in the place of MOTIFS.
+_BASE_: motifs.yaml
+MODEL:
+  RELATION_HEAD:
+    PREDICTOR: REACTpp
+    ATTENTION_HEADS: 4

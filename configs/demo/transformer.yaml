@@ -1,0 +1,12 @@
+# A narrow Transformer, in the place of MOTIFS.
+_BASE_: motifs.yaml
+MODEL:
+  RELATION_HEAD:
+    PREDICTOR: Transformer
+    ATTENTION_HEADS: 4
+    TRANSFORMER:
+      OBJECT_LAYERS: 2
+      EDGE_LAYERS: 1
+      KEY_DIM: 64
+      VALUE_DIM: 64
+      INNER_DIM: 128

@@ -1,0 +1,6 @@
+# A narrow VTransE with gate fusion, in the place of MOTIFS.
+_BASE_: motifs.yaml
+MODEL:
+  RELATION_HEAD:
+    PREDICTOR: VTransE
+    CAUSAL_FUSION: gate

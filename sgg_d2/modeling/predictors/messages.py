@@ -1,0 +1,70 @@
+"""The parts of the predictors that pass messages over a graph: IMP, GPS-Net, KERN and GB-Net."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from sgg_d2.modeling.predictors.base import Context, ObjectBatch, PairBatch
+
+
+@dataclass(eq=False, kw_only=True)
+class MessageContext(Context):
+    """A `Context` with what `encode` has kept of the P pairs of `ObjectBatch.pairs`.
+
+    Attributes:
+        pair_features: (P, D).
+        pair_logits: (P, K + 1).
+    """
+
+    pair_features: Tensor
+    pair_logits: Tensor
+
+    def of_pairs(self, pairs: PairBatch) -> tuple[Tensor, Tensor]:
+        """Returns the logits and the features of some of those pairs."""
+        return self.pair_logits[pairs.positions], self.pair_features[pairs.positions]
+
+
+def listed_ends(objects: ObjectBatch) -> tuple[Tensor, Tensor]:
+    """Returns the (P,) subjects and the (P,) objects of all chunks of `objects.pairs`."""
+    subjects, others = zip(*((x.subjects, x.objects) for x in objects.pairs), strict=True)
+    return torch.cat(subjects), torch.cat(others)
+
+
+def sum_messages(messages: Tensor, receivers: Tensor, count: int) -> Tensor:
+    """Adds up (P, D) messages by their (P,) receivers, as (count, D) in float32."""
+    messages = messages.float()
+    return messages.new_zeros(count, messages.shape[1]).index_add(0, receivers, messages)
+
+
+class GatedCell(nn.Module):
+    """The update of a gated graph network (Li et al., 2016), as KERN and GB-Net have it.
+
+    Unlike in `nn.GRUCell`, the reset gate acts before the layer on the state, and the update gate
+    weighs the new value.
+
+    Args:
+        message_dim, dim: the widths of a message and of a state.
+        shares_gate: whether both gates read the state through one layer, as in KERN's code.
+    """
+
+    def __init__(self, message_dim: int, dim: int, shares_gate: bool = False) -> None:
+        super().__init__()
+        # For the update gate, the reset gate and the candidate.
+        self.from_message = nn.ModuleList(nn.Linear(message_dim, dim) for _ in range(3))
+        self.update_from_state = nn.Linear(dim, dim)
+        self.reset_from_state = None if shares_gate else nn.Linear(dim, dim)
+        self.candidate_from_state = nn.Linear(dim, dim)
+
+    def forward(self, messages: Tensor, states: Tensor) -> Tensor:
+        """Returns the next (..., dim) states, for (..., message_dim) messages."""
+        return self.step([layer(messages) for layer in self.from_message], states)
+
+    def step(self, terms: Sequence[Tensor], states: Tensor) -> Tensor:
+        """Does as `forward`, given what the layers `from_message` make of the messages."""
+        for_update = self.update_from_state(states)
+        for_reset = for_update if self.reset_from_state is None else self.reset_from_state(states)
+        update, reset = (terms[0] + for_update).sigmoid(), (terms[1] + for_reset).sigmoid()
+        candidate = (terms[2] + self.candidate_from_state(reset * states)).tanh()
+        return states + update * (candidate - states)
