@@ -7,6 +7,7 @@ import sys
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from itertools import product
 
 import pytest
 import torch
@@ -15,7 +16,7 @@ from sgg_d2 import InputError, SceneGraphPredictor, SceneGraphTrainer, model_zoo
 from sgg_d2.cli import main
 from sgg_d2.config import predicts_relations
 from sgg_d2.data.formats.vg150 import VG150
-from tests.support import SHRUNK, read_lines, write_vg150
+from tests.support import SHRUNK, TASKS, read_lines, write_vg150
 
 # The tests of sgg_d2.topic train its own configs.
 CONFIGS = [name for name in model_zoo.list_configs() if not name.startswith("topic/")]
@@ -33,24 +34,12 @@ def tiny_vg(tmp_path_factory):
     return write_vg150(tmp_path_factory.mktemp("vg"), images, VG150.classes, VG150.predicates)
 
 
-def train_two_steps(name, folder, output, *opts):
-    data = [
-        x
-        for split in ("train", "val", "test")
-        for x in (f"DATASETS.{split.upper()}", f"{folder}:{split}")
-    ]
-    short = [
-        "SOLVER.MAX_ITER",
-        2,
-        "SOLVER.IMS_PER_BATCH",
-        2,
-        "DATALOADER.NUM_WORKERS",
-        0,
-        "SEED",
-        0,
-    ]
+def train_briefly(name, folder, output, *opts):
+    for split in ("train", "val", "test"):
+        opts = (f"DATASETS.{split.upper()}", f"{folder}:{split}", *opts)
+    short = ("SOLVER.MAX_ITER", 2, "SOLVER.IMS_PER_BATCH", 2, "DATALOADER.NUM_WORKERS", 0)
     trainer = SceneGraphTrainer(
-        model_zoo.get_config(name, opts=[*data, *short, "OUTPUT_DIR", output, *opts])
+        model_zoo.get_config(name, opts=[*short, "SEED", 0, "OUTPUT_DIR", output, *opts])
     )
     weights = [weight for weight in trainer.model.parameters() if weight.requires_grad]
     before = weights[-1].clone()
@@ -62,11 +51,28 @@ def train_two_steps(name, folder, output, *opts):
 
 
 def test_the_published_models_are_all_there():
-    models = ("motifs", "vctree", "causal_motifs")
-    names = {
-        f"vg150/{m}_{task}_X_101_FPN.yaml" for m in models for task in ("predcls", "sgcls", "sgdet")
-    }
-    assert names < set(CONFIGS)
+    models = ["motifs", "vctree", "penet", "transformer", "imp", "gpsnet", "kern", "gbnet"]
+    fused = ("vtranse", "causal_motifs", "causal_vctree")
+    models += [*fused, *(f"{model}_gate" for model in fused)]
+    names = [*product(models, TASKS), *product(("react", "reactpp"), ("predcls", "sgdet"))]
+    assert {f"vg150/{model}_{task}_X_101_FPN.yaml" for model, task in names} < set(CONFIGS)
+
+
+@pytest.mark.parametrize(
+    ("name", "epochs", "epochs_at_decays"),
+    [
+        ("kern_predcls", 20, []),
+        ("gbnet_predcls", 10, [5]),
+        ("gbnet_sgcls", 15, []),
+        ("reactpp_sgdet", 20, []),
+    ],
+)
+def test_schedules_have_the_published_epochs(name, epochs, epochs_at_decays):
+    solver = model_zoo.get_config(f"vg150/{name}_X_101_FPN").SOLVER
+    steps_per_epoch = 57_723 / solver.IMS_PER_BATCH
+    expected = [round(epoch * steps_per_epoch) for epoch in (*epochs_at_decays, epochs)]
+    assert [*solver.STEPS, solver.MAX_ITER] == expected
+    assert not solver.PLATEAU.ENABLED
 
 
 @pytest.mark.parametrize(
@@ -81,12 +87,19 @@ def test_heads_have_the_published_number_of_parameters(name, count):
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_every_config_builds_and_trains(name, tiny_vg, tmp_path):
+    # Many configs share the published detector, and a model's three tasks share their sizes. What
+    # takes longest is therefore done only once for each.
+    is_repeat = "X_101" in name and "faster_rcnn" not in name and "/motifs_sgdet" not in name
+    one_step = ("SOLVER.MAX_ITER", 1, "MODEL.DEBIAS.AUTO.ENABLED", False) if is_repeat else ()
+    trainer = train_briefly(name, tiny_vg, tmp_path, *SHRUNK, *one_step)
+    if is_repeat and "sgdet" not in name:
+        return
+    shallow = ("MODEL.RESNETS.DEPTH", 50) if is_repeat else ()
     with torch.device("meta"):
-        model_zoo.get(name, device="meta", opts=["MODEL.TIMM.PRETRAINED", False])
-    trainer = train_two_steps(name, tiny_vg, tmp_path, *SHRUNK)
+        model_zoo.get(name, device="meta", opts=["MODEL.TIMM.PRETRAINED", False, *shallow])
     (results,) = trainer.test().values()
     assert ("biased" in results) == predicts_relations(trainer.cfg)
-    assert ("tde" in results) == ("causal" in name)
+    assert ("tde" in results) == ("causal" in name or "vtranse" in name)
 
 
 def test_the_published_learning_rates(tiny_vg, tmp_path):

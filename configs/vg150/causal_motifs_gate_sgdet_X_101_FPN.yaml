@@ -1,0 +1,7 @@
+_BASE_: Base-Causal-X101.yaml
+MODEL:
+  RELATION_HEAD:
+    CAUSAL_CONTEXT: MOTIFS
+    CAUSAL_FUSION: gate
+    TASK: sgdet
+OUTPUT_DIR: output/vg150/causal_motifs_gate_sgdet_X_101_FPN

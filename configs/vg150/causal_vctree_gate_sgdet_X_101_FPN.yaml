@@ -1,0 +1,7 @@
+_BASE_: Base-Causal-X101.yaml
+MODEL:
+  RELATION_HEAD:
+    CAUSAL_CONTEXT: VCTree
+    CAUSAL_FUSION: gate
+    TASK: sgdet
+OUTPUT_DIR: output/vg150/causal_vctree_gate_sgdet_X_101_FPN
