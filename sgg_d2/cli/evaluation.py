@@ -5,9 +5,18 @@ The docstring of each `run_` function is that command's line in --help.
 
 import argparse
 import logging
+from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
-from sgg_d2.cli.options import add_opts, add_speed_arguments, positive, speed_opts
+from sgg_d2.cli.options import (
+    add_opts,
+    add_relation_nms_argument,
+    add_speed_arguments,
+    positive,
+    relation_nms_opts,
+    speed_opts,
+)
 from sgg_d2.structures import Task
 
 logger = logging.getLogger(__name__)
@@ -69,6 +78,7 @@ def add_compare_arguments(parser: argparse.ArgumentParser) -> None:
     add("--borrow", metavar="W", help="also try its DLFE estimate on models of other tasks")
     add("--true-frequencies", type=Path, metavar="FILE.json", help="judge estimates against these")
     add_opts(parser)
+    add_relation_nms_argument(parser)
     add_speed_arguments(parser)
 
     add = parser.add_argument_group("training the configs").add_argument
@@ -89,10 +99,23 @@ def _count(text: str) -> int:
     return 0 if text == "0" else positive(text)
 
 
+def _first_of_each_warning() -> Callable[[logging.LogRecord], bool]:
+    """Returns a log filter, since every run reads the same data and would warn of it anew."""
+    seen: Counter[str] = Counter()
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        seen[record.getMessage()] += 1
+        return record.levelno != logging.WARNING or seen[record.getMessage()] == 1
+
+    return is_shown
+
+
 def run_compare(args: argparse.Namespace) -> None:
     """Compare predictors and debiasing methods in tables and figures, training what is missing."""
     from sgg_d2.compare import Layout, compare
 
+    for console in logging.getLogger("sgg_d2").handlers:
+        console.addFilter(_first_of_each_warning())
     text = compare(
         args.weights,
         args.output,
@@ -103,7 +126,7 @@ def run_compare(args: argparse.Namespace) -> None:
         true_frequencies=args.true_frequencies,
         num_resamples=args.resamples,
         figures=args.figures,
-        opts=[*speed_opts(args), *args.opts],
+        opts=[*speed_opts(args), *relation_nms_opts(args), *args.opts],
         configs=args.configs,
         seeds=args.seeds,
         jobs=args.jobs,

@@ -45,7 +45,7 @@ def draw_figures(
 
 def _draw_task(run: Run, rows: Sequence[Row], cutoff: int, truth: ByPredicate | None) -> Figures:
     task = task_name(run.entry.task)
-    model = f"{run.entry.name}, {task}"
+    model = ", ".join([run.entry.name, task, *run.entry.options])
     if len({row.model for row in rows}) > 1:
         yield "predictors", _plot_predictors(task, rows, cutoff)
     if grouped := [row for row in rows if f"head-mR@{cutoff}" in row.figures]:
@@ -78,11 +78,12 @@ def _plot_frequencies(
 
 def _plot_predictors(task: str, rows: Sequence[Row], cutoff: int) -> Image.Image:
     """Plots the recall and the mean recall of each model, with a bar for each scoring."""
+    labels = [row.label(with_runs=False) for row in rows]
     panels: dict[str, dict[str, dict[str, float]]] = {f"R@{cutoff}": {}, f"mR@{cutoff}": {}}
     for metric, series in panels.items():
-        for row in rows:
-            series.setdefault(row.scoring, {})[row.label(False)] = row.estimate(metric).value
-    models = list(dict.fromkeys(row.label(False) for row in rows))
+        for row, label in zip(rows, labels, strict=True):
+            series.setdefault(row.scoring, {})[label] = row.estimate(metric).value
+    models = list(dict.fromkeys(labels))
     return plot_bars(f"{task}: each model under each scoring", models, panels, shorten=False)
 
 
@@ -90,13 +91,13 @@ def _plot_groups(task: str, rows: Sequence[Row], cutoff: int) -> Image.Image:
     """Plots the mean recall of each row on the head, middle and tail predicates."""
     panels = {
         metric: {
-            group: {row.title: row.estimate(f"{group}-{metric}").value for row in rows}
+            group: {row.caption: row.estimate(f"{group}-{metric}").value for row in rows}
             for group in GROUPS
         }
         for metric in (f"mR@{cutoff}", f"ng-mR@{cutoff}")
     }
     title = f"{task}: common, middling and rare predicates"
-    return plot_bars(title, [row.title for row in rows], panels, shorten=False)
+    return plot_bars(title, [row.caption for row in rows], panels, shorten=False)
 
 
 def _plot_recalls(model: str, run: Run, debiased: str, cutoff: int) -> Image.Image:
@@ -119,7 +120,7 @@ def _plot_strengths(model: str, run: Run, rows: Sequence[Row], cutoff: int) -> I
     shown = [row for row in rows if row.scoring in ("biased", "auto", "tde")]
     if len(shown) > _MAX_POINTS:  # The other models are in the figure of predictors.
         shown = [row for row in shown if row.model == run.entry.name]
-    points = {row.title: (row.estimate(x).value, row.estimate(y).value) for row in shown}
+    points = {row.caption: (row.estimate(x).value, row.estimate(y).value) for row in shown}
     title = f"{model}: strengths from 0 to {STRENGTHS[-1]:g}, with a large dot at 1"
     return plot_curves(title, curves, STRENGTHS.index(1), points, (x, y))
 

@@ -53,10 +53,12 @@ class Overview:
     def tables(self) -> list[Table]:
         """Returns the table of means and, if there is anything to compare, that of differences."""
         name, is_by_column = task_name(self.task), self.baseline.scoring == "biased"
-        tables = [self._table(name, list(self.models), self._mean_text, bool(self.seconds))]
+        has_spread = any(rows["biased"].num_runs > 1 for rows in self.models.values())
+        title = name + ": means of runs ± their standard deviation" * has_spread
+        tables = [self._table(title, list(self.models), self._mean_text, bool(self.seconds))]
         if others := [x for x in self.models if x != self.baseline.model or not is_by_column]:
-            title = f"{name}: paired differences from {self.baseline.title}"
-            title += " under the same scoring" * is_by_column
+            title = f"{name}: paired differences from {self.baseline.caption}"
+            title += " under the same scoring" * is_by_column + " ± their 95% intervals"
             tables.append(self._table(title, others, self._difference_text, False))
         return tables
 
@@ -85,7 +87,7 @@ class Overview:
         gap = self.difference(model, column)
         if math.isnan(gap.value):
             return "-"
-        return f"{gap.value:+.1f} ({gap.value - gap.margin:+.1f}, {gap.value + gap.margin:+.1f})"
+        return f"{gap.value:+.1f}±{gap.margin:.1f}"
 
 
 def make_overviews(
@@ -121,7 +123,7 @@ def explain_overviews(overviews: Sequence[Overview], num_resamples: int) -> list
     means = f"A cell is a model's mean over {runs}, ± their standard deviation."
     return [
         means if counts[-1] > 1 else "Each model has one run, so the spread of seeds is unknown.",
-        "Brackets after a difference give its 95% interval: 1.96 standard errors to each side, "
+        "After a difference, ± gives its 95% interval: 1.96 standard errors to each side, "
         f"from {num_resamples} resamples of the test images, which are the same for all models. "
         "Seeds are averaged and not resampled, so the interval leaves their spread out.",
     ]

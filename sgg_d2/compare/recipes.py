@@ -9,14 +9,15 @@ from typing import Any
 
 from detectron2.config import CfgNode
 
-from sgg_d2.compare.runs import Entry, default_name, parse_scoring, split_name
+from sgg_d2.compare.runs import BORROWED, Entry, default_name, parse_scoring, split_name
+from sgg_d2.compare.tables import Layout
 from sgg_d2.config import load_config, use_own_architecture
 from sgg_d2.config.loading import has_group
 from sgg_d2.config.parts import has_relation_predictor
 from sgg_d2.config.unread import ONLY_IN_TRAINING
 from sgg_d2.debias import STL, Biased, FittedScoring, Scoring, registered
 from sgg_d2.engine.settings import checked_for_training
-from sgg_d2.errors import InputError, abridged, located
+from sgg_d2.errors import InputError, abridged, located, unknown_name
 from sgg_d2.model_zoo import get_config_file
 from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 
@@ -129,6 +130,30 @@ def _without(opts: Sequence[Any], is_left_out: Callable[[str], bool]) -> list[An
     return [item for pair in pairs if not is_left_out(str(pair[0])) for item in pair]
 
 
+def shared_test_set(models: Sequence[Recipe | Entry]) -> str:
+    """Returns the one data set that all these models name as their DATASETS.TEST."""
+    first = models[0]
+    for model in models:
+        if len(model.cfg.DATASETS.TEST) != 1:
+            raise InputError(f"{model.source}: does not name one test set, so give one with --test")
+        if model.cfg.DATASETS.TEST[0] != first.cfg.DATASETS.TEST[0]:
+            raise InputError(
+                f"{model.source}: has another test set than {first.source}, so give one with --test"
+            )
+    return first.cfg.DATASETS.TEST[0]
+
+
+def check_baseline(
+    layout: Layout, models: Sequence[Recipe | Entry], scorings: Sequence[str]
+) -> None:
+    """Refuses a baseline that no row will have, so that the slip does not show only hours later."""
+    labels = ["biased", BORROWED, *(scorings or registered(Scoring))]
+    names = dict.fromkeys(model.name for model in models)
+    if layout.baseline and not any(layout.names(name, x) for name in names for x in labels):
+        with located("--baseline is MODEL, or MODEL,SCORING with one of --scorings"):
+            raise unknown_name("model", layout.baseline, names)
+
+
 def check_scorings(recipes: Sequence[Recipe], scorings: Sequence[str], has_weights: bool) -> None:
     """Says which configs will lack a scoring, and refuses one that would leave its columns empty.
 
@@ -154,7 +179,7 @@ def _why_lacking(cfg: CfgNode, name: str) -> str | None:
     predictor = cfg.MODEL.RELATION_HEAD.PREDICTOR
     if scoring.needs_branches:
         has_branches = RELATION_PREDICTOR_REGISTRY.get(predictor).has_branches
-        return None if has_branches else "needs the Causal predictor"
+        return None if has_branches else "needs a predictor with branches, such as Causal"
     if not issubclass(scoring, FittedScoring):
         is_measured = scoring.is_estimated and scoring is not Biased
         is_lacking = is_measured and predictor == "FREQ"

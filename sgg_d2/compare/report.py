@@ -17,9 +17,15 @@ from sgg_d2.compare import tables
 from sgg_d2.compare.figures import draw_figures
 from sgg_d2.compare.overview import explain_overviews, make_overviews, overviews_to_csv
 from sgg_d2.compare.plan import foreseen_vocabularies, plan_trainings
-from sgg_d2.compare.recipes import Recipe, check_scorings, opts_of_checkpoints, read_recipes
+from sgg_d2.compare.recipes import (
+    Recipe,
+    check_baseline,
+    check_scorings,
+    opts_of_checkpoints,
+    read_recipes,
+    shared_test_set,
+)
 from sgg_d2.compare.runs import (
-    BORROWED,
     ByPredicate,
     Entry,
     Run,
@@ -33,7 +39,6 @@ from sgg_d2.compare.tables import Layout, Row, Table, as_csv, make_rows, task_na
 from sgg_d2.compare.training import train_missing
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.datasets import check_box_limit, load_datasets, translate_all, warn_if_trained_on
-from sgg_d2.debias import Scoring, registered
 from sgg_d2.errors import InputError, abridged, located, unknown_name
 from sgg_d2.structures import Vocabulary
 from sgg_d2.utils import checks
@@ -123,12 +128,13 @@ def compare(
     entries = read_entries(weights, opts_of_checkpoints(opts) if configs else opts)
     lender = read_entries([borrow])[0] if borrow else None
     recipes = read_recipes(configs, opts, test, entries)
-    test = test or _test_set_of(recipes or entries[:1])
+    models: list[Recipe | Entry] = [*recipes, *entries]
+    test = test or shared_test_set(recipes or entries[:1])
     if recipes:
         check_scorings(recipes, scorings, has_weights=bool(entries))
-        _check_baseline(layout, [*recipes, *entries], scorings)
+        check_baseline(layout, models, scorings)
     trainings = plan_trainings(recipes, seeds, folder)
-    inputs = [*(x.source for x in (*recipes, *entries)), borrow, true_frequencies, test]
+    inputs = [*(model.source for model in models), borrow, true_frequencies, test]
     forms = _forms(folder)
     owned, names = OwnedFolder(folder, forms, inputs), forms if figures else _TABLE_FORMS
     owned.check(names)
@@ -162,30 +168,6 @@ def compare(
     if failures:
         raise _error_for(failures, f"The report in {folder} has the other runs")
     return overview if configs else details
-
-
-def _test_set_of(models: Sequence[Recipe | Entry]) -> str:
-    """Returns the one data set that all these models name as their DATASETS.TEST."""
-    first = models[0]
-    for model in models:
-        if len(model.cfg.DATASETS.TEST) != 1:
-            raise InputError(f"{model.source}: does not name one test set, so give one with --test")
-        if model.cfg.DATASETS.TEST[0] != first.cfg.DATASETS.TEST[0]:
-            raise InputError(
-                f"{model.source}: has another test set than {first.source}, so give one with --test"
-            )
-    return first.cfg.DATASETS.TEST[0]
-
-
-def _check_baseline(
-    layout: Layout, models: Sequence[Recipe | Entry], scorings: Sequence[str]
-) -> None:
-    """Refuses a baseline that no row will have, so that the slip does not show only hours later."""
-    labels = ["biased", BORROWED, *(scorings or registered(Scoring))]
-    names = dict.fromkeys(model.name for model in models)
-    if layout.baseline and not any(layout.names(name, x) for name in names for x in labels):
-        with located("--baseline is MODEL, or MODEL,SCORING with one of --scorings"):
-            raise unknown_name("model", layout.baseline, names)
 
 
 def _load_test_set(

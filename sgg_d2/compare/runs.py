@@ -161,6 +161,8 @@ def default_name(cfg: CfgNode) -> str:
         name = f"Causal {head.CAUSAL_CONTEXT}"
     elif name == "FREQ" and head.FREQUENCY_BIAS.OVERLAP_ONLY:
         name = "FREQ+Overlap"
+    if head.PREDICTOR in ("Causal", "VTransE") and head.CAUSAL_FUSION != "sum":
+        name = f"{name} {head.CAUSAL_FUSION}"
     return " + ".join([name, *cfg.MODEL.DEBIAS.TRAINING])
 
 

@@ -74,6 +74,11 @@ class Row:
     def title(self) -> str:
         return self.model if self.scoring == "biased" else f"{self.model}, {self.scoring}"
 
+    @property
+    def caption(self) -> str:
+        """The title, followed by the options if there are any."""
+        return f"{self.title} ({', '.join(self.options)})" if self.options else self.title
+
     def label(self, with_runs: bool = True) -> str:
         """Returns the model's name, with its number of runs and its options in brackets."""
         remarks = [f"{self.num_runs} runs"] * (with_runs and self.num_runs > 1) + [*self.options]
@@ -187,7 +192,7 @@ def make_tables(rows: Sequence[Row], layout: Layout) -> list[Table]:
         name, baseline = task_name(task), layout.baseline_among(task_rows)
         tables.append(_table(name, task_rows, layout.metrics, layout.cutoffs))
         if others := [row for row in task_rows if row is not baseline]:
-            title = f"{name}: paired differences from {baseline.title}"
+            title = f"{name}: paired differences from {baseline.caption}"
             tables.append(_table(title, others, layout.metrics, layout.cutoffs, baseline))
         if any("head-mR@50" in row.figures for row in task_rows):
             groups = [f"{group}-ng-mR" for group in GROUPS]

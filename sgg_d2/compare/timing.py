@@ -6,18 +6,18 @@ import time
 import numpy as np
 import torch
 from detectron2.config import CfgNode
-from torch import nn
 
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.loading import EvaluationLoader
 from sgg_d2.data.mapper import SceneGraphMapper
 from sgg_d2.data.records import pack
+from sgg_d2.modeling import SceneGraphRCNN
 from sgg_d2.structures.instances import CallOptions
 
 
 @torch.no_grad()
 def seconds_per_image(
-    cfg: CfgNode, model: nn.Module, dataset: Annotations, num_images: int
+    cfg: CfgNode, model: SceneGraphRCNN, dataset: Annotations, num_images: int
 ) -> float:
     """Returns the median time from a resized image to its ranked triplets, on the CPU again.
 
@@ -30,7 +30,7 @@ def seconds_per_image(
     related = np.flatnonzero(records.table.num_relations)
     count = min(num_images, len(related))
     chosen = records.take(related[np.arange(count) * len(related) // count])
-    head = model.roi_heads.relation  # type: ignore[union-attr]
+    head = model.roi_heads.relation
     scoring = head.scoring if head.scoring in head.scorings.ready else "biased"
     options = CallOptions(scoring=scoring, other_scorings=())
 

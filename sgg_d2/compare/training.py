@@ -148,10 +148,11 @@ def _side_by_side(trainings: Sequence[Training], num_jobs: int) -> Outcomes:
                 process.start()
                 running[receiver] = _Job(training, process)
                 sender.close()
-            for connection in wait(list(running)):
+            ready: list[Any] = wait(list(running))
+            for connection in ready:
                 job = running[connection]
                 try:
-                    report = connection.recv()  # type: ignore[union-attr]
+                    report = connection.recv()
                 except EOFError:
                     yield running.pop(connection).outcome()
                     continue

@@ -1,5 +1,6 @@
 """`compare --configs`: training what is missing, and the table of predictors against scorings."""
 
+import json
 import shutil
 import statistics
 
@@ -9,6 +10,8 @@ import torch
 from sgg_d2 import SceneGraphTrainer
 from sgg_d2.calibration.fitting import FinalCalibration
 from sgg_d2.config import load_config
+from sgg_d2.config.text import flatten
+from sgg_d2.config.validation import SCENE_GRAPH_SCHEMA
 from tests.compare.test_compare import compare, read_csv
 from tests.support import HEAD, read_lines, run_config, write_lines
 
@@ -21,8 +24,11 @@ def write_config(world, tmp_path_factory):
 
     def write(name, *opts):
         quick = "MODEL.DEBIAS.TRAIN_EST.MAX_IMAGES", 0, "DETECTOR_CACHE.MAX_GIB", 0.1
+        quick += "SOLVER.MAX_ITER", 2, "SOLVER.WARMUP_ITERS", 0, "SOLVER.IMS_PER_BATCH", 1
         cfg = run_config(world, "unused", "predcls", *quick, *opts)
-        (file := folder / f"{name}.yaml").write_text(cfg.dump())
+        defaults = SCENE_GRAPH_SCHEMA.defaults  # Leaving them out makes the file quick to read.
+        changed = {key: value for key, value in flatten(cfg) if value != defaults[key]}
+        (file := folder / f"{name}.yaml").write_text(json.dumps(changed))
         return file
 
     return write
@@ -109,7 +115,7 @@ def test_only_what_is_missing_is_trained_under_any_name(output, motifs, trained,
     steps.clear()
     models = "--configs", f"renamed={motifs}", "--weights", weights
     assert again(output, *models, "--seeds", 1, 2, "--fast") == 0
-    assert steps == [(2, step) for step in range(4)]
+    assert steps == [(2, step) for step in range(2)]
     lines = read_csv(output / "predictors.csv")
     rows = [(line["model"], line["runs"], line["options"]) for line in lines]
     assert rows == [("renamed", "2", "fast"), ("MOTIFS", "1", "fast")]
@@ -124,13 +130,13 @@ def test_a_run_that_stopped_after_its_last_step_is_finished(output, motifs, step
         arguments = "--configs", f"other={motifs}", "--opts", "MODEL.DEBIAS.TRAIN_EST.MAX_IMAGES", 2
         assert again(output, *arguments) == 130
     assert again(output, "--scorings", "train-est", *arguments) == 0
-    assert len(steps) == 4
+    assert len(steps) == 2
     assert read_csv(output / "predictors.csv")[0]["train-est R@50"]
 
 
 def test_a_run_with_other_settings_is_refused_and_kept(output, report, motifs, capsys):
     assert again(output, "--configs", motifs, "--opts", "SOLVER.MAX_ITER", 5) == 1
-    assert "SOLVER.MAX_ITER was 4 and is now 5" in capsys.readouterr().err
+    assert "SOLVER.MAX_ITER was 2 and is now 5" in capsys.readouterr().err
     assert_same_weights(*(x / "runs/MOTIFS_predcls/seed_1" for x in (output, report)))
 
 
