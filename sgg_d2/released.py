@@ -117,6 +117,7 @@ _RENAMED = {
     "modeling.predictors.base": {
         "RELATION_PREDICTOR_REGISTRY": "registry:RELATION_PREDICTOR_REGISTRY"
     },
+    "modeling.predictors.causal": {"CausalContext": "modeling.predictors.branches:CausalContext"},
     "modeling.sampling": {"all_pairs": "modeling.relation.ranking:all_pairs"},
     "topic.config": {"validate_topic_config": "topic.modeling.validation:validate_topic_config"},
     **{
@@ -128,6 +129,16 @@ _MOVED = {f"cli.{old}": f"cli.{new}" for old, (new, _) in _COMMANDS.items()} | {
     new.rpartition(".")[0] * old.startswith(".") + old: new
     for new, olds in _REPLACES.items()
     for old in olds.split()
+}
+
+# Config keys that the first release lacks. A folder run of that release has to resume, so while
+# they are at their defaults they stay out of a config's fingerprint.
+ADDED_KEYS = {
+    "MODEL.RELATION_HEAD": "CAUSAL_FUSION OVERLAPPING_PAIRS_ONLY UNION_PROJECTION_DIM "
+    "MESSAGE_ROUNDS ATTENTION_HEADS TRANSFORMER VTRANSE PROTOTYPES REACT KERN GPSNET GBNET",
+    "MODEL.DEBIAS": "CLASS_BALANCED SOFT_BACKGROUND",
+    "SOLVER": "EPSILON LR_FACTORS",
+    "TEST": "RELATION_NMS RELATION_NMS_THRESH RELATION_NMS_AS_PUBLISHED",
 }
 
 

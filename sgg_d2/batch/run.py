@@ -34,6 +34,7 @@ from sgg_d2.batch.output_folder import (
     encode_drawing,
     result_files,
 )
+from sgg_d2.config.validation import drop_added_defaults
 from sgg_d2.data.images import read_orientation
 from sgg_d2.data.videos import VideoPlayer
 from sgg_d2.errors import InputError, located, unknown_name
@@ -381,8 +382,7 @@ class FolderRun:
         del cfg.MODEL["WEIGHTS"], cfg.MODEL["DEVICE"]
         # What a run does not use stays out, so that runs begun by earlier releases can go on.
         del cfg.MODEL["OPEN_PRIOR"]
-        for key in ("RELATION_NMS", "RELATION_NMS_THRESH", "RELATION_NMS_AS_PUBLISHED"):
-            del cfg.TEST[key]
+        drop_added_defaults(cfg)
         max_boxes, finder = cfg.pop("PREDICT").MAX_BOXES, self._finder
         extras = {
             "detector": finder and [finder.detector.name, finder.classes, max_boxes],

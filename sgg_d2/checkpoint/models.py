@@ -16,6 +16,7 @@ from sgg_d2.config.conflicts import SIGMOID_KEY, SIGMOID_REFUSAL, labels_by_soft
 from sgg_d2.config.text import parse_yaml, stored_keys
 from sgg_d2.config.validation import refuse_meta_device, warn_of_unread_options
 from sgg_d2.errors import InputError, located
+from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 from sgg_d2.structures import Vocabulary
 
 logger = logging.getLogger(__name__)
@@ -110,10 +111,14 @@ def check_task(cfg: CfgNode, checkpoint: Checkpoint) -> None:
     """Checks that the checkpoint's relation head can serve the task of `cfg` without training.
 
     The weights cannot tell, since all tasks have the same keys. A PredCls head is refused for
-    another task, and any other change of task gets a warning.
+    another task, unless it takes the detector's labels in SGDet. Any other change gets a warning.
     """
     trained_for, task = stored_value(checkpoint, TASK_KEY), cfg.MODEL.RELATION_HEAD.TASK
     if not checkpoint.has_relation_head or trained_for in (None, task):
+        return
+    predictor = RELATION_PREDICTOR_REGISTRY.get(cfg.MODEL.RELATION_HEAD.PREDICTOR)
+    keeps_labels = task == "sgdet" and not getattr(predictor, "classifies_objects", True)
+    if trained_for == "predcls" and keeps_labels:
         return
     if trained_for == "predcls":
         raise InputError(

@@ -80,7 +80,11 @@ def run_fit_scorings(args: argparse.Namespace) -> None:
 def add_import_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the arguments of `sgg-d2 import-checkpoint`."""
     add = parser.add_argument
-    add("source", metavar="SRC", help="MOTIFS, VCTree, causal, or a detector alone")
+    add(
+        "source",
+        metavar="SRC",
+        help="MOTIFS, VCTree, causal, Transformer, IMP, VTransE, PE-Net, or a detector alone",
+    )
     tasks = [task.value for task in Task]
     add("--task", type=str.lower, choices=tasks, help="what its relation head was trained for")
     add("--output", required=True, type=output_path, metavar="DST.pth")
@@ -89,7 +93,7 @@ def add_import_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run_import(args: argparse.Namespace) -> None:
-    """Convert a checkpoint of Scene-Graph-Benchmark.pytorch or its DLFE fork."""
+    """Convert a checkpoint of Scene-Graph-Benchmark.pytorch or of its DLFE and PE-Net forks."""
     from sgg_d2.checkpoint.importer import import_checkpoint
     from sgg_d2.config import predicts_relations
     from sgg_d2.data.formats.names import read_names
@@ -101,7 +105,9 @@ def run_import(args: argparse.Namespace) -> None:
     head, found = cfg.MODEL.RELATION_HEAD, "a detector"
     if predicts_relations(cfg):
         context = f" on {head.CAUSAL_CONTEXT}" if head.PREDICTOR == "Causal" else ""
-        found = f"{head.PREDICTOR}{context} for {head.TASK}, with {head.SCORING} scoring,"
+        fusion = " with gate fusion" * (head.CAUSAL_FUSION == "gate")
+        ranking = f"{head.SCORING} scoring" + " and relation NMS" * cfg.TEST.RELATION_NMS
+        found = f"{head.PREDICTOR}{context}{fusion} for {head.TASK}, with {ranking},"
     print(f"Wrote {found} to {args.output}")
 
 

@@ -113,7 +113,8 @@ UNREAD = (
     *NEVER_READ,
     Unread(
         "MODEL.RELATION_HEAD MODEL.DEBIAS MODEL.DLFE MODEL.OPEN_PRIOR MODEL.DETECTOR_ON "
-        "TEST.ZERO_SHOT_TRIPLETS TEST.COUNTING_BASELINE",
+        "TEST.ZERO_SHOT_TRIPLETS TEST.COUNTING_BASELINE "
+        "TEST.RELATION_NMS TEST.RELATION_NMS_THRESH TEST.RELATION_NMS_AS_PUBLISHED",
         "the model is a plain detector, unless MODEL.ROI_HEADS.NAME is RelationHeads",
         lambda cfg: not parts.predicts_relations(cfg),
     ),

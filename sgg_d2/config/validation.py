@@ -25,6 +25,7 @@ from sgg_d2.config.text import flatten
 from sgg_d2.config.unread import NEWER_KEYS, ONLY_IN_TRAINING, UNREAD, Unread
 from sgg_d2.config.values import as_type_of
 from sgg_d2.errors import InputError, abridged, unknown_name
+from sgg_d2.released import ADDED_KEYS
 
 logger = logging.getLogger(__name__)
 
@@ -163,6 +164,16 @@ def warn_of_unread_keys(cfg: CfgNode, among: Collection[str] | None = None) -> N
                 break
     for reason, keys in by_reason.items():
         _warn_of(keys, reason)
+
+
+def drop_added_defaults(cfg: CfgNode) -> None:
+    """Deletes each of `released.ADDED_KEYS` that is at its default, as if it did not exist yet."""
+    values, defaults = dict(flatten(cfg)), SCENE_GRAPH_SCHEMA.defaults
+    for group, names in ADDED_KEYS.items():
+        for name in names.split():
+            keys = [key for key in defaults if f"{key}.".startswith(f"{group}.{name}.")]
+            if all(_as_tuples(values[key]) == _as_tuples(defaults[key]) for key in keys):
+                del attrgetter(group)(cfg)[name]
 
 
 def _as_tuples(value: object) -> object:

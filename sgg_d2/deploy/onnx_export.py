@@ -62,6 +62,15 @@ def export_onnx(
     )
     if type(kind := predictor.model.roi_heads.relation.predictor) is not MOTIFS:
         raise InputError(f"{weights}: only MOTIFS can be exported, not {type(kind).__name__}")
+    if predictor.relation_nms:
+        raise InputError(
+            f"{weights}: relation NMS cannot be exported; add --opts TEST.RELATION_NMS False"
+        )
+    if predictor.cfg.MODEL.RELATION_HEAD.OVERLAPPING_PAIRS_ONLY:
+        raise InputError(
+            f"{weights}: the exported graph lists all pairs; add --opts "
+            "MODEL.RELATION_HEAD.OVERLAPPING_PAIRS_ONLY False"
+        )
     if getattr(predictor.model.backbone, "is_vit", False):
         raise InputError(f"{weights}: a ViT's resampled position embedding cannot be exported")
     with atomic_path(output) as partial:

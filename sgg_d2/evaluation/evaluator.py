@@ -63,6 +63,8 @@ def to_scored_image(truth: _Arrays, inputs: dict[str, Any], instances: Instances
         return image
     # Given objects are numbered as in their record, which also has those the mapper left out.
     positions = inputs["given_positions"]
+    is_labelled = "given_objects" in inputs and inputs["given_objects"].has("pred_classes")
+    image.scores_given = is_labelled and bool((image.scores != 1).any())
     for name in ("boxes", "labels", "scores"):
         rows = getattr(image, name)
         spread = np.zeros((len(image.gt_labels), *rows.shape[1:]), rows.dtype)

@@ -84,6 +84,7 @@ class SceneGraphRecall:
         pred_pairs: ArrayLike,
         pred_predicate_scores: ArrayLike,
         rivalry: Rivalry | None = None,
+        ranking_scores: ArrayLike | None = None,
     ) -> None:
         """Adds one image. Bad input raises `InputError` and adds nothing.
 
@@ -99,6 +100,8 @@ class SceneGraphRecall:
             pred_pairs: (Q, 2) subject and object index, in any order of rows.
             pred_predicate_scores: (Q, P), with no background column.
             rivalry: from `RelationNMS.among`, to rank with relation NMS under the graph constraint.
+            ranking_scores: (G,) object scores that rank under the graph constraint in PredCls too.
+                The published VTransE has such.
         """
         gt = Objects.annotated(gt_boxes, gt_labels)
         relations = as_relations(gt_relations, len(gt.boxes), self.num_predicates)
@@ -112,12 +115,15 @@ class SceneGraphRecall:
         scores = as_predicate_scores(pred_predicate_scores, len(pairs), self._num_predicted)
         if rivalry and (count := len(rivalry.are_twins)) != len(pred.boxes):
             raise InputError(f"rivalry is among {count} objects, but there are {len(pred.boxes)}")
+        ranking = pred
+        if ranking_scores is not None:
+            ranking = Objects.predicted(pred.boxes, pred.labels, ranking_scores)
 
         if len(relations) == 0:
             self.num_skipped += 1
             return
         self._warn_of_repeats(pairs)
-        offered = pairs, *matching.offers(pairs, scores, pred.scores, rivalry)
+        offered = pairs, *matching.offers(pairs, scores, ranking.scores, rivalry)
         rankings = [
             matching.best_first(*offered),
             matching.rank_unconstrained(pairs, scores, pred.scores),

@@ -22,6 +22,7 @@ class ScoredImage:
             last, of the background.
         overlaps: (N, G) whether two boxes are close enough to match; None if boxes were given.
         rivalry: that of the predicted objects, if the model ranks with relation NMS.
+        scores_given: whether the labels were given and `scores` rank all the same, as VTransE's do.
     """
 
     gt_boxes: np.ndarray
@@ -34,6 +35,7 @@ class ScoredImage:
     predicate_scores: dict[str, np.ndarray] = field(default_factory=dict)
     overlaps: np.ndarray | None = None
     rivalry: Rivalry | None = None
+    scores_given: bool = False
 
     def as_metric_input(self, predicate_scores: np.ndarray) -> dict[str, Any]:
         """Returns the arguments of `SceneGraphRecall.update` for (P, K + 1) predicate scores."""
@@ -47,4 +49,5 @@ class ScoredImage:
             "pred_pairs": self.pairs,
             "pred_predicate_scores": predicate_scores[:, :-1],
             **({"rivalry": self.rivalry} if self.rivalry else {}),
+            **({"ranking_scores": self.scores} if self.scores_given else {}),
         }

@@ -10,6 +10,7 @@ import torch
 
 from sgg_d2 import InputError, SceneGraphPredictor, SceneGraphTrainer, model_zoo
 from sgg_d2.checkpoint.importer import import_checkpoint
+from sgg_d2.checkpoint.reference_keys import PREDICTOR
 from sgg_d2.cli import main
 from sgg_d2.structures import Vocabulary
 from tests.support import write_image, write_lines
@@ -20,7 +21,7 @@ CLASSIFIER = "roi_heads.relation.predictor.rel_compress"
 FREQUENCIES = "roi_heads.relation.balanced_norm.running_labeling_prob"
 # Powers of two shrink 32 times. These are the sizes that are sums, products or counts.
 SMALL = {151: 4, 152: 5, 51: 3, 604: 16, 22801: 16, 200: 6, 12544: 392, 1537: 49}
-SMALL |= {4424: 138, 4808: 150, 5136: 160, 4936: 154, 4296: 134}
+SMALL |= {4424: 138, 4808: 150, 5136: 160, 4936: 154, 4296: 134, 4224: 132, 300: 10, 4524: 142}
 
 
 def shrink(key, shape):
@@ -88,6 +89,70 @@ def test_the_model_and_its_sizes_are_recognised(convert, name, expected):
     assert found == expected
     graph = predictor(np.zeros((40, 50, 3), np.uint8), [[0, 0, 20, 20], [5, 5, 30, 30]])
     assert {relation.predicate for relation in graph.relations} <= {"on", "near"}
+    assert len(graph.relations) == 2
+
+
+def with_predictor(name):
+    """The detector and the visual features of the MOTIFS checkpoint, under another predictor."""
+    published = json.loads((MANIFESTS.parents[1] / "predictors/full_size_keys.json").read_text())
+    weights = {k: v for k, v in reference_weights("motifs").items() if PREDICTOR not in k}
+    for key, shape in published[name].items():
+        noise = torch.rand(shrink(key, shape), generator=torch.Generator().manual_seed(len(key)))
+        weights[PREDICTOR + key] = noise.long() if "num_batches" in key else noise / 8
+    return weights
+
+
+def projecting(weights, layers):
+    """Adds an `up_dim` to 7, and makes these layers fit it along one axis of their weights."""
+    weights |= {
+        PREDICTOR + "up_dim.weight": torch.ones(7, 128),
+        PREDICTOR + "up_dim.bias": torch.ones(7),
+    }
+    for key, axis in layers.items():
+        weights[PREDICTOR + key] = weights[PREDICTOR + key].narrow(axis, 0, 7).clone()
+    return weights
+
+
+OTHER_PREDICTORS = {
+    "transformer": (lambda: with_predictor("transformer"), {"PREDICTOR": "Transformer"}),
+    "transformer with up_dim and no table": (
+        lambda: projecting(
+            {k: v for k, v in with_predictor("transformer").items() if "freq_bias" not in k},
+            {"post_cat.weight": 0, "post_cat.bias": 0, "rel_compress.weight": 1},
+        ),
+        {"PREDICTOR": "Transformer", "UNION_PROJECTION_DIM": 7},
+    ),
+    "imp with up_dim": (
+        lambda: projecting(with_predictor("imp"), {"context_layer.edge_unary.weight": 1}),
+        {"PREDICTOR": "IMP", "UNION_PROJECTION_DIM": 7},
+    ),
+    "vtranse": (
+        lambda: with_predictor("vtranse"),
+        {"PREDICTOR": "VTransE", "CAUSAL_FUSION": "sum"},
+    ),
+    "vtranse_gate": (
+        lambda: with_predictor("vtranse_gate"),
+        {"PREDICTOR": "VTransE", "CAUSAL_FUSION": "gate"},
+    ),
+    "causal_gate": (
+        lambda: (
+            {k: v for k, v in with_predictor("vtranse_gate").items() if "gate" in k}
+            | reference_weights("causal")
+        ),
+        {"PREDICTOR": "Causal", "CAUSAL_FUSION": "gate"},
+    ),
+    "penet": (lambda: with_predictor("penet"), {"PREDICTOR": "PENet", "EMBEDDING_DIM": 10}),
+}
+
+
+@pytest.mark.parametrize("name", OTHER_PREDICTORS)
+def test_other_predictors_are_recognised_by_their_keys(convert, name):
+    weights, expected = OTHER_PREDICTORS[name]
+    predictor = SceneGraphPredictor.from_checkpoint(
+        convert(weights(), "sgcls"), ["INPUT.MIN_SIZE_TEST", 64]
+    )
+    assert {key: predictor.cfg.MODEL.RELATION_HEAD[key] for key in expected} == expected
+    graph = predictor(np.zeros((40, 50, 3), np.uint8), [[0, 0, 20, 20], [5, 5, 30, 30]])
     assert len(graph.relations) == 2
 
 

@@ -12,11 +12,13 @@ from pathlib import Path
 import pytest
 import torch
 from detectron2.checkpoint import DetectionCheckpointer
+from detectron2.config import CfgNode
 from detectron2.modeling import build_model
 
 from sgg_d2 import SceneGraph, SceneGraphPredictor, SceneGraphTrainer
 from sgg_d2.checkpoint import Checkpoint
 from sgg_d2.checkpoint.models import stored_config
+from sgg_d2.config.validation import drop_added_defaults, flatten
 from sgg_d2.topic import TopicPredictor
 from tests.compatibility import surface
 from tests.support import read_lines
@@ -86,6 +88,17 @@ def test_released_names_flags_and_keys_are_still_there():
         assert set(flags.split()) - set(now["commands"][command].split()) == set(), command
     for name, parameters in released["names"].items():
         assert surface.accepts_calls_to(now["names"][name], parameters), name
+
+
+def test_added_keys_stay_out_of_the_fingerprint_that_a_released_folder_run_has():
+    cfg = stored_config(Checkpoint.read(WEIGHTS), ["MODEL.RELATION_HEAD.MESSAGE_ROUNDS", 2])
+    drop_added_defaults(cfg)
+    stored = CfgNode.load_cfg(Checkpoint.read(WEIGHTS).metadata.config)
+    added = {key for key, _ in flatten(cfg)} - {key for key, _ in flatten(stored)}
+    # A folder run leaves those two groups out by itself.
+    assert {key for key in added if not key.startswith(("PREDICT.", "MODEL.OPEN_PRIOR."))} == {
+        "MODEL.RELATION_HEAD.MESSAGE_ROUNDS"
+    }
 
 
 def test_every_released_module_still_has_its_names():

@@ -73,7 +73,10 @@ class FrequencyBias(PairTableModule):
 
     def forward(self, subject_labels: Tensor, object_labels: Tensor) -> Tensor:
         """Looks up (P, K + 1) logits for the (P,) labels of the subjects and of the objects."""
-        return self.look_up(subject_labels, object_labels)
+        if self.seen_pairs is not None:
+            return self.sparse_rows(subject_labels, object_labels)
+        rows = subject_labels * len(self.bias) + object_labels
+        return F.embedding(rows, self.bias.flatten(0, 1))
 
     def expected(self, probabilities: Tensor, subjects: Tensor, objects: Tensor) -> Tensor:
         """Returns the (P, K + 1) expected logits of pairs whose labels are uncertain.

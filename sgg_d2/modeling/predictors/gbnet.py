@@ -95,6 +95,7 @@ class GBNet(RelationPredictor):
     """
 
     passes_messages = True
+    classifies_objects = False
 
     @configurable
     def __init__(
@@ -112,7 +113,7 @@ class GBNet(RelationPredictor):
         self.pair_feature_dim = dim = sizes.hidden_dim
         known = {x: Nodes(sizes.embedding_dim, dim, graph.num_slots(x) + 1) for x in KINDS}
         seen = {x: Nodes(sizes.feature_dim, dim, num_slots=3) for x in ("object", "pair")}
-        self.nodes: Any = nn.ModuleDict(known | seen)
+        self.nodes: Any = nn.ModuleDict({**known, **seen})
         for kind in ("object", "class"):
             self.nodes[kind].output.requires_grad_(classifies_objects)
 

@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 KINDS = ("class", "predicate")
 # Sender and receiver, in the order of MODEL.RELATION_HEAD.GBNET.EDGE_TYPES.
-DIRECTIONS = tuple(product(KINDS, repeat=2))
+DIRECTIONS = tuple(product(KINDS, KINDS))
 # How many types of each direction `counted_edges` and `likeness_edges` give.
 OWN_TYPES = (4, 2, 2, 2)
 _SENDERS_KEPT = 5

@@ -1,6 +1,7 @@
 """MOTIFS (Zellers et al., 2018), in the form of Tang et al. (2020): objects as a sequence."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,13 +11,14 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from sgg_d2.layers.boxes import ContinuousBoxes, build_box_convention
+from sgg_d2.layers.nms import assign_labels
 from sgg_d2.modeling.predictors.base import ObjectBatch
 from sgg_d2.modeling.predictors.context import (
     ContextModel,
     FusionPredictor,
     LabelDecoder,
 )
-from sgg_d2.modeling.predictors.labelling import ContextSizes, LateNMS
+from sgg_d2.modeling.predictors.labelling import ContextSizes
 from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 from sgg_d2.structures import Task
 
@@ -97,7 +99,9 @@ class HighwayDecoder(LabelDecoder):
     ) -> tuple[Tensor, Tensor]:
         logits, labels = self._run(inputs, structure, objects.target_labels)
         if not self.training:
-            labels = LateNMS(self.convention, self.nms_threshold)(logits, objects)
+            nms = partial(assign_labels, convention=self.convention, threshold=self.nms_threshold)
+            class_boxes = [image.class_boxes for image in objects.images]
+            labels = torch.cat(list(map(nms, logits.split(objects.counts), class_boxes)))
         return logits, labels
 
     def input_terms(self, inputs: Tensor) -> tuple[Tensor, Tensor]:

@@ -112,11 +112,10 @@ class PairTableModule(nn.Module):
         self._resize(None)
 
     def look_up(self, subject_labels: Tensor, object_labels: Tensor) -> Tensor:
-        """Returns the (P, width) rows of (P,) and (P,) labels, from a table of either form."""
+        """Returns (P, width) rows for (P,) and (P,) labels, from a fixed table of either form."""
         if self.seen_pairs is not None:
             return self.sparse_rows(subject_labels, object_labels)
-        rows = subject_labels * self.num_labels + object_labels
-        return F.embedding(rows, self._table.flatten(0, 1))
+        return self._table[subject_labels, object_labels]
 
     def sparse_rows(self, subject_labels: Tensor, object_labels: Tensor) -> Tensor:
         """Looks up (P, width) rows of a sparse (S, width) table for (P,) and (P,) labels."""

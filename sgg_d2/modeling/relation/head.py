@@ -15,6 +15,7 @@ from detectron2.layers import ShapeSpec
 from detectron2.structures import Instances
 from detectron2.utils import comm
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from sgg_d2.debias import Scorings, TrainingMethods, TrainingPairs
 from sgg_d2.debias.base import mean_cross_entropy
@@ -23,6 +24,7 @@ from sgg_d2.errors import EmptyStartWarning, InputError
 from sgg_d2.layers.boxes import (
     ContinuousBoxes,
     build_box_convention,
+    encode_boxes,
     encode_pairs,
     overlapping,
 )
@@ -37,12 +39,12 @@ from sgg_d2.modeling.predictors import (
     RelationPredictor,
 )
 from sgg_d2.modeling.relation.layout_prior import LayoutPrior
-from sgg_d2.modeling.relation.objects import batch_objects, label_objects
 from sgg_d2.modeling.relation.ranking import (
     ImagePairs,
     all_pairs,
     completed_options,
     in_sharing_order,
+    label_objects,
     rank_pairs,
 )
 from sgg_d2.modeling.relation.sampling import PairSampler
@@ -385,6 +387,44 @@ class RelationHead(nn.Module):
         boxes = objects.pred_boxes.tensor
         ious = self.convention.iou(boxes[:, None], boxes)
         return self.nms_settings.among(objects.pred_classes.cpu(), ious.detach().cpu())
+
+
+def batch_objects(
+    images: Sequence[Detections],
+    features: Tensor | None,
+    num_classes: int,
+    convention: ContinuousBoxes,
+) -> ObjectBatch:
+    """Joins the objects of several images, and encodes their boxes and what is known of labels.
+
+    Args:
+        images: either all or none of them have given labels.
+        features: (N, D) visual features, or None for a predictor that reads no pixels.
+        num_classes: the model's, which a vocabulary that came with the call replaces.
+        convention: how boxes are measured.
+    """
+    given = [image.given_labels for image in images if image.given_labels is not None]
+    if 0 < len(given) < len(images):
+        raise InputError("labels must be given for all images of a batch, or for none")
+    if names := images[0].vocabulary:
+        num_classes = len(names.classes)
+    boxes = torch.cat([image.boxes for image in images])
+    return ObjectBatch(
+        images=images,
+        boxes=boxes,
+        features=boxes[:, :0] if features is None else features,
+        geometry=torch.cat([encode_boxes(x.boxes, x.image_size, convention) for x in images]),
+        evidence=torch.cat([_evidence(image, num_classes + 1) for image in images]),
+        given_labels=torch.cat(given) if given else None,
+    )
+
+
+def _evidence(image: Detections, num_labels: int) -> Tensor:
+    if image.given_labels is not None:
+        return F.one_hot(image.given_labels, num_labels).float()
+    if image.class_logits is not None:
+        return image.class_logits.float().softmax(dim=1)
+    return torch.ones_like(image.boxes[:, :1]).expand(-1, num_labels) / num_labels
 
 
 def _as_one_batch(

@@ -1,4 +1,4 @@
-"""Lists the pairs of one image, scores them in chunks as a call asks, and ranks their triplets."""
+"""Labels the objects of one image, scores their pairs in chunks, and ranks the triplets."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -7,15 +7,58 @@ from functools import cache, partial
 
 import numpy as np
 import torch
+from detectron2.structures import Boxes, Instances
 from detectron2.utils.logger import log_first_n
 from torch import Tensor
 
 from sgg_d2.debias import FittedScoring, PairPredictions, Scorings
 from sgg_d2.errors import InputError
+from sgg_d2.layers.boxes import ContinuousBoxes
+from sgg_d2.layers.nms import assign_labels
 from sgg_d2.modeling.features.visual import distinct_enclosures
 from sgg_d2.modeling.predictors import Context, PairBatch, PairScores, RelationPredictor
 from sgg_d2.structures.instances import CallOptions, Detections, Relations
 from sgg_d2.structures.relation_nms import Rivalry
+
+
+def label_objects(
+    image: Detections,
+    context: Context,
+    rows: slice,
+    convention: ContinuousBoxes,
+    late_nms_threshold: float,
+    scores_given: bool = False,
+) -> Instances:
+    """Gives the objects of one image their final labels, boxes and scores.
+
+    Args:
+        image: the detections. Given labels stand, with a score of 1.
+        context: the predictor's encoding of a batch, in which the image has these `rows`.
+        convention, late_nms_threshold: see `assign_labels`.
+        scores_given: give an object whose label is given the probability of its likeliest class.
+
+    Returns:
+        `Instances` with `pred_boxes`, `pred_classes` and `scores`.
+    """
+    logits = context.object_logits[rows]
+    indices = torch.arange(len(image), device=logits.device)
+    labels, boxes = image.given_labels, image.boxes
+    if labels is not None and scores_given:
+        scores = logits.float().softmax(dim=1)[:, :-1].amax(dim=1)
+    elif labels is not None:
+        scores = boxes.new_ones(len(image))
+    else:
+        labels = context.labels[rows]
+        if not context.labels_are_final:
+            labels = assign_labels(logits, image.class_boxes, convention, late_nms_threshold)
+        scores = logits.float().softmax(dim=1)[indices, labels]
+    if image.scores is not None:
+        scores = scores * image.scores
+    if image.class_boxes is not None:
+        boxes = image.class_boxes[indices, labels]
+    return Instances(
+        image.image_size, pred_boxes=Boxes(boxes.clone()), pred_classes=labels, scores=scores
+    )
 
 
 def all_pairs(num_objects: int, device: torch.device) -> Tensor:
@@ -186,7 +229,7 @@ def _gains_from_screen(predictor: RelationPredictor, scorings: Scorings, scoring
             "leaves none out. It only runs the detector and the visual features in 16 bits, "
             "where the hardware has them."
         )
-        log_first_n(logging.WARNING, message, name=__name__)
+        log_first_n(logging.WARNING, message, name=__name__, key="message")
         return False
     method, _ = scorings.resolve(scoring)
     unions_cancel = scorings[method].needs_branches and predictor.sums_branches

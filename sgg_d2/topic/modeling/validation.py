@@ -108,10 +108,13 @@ def _other_head(keys: str, *others: str) -> Unread:
 _UNREAD = (
     Unread(
         "MODEL.DEBIAS MODEL.OPEN_PRIOR MODEL.RELATION_HEAD.PREDICTOR MODEL.RELATION_HEAD.SCORING "
-        "MODEL.RELATION_HEAD.STRENGTH TEST.ZERO_SHOT_TRIPLETS",
+        "MODEL.RELATION_HEAD.STRENGTH TEST.ZERO_SHOT_TRIPLETS "
+        "MODEL.RELATION_HEAD.OVERLAPPING_PAIRS_ONLY MODEL.RELATION_HEAD.CAUSAL_FUSION "
+        "TEST.RELATION_NMS TEST.RELATION_NMS_THRESH TEST.RELATION_NMS_AS_PUBLISHED",
         "a topic model has no relation predictor",
         lambda cfg: parts.has_heads(cfg, "TopicROIHeads"),
     ),
+    Unread("SOLVER.EPSILON", "a topic model goes by TOPIC.ADAM_EPS", lambda cfg: "TOPIC" in cfg),
     _other_head("TOPIC.SCAN", "TopicGraphHead", "TopRelationsCaptioner"),
     _other_head("TOPIC.CAPTIONER", "SCAN", "TopRelationsCaptioner"),
     _other_head("TOPIC.GRAPHS TOPIC.TOP_K", "TopicGraphHead"),
