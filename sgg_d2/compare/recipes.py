@@ -16,7 +16,7 @@ from sgg_d2.config.loading import has_group
 from sgg_d2.config.parts import has_relation_predictor
 from sgg_d2.config.unread import ONLY_IN_TRAINING
 from sgg_d2.debias import STL, Biased, FittedScoring, Scoring, registered
-from sgg_d2.engine.settings import checked_for_training
+from sgg_d2.engine.settings import check_training_loop, checked_for_training
 from sgg_d2.errors import InputError, abridged, located, unknown_name
 from sgg_d2.model_zoo import get_config_file
 from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
@@ -101,6 +101,7 @@ def _read_recipe(name: str, source: str, opts: Sequence[Any]) -> Recipe:
         if not cfg.DATASETS.TRAIN:
             raise InputError("names no training data; add --opts DATASETS.TRAIN DATA")
         cfg = checked_for_training(cfg)
+        check_training_loop(cfg)
     # The trainer makes these changes too, and a stored config has them.
     use_own_architecture(cfg)
     if (head := cfg.MODEL.RELATION_HEAD).PREDICTOR == "FREQ":

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import torch
 from detectron2.config import CfgNode
+from detectron2.utils import comm
 
 from sgg_d2.calibration.fitting import check_objective
 from sgg_d2.checkpoint import Checkpoint
@@ -52,6 +53,23 @@ def checked_for_training(cfg: CfgNode, resume: bool = False, *, trainer: object 
     if cfg.CUDNN_BENCHMARK:
         torch.backends.cudnn.benchmark = True
     return cfg
+
+
+def check_training_loop(cfg: CfgNode) -> None:
+    """Refuses settings that our trainer cannot follow."""
+    if not cfg.DATASETS.TRAIN:
+        raise InputError("DATASETS.TRAIN is empty")
+    num_passes = comm.get_world_size() * cfg.SOLVER.ACCUMULATION_STEPS
+    if cfg.SOLVER.ACCUMULATION_STEPS > 1 and cfg.SOLVER.IMS_PER_BATCH % num_passes:
+        raise InputError(
+            f"SOLVER.IMS_PER_BATCH ({cfg.SOLVER.IMS_PER_BATCH}) must be a multiple of "
+            f"SOLVER.ACCUMULATION_STEPS times the number of processes ({num_passes})"
+        )
+    if not predicts_relations(cfg) and (cfg.MODEL.MASK_ON or cfg.MODEL.KEYPOINT_ON):
+        raise InputError("only boxes are trained here: turn MODEL.MASK_ON and KEYPOINT_ON off")
+    can_validate = cfg.DATASETS.VAL and cfg.TEST.EVAL_PERIOD > 0 and predicts_relations(cfg)
+    if cfg.SOLVER.PLATEAU.ENABLED and not can_validate:
+        raise InputError("SOLVER.PLATEAU needs a relation head, DATASETS.VAL and TEST.EVAL_PERIOD")
 
 
 def _check_run(cfg: CfgNode) -> None:

@@ -38,12 +38,11 @@ from sgg_d2.data.overlap import warn_of_overlap
 from sgg_d2.debias import STL, Scorings
 from sgg_d2.engine import hooks, preparation, run_folder
 from sgg_d2.engine.caching import detector_cache
-from sgg_d2.engine.settings import checked_for_training
+from sgg_d2.engine.settings import check_training_loop, checked_for_training
 from sgg_d2.engine.solver import build_optimizer, build_scheduler, scale_learning_rate
 from sgg_d2.engine.stepping import Stepper
 from sgg_d2.engine.teaching import attach_teacher, train_teacher
 from sgg_d2.engine.testing import Tester, write_results
-from sgg_d2.errors import InputError
 from sgg_d2.evaluation.evaluator import Results
 from sgg_d2.modeling import SceneGraphRCNN
 from sgg_d2.modeling.meta_arch import freeze_detector
@@ -82,7 +81,7 @@ class SceneGraphTrainer(TrainerBase):
         super().__init__()
         compat.silence_file_telemetry()
         cfg = checked_for_training(cfg, resume, trainer=self)
-        _check_settings(cfg)
+        check_training_loop(cfg)
         last = run_folder.last_checkpoint(cfg.OUTPUT_DIR) if resume else None
         start = last or (Checkpoint.read(cfg.MODEL.WEIGHTS) if cfg.MODEL.WEIGHTS else None)
         if last:
@@ -369,20 +368,3 @@ class SceneGraphTrainer(TrainerBase):
             rate = self.cfg.SOLVER.BASE_LR
             earlier = stored_value(checkpoint, "SOLVER.BASE_LR") or rate
             scale_learning_rate(self.scheduler, rate / earlier)
-
-
-def _check_settings(cfg: CfgNode) -> None:
-    """Refuses settings that this trainer cannot follow."""
-    if not cfg.DATASETS.TRAIN:
-        raise InputError("DATASETS.TRAIN is empty")
-    num_passes = comm.get_world_size() * cfg.SOLVER.ACCUMULATION_STEPS
-    if cfg.SOLVER.ACCUMULATION_STEPS > 1 and cfg.SOLVER.IMS_PER_BATCH % num_passes:
-        raise InputError(
-            f"SOLVER.IMS_PER_BATCH ({cfg.SOLVER.IMS_PER_BATCH}) must be a multiple of "
-            f"SOLVER.ACCUMULATION_STEPS times the number of processes ({num_passes})"
-        )
-    if not predicts_relations(cfg) and (cfg.MODEL.MASK_ON or cfg.MODEL.KEYPOINT_ON):
-        raise InputError("only boxes are trained here: turn MODEL.MASK_ON and KEYPOINT_ON off")
-    can_validate = cfg.DATASETS.VAL and cfg.TEST.EVAL_PERIOD > 0 and predicts_relations(cfg)
-    if cfg.SOLVER.PLATEAU.ENABLED and not can_validate:
-        raise InputError("SOLVER.PLATEAU needs a relation head, DATASETS.VAL and TEST.EVAL_PERIOD")

@@ -33,6 +33,7 @@ from sgg_d2.modeling.predictors.labelling import (
 from sgg_d2.modeling.predictors.messages import (
     GatedCell,
     MessageContext,
+    check_crowding,
     listed_ends,
     sum_messages,
 )
@@ -146,6 +147,7 @@ class GBNet(RelationPredictor):
                 nn.init.zeros_(parameter)
 
     def encode(self, objects: ObjectBatch) -> MessageContext:
+        check_crowding(objects, self.nodes["pair"].input.out_features)
         logits = bridged = known_logits(objects)
         labels = best_labels(logits)
         if not (self.training or self.classifies_objects) and objects.given_labels is None:

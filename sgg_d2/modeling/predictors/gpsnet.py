@@ -161,6 +161,7 @@ class GPSNet(RelationPredictor):
             self.frequency.start_from(counts, softened_frequencies)
 
     def encode(self, objects: ObjectBatch) -> GPSContext:
+        check_crowding(objects, self.classifier.in_features)
         nodes = self.object_input(self.inputs(objects)).relu()
         kept = zip(*(self._keep(nodes, chunk) for chunk in objects.pairs), strict=True)
         importance, unions, gates = map(torch.cat, kept)

@@ -19,7 +19,12 @@ from sgg_d2.modeling.predictors.base import (
     RelationPredictor,
 )
 from sgg_d2.modeling.predictors.labelling import ContextSizes, best_labels, known_logits
-from sgg_d2.modeling.predictors.messages import MessageContext, listed_ends, sum_messages
+from sgg_d2.modeling.predictors.messages import (
+    MessageContext,
+    check_crowding,
+    listed_ends,
+    sum_messages,
+)
 from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 from sgg_d2.structures import Task
 
@@ -80,6 +85,7 @@ class IMP(RelationPredictor):
             nn.init.zeros_(self.classifier.weight)
 
     def encode(self, objects: ObjectBatch) -> MessageContext:
+        check_crowding(objects, self.classifier.in_features)
         nodes = self.object_cell(self.object_input(objects.features))
         edges = torch.cat(list(map(self._first_edges, objects.pairs)))
         ends = listed_ends(objects)

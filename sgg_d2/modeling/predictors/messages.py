@@ -6,7 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from sgg_d2.errors import InputError
 from sgg_d2.modeling.predictors.base import Context, ObjectBatch, PairBatch
+
+# Of the states of one image's pairs. A round holds about a dozen such tensors.
+MAX_STATE_ENTRIES = 2**26
 
 
 @dataclass(eq=False, kw_only=True)
@@ -30,6 +34,17 @@ def listed_ends(objects: ObjectBatch) -> tuple[Tensor, Tensor]:
     """Returns the (P,) subjects and the (P,) objects of all chunks of `objects.pairs`."""
     subjects, others = zip(*((x.subjects, x.objects) for x in objects.pairs), strict=True)
     return torch.cat(subjects), torch.cat(others)
+
+
+def check_crowding(objects: ObjectBatch, width: int) -> None:
+    """Refuses images whose pairs would need too much memory, with states of this width."""
+    num_pairs = sum(len(chunk.subjects) for chunk in objects.pairs)
+    if num_pairs * width > MAX_STATE_ENTRIES * len(objects.images):
+        raise InputError(
+            f"{max(objects.counts):,} boxes are too many for this predictor, which passes messages "
+            f"along at most {MAX_STATE_ENTRIES // width:,} pairs of an image. Use fewer boxes, or "
+            "set MODEL.RELATION_HEAD.OVERLAPPING_PAIRS_ONLY True"
+        )
 
 
 def sum_messages(messages: Tensor, receivers: Tensor, count: int) -> Tensor:

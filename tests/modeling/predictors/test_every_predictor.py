@@ -123,6 +123,16 @@ def test_fast_leaves_out_no_pair_where_messages_pass_and_says_so(name, caplog):
     assert "passes messages along all pairs, so --fast leaves none out" in caplog.text
 
 
+@pytest.mark.parametrize("name", ["imp", "gpsnet", "gbnet"])
+def test_too_many_pairs_for_messages_are_refused_before_any_is_computed(name, monkeypatch):
+    model = model_of(name, "predcls", HEAD + "HIDDEN_DIM", 128)
+    monkeypatch.setattr("sgg_d2.modeling.predictors.messages.MAX_STATE_ENTRIES", 12 * 128)
+    assert len(predict(model, [as_test_input(model, random_input(4))])[0].relations.pairs) == 12
+    model.roi_heads.relation.union_features = None
+    with pytest.raises(InputError, match=r"5 boxes are too many .* at most 12 pairs"):
+        predict(model, [as_test_input(model, random_input(5))])
+
+
 @pytest.mark.parametrize("geometry", [False, True])
 def test_reactpp_sees_where_boxes_are_only_with_the_added_geometry(geometry):
     model = model_of(
