@@ -28,7 +28,7 @@ from sgg_d2.modeling.predictors.labelling import (
     best_labels,
     known_logits,
 )
-from sgg_d2.modeling.predictors.messages import MessageContext, listed_ends
+from sgg_d2.modeling.predictors.messages import MessageContext, check_crowding, listed_ends
 from sgg_d2.precision import in_float32
 from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 from sgg_d2.structures import Task
