@@ -132,8 +132,8 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
         known: the names that would have been accepted.
     """
     known = list(known)
-    if len(known) <= 12:
-        hint = f"choose from {abridged(map(repr, known), 12)}"
+    if len(known) <= 16:
+        hint = f"choose from {abridged(map(repr, known), 16)}"
     else:
         nearest = difflib.get_close_matches(name, known, cutoff=0)
         hint = f"the nearest are {abridged(map(repr, nearest))}"

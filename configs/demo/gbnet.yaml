@@ -3,5 +3,3 @@ _BASE_: motifs.yaml
 MODEL:
   RELATION_HEAD:
     PREDICTOR: GBNet
-    GBNET:
-      EDGE_TYPES: [4, 2, 2, 2]

@@ -3,5 +3,3 @@ _BASE_: motifs.yaml
 MODEL:
   RELATION_HEAD:
     PREDICTOR: PENet
-    PROTOTYPES:
-      DIM: 64

@@ -3,5 +3,3 @@ _BASE_: motifs.yaml
 MODEL:
   RELATION_HEAD:
     PREDICTOR: REACT
-    PROTOTYPES:
-      DIM: 64

@@ -16,3 +16,7 @@ SOLVER:
     - [union_features.mlp, 0.1]
   WEIGHT_DECAY: 0.0
   WEIGHT_DECAY_NORM: 0.0
+  MAX_ITER: 577230  # 20 epochs of 57,723 images. The authors train PredCls for 20 to 30.
+  CHECKPOINT_PERIOD: 28862  # An epoch
+TEST:
+  EVAL_PERIOD: 28862

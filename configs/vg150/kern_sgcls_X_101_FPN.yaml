@@ -1,4 +1,4 @@
-# Goes on from the PredCls run. We know of no published length, so the schedule is the base recipe's.
+# Goes on from the PredCls run. We know of no published length, so a plateau ends it.
 _BASE_: Base-KERN-X101.yaml
 MODEL:
   WEIGHTS: output/vg150/kern_predcls_X_101_FPN/model_final.pth

@@ -3,6 +3,4 @@ _BASE_: motifs_predcls_R_18.yaml
 MODEL:
   RELATION_HEAD:
     PREDICTOR: GBNet
-    GBNET:
-      EDGE_TYPES: [4, 2, 2, 2]
 OUTPUT_DIR: output/vrd_gbnet

@@ -3,6 +3,4 @@ _BASE_: motifs_predcls_R_18.yaml
 MODEL:
   RELATION_HEAD:
     PREDICTOR: PENet
-    PROTOTYPES:
-      DIM: 64
 OUTPUT_DIR: output/vrd_penet

@@ -70,6 +70,11 @@ _BACKBONE_KEYS = (
     "MODEL.PIXEL_STD",
     "MODEL.RESNETS.STRIDE_IN_1X1",
 )
+_PREDICTOR_KEYS = (
+    "MODEL.RELATION_HEAD.ATTENTION_HEADS",
+    "MODEL.RELATION_HEAD.MESSAGE_ROUNDS",
+    "MODEL.RELATION_HEAD.VTRANSE.RELABEL_GIVEN",
+)
 _DETECTOR_KEYS = (
     "MODEL.BOX_CONVENTION",
     "MODEL.ANCHOR_GENERATOR",
@@ -117,12 +122,14 @@ def check_task(cfg: CfgNode, checkpoint: Checkpoint) -> None:
     if not checkpoint.has_relation_head or trained_for in (None, task):
         return
     predictor = RELATION_PREDICTOR_REGISTRY.get(cfg.MODEL.RELATION_HEAD.PREDICTOR)
-    keeps_labels = task == "sgdet" and not getattr(predictor, "classifies_objects", True)
-    if trained_for == "predcls" and keeps_labels:
+    # Such a predictor learns to label objects in SGCls, if at all.
+    keeps_labels = not getattr(predictor, "classifies_objects", True)
+    if keeps_labels and {trained_for, task} == {"predcls", "sgdet"}:
         return
-    if trained_for == "predcls":
+    if trained_for == "predcls" or (keeps_labels and task == "sgcls"):
         raise InputError(
-            f"{checkpoint.source}: was trained for predcls, so it cannot label objects for {task}"
+            f"{checkpoint.source}: was trained for {trained_for}, so it cannot label objects for "
+            f"{task}"
         )
     logger.warning("%s was trained for %s, not %s.", checkpoint.source, trained_for, task)
 
@@ -192,6 +199,13 @@ def restore_model(cfg: CfgNode, checkpoint: Checkpoint) -> Any:
     On the CPU, the model shares the memory of the checkpoint's tensors.
     """
     check_task(cfg, checkpoint)
+    before, now = _stored_settings(checkpoint), parse_yaml(cfg.dump())
+    for key in _PREDICTOR_KEYS:
+        stored, configured = _look_up(before, key), _look_up(now, key)
+        if stored not in (None, configured):
+            logger.warning(
+                "%s was trained with %s %s, not %s.", checkpoint.source, key, stored, configured
+            )
     return build_with_weights(cfg, checkpoint)
 
 

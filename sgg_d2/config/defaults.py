@@ -95,7 +95,7 @@ def _add_relation_keys(model: CfgNode) -> None:
     head.POSITIVE_FRACTION = 0.25
     # SGDet: how many pairs of detections may stand for one annotated relation.
     head.PAIRS_PER_RELATION = 4
-    # Relate only boxes that overlap, unless none do, and sample background pairs only among them.
+    # Relate only boxes that overlap, unless none in the image do. This holds for training too.
     head.OVERLAPPING_PAIRS_ONLY = False
     # SGDet: boxes that overlap this much do not get the same label.
     head.LATE_NMS_THRESH = 0.5
@@ -146,7 +146,8 @@ def _add_predictor_keys(head: CfgNode) -> None:
 
     head.PROTOTYPES = CfgNode()
     # PE-Net and REACT: the width of an object's vector, and of REACT's union feature.
-    head.PROTOTYPES.DIM = 2048
+    # 0 is half of FEATURE_DIM, as in the published PE-Net.
+    head.PROTOTYPES.DIM = 0
     # Those two and REACT++.
     head.PROTOTYPES.DROPOUT = 0.2
 

@@ -67,6 +67,12 @@ def has_our_predictor(cfg: CfgNode) -> bool:
     return name in known and known.get(name).__module__.startswith("sgg_d2.")
 
 
+def predictor_reads_words(cfg: CfgNode) -> bool:
+    """Returns whether the predictor may have a use for word vectors."""
+    name, known = cfg.MODEL.RELATION_HEAD.PREDICTOR, RELATION_PREDICTOR_REGISTRY
+    return name not in known or getattr(known.get(name), "reads_word_vectors", True)
+
+
 def backbone_stages(cfg: CfgNode) -> list[str] | None:
     """Returns the names of the backbone's maps before any FPN, or None if they are not known."""
     model = cfg.MODEL

@@ -26,6 +26,7 @@ NEWER_KEYS = {
     "MODEL.ROI_BOX_HEAD.FED_LOSS_FREQ_WEIGHT_POWER": 0.5,
     "MODEL.ROI_BOX_HEAD.FED_LOSS_NUM_CLASSES": 50,
 }
+_REACT_SETTINGS = attrgetter("PREDICTOR", "REACT.UNIONS")
 # The first word of each training method.
 _OUR_METHODS = {"reweight", "focal", "resample", "pcpl", "stl", "distill", "class", "soft"}
 
@@ -65,9 +66,10 @@ def _other_backbone(keys: str, *readers: str) -> Unread:
 
 
 def _other_predictor(key: str, *readers: str) -> Unread:
+    listed = " or ".join(filter(None, [", ".join(readers[:-1]), readers[-1]]))
     return Unread(
         f"MODEL.RELATION_HEAD.{key}",
-        f"MODEL.RELATION_HEAD.PREDICTOR is not {' or '.join(readers)}",
+        f"MODEL.RELATION_HEAD.PREDICTOR is not {listed}",
         lambda cfg: (
             parts.has_our_predictor(cfg) and cfg.MODEL.RELATION_HEAD.PREDICTOR not in readers
         ),
@@ -166,6 +168,22 @@ UNREAD = (
     ),
     _switched_off("MODEL.RELATION_HEAD.LAYOUT_PRIOR.ENABLED", "MODEL.RELATION_HEAD.LAYOUT_PRIOR"),
     _other_predictor("CAUSAL_CONTEXT", "Causal"),
+    _other_predictor("DECODER_DROPOUT", "MOTIFS", "VCTree", "Causal"),
+    Unread(
+        "MODEL.RELATION_HEAD.WORD_VECTORS",
+        "the predictor reads no words",
+        lambda cfg: parts.has_relation_predictor(cfg) and not parts.predictor_reads_words(cfg),
+    ),
+    Unread(
+        "MODEL.RELATION_HEAD.PAIR_GEOMETRY",
+        "it is added to union features, and MODEL.RELATION_HEAD.REACT.UNIONS is none",
+        lambda cfg: _REACT_SETTINGS(cfg.MODEL.RELATION_HEAD) == ("REACT", "none"),
+    ),
+    Unread(
+        "TEST.RELATION_NMS_THRESH TEST.RELATION_NMS_AS_PUBLISHED",
+        "TEST.RELATION_NMS is off, unless a prediction turns it on",
+        lambda cfg: not cfg.TEST.RELATION_NMS,
+    ),
     _other_predictor("UNION_PROJECTION_DIM", "Transformer", "IMP"),
     _other_predictor("MESSAGE_ROUNDS", "IMP", "KERN", "GBNet"),
     _other_predictor("ATTENTION_HEADS", "Transformer", "REACTpp"),

@@ -25,12 +25,13 @@ from sgg_d2.config.text import flatten
 from sgg_d2.config.unread import NEWER_KEYS, ONLY_IN_TRAINING, UNREAD, Unread
 from sgg_d2.config.values import as_type_of
 from sgg_d2.errors import InputError, abridged, unknown_name
+from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 from sgg_d2.released import ADDED_KEYS
 
 logger = logging.getLogger(__name__)
 
 # These are looked at even where they have no effect.
-_ALWAYS_CHECKED = ("SOLVER.STEPS", "MODEL.RELATION_HEAD.TASK")
+_ALWAYS_CHECKED = ("SOLVER.STEPS", "MODEL.RELATION_HEAD.TASK", "TEST.RELATION_NMS_THRESH")
 _SET_BY_THE_TRAINER = "MODEL.RELATION_HEAD.NUM_PREDICATES"  # In a detector's config.yaml too.
 
 Conflicts = Sequence[Callable[[CfgNode], Iterator[str]]]
@@ -125,6 +126,8 @@ def settle_schema(cfg: CfgNode, schema: Schema, new_keys: Collection[str] | None
     """Does as `settle` for the keys of one schema."""
     _convert(cfg, schema)
     cfg.MODEL.RELATION_HEAD["TASK"] = cfg.MODEL.RELATION_HEAD.TASK.lower()
+    for key in ("PREDICTOR", "CAUSAL_CONTEXT"):
+        cfg.MODEL.RELATION_HEAD[key] = _registered_name(cfg.MODEL.RELATION_HEAD[key])
     values = dict(flatten(cfg))
     for key, rule in schema.rules.items():
         is_due = new_keys is None or key in new_keys or key in schema.of_models
@@ -136,6 +139,16 @@ def settle_schema(cfg: CfgNode, schema: Schema, new_keys: Collection[str] | None
     for find in (*schema.conflicts_of_models, *of_runs):
         for message in find(cfg):
             raise InputError(message)
+
+
+def _registered_name(typed: str) -> str:
+    """Returns the predictor that a paper's spelling such as "PE-Net" or "REACT++" stands for."""
+
+    def letters(name: str) -> str:
+        return "".join(filter(str.isalnum, name.replace("++", "pp").casefold()))
+
+    alike = [name for name, _ in RELATION_PREDICTOR_REGISTRY if letters(name) == letters(typed)]
+    return alike[0] if len(alike) == 1 else typed
 
 
 def warn_of_unread_keys(cfg: CfgNode, among: Collection[str] | None = None) -> None:

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Container, Iterable
+from itertools import islice
 
 import numpy as np
 
@@ -14,8 +15,8 @@ from sgg_d2.utils.progress import progress
 logger = logging.getLogger(__name__)
 
 
-def check_word_vectors_file(path: PathLike) -> None:
-    """Raises an `InputError` that says what the file is for, if there is none at `path`."""
+def check_word_vectors_file(path: PathLike, width: int | None = None) -> None:
+    """Refuses a path without a file, and a file whose first lines all have another width."""
     file = os.path.expanduser(path)
     if not os.path.exists(file) or os.path.isdir(file):
         raise InputError(
@@ -23,6 +24,14 @@ def check_word_vectors_file(path: PathLike) -> None:
             "GloVe text file, with a word and its numbers on each line, and nothing is downloaded. "
             "It may be left empty, and the label embeddings then start at random"
         )
+    if width is not None and os.path.isfile(file):  # A pipe can be read only once.
+        with open_text(path) as lines:
+            widths = [len(line.split()) - 1 for line in islice(filter(str.strip, lines), 10)]
+        if widths and width not in widths:
+            raise InputError(
+                f"{path}: a word has {widths[-1]} values, "
+                f"but MODEL.RELATION_HEAD.EMBEDDING_DIM is {width}"
+            )
 
 
 def read_word_vectors(path: PathLike, names: Iterable[str], width: int) -> dict[str, np.ndarray]:

@@ -200,7 +200,7 @@ def start_relation_head(
     if layout_prior is not None:
         mirrored = cfg.INPUT.MIRRORED_NAMES if cfg.INPUT.RANDOM_FLIP == "horizontal" else None
         fit_layout_prior(layout_prior, training, settings.LAYOUT_PRIOR, mirrored)
-    if settings.WORD_VECTORS:
+    if settings.WORD_VECTORS and heads.relation.predictor.reads_word_vectors:
         names = (*vocabulary.classes, START_WORD)
         prior.word_vectors = read_word_vectors(settings.WORD_VECTORS, names, settings.EMBEDDING_DIM)
         prior.read_predicate_vectors = partial(

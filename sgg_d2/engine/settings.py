@@ -1,5 +1,6 @@
 """Checks the settings of a run before any data loads, and applies those that torch holds."""
 
+import logging
 import os
 from collections.abc import Iterator
 
@@ -9,6 +10,7 @@ from detectron2.utils import comm
 
 from sgg_d2.calibration.fitting import check_objective
 from sgg_d2.checkpoint import Checkpoint
+from sgg_d2.checkpoint.models import stored_value
 from sgg_d2.config import checked_config, config_from_text, parts, predicts_relations
 from sgg_d2.config.conflicts import unpoolable_maps
 from sgg_d2.config.ranges import OF_OUR_TRAINER
@@ -20,6 +22,8 @@ from sgg_d2.engine.run_folder import last_checkpoint
 from sgg_d2.errors import InputError, located, unknown_name
 from sgg_d2.evaluation.recall import SceneGraphRecall
 from sgg_d2.modeling.backbones.timm import check_timm_name
+
+logger = logging.getLogger(__name__)
 
 
 def checked_for_testing(cfg: CfgNode) -> CfgNode:
@@ -45,8 +49,7 @@ def checked_for_training(cfg: CfgNode, resume: bool = False, *, trainer: object 
         raise InputError(message)
     if parts.has_relation_predictor(cfg):
         _check_debiasing(cfg)
-        if (knowledge := cfg.MODEL.RELATION_HEAD.GBNET.KNOWLEDGE) and _starts_anew(cfg, resume):
-            check_knowledge_file(knowledge)
+        _check_knowledge(cfg, resume)
     if _reads_word_vectors(cfg):
         _check_word_vectors(cfg, resume)
     warn_of_unread_keys(cfg)
@@ -168,23 +171,34 @@ def _check_debiasing(cfg: CfgNode) -> None:
 
 def _reads_word_vectors(cfg: CfgNode) -> bool:
     is_captioner = "TOPIC" in cfg and cfg.TOPIC.HEAD == "TopRelationsCaptioner"
-    return bool(cfg.MODEL.RELATION_HEAD.WORD_VECTORS) and (
-        is_captioner or parts.has_relation_predictor(cfg)
-    )
+    is_predictor = parts.has_relation_predictor(cfg) and parts.predictor_reads_words(cfg)
+    return bool(cfg.MODEL.RELATION_HEAD.WORD_VECTORS) and (is_captioner or is_predictor)
 
 
 def _check_word_vectors(cfg: CfgNode, resume: bool) -> None:
-    """Refuses an absent file, unless the head may have been trained before and so not need it."""
+    """Refuses an unfit file, unless the head has been trained before and so does not need it."""
+    head = cfg.MODEL.RELATION_HEAD
     try:
-        check_word_vectors_file(cfg.MODEL.RELATION_HEAD.WORD_VECTORS)
+        width = head.EMBEDDING_DIM if parts.has_relation_predictor(cfg) else None
+        check_word_vectors_file(head.WORD_VECTORS, width)
     except InputError:
-        if _starts_anew(cfg, resume):
+        if _trained_start(cfg, resume) is None:
             raise
 
 
-def _starts_anew(cfg: CfgNode, resume: bool) -> bool:
-    """Returns whether the run has no trained head to start from."""
+def _check_knowledge(cfg: CfgNode, resume: bool) -> None:
+    key = "MODEL.RELATION_HEAD.GBNET.KNOWLEDGE"
+    if not (path := cfg.MODEL.RELATION_HEAD.GBNET.KNOWLEDGE):
+        return
+    if (start := _trained_start(cfg, resume)) is None:
+        check_knowledge_file(path)
+    elif stored_value(start, key) != path:
+        logger.warning("%s has no effect: the edges are those of %s.", key, start.source)
+
+
+def _trained_start(cfg: CfgNode, resume: bool) -> Checkpoint | None:
+    """Returns the checkpoint that the run starts from, if that has a trained head."""
     start = last_checkpoint(cfg.OUTPUT_DIR) if resume else None
     if start is None and cfg.MODEL.WEIGHTS:
         start = Checkpoint.read(cfg.MODEL.WEIGHTS)
-    return start is None or not start.has_relation_head
+    return start if start is not None and start.has_relation_head else None

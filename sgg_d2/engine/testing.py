@@ -31,6 +31,7 @@ from sgg_d2.engine.run_folder import held_for_results
 from sgg_d2.engine.settings import checked_for_testing
 from sgg_d2.errors import InputError, working_on
 from sgg_d2.evaluation.evaluator import DetectionEvaluator, Results, SceneGraphEvaluator
+from sgg_d2.structures import Vocabulary
 from sgg_d2.structures.statistics import TripletCounts
 from sgg_d2.utils.files import write_json
 from sgg_d2.utils.progress import progress
@@ -108,18 +109,26 @@ def evaluate_checkpoint(cfg: CfgNode) -> dict[str, Results]:
             f"{checkpoint.source}: has no relation head; set MODEL.WEIGHTS to a trained model"
         )
     check_detector_settings(cfg, checkpoint)
+    metadata = checkpoint.metadata
+    # A model that was trained on no data of its own is tested under the data's names.
+    is_renamed = takes_vocabulary(cfg) and not (metadata and metadata.triplet_counts)
+    names = metadata.vocabulary if metadata and not is_renamed else None
+    # Weights that know their names are tried first, so that a misfit shows before any data loads.
+    restored = names and _restored(cfg, checkpoint, names, is_renamed)
     datasets = load_datasets(cfg.DATASETS.TEST)
     if predicts_relations(cfg):
         check_box_limit(datasets)
-    metadata = checkpoint.metadata
     warn_if_trained_on(cfg.DATASETS.TRAIN, datasets)
     of_data = joint_vocabulary(datasets.values())
-    vocabulary = metadata.vocabulary if metadata else of_data
-    # A model that was trained on no data of its own is tested under the data's names.
-    is_renamed = takes_vocabulary(cfg) and not (metadata and metadata.triplet_counts)
-    if is_renamed:
-        vocabulary = of_data
-    datasets = translate_all(datasets, vocabulary, only_tested=datasets)
+    datasets = translate_all(datasets, names or of_data, only_tested=datasets)
+    cfg, model = restored or _restored(cfg, checkpoint, of_data, is_renamed)
+    return Tester(cfg, datasets, metadata.triplet_counts if metadata else None).report(model)
+
+
+def _restored(
+    cfg: CfgNode, checkpoint: Checkpoint, vocabulary: Vocabulary, is_renamed: bool
+) -> tuple[CfgNode, nn.Module]:
+    """Returns the config at the sizes of these names, and its model with the stored weights."""
     cfg = sized_for(cfg, vocabulary)
     adopt_table_sizes(cfg, checkpoint)
     if is_renamed:
@@ -131,7 +140,7 @@ def evaluate_checkpoint(cfg: CfgNode) -> dict[str, Results]:
     if predicts_relations(cfg):
         with checkpoint.explaining_errors():
             model.roi_heads.relation.check_scoring()
-    return Tester(cfg, datasets, metadata.triplet_counts if metadata else None).report(model)
+    return cfg, model
 
 
 def write_results(folder: Path, by_dataset: dict[str, Results]) -> None:

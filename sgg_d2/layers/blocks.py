@@ -308,3 +308,9 @@ def distance_fusion(first: Tensor, second: Tensor) -> Tensor:
     """Fuses two tensors as ReLU(a + b) - (a - b)², in float32 (Zhang et al., 2018)."""
     first, second = first.float(), second.float()
     return (first + second).relu() - (first - second).square()
+
+
+def sum_by_index(rows: Tensor, indices: Tensor, count: int) -> Tensor:
+    """Adds up (P, D) rows by their (P,) indices, as (count, D) in float32."""
+    rows = rows.float()
+    return rows.new_zeros(count, rows.shape[1]).index_add(0, indices, rows)

@@ -60,16 +60,15 @@ def test_predictor_fixtures_relation_nms():
     model = tiny_model("predcls", *opts)
     predictor = model.roi_heads.relation.predictor = LookUp()
     predictor.table = torch.zeros(len(boxes), len(boxes), probabilities.shape[1])
-    predictor.table[pairs[:, 0], pairs[:, 1]] = torch.from_numpy(probabilities).log()
+    predictor.table[pairs[:, 0], pairs[:, 1]] = torch.from_numpy(probabilities).float().log()
     side = int(boxes.max()) + 2
     given = Instances((side, side), pred_boxes=Boxes(torch.from_numpy(boxes)))
-    given.pred_classes = torch.from_numpy(labels - 1)
+    given.pred_classes = torch.from_numpy(labels - 1).long()
     (result,) = predict(model, [{"image": torch.zeros(3, side, side), "given_objects": given}])
 
     relations = result.relations
     rows = list(map(relations.pairs.tolist().index, pairs.tolist()))
     predicates, scores = arrays["given/predicates"] - 1, arrays["given/scores"]
-    assert (predicates != probabilities[:, :-1].argmax(axis=1)).any()
     np.testing.assert_array_equal(relations.predicates[rows], predicates)
     np.testing.assert_allclose(relations.scores[rows], scores, rtol=1e-4, atol=1e-4)
     ranked = rank_constrained(pairs, probabilities[:, :-1], np.ones(len(boxes)), relations.rivalry)

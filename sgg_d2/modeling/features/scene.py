@@ -52,7 +52,7 @@ class SceneTokens(nn.Module):
         """Builds it on the coarsest of the maps that the relation head pools from."""
         head = cfg.MODEL.RELATION_HEAD
         name = (head.IN_FEATURES or cfg.MODEL.ROI_HEADS.IN_FEATURES)[-1]
-        dropouts = head.VISUAL_DROPOUT, head.FEATURE_DROPOUT
+        dropouts = head.VISUAL_DROPOUT, head.PROTOTYPES.DROPOUT
         return cls(name, input_shape[name], head.FEATURE_DIM, *dropouts)
 
     def forward(self, images: Sequence[Detections]) -> Tensor:

@@ -183,6 +183,7 @@ class RelationPredictor(nn.Module):
         reads_unions: if False, it builds no union features.
         reads_union_pixels: if False, a union feature is made of the two boxes' masks alone.
         reads_scene: whether `encode` needs `ObjectBatch.scene_tokens`.
+        reads_word_vectors: whether `start_from` has a use for them.
         passes_messages: whether `encode` needs `ObjectBatch.pairs`. Pairs then depend on one
             another, so `--fast` leaves none of them out.
         union_dim, pair_feature_dim: the widths of union features and of `PairScores.features`,
@@ -200,6 +201,7 @@ class RelationPredictor(nn.Module):
     reads_unions = True
     reads_union_pixels = True
     reads_scene = False
+    reads_word_vectors = True
     passes_messages = False
     union_dim: int | None = None
     pair_feature_dim: int | None = None

@@ -12,7 +12,7 @@ from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sgg_d2.layers.blocks import two_layers
+from sgg_d2.layers.blocks import sum_by_index, two_layers
 from sgg_d2.layers.boxes import ContinuousBoxes, build_box_convention
 from sgg_d2.modeling.predictors.base import (
     Context,
@@ -35,7 +35,6 @@ from sgg_d2.modeling.predictors.messages import (
     MessageContext,
     check_crowding,
     listed_ends,
-    sum_messages,
 )
 from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 from sgg_d2.structures import Task
@@ -229,5 +228,5 @@ def _by_image(objects: ObjectBatch) -> Iterator[tuple[slice, Tensor, Tensor]]:
 
 
 def _mean_messages(messages: Tensor, receivers: Tensor, count: int) -> Tensor:
-    totals = sum_messages(F.pad(messages, (0, 1), value=1), receivers, count)
+    totals = sum_by_index(F.pad(messages, (0, 1), value=1), receivers, count)
     return totals[:, :-1] / totals[:, -1:].clamp(min=1)

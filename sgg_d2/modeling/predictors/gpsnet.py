@@ -12,7 +12,7 @@ from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sgg_d2.layers.blocks import distance_fusion
+from sgg_d2.layers.blocks import distance_fusion, sum_by_index
 from sgg_d2.modeling.predictors.base import (
     Context,
     DataPrior,
@@ -25,10 +25,9 @@ from sgg_d2.modeling.predictors.context import FrequencyBias
 from sgg_d2.modeling.predictors.labelling import (
     ContextSizes,
     ObjectInputs,
-    best_labels,
-    known_logits,
+    classify,
 )
-from sgg_d2.modeling.predictors.messages import MessageContext, check_crowding, listed_ends
+from sgg_d2.modeling.predictors.messages import check_crowding, listed_ends
 from sgg_d2.precision import in_float32
 from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 from sgg_d2.structures import Task
@@ -83,8 +82,11 @@ class DirectedMessages(nn.Module):
         subjects, others = listed_ends(objects)
         places = torch.cat([torch.arange(count) for count in objects.counts]).to(nodes.device)
         # As published, a pair that is not listed still takes part, with a logit of 0.
-        table = importance.new_zeros(len(nodes), max(objects.counts))
-        table = table.index_put((subjects, places[others]), importance).float().sigmoid()
+        width = max(objects.counts)
+        cells = subjects * width + places[others]
+        # Sampling may list a pair twice.
+        sums = sum_by_index(F.pad(importance[:, None], (0, 1), value=1), cells, len(nodes) * width)
+        table = (sums[:, 0] / sums[:, 1].clamp(min=1)).sigmoid().view(len(nodes), width)
         heard = []
         sent = self.send(nodes).relu().split(objects.counts)
         for weights, values in zip(table.split(objects.counts), sent, strict=True):
@@ -95,9 +97,17 @@ class DirectedMessages(nn.Module):
 
 
 @dataclass(eq=False, kw_only=True)
-class GPSContext(MessageContext):
-    """A `MessageContext` of projected unions and the table's gates, with the batch for the loss."""
+class GPSContext(Context):
+    """A `Context` with what `encode` has kept of the P pairs of `ObjectBatch.pairs`.
 
+    Attributes:
+        unions: (P, D) their projected union features.
+        gates: (P, K + 1) the logits of how far each trusts the frequency bias.
+        objects: the batch, for the loss on labels.
+    """
+
+    unions: Tensor
+    gates: Tensor
     objects: ObjectBatch
 
 
@@ -166,26 +176,19 @@ class GPSNet(RelationPredictor):
         kept = zip(*(self._keep(nodes, chunk) for chunk in objects.pairs), strict=True)
         importance, unions, gates = map(torch.cat, kept)
         nodes = self.messages(nodes, importance, objects)
-        if objects.given_labels is None:
-            logits = self.object_classifier(nodes)
-            labels = best_labels(logits)
-        else:
-            logits, labels = known_logits(objects), objects.given_labels
+        logits, labels = classify(objects, self.object_classifier, nodes)
         roles = self.as_subject(nodes), self.as_object(nodes)
-        return GPSContext(
-            logits, labels, *roles, pair_features=unions, pair_logits=gates, objects=objects
-        )
+        return GPSContext(logits, labels, *roles, unions=unions, gates=gates, objects=objects)
 
     def score(self, context: Context, pairs: PairBatch) -> PairScores:
         assert isinstance(context, GPSContext)
-        gates, unions = context.of_pairs(pairs)
         ends = distance_fusion(context.as_subject[pairs.subjects], context.as_object[pairs.objects])
-        features = distance_fusion(ends, unions)
+        features = distance_fusion(ends, context.unions[pairs.positions])
         with in_float32(features):  # Two squares in a row can pass the range of float16.
             logits = self.classifier(features)
         if self.frequency is not None:
             table = self.frequency(*pairs.ends_of(context.labels))
-            logits = logits + gates.sigmoid() * table.log_softmax(dim=1)
+            logits = logits + context.gates[pairs.positions].sigmoid() * table.log_softmax(dim=1)
         return PairScores(logits, features)
 
     def pair_losses(

@@ -9,7 +9,7 @@ import torch
 from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 
-from sgg_d2.layers.blocks import fan_in_linear, optional_projection
+from sgg_d2.layers.blocks import fan_in_linear, optional_projection, sum_by_index
 from sgg_d2.modeling.predictors.base import (
     Context,
     DataPrior,
@@ -18,12 +18,11 @@ from sgg_d2.modeling.predictors.base import (
     PairScores,
     RelationPredictor,
 )
-from sgg_d2.modeling.predictors.labelling import ContextSizes, best_labels, known_logits
+from sgg_d2.modeling.predictors.labelling import ContextSizes, classify
 from sgg_d2.modeling.predictors.messages import (
     MessageContext,
     check_crowding,
     listed_ends,
-    sum_messages,
 )
 from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 from sgg_d2.structures import Task
@@ -44,6 +43,7 @@ class IMP(RelationPredictor):
     """
 
     passes_messages = True
+    reads_word_vectors = False
 
     @configurable
     def __init__(
@@ -91,11 +91,7 @@ class IMP(RelationPredictor):
         ends = listed_ends(objects)
         for _ in range(self.num_rounds):
             nodes, edges = self._exchange(nodes, edges, *ends)
-        if objects.given_labels is None:
-            logits = self.object_classifier(nodes)
-            labels = best_labels(logits)
-        else:
-            logits, labels = known_logits(objects), objects.given_labels
+        logits, labels = classify(objects, self.object_classifier, nodes)
         return MessageContext(
             logits, labels, nodes, nodes, pair_features=edges, pair_logits=self.classifier(edges)
         )
@@ -119,5 +115,5 @@ class IMP(RelationPredictor):
             to_edges.append(self.gates[f"from_{role}"](both).sigmoid() * ends)
             heard = self.gates[f"to_{role}"](both).sigmoid() * edges
             # As published, a sum: an object hears more in a crowded image.
-            to_nodes.append(sum_messages(heard, rows, len(nodes)))
+            to_nodes.append(sum_by_index(heard, rows, len(nodes)))
         return self.object_cell(sum(to_nodes), nodes), self.pair_cell(sum(to_edges), edges)

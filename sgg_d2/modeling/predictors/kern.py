@@ -14,6 +14,7 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from sgg_d2.errors import InputError
+from sgg_d2.layers.blocks import sum_by_index
 from sgg_d2.layers.boxes import ContinuousBoxes, build_box_convention
 from sgg_d2.modeling.predictors.base import (
     Context,
@@ -23,9 +24,15 @@ from sgg_d2.modeling.predictors.base import (
     PairScores,
     RelationPredictor,
 )
-from sgg_d2.modeling.predictors.labelling import ContextSizes, known_logits, per_class_nms
-from sgg_d2.modeling.predictors.messages import GatedCell, sum_messages
+from sgg_d2.modeling.predictors.labelling import (
+    ContextSizes,
+    known_labels,
+    known_logits,
+    per_class_nms,
+)
+from sgg_d2.modeling.predictors.messages import GatedCell
 from sgg_d2.modeling.predictors.pair_table import PairTableModule, counts_of
+from sgg_d2.precision import in_float32
 from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 from sgg_d2.structures import Task
 from sgg_d2.structures.statistics import Cooccurrences, LabelPairCounts
@@ -115,9 +122,11 @@ class ObjectNetwork(GraphNetwork):
         first = self.object_input(objects.features)[:, None]
         states = first.expand(-1, len(edges), -1)
         for _ in range(self.num_rounds):
-            totals = sum_messages(states.flatten(1), images, len(objects.images))
+            totals = sum_by_index(states.flatten(1), images, len(objects.images))
             others = totals[images].view_as(states) - states
-            states = self.cell(torch.cat([edges.T @ others, edges @ others], dim=2), states)
+            with in_float32(states):  # A sum over objects and classes can pass float16's range.
+                messages = torch.cat([edges.T @ others, edges @ others], dim=2)
+                states = self.cell(messages, states.float())
         return self.classifier(self.read_out(states, first).flatten(1))
 
 
@@ -185,6 +194,8 @@ class KERN(RelationPredictor):
         readout_dim, num_rounds: see `GraphNetwork`.
     """
 
+    reads_word_vectors = False
+
     @configurable
     def __init__(
         self,
@@ -198,8 +209,11 @@ class KERN(RelationPredictor):
     ) -> None:
         super().__init__()
         self.convention, self.pair_feature_dim = convention, readout_dim
-        self.object_network = ObjectNetwork(sizes, readout_dim, num_rounds)
-        self.object_network.requires_grad_(not labels_given)
+        # Idle in PredCls, and kept there only so that SGCls can go on from these weights.
+        self.object_network = None
+        if not labels_given or (sizes.num_classes + 1) ** 2 * readout_dim <= MAX_CLASSIFIER_WEIGHTS:
+            self.object_network = ObjectNetwork(sizes, readout_dim, num_rounds)
+            self.object_network.requires_grad_(not labels_given)
         self.pair_network = PairNetwork(sizes, num_predicates, readout_dim, num_rounds)
         self.prior = PredicatePrior(sizes.num_classes, num_predicates)
 
@@ -216,14 +230,15 @@ class KERN(RelationPredictor):
         }
 
     def start_from(self, prior: DataPrior) -> None:
-        self.object_network.start_from(prior.cooccurrences())
+        if self.object_network is not None:
+            self.object_network.start_from(prior.cooccurrences())
         self.prior.start_from(prior.label_pair_counts())
         if prior.is_residual:
             nn.init.zeros_(self.pair_network.classifier.weight)
 
     def encode(self, objects: ObjectBatch) -> Context:
-        if objects.given_labels is not None:
-            logits, labels = known_logits(objects), objects.given_labels
+        if objects.given_labels is not None or self.object_network is None:
+            logits, labels = known_logits(objects), known_labels(objects)
         elif objects.target_labels is not None:
             logits, labels = self.object_network(objects), objects.target_labels
         else:

@@ -1,6 +1,7 @@
 """GB-Net's graph of what is known: typed edges among the C classes and the K predicates."""
 
 import logging
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 
@@ -20,6 +21,7 @@ KINDS = ("class", "predicate")
 DIRECTIONS = tuple(product(KINDS, KINDS))
 # How many types of each direction `counted_edges` and `likeness_edges` give.
 OWN_TYPES = (4, 2, 2, 2)
+MAX_EDGE_ENTRIES = 250_000_000
 _SENDERS_KEPT = 5
 
 
@@ -40,12 +42,21 @@ class KnowledgeGraph(nn.Module):
     ) -> None:
         super().__init__()
         sizes = {"class": num_classes + 1, "predicate": num_predicates + 1}
+        shapes = {
+            f"{sender}_to_{receiver}": (count, sizes[sender], sizes[receiver])
+            for (sender, receiver), count in zip(DIRECTIONS, num_types, strict=True)
+        }
+        if (total := sum(map(math.prod, shapes.values()))) > MAX_EDGE_ENTRIES:
+            raise InputError(
+                f"GB-Net's edges among {num_classes:,} classes and {num_predicates:,} predicates "
+                f"would have {total:,} entries, and the limit is {MAX_EDGE_ENTRIES:,}. Lower "
+                "MODEL.RELATION_HEAD.GBNET.EDGE_TYPES, or choose another predictor"
+            )
         self.vectors = nn.ModuleDict(
             {kind: nn.Embedding(sizes[kind], embedding_dim, padding_idx=-1) for kind in KINDS}
         ).requires_grad_(False)
-        for (sender, receiver), count in zip(DIRECTIONS, num_types, strict=True):
-            edges = torch.zeros(count, sizes[sender], sizes[receiver])
-            self.register_buffer(f"{sender}_to_{receiver}", edges)
+        for name, shape in shapes.items():
+            self.register_buffer(name, torch.zeros(shape))
 
     def edges(self, sender: str, receiver: str) -> Tensor:
         """Returns the (types, senders, receivers) weights from one kind of node to another."""
@@ -89,7 +100,8 @@ class KnowledgeGraph(nn.Module):
 
 def pool(weights: Tensor, sent: Tensor) -> Tensor:
     """Adds (S, D) messages along (..., S, R) edges as (..., R, D), or averages them past 1."""
-    return weights.mT @ sent / weights.sum(dim=-2).clamp(min=1)[..., None]
+    # Divided first, since the sum could pass the range of float16.
+    return (weights / weights.sum(dim=-2, keepdim=True).clamp(min=1)).mT @ sent
 
 
 def counted_edges(counts: Cooccurrences) -> Iterator[EdgeType]:

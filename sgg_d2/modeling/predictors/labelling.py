@@ -146,6 +146,24 @@ class LateNMS:
         return torch.cat([assign_labels(z, image.class_boxes, *settings) for z, image in by_image])
 
 
+def classify(
+    objects: ObjectBatch, classifier: nn.Module, states: Tensor, nms: LateNMS | None = None
+) -> tuple[Tensor, Tensor]:
+    """Labels the objects from their (N, D) states, unless labels are given.
+
+    Args:
+        classifier: maps the states to logits.
+        nms: chooses the labels in testing. Otherwise each object takes its best.
+
+    Returns:
+        (N, C + 1) logits and (N,) labels.
+    """
+    if objects.given_labels is not None:
+        return known_logits(objects), objects.given_labels
+    logits = classifier(states)
+    return logits, nms(logits, objects) if nms and not classifier.training else best_labels(logits)
+
+
 def per_class_nms(
     logits: Tensor, objects: ObjectBatch, convention: ContinuousBoxes
 ) -> tuple[Tensor, Tensor]:

@@ -38,19 +38,17 @@ def listed_ends(objects: ObjectBatch) -> tuple[Tensor, Tensor]:
 
 def check_crowding(objects: ObjectBatch, width: int) -> None:
     """Refuses images whose pairs would need too much memory, with states of this width."""
-    num_pairs = sum(len(chunk.subjects) for chunk in objects.pairs)
-    if num_pairs * width > MAX_STATE_ENTRIES * len(objects.images):
+    limit = MAX_STATE_ENTRIES // width
+    if max(objects.counts) ** 2 > limit and _most_pairs(objects) > limit:
         raise InputError(
             f"{max(objects.counts):,} boxes are too many for this predictor, which passes messages "
-            f"along at most {MAX_STATE_ENTRIES // width:,} pairs of an image. Use fewer boxes, or "
+            f"along at most {limit:,} pairs of an image. Use fewer boxes, or "
             "set MODEL.RELATION_HEAD.OVERLAPPING_PAIRS_ONLY True"
         )
 
 
-def sum_messages(messages: Tensor, receivers: Tensor, count: int) -> Tensor:
-    """Adds up (P, D) messages by their (P,) receivers, as (count, D) in float32."""
-    messages = messages.float()
-    return messages.new_zeros(count, messages.shape[1]).index_add(0, receivers, messages)
+def _most_pairs(objects: ObjectBatch) -> int:
+    return int(objects.image_indices[listed_ends(objects)[0]].bincount(minlength=1).max())
 
 
 class GatedCell(nn.Module):

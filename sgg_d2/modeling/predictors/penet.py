@@ -16,7 +16,7 @@ from sgg_d2.modeling.predictors.labelling import (
     ContextSizes,
     LateNMS,
     ObjectInputs,
-    best_labels,
+    classify,
     copy_word_vectors,
     known_logits,
 )
@@ -185,7 +185,7 @@ class PENet(PrototypeEmbedding):
             "num_predicates": head.NUM_PREDICATES,
             "late_nms": LateNMS.from_config(cfg),
             "labels_given": Task(head.TASK).labels_given,
-            "dim": head.PROTOTYPES.DIM,
+            "dim": head.PROTOTYPES.DIM or max(head.FEATURE_DIM // 2, 1),
             "dropout": head.PROTOTYPES.DROPOUT,
         }
 
@@ -194,10 +194,10 @@ class PENet(PrototypeEmbedding):
         self.inputs.start_from(prior)
 
     def label(self, objects: ObjectBatch) -> tuple[Tensor, Tensor]:
-        if objects.given_labels is not None:
+        if objects.given_labels is not None:  # Spares the idle layers their work.
             return known_logits(objects), objects.given_labels
-        logits = self.object_classifier(self.object_input(self.inputs(objects)))
-        return logits, best_labels(logits) if self.training else self.late_nms(logits, objects)
+        states = self.object_input(self.inputs(objects))
+        return classify(objects, self.object_classifier, states, self.late_nms)
 
     def join(self, subjects: Tensor, objects: Tensor) -> Tensor:
         return distance_fusion(subjects, objects)

@@ -47,7 +47,7 @@ class REACT(PrototypeEmbedding):
         return {
             "sizes": ContextSizes.from_config(cfg),
             "num_predicates": head.NUM_PREDICATES,
-            "dim": head.PROTOTYPES.DIM,
+            "dim": head.PROTOTYPES.DIM or max(head.FEATURE_DIM // 2, 1),
             "dropout": head.PROTOTYPES.DROPOUT,
             "unions": head.REACT.UNIONS,
         }

@@ -16,6 +16,7 @@ from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sgg_d2.layers.blocks import sum_by_index
 from sgg_d2.layers.boxes import (
     PAIR_ENCODING_DIM,
     ContinuousBoxes,
@@ -30,7 +31,6 @@ from sgg_d2.modeling.predictors.labelling import (
     known_labels,
     known_logits,
 )
-from sgg_d2.modeling.predictors.messages import sum_messages
 from sgg_d2.modeling.predictors.prototypes import (
     PrototypeContext,
     PrototypePredictor,
@@ -110,7 +110,7 @@ class PrototypeBank(nn.Module):
     @torch.no_grad()
     def update(self, vectors: Tensor, predicates: Tensor) -> None:
         """Adds the (P, W) vectors of pairs with (P,) labels. Every rank has to call it."""
-        totals = sum_messages(F.pad(vectors, (0, 1), value=1), predicates, len(self.counts))
+        totals = sum_by_index(F.pad(vectors, (0, 1), value=1), predicates, len(self.counts))
         totals = sum_over_ranks(totals)
         means = totals[:, :-1] / totals[:, -1:]
         is_seen = means.isfinite().all(dim=1)  # Not so without a pair, or after an overflow.
@@ -262,7 +262,8 @@ class REACTpp(PrototypePredictor):
             "loss_spacing": F.softplus(_SPACING - nearest_prototypes(prototypes, 2).sum(1)).mean(),
             "loss_margin": F.softplus(_MARGIN + excess).sum() / max(len(excess), 1),
         }
-        self.bank.update(scores.features, predicates)
+        if self.training:
+            self.bank.update(scores.features, predicates)
         return {name: LOSS_WEIGHTS[name] * loss for name, loss in losses.items()}
 
     def _project(self, vectors: Tensor) -> Tensor:

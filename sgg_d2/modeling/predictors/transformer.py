@@ -27,9 +27,8 @@ from sgg_d2.modeling.predictors.labelling import (
     ContextSizes,
     LateNMS,
     ObjectInputs,
-    best_labels,
+    classify,
     copy_word_vectors,
-    known_logits,
 )
 from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 from sgg_d2.structures import Task
@@ -186,11 +185,7 @@ class Transformer(RelationPredictor):
 
     def encode(self, objects: ObjectBatch) -> TransformerContext:
         object_context = self.object_encoder(self.inputs(objects), objects.counts)
-        if objects.given_labels is None:
-            logits = self.object_classifier(object_context)
-            labels = best_labels(logits) if self.training else self.late_nms(logits, objects)
-        else:
-            logits, labels = known_logits(objects), objects.given_labels
+        logits, labels = classify(objects, self.object_classifier, object_context, self.late_nms)
         edge_inputs = [objects.features, object_context, self.label_embedding(labels)]
         edge_context = self.edge_encoder(torch.cat(edge_inputs, dim=1), objects.counts)
         as_subject, as_object = self.projection(edge_context)

@@ -148,6 +148,12 @@ class RelationHead(nn.Module):
         convention = build_box_convention(cfg)
         predictor = RELATION_PREDICTOR_REGISTRY.get(head.PREDICTOR)(cfg)
         object_features, union_features = build_visual_features(cfg, input_shape, predictor)
+        if cfg.TEST.FAST and predictor.passes_messages:
+            logger.warning(
+                "%s passes messages along all pairs, so --fast leaves none out. It only runs the "
+                "detector and the visual features in 16 bits, where the hardware has them.",
+                head.PREDICTOR,
+            )
         scene_tokens = SceneTokens.build(cfg, input_shape) if predictor.reads_scene else None
         return {
             "num_classes": cfg.MODEL.ROI_HEADS.NUM_CLASSES,

@@ -224,12 +224,6 @@ def rank_pairs(
 def _gains_from_screen(predictor: RelationPredictor, scorings: Scorings, scoring: str) -> bool:
     """Says whether leaving pairs out saves union features, and leaves the rest unchanged."""
     if predictor.passes_messages:
-        message = (
-            f"{type(predictor).__name__} passes messages along all pairs, so --fast "
-            "leaves none out. It only runs the detector and the visual features in 16 bits, "
-            "where the hardware has them."
-        )
-        log_first_n(logging.WARNING, message, name=__name__, key="message")
         return False
     method, _ = scorings.resolve(scoring)
     unions_cancel = scorings[method].needs_branches and predictor.sums_branches
@@ -264,8 +258,8 @@ def _rank_rivals(
     pairs: Tensor, predicate_scores: Tensor, object_scores: Tensor, rivalry: Rivalry
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Ranks with relation NMS. That settles one pair after another, so it is done on the CPU."""
-    ends = pairs.numpy(force=True)
-    arrays = (x.float().numpy(force=True) for x in (predicate_scores[:, :-1], object_scores))
+    ends = pairs.cpu().numpy()
+    arrays = (x.detach().float().cpu().numpy() for x in (predicate_scores[:, :-1], object_scores))
     predicates, scores = rivalry.triplets(ends, *arrays)
     # The pairs that are left no predicate all tie at 0, and must come in the metric's order.
     order = np.lexsort((ends[:, 1], ends[:, 0], -scores))

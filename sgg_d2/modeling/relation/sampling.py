@@ -41,7 +41,7 @@ class PairSampler:
         pairs_per_image: the most pairs that an image gives.
         positive_fraction: the most annotated pairs, as a share of `pairs_per_image`.
         pairs_per_relation: in SGDet, the most pairs of detections that stand for one relation.
-        overlapping_only: whether background pairs are only those whose boxes overlap.
+        overlapping_only: whether to sample only the pairs that `overlapping` keeps.
     """
 
     num_predicates: int
@@ -66,9 +66,10 @@ class PairSampler:
         """
         if not target.has("relations"):
             raise InputError("the training data has no relations; load it with SceneGraphMapper")
-        boxes = image.boxes if self.overlapping_only else None
+        # A subclass that was written without this option need not take the argument.
+        boxes = [image.boxes] if self.overlapping_only else []
         if image.proposal_boxes is None:
-            return target.gt_classes, self.sample_given(target.relations, boxes)
+            return target.gt_classes, self.sample_given(target.relations, *boxes)
         annotated = target.gt_boxes.tensor[:, None]
         labels, quality = match_detections(
             convention.iou(annotated, image.proposal_boxes),
@@ -76,12 +77,12 @@ class PairSampler:
             target.gt_classes,
             background=num_classes,
         )
-        return labels, self.sample_detected(target.relations, quality, labels < num_classes, boxes)
+        return labels, self.sample_detected(target.relations, quality, labels < num_classes, *boxes)
 
     def sample_given(self, relations: Relations, boxes: Tensor | None = None) -> SampledPairs:
         """Samples pairs of objects that are the annotated ones, as in PredCls and SGCls.
 
-        With their (N, 4) `boxes`, background pairs have to overlap.
+        With their (N, 4) `boxes`, pairs have to overlap.
         """
         pairs, predicates = draw_one_predicate_per_pair(relations)
         annotated = pairs.new_zeros((len(relations), len(relations)), dtype=torch.bool)
@@ -101,7 +102,7 @@ class PairSampler:
             relations: the annotated relations among the G objects.
             match_quality: (G, N) IoU where a detection matches an annotated object, otherwise 0.
             is_object: (N,) whether a detection's assigned label is not background.
-            boxes: (N, 4), if background pairs have to overlap.
+            boxes: (N, 4), if pairs have to overlap.
         """
         pairs, predicates = draw_one_predicate_per_pair(relations)
         num_detections = len(is_object)
@@ -128,10 +129,14 @@ class PairSampler:
         related: Tensor,
         boxes: Tensor | None,
     ) -> SampledPairs:
+        if boxes is not None:
+            candidates = torch.ones_like(related).fill_diagonal_(False).nonzero()
+            is_listed = torch.zeros_like(related)
+            is_listed[overlapping(boxes, candidates).unbind(dim=1)] = True
+            is_kept, is_background = is_listed[foreground.unbind(dim=1)], is_background & is_listed
+            foreground, predicates = foreground[is_kept], predicates[is_kept]
         kept = torch.randperm(len(foreground))[: int(self.pairs_per_image * self.positive_fraction)]
         background = is_background.fill_diagonal_(False).nonzero()
-        if boxes is not None:
-            background = overlapping(boxes, background)
         background = background[torch.randperm(len(background))[: self.pairs_per_image - len(kept)]]
         no_relation = predicates.new_full((len(background),), self.num_predicates)
         return SampledPairs(

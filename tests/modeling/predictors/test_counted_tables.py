@@ -10,7 +10,7 @@ from sgg_d2.config.loading import SHIPPED_CONFIGS
 from sgg_d2.data.formats import read_annotations
 from sgg_d2.engine.preparation import start_relation_head
 from sgg_d2.modeling.predictors import kern
-from sgg_d2.modeling.predictors.knowledge_graph import likeness_edges
+from sgg_d2.modeling.predictors.knowledge_graph import KnowledgeGraph, likeness_edges, pool
 from tests.support import HEAD, random_input, tiny_config, write_image, write_lines
 
 CAT, DOG, MAT, NEAR, SITTING_ON, BACKGROUND = 0, 1, 2, 0, 1, -1
@@ -73,7 +73,7 @@ def test_gpsnets_table_is_softened_and_counts_background_only_where_labels_are_r
 
 
 def test_gbnets_edges_are_counted(started):
-    graph = started("gbnet").graph
+    graph = started("gbnet", HEAD + "GBNET.EDGE_TYPES", [4, 2, 2, 2]).graph
     its_objects, its_subjects, together, likeness = graph.edges("class", "class")
     assert_equal(its_objects[:, DOG], [1 / 2, 0, 1 / 2, 0])
     assert_equal(its_subjects[:, MAT], [2 / 3, 1 / 3, 0, 0])
@@ -91,8 +91,8 @@ def test_gbnet_takes_outside_knowledge_where_it_has_room(started, tmp_path):
     (tmp_path / "facts.csv").write_text("mat,used for,sitting on,0.5\n")
     opts = HEAD + "GBNET.KNOWLEDGE", str(tmp_path / "facts.csv")
     with pytest.raises(InputError, match=r"EDGE_TYPES must be at least \[4, 3, 3, 2\]"):
-        started("gbnet", *opts)
-    graph = started("gbnet", *opts, HEAD + "GBNET.EDGE_TYPES", [9, 3, 3, 4]).graph
+        started("gbnet", *opts, HEAD + "GBNET.EDGE_TYPES", [4, 2, 2, 2])
+    graph = started("gbnet", *opts).graph
     assert graph.edges("class", "predicate")[2].nonzero().tolist() == [[MAT, SITTING_ON]]
     assert graph.edges("predicate", "class")[2, SITTING_ON, MAT] == 0.5
 
@@ -130,3 +130,15 @@ def test_kern_refuses_a_classifier_that_would_not_fit_in_memory():
     opts = "MODEL.ROI_HEADS.NUM_CLASSES", 1800, HEAD + "KERN.READOUT_DIM", 512
     with pytest.raises(InputError, match=r"for 1,800 names .*READOUT_DIM to 77"):
         build_model(tiny_config("sgcls", *opts, file=SHIPPED_CONFIGS / "demo" / "kern.yaml"))
+    model = build_model(tiny_config("predcls", *opts, file=SHIPPED_CONFIGS / "demo" / "kern.yaml"))
+    assert model.roi_heads.relation.predictor.object_network is None
+
+
+def test_gbnet_refuses_edges_that_would_not_fit_in_memory():
+    with pytest.raises(InputError, match="20,000 classes and 4 predicates would have"):
+        KnowledgeGraph(20_000, 4, 8, [9, 3, 3, 4])
+
+
+def test_pooling_many_large_messages_does_not_overflow_in_float16():
+    with torch.autocast("cpu", torch.float16):
+        assert_equal(pool(torch.ones(1024, 2), torch.full((1024, 1), 70.0)), [[70], [70]])

@@ -13,6 +13,8 @@ from sgg_d2.config.loading import SHIPPED_CONFIGS
 from sgg_d2.debias import TrainingMethod
 from sgg_d2.debias.base import registered
 from sgg_d2.engine.launching import launch
+from sgg_d2.engine.settings import checked_for_training
+from sgg_d2.engine.testing import evaluate_checkpoint
 from sgg_d2.evaluation import SceneGraphRecall
 from sgg_d2.evaluation.evaluator import to_scored_image
 from sgg_d2.modeling.predictors.gpsnet import node_priority_loss
@@ -157,7 +159,7 @@ def test_react_builds_only_the_union_layers_that_it_reads(unions, layers):
     assert parts & {"mask_encoder", "reduce_channels"} == layers
 
 
-def test_only_overlapping_pairs_are_listed_and_sampled_as_background():
+def test_only_overlapping_pairs_are_listed_and_sampled():
     model, inputs = (
         model_of("imp", "predcls", HEAD + "OVERLAPPING_PAIRS_ONLY", True),
         random_input(3),
@@ -170,8 +172,8 @@ def test_only_overlapping_pairs_are_listed_and_sampled_as_background():
     head = model.roi_heads.relation
     (image,) = model._detections([inputs], [model.roi_heads.reveal(inputs["instances"])])
     _, sample = head.sampler.sample(image, inputs["instances"], head.convention, 5)
-    # The annotated pairs are (0, 1) and (1, 2), whether they overlap or not.
-    assert sorted(sample.pairs.tolist()) == [[0, 1], [1, 0], [1, 2]]
+    # The annotated pairs are (0, 1) and (1, 2).
+    assert (sample.pairs.tolist(), sample.labels.tolist()) == ([[0, 1], [1, 0]], [0, 4])
 
 
 @pytest.mark.parametrize(
@@ -202,6 +204,42 @@ def test_predcls_weights_serve_sgdet_where_the_detectors_labels_stand(name, worl
     assert predictor(next(world.rglob("*.png"))).relations
     with pytest.raises(InputError, match="sgcls"):
         SceneGraphPredictor.from_checkpoint(weights, [HEAD + "TASK", "sgcls"])
+
+
+def test_gbnet_of_sgdet_is_refused_for_sgcls_before_the_data_loads(world, tmp_path):
+    SceneGraphTrainer(run("gbnet", world, tmp_path, "sgdet")).train()
+    opts = "MODEL.WEIGHTS", str(tmp_path / "model_final.pth"), "DATASETS.TEST", "absent.jsonl"
+    with pytest.raises(InputError, match="trained for sgdet, so it cannot label objects for sgcls"):
+        evaluate_checkpoint(run("gbnet", world, tmp_path / "again", "sgcls", *opts))
+
+
+def test_settings_that_trained_weights_overrule_or_were_fitted_to_are_named(
+    world, tmp_path, caplog
+):
+    SceneGraphTrainer(run("gbnet", world, tmp_path, "predcls")).train()
+    weights = str(tmp_path / "model_final.pth")
+    SceneGraphPredictor.from_checkpoint(weights, [HEAD + "MESSAGE_ROUNDS", 1])
+    assert "was trained with MODEL.RELATION_HEAD.MESSAGE_ROUNDS 3, not 1" in caplog.text
+    opts = "MODEL.WEIGHTS", weights, HEAD + "GBNET.KNOWLEDGE", "facts.csv"
+    checked_for_training(run("gbnet", world, tmp_path / "again", "sgcls", *opts))
+    assert "GBNET.KNOWLEDGE has no effect: the edges are those of" in caplog.text
+
+
+def test_word_vectors_are_checked_early_and_only_where_they_are_read(world, tmp_path, caplog):
+    (tmp_path / "glove.txt").write_text("the 1 2 3\ncat 1 2 3\n")
+    opts = HEAD + "WORD_VECTORS", str(tmp_path / "glove.txt")
+    with pytest.raises(InputError, match=r"has 3 values, but .*EMBEDDING_DIM is 16"):
+        checked_for_training(run("penet", world, tmp_path / "run", "predcls", *opts))
+    SceneGraphTrainer(run("imp", world, tmp_path / "run", "predcls", *opts))
+    assert "WORD_VECTORS has no effect: the predictor reads no words" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("typed", "name"),
+    [("PE-Net", "PENet"), ("REACT++", "REACTpp"), ("IMP+", "IMP"), ("gb_net", "GBNet")],
+)
+def test_a_predictor_may_be_spelt_as_in_its_paper(typed, name):
+    assert name == tiny_config("predcls", HEAD + "PREDICTOR", typed).MODEL.RELATION_HEAD.PREDICTOR
 
 
 @pytest.mark.parametrize("relabels", [True, False])
