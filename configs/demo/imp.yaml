@@ -3,3 +3,5 @@ _BASE_: motifs.yaml
 MODEL:
   RELATION_HEAD:
     PREDICTOR: IMP
+SOLVER:
+  MAX_ITER: 1500  # It is slow to learn the rare predicates.

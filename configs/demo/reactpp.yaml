@@ -1,4 +1,4 @@
-# A narrow REACT++, in the place of MOTIFS.
+# A narrow REACT++, in the place of MOTIFS. The base config gives it the added geometry.
 _BASE_: motifs.yaml
 MODEL:
   RELATION_HEAD:

@@ -4,3 +4,5 @@ MODEL:
   RELATION_HEAD:
     PREDICTOR: VTransE
     CAUSAL_FUSION: gate
+SOLVER:
+  MAX_ITER: 1500  # It is slow to learn the rare predicates.

@@ -1,4 +1,4 @@
-# A narrow REACT++, in the place of MOTIFS.
+# A narrow REACT++, in the place of MOTIFS. The base config gives it the added geometry.
 _BASE_: motifs_predcls_R_18.yaml
 MODEL:
   RELATION_HEAD:
