@@ -20,7 +20,7 @@ from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.catalog import concatenate
 from sgg_d2.data.counting import count_related_images
 from sgg_d2.data.datasets import Datasets, shared_images
-from sgg_d2.debias import STL, Auto, FittedScoring, Scorings, TrainEst
+from sgg_d2.debias import STL, Auto, FittedScoring, Scoring, Scorings, TrainEst
 from sgg_d2.errors import InputError, located, unknown_name
 from sgg_d2.evaluation.bootstrap import BootstrapRecall, draw_resamples
 from sgg_d2.evaluation.evaluator import merged
@@ -182,7 +182,9 @@ class FinalCalibration:
         self._inherited: TrainEst | None = None
         is_taught = STL.name in cfg.MODEL.DEBIAS.TRAINING
         self._max_images = 0 if is_taught else cfg.MODEL.DEBIAS.TRAIN_EST.MAX_IMAGES
-        self._check_scoring(can_train_est=is_taught or self._max_images != 0)
+        head = model.roi_heads.relation
+        if reason := why_not_fitted(cfg, type(head.scorings[head.scoring]), bool(self._validation)):
+            raise InputError(f"{head.scoring!r} scoring {reason}")
 
     def inherit(self, estimate: TrainEst) -> None:
         """Takes an STL teacher's label frequencies, which correct its student, as published."""
@@ -202,18 +204,30 @@ class FinalCalibration:
         if self._validation:
             logger.info("%s", fit_on_validation(self._cfg, self._model, self._validation, counts))
 
-    def _check_scoring(self, can_train_est: bool) -> None:
-        head = self._model.roi_heads.relation
-        scoring = head.scorings[head.scoring]
-        if not isinstance(scoring, FittedScoring):
-            return
-        if scoring.split == "train" and not can_train_est:
-            raise InputError(f"{head.scoring!r} scoring needs MODEL.DEBIAS.TRAIN_EST.MAX_IMAGES")
-        if scoring.split != "train" and not self._validation:
-            raise InputError(
-                f"{head.scoring!r} scoring needs MODEL.DEBIAS.AUTO.ENABLED, and DATASETS.VAL "
+
+def is_fitted_on_validation(scoring: type[Scoring]) -> bool:
+    """Returns whether `fit_on_validation` is what prepares a scoring."""
+    return issubclass(scoring, FittedScoring) and scoring.split != "train"
+
+
+def why_not_fitted(cfg: CfgNode, scoring: type[Scoring], has_validation: bool) -> str | None:
+    """Returns what a run lacks to fit a scoring at its end, as "needs ...", or None if nothing.
+
+    Args:
+        has_validation: whether DATASETS.VAL has relations, and no test images.
+    """
+    debias = cfg.MODEL.DEBIAS
+    if is_fitted_on_validation(scoring):
+        if not (debias.AUTO.ENABLED and has_validation):
+            return (
+                "needs MODEL.DEBIAS.AUTO.ENABLED, and DATASETS.VAL "
                 "with relations and without test images"
             )
+    elif issubclass(scoring, FittedScoring):
+        is_taught = STL.name in debias.TRAINING
+        if not (is_taught or debias.TRAIN_EST.MAX_IMAGES):
+            return "needs MODEL.DEBIAS.TRAIN_EST.MAX_IMAGES other than 0"
+    return None
 
 
 def _validation_data(cfg: CfgNode, datasets: Datasets) -> Annotations | None:

@@ -1,5 +1,6 @@
 """Fits the scorings of an existing checkpoint, whether it was trained here or imported."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -19,12 +20,15 @@ from sgg_d2.checkpoint.models import (
 )
 from sgg_d2.config.text import with_changes
 from sgg_d2.data.annotations import Annotations
-from sgg_d2.data.catalog import load_dataset
-from sgg_d2.data.counting import count_triplets
+from sgg_d2.data.catalog import concatenate, load_dataset
+from sgg_d2.data.counting import count_related_images, count_triplets
 from sgg_d2.data.datasets import load_datasets, shared_images, translate_all
+from sgg_d2.debias import Auto
 from sgg_d2.errors import InputError, abridged
 from sgg_d2.utils.files import PathLike
 from sgg_d2.utils.ownership import output_file
+
+logger = logging.getLogger(__name__)
 
 _HEAD = "MODEL.RELATION_HEAD."
 
@@ -95,6 +99,30 @@ def fit_scorings(
     metadata = replace(metadata, config=with_changes(metadata.config, lasting))
     contents = {"model": model.cpu().state_dict(), METADATA_KEY: metadata.state_dict()}
     save_checkpoint(output, checkpoint.contents | contents)
+    return choice
+
+
+def fit_if_skipped(source: PathLike, opts: Sequence[Any] = ()) -> Choice | None:
+    """Fits a checkpoint in place on its own DATASETS.VAL, unless its training has done so.
+
+    Args:
+        opts: as in `fit_scorings`.
+
+    Returns:
+        The choice of "auto", or None if nothing was fitted.
+    """
+    checkpoint = Checkpoint.read(source)
+    metadata, cfg = required_metadata(checkpoint), stored_config(checkpoint, opts)
+    model = restore_model(cfg, checkpoint)
+    if Auto.name in model.roi_heads.relation.scorings.ready:
+        return None
+    datasets = translate_all(load_datasets(cfg.DATASETS.VAL), metadata.vocabulary)
+    validation = concatenate([datasets[name] for name in cfg.DATASETS.VAL])
+    if not count_related_images(validation.records):
+        return None
+    choice = fit_on_validation(cfg, model, validation, metadata.triplet_counts)
+    logger.info("%s", choice)
+    save_checkpoint(source, checkpoint.contents | {"model": model.cpu().state_dict()})
     return choice
 
 

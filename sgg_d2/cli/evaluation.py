@@ -6,7 +6,8 @@ The docstring of each `run_` function is that command's line in --help.
 import argparse
 import logging
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from sgg_d2.cli.options import (
@@ -86,8 +87,8 @@ def add_compare_arguments(parser: argparse.ArgumentParser) -> None:
     add("--jobs", type=positive, default=1, metavar="N", help="trainings side by side (1)")
 
     add = parser.add_argument_group("the report").add_argument
-    add("--metrics", nargs="+", default=["R", "mR", "ng-mR", "F"], help="(R mR ng-mR F)")
-    add("--cutoffs", nargs="+", type=int, default=[20, 50, 100], metavar="K", help="(20 50 100)")
+    add("--metrics", nargs="+", help="(R mR ng-mR F)")
+    add("--cutoffs", nargs="+", type=int, metavar="K", help="(20 50 100)")
     add("--baseline", metavar="MODEL[,SCORING]", help="differences are from it (the first row)")
     add("--resamples", type=positive, default=1000, metavar="N", help="of the images (1000)")
     timing_help = "on how many images each model is timed (20 with --configs, or else 0)"
@@ -99,37 +100,47 @@ def _count(text: str) -> int:
     return 0 if text == "0" else positive(text)
 
 
-def _first_of_each_warning() -> Callable[[logging.LogRecord], bool]:
-    """Returns a log filter, since every run reads the same data and would warn of it anew."""
+def _new_console_filter() -> Callable[[logging.LogRecord], bool]:
     seen: Counter[str] = Counter()
 
     def is_shown(record: logging.LogRecord) -> bool:
+        if record.levelno != logging.WARNING:
+            return record.levelno > logging.INFO or not record.name.startswith("sgg_d2.calibration")
         seen[record.getMessage()] += 1
-        return record.levelno != logging.WARNING or seen[record.getMessage()] == 1
+        return seen[record.getMessage()] == 1
 
     return is_shown
+
+
+@contextmanager
+def _quieter_console() -> Iterator[None]:
+    """Shows each warning once, and leaves each run's table of scorings to its own log."""
+    with ExitStack() as stack:
+        for console in logging.getLogger("sgg_d2").handlers:
+            console.addFilter(is_shown := _new_console_filter())
+            stack.callback(console.removeFilter, is_shown)
+        yield
 
 
 def run_compare(args: argparse.Namespace) -> None:
     """Compare predictors and debiasing methods in tables and figures, training what is missing."""
     from sgg_d2.compare import Layout, compare
 
-    for console in logging.getLogger("sgg_d2").handlers:
-        console.addFilter(_first_of_each_warning())
-    text = compare(
-        args.weights,
-        args.output,
-        args.test,
-        scorings=args.scorings,
-        layout=Layout(args.metrics, args.cutoffs, args.baseline),
-        borrow=args.borrow,
-        true_frequencies=args.true_frequencies,
-        num_resamples=args.resamples,
-        figures=args.figures,
-        opts=[*speed_opts(args), *relation_nms_opts(args), *args.opts],
-        configs=args.configs,
-        seeds=args.seeds,
-        jobs=args.jobs,
-        num_timed_images=args.timed_images,
-    )
+    with _quieter_console():
+        text = compare(
+            args.weights,
+            args.output,
+            args.test,
+            scorings=args.scorings,
+            layout=Layout(args.metrics, args.cutoffs, args.baseline),
+            borrow=args.borrow,
+            true_frequencies=args.true_frequencies,
+            num_resamples=args.resamples,
+            figures=args.figures,
+            opts=[*speed_opts(args), *args.opts, *relation_nms_opts(args)],
+            configs=args.configs,
+            seeds=args.seeds,
+            jobs=args.jobs,
+            num_timed_images=args.timed_images,
+        )
     print(f"{text}\nThe report is in {args.output}")

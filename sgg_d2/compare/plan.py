@@ -12,15 +12,17 @@ from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
+from detectron2.modeling import build_model
 
 from sgg_d2.checkpoint import Checkpoint, Metadata
-from sgg_d2.checkpoint.models import required_metadata
+from sgg_d2.checkpoint.models import required_metadata, stored_value
 from sgg_d2.compare.recipes import Recipe
 from sgg_d2.compare.runs import Entry, read_entries
 from sgg_d2.config.text import flatten, stored_keys
 from sgg_d2.config.validation import SCENE_GRAPH_SCHEMA
 from sgg_d2.data.catalog import joint_vocabulary, load_dataset
-from sgg_d2.engine.preparation import choose_vocabulary
+from sgg_d2.data.datasets import sized_for
+from sgg_d2.engine.preparation import adopt_table_sizes, choose_vocabulary, load_start
 from sgg_d2.engine.run_folder import last_checkpoint
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.structures import Vocabulary
@@ -66,12 +68,22 @@ class Training:
         return f"{self.recipe.name} ({self.recipe.task}, seed {self.cfg.SEED})"
 
     @property
+    def weights(self) -> Path:
+        return self.folder / _FINAL
+
+    @property
     def is_finished(self) -> bool:
-        return (self.folder / FINISHED).is_file() and (self.folder / _FINAL).is_file()
+        return (self.folder / FINISHED).is_file() and self.weights.is_file()
+
+    @property
+    def had_another_test_set(self) -> bool:
+        """Whether it was trained with other DATASETS.TEST than it has now."""
+        then = stored_keys(self.stored.config)["DATASETS.TEST"] if self.stored else None
+        return then is not None and list(then) != list(self.cfg.DATASETS.TEST)
 
     def entry(self) -> Entry:
         """Returns the finished run as a checkpoint to evaluate, with today's device and speed."""
-        (entry,) = read_entries([str(self.folder / _FINAL)])
+        (entry,) = read_entries([str(self.weights)])
         cfg = entry.cfg
         cfg.TEST, cfg.MODEL.DEVICE = self.recipe.test.clone(), self.cfg.MODEL.DEVICE
         cfg.DATALOADER.NUM_WORKERS = self.cfg.DATALOADER.NUM_WORKERS
@@ -171,7 +183,10 @@ def foreseen_vocabularies(trainings: Sequence[Training]) -> dict[str, Vocabulary
         with located(trainings[position].recipe.source):
             names = (*cfg.DATASETS.TRAIN, *cfg.DATASETS.VAL, *cfg.DATASETS.TEST)
             start = Checkpoint.read(cfg.MODEL.WEIGHTS) if cfg.MODEL.WEIGHTS else None
-            return choose_vocabulary(cfg, joint_vocabulary(map(load, names)), start)
+            vocabulary = choose_vocabulary(cfg, joint_vocabulary(map(load, names)), start)
+            if start and start.has_relation_head:
+                _check_head(sized_for(cfg, vocabulary), start, vocabulary)
+            return vocabulary
 
     # The seeds of a recipe share their names, so one of them is asked.
     asked = {id(training.recipe): position for position, training in enumerate(trainings)}
@@ -179,3 +194,12 @@ def foreseen_vocabularies(trainings: Sequence[Training]) -> dict[str, Vocabulary
         x.title: x.stored.vocabulary if x.stored else foresee(asked[id(x.recipe)])
         for x in trainings
     }
+
+
+def _check_head(cfg: CfgNode, start: Checkpoint, vocabulary: Vocabulary) -> None:
+    """Refuses weights to start from whose relation head does not fit, by trying them."""
+    adopt_table_sizes(cfg, start)
+    model = build_model(cfg)
+    predictor = stored_value(start, "MODEL.RELATION_HEAD.PREDICTOR") or "some predictor"
+    with located(f"MODEL.WEIGHTS has a head of {predictor}; name a detector, or a head that fits"):
+        load_start(cfg, model, start, vocabulary)

@@ -2,29 +2,28 @@
 
 import logging
 import os
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from detectron2.config import CfgNode
 
-from sgg_d2.compare.runs import BORROWED, Entry, default_name, parse_scoring, split_name
-from sgg_d2.compare.tables import Layout
+from sgg_d2.compare.runs import Entry, default_name, split_name
 from sgg_d2.config import load_config, use_own_architecture
 from sgg_d2.config.loading import has_group
 from sgg_d2.config.parts import has_relation_predictor
 from sgg_d2.config.unread import ONLY_IN_TRAINING
-from sgg_d2.debias import STL, Biased, FittedScoring, Scoring, registered
 from sgg_d2.engine.settings import check_training_loop, checked_for_training
-from sgg_d2.errors import InputError, abridged, located, unknown_name
+from sgg_d2.engine.trainer import suit_predictor
+from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.model_zoo import get_config_file
-from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 
 logger = logging.getLogger(__name__)
 
 # Among the options these change the evaluation alone, so that `--fast` finds the same runs.
 _SPEED_KEYS = ("TEST.FAST", "TEST.FAST_PAIRS", "TEST.PRECISION")
+_MACHINE_KEYS = ("MODEL.DEVICE", "DATALOADER.NUM_WORKERS", "MODEL.RELATION_HEAD.PAIRS_PER_CHUNK")
 
 
 @dataclass(frozen=True)
@@ -104,12 +103,7 @@ def _read_recipe(name: str, source: str, opts: Sequence[Any]) -> Recipe:
         check_training_loop(cfg)
     # The trainer makes these changes too, and a stored config has them.
     use_own_architecture(cfg)
-    if (head := cfg.MODEL.RELATION_HEAD).PREDICTOR == "FREQ":
-        head.LAYOUT_PRIOR.ENABLED = False
-        head.SCORING = "biased" if head.SCORING == "dlfe" else head.SCORING
-    with located(source):
-        if reason := _why_lacking(cfg, head.SCORING):
-            raise InputError(f"MODEL.RELATION_HEAD.SCORING {head.SCORING} {reason}")
+    suit_predictor(cfg)
     return Recipe(name or default_name(cfg), source, cfg, tested.TEST)
 
 
@@ -121,9 +115,15 @@ def _distinguishing_name(recipe: Recipe, recipes: Sequence[Recipe]) -> str:
 
 
 def opts_of_checkpoints(opts: Sequence[Any]) -> list[Any]:
-    """Returns the KEY VALUE pairs without those that are meant for the configs' training alone."""
-    of_runs = ("MODEL.WEIGHTS", "DATASETS.TRAIN", "DATASETS.VAL")
-    return _without(opts, lambda key: ONLY_IN_TRAINING.covers(key) or key in of_runs)
+    """Returns the KEY VALUE pairs that say how any model is evaluated, and names the others."""
+    if others := [key for key in map(str, opts[::2]) if not _is_of_evaluation(key)]:
+        logger.info("These --opts change the configs, and not --weights: %s", abridged(others, 20))
+    return _without(opts, lambda key: not _is_of_evaluation(key))
+
+
+def _is_of_evaluation(key: str) -> bool:
+    is_named_so = key.startswith("TEST.") or key.endswith(("_TEST", ".TEST"))
+    return (is_named_so or key in _MACHINE_KEYS) and not ONLY_IN_TRAINING.covers(key)
 
 
 def _without(opts: Sequence[Any], is_left_out: Callable[[str], bool]) -> list[Any]:
@@ -142,52 +142,3 @@ def shared_test_set(models: Sequence[Recipe | Entry]) -> str:
                 f"{model.source}: has another test set than {first.source}, so give one with --test"
             )
     return first.cfg.DATASETS.TEST[0]
-
-
-def check_baseline(
-    layout: Layout, models: Sequence[Recipe | Entry], scorings: Sequence[str]
-) -> None:
-    """Refuses a baseline that no row will have, so that the slip does not show only hours later."""
-    labels = ["biased", BORROWED, *(scorings or registered(Scoring))]
-    names = dict.fromkeys(model.name for model in models)
-    if layout.baseline and not any(layout.names(name, x) for name in names for x in labels):
-        with located("--baseline is MODEL, or MODEL,SCORING with one of --scorings"):
-            raise unknown_name("model", layout.baseline, names)
-
-
-def check_scorings(recipes: Sequence[Recipe], scorings: Sequence[str], has_weights: bool) -> None:
-    """Says which configs will lack a scoring, and refuses one that would leave its columns empty.
-
-    Args:
-        scorings: each as NAME or NAME:STRENGTH.
-        has_weights: whether there are checkpoints too, which may have any scoring.
-    """
-    for name in dict.fromkeys(parse_scoring(text)[0] for text in scorings):
-        lacking = defaultdict(list)
-        for recipe in recipes:
-            lacking[_why_lacking(recipe.cfg, name)].append(recipe.name)
-        is_offered = lacking.pop(None, None) or has_weights
-        for reason, models in lacking.items():
-            problem = f"{abridged(models, 20)}: the scoring {name} {reason}"
-            if not is_offered:
-                raise InputError(f"{problem}; change that, or leave it out of --scorings")
-            logger.warning("%s, so those cells stay empty.", problem)
-
-
-def _why_lacking(cfg: CfgNode, name: str) -> str | None:
-    """Returns why a model that is trained with this config will lack a scoring, or None."""
-    scoring, debias = registered(Scoring)[name], cfg.MODEL.DEBIAS
-    predictor = cfg.MODEL.RELATION_HEAD.PREDICTOR
-    if scoring.needs_branches:
-        has_branches = RELATION_PREDICTOR_REGISTRY.get(predictor).has_branches
-        return None if has_branches else "needs a predictor with branches, such as Causal"
-    if not issubclass(scoring, FittedScoring):
-        is_measured = scoring.is_estimated and scoring is not Biased
-        is_lacking = is_measured and predictor == "FREQ"
-        return "is measured during training steps, which FREQ does not take" if is_lacking else None
-    if scoring.split == "train":
-        is_fitted = debias.TRAIN_EST.MAX_IMAGES or STL.name in debias.TRAINING
-        return None if is_fitted else "needs a MODEL.DEBIAS.TRAIN_EST.MAX_IMAGES other than 0"
-    is_fitted = debias.AUTO.ENABLED and set(cfg.DATASETS.VAL).difference(cfg.DATASETS.TEST)
-    needs = "needs MODEL.DEBIAS.AUTO.ENABLED, and a DATASETS.VAL apart from the test data"
-    return None if is_fitted else needs

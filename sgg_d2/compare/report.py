@@ -4,6 +4,7 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,12 +16,17 @@ import torch
 from sgg_d2.batch.output_folder import encode_drawing, is_drawing
 from sgg_d2.compare import tables
 from sgg_d2.compare.figures import draw_figures
+from sgg_d2.compare.foresight import (
+    check_baseline,
+    check_scorings,
+    offer_of_checkpoint,
+    offer_of_recipe,
+    overlap_finder,
+)
 from sgg_d2.compare.overview import explain_overviews, make_overviews, overviews_to_csv
 from sgg_d2.compare.plan import foreseen_vocabularies, plan_trainings
 from sgg_d2.compare.recipes import (
     Recipe,
-    check_baseline,
-    check_scorings,
     opts_of_checkpoints,
     read_recipes,
     shared_test_set,
@@ -36,10 +42,18 @@ from sgg_d2.compare.runs import (
     run_entry,
 )
 from sgg_d2.compare.tables import Layout, Row, Table, as_csv, make_rows, task_name
-from sgg_d2.compare.training import train_missing
+from sgg_d2.compare.training import fit_skipped, train_missing
 from sgg_d2.data.annotations import Annotations
-from sgg_d2.data.datasets import check_box_limit, load_datasets, translate_all, warn_if_trained_on
+from sgg_d2.data.datasets import (
+    Datasets,
+    check_box_limit,
+    load_datasets,
+    translate_all,
+    warn_if_trained_on,
+)
 from sgg_d2.errors import InputError, abridged, located, unknown_name
+from sgg_d2.evaluation.protocol import zero_shot_triplets
+from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 from sgg_d2.structures import Vocabulary
 from sgg_d2.utils import checks
 from sgg_d2.utils.files import PathLike, read_json
@@ -102,6 +116,7 @@ def compare(
         num_resamples: how often the test images are resampled for the intervals.
         figures: whether to draw figures too.
         opts: KEY VALUE pairs that change each of `configs`, and the stored config of `weights`.
+            If there are both, `weights` get only the keys of evaluation, such as those in TEST.
         configs: paths or names of shipped configs, each optionally as NAME=CONFIG.
         seeds: each config is trained with each of them; by default with its own SEED.
         jobs: how many trainings run side by side. More than one need new processes, and so a
@@ -125,33 +140,45 @@ def compare(
         raise InputError("--seeds and --jobs are for training --configs, and none are given")
     if num_timed_images is None:
         num_timed_images = _NUM_TIMED_IMAGES if configs else 0
-    entries = read_entries(weights, opts_of_checkpoints(opts) if configs else opts)
+    entries = read_entries(weights, opts_of_checkpoints(opts) if configs and weights else opts)
     lender = read_entries([borrow])[0] if borrow else None
     recipes = read_recipes(configs, opts, test, entries)
     models: list[Recipe | Entry] = [*recipes, *entries]
     test = test or shared_test_set(recipes or entries[:1])
-    if recipes:
-        check_scorings(recipes, scorings, has_weights=bool(entries))
-        check_baseline(layout, models, scorings)
     trainings = plan_trainings(recipes, seeds, folder)
     inputs = [*(model.source for model in models), borrow, true_frequencies, test]
     forms = _forms(folder)
     owned, names = OwnedFolder(folder, forms, inputs), forms if figures else _TABLE_FORMS
     owned.check(names)
 
+    datasets = load_datasets([test])
+    overlaps = overlap_finder(test, datasets[test])
+
+    def with_overlap(entry: Entry) -> Entry:
+        return replace(entry, is_tested_on_validation=overlaps(entry.cfg))
+
+    if recipes:
+        entries = list(map(with_overlap, entries))
+        offers = [offer_of_recipe(recipe, overlaps(recipe.cfg)) for recipe in recipes]
+        offers += map(offer_of_checkpoint, entries)
+        check_scorings(offers, scorings)
+        check_baseline(layout, offers, scorings, lender)
     vocabularies = foreseen_vocabularies(trainings)
     vocabularies |= {x.source: x.metadata.vocabulary for x in (*entries, lender) if x}
     check_vocabularies(vocabularies)
     predicates = next(iter(vocabularies.values())).predicates
     truth = read_true_frequencies(true_frequencies, predicates) if true_frequencies else None
-    translate = _load_test_set(test, [*recipes, *entries[:1]])
+    translate = _check_test_set(datasets, [*recipes, *entries[:1]])
     for entry in entries:
-        translate(entry.metadata.vocabulary)
+        dataset = translate(entry.metadata.vocabulary)
+        if recipes and (file := entry.cfg.TEST.ZERO_SHOT_TRIPLETS):
+            zero_shot_triplets(dataset, entry.metadata.triplet_counts, file)
     lent = (lender.task, dlfe_frequencies(lender)) if lender else None
 
     with owned.held(names):
-        failures = train_missing(trainings, jobs)
-        entries = [x.entry() for x in trainings if x.title not in failures] + entries
+        failures = fit_skipped([x for x in trainings if not overlaps(x.cfg)])
+        failures |= train_missing(trainings, jobs)
+        entries = [with_overlap(x.entry()) for x in trainings if x.title not in failures] + entries
         if not entries:
             raise _error_for(failures, "No report is written")
         translated = [translate(entry.metadata.vocabulary) for entry in entries]
@@ -170,11 +197,11 @@ def compare(
     return overview if configs else details
 
 
-def _load_test_set(
-    test: str, models: Sequence[Recipe | Entry]
+def _check_test_set(
+    datasets: Datasets, models: Sequence[Recipe | Entry]
 ) -> Callable[[Vocabulary], Annotations]:
-    """Loads and checks the test set, and returns what translates it to a model's names."""
-    datasets = load_datasets([test])
+    """Checks the one test set, and returns what translates it to a model's names."""
+    (test,) = datasets
     if not any(len(record.get("relations", ())) for record in datasets[test].records):
         raise InputError(f"{test}: has no relations to score against")
     check_box_limit(datasets)
@@ -231,7 +258,8 @@ def _run_all(
 
 def _warn_of_absent_rows(rows: Sequence[Row], scorings: Sequence[str], layout: Layout) -> None:
     if missing := [text for text in scorings if all(row.scoring != text for row in rows)]:
-        logger.warning("No checkpoint is prepared for %s; see `sgg-d2 fit-scorings`.", missing)
+        message = "No checkpoint is prepared for %s; see `sgg-d2 fit-scorings`."
+        logger.warning(message, abridged(missing, 20))
     if layout.baseline and not any(map(layout.is_baseline, rows)):
         titles = [row.title for row in rows]
         logger.warning("%s. The first row is taken.", unknown_name("row", layout.baseline, titles))
@@ -242,6 +270,29 @@ def _scope(runs: Sequence[Run], test: str, failures: Mapping[str, str]) -> str:
     num_images = runs[0].recalls["biased"].num_scored
     failed = f" Left out, since training failed: {abridged(failures, 100)}." * bool(failures)
     return f"In percent, on the {num_images} images of {test} that have relations.{failed}"
+
+
+def _caveats(runs: Sequence[Run]) -> list[str]:
+    """Returns the notes on withheld scorings, and on what "fast" means for some predictors."""
+    withheld, unscreened = defaultdict(list), []
+    for run in runs:
+        cfg = run.entry.cfg
+        if run.withheld:
+            withheld[abridged(run.withheld, 100)].append(run.entry.name)
+        predictor = RELATION_PREDICTOR_REGISTRY.get(cfg.MODEL.RELATION_HEAD.PREDICTOR)
+        if cfg.TEST.FAST and predictor.passes_messages:
+            unscreened.append(run.entry.name)
+    notes = [
+        f"Left out, since they were fitted on images of the test set: {labels} "
+        f"of {abridged(dict.fromkeys(models), 100)}."
+        for labels, models in withheld.items()
+    ]
+    if unscreened:
+        notes.append(
+            f"In {abridged(dict.fromkeys(unscreened), 100)}, messages pass along all pairs, so "
+            "fast leaves no pair out and changes only the precision."
+        )
+    return notes
 
 
 def _write_overview(
@@ -258,14 +309,16 @@ def _write_overview(
     seconds = {(run.entry.task, run.entry.name): run.seconds for run in runs if run.seconds}
     overviews = make_overviews(rows, scorings, layout, seconds)
     all_tables = [table for overview in overviews for table in overview.tables()]
-    notes = [scope, *explain_overviews(overviews, num_resamples)]
+    notes = [scope, *_caveats(runs), *explain_overviews(overviews, num_resamples)]
     if seconds:
         num_images = min(num_timed_images, runs[0].recalls["biased"].num_scored)
         devices = " and ".join(dict.fromkeys(_device_name(run.entry) for run in runs))
+        images = f"the median over {num_images} test images, each"
         notes.append(
-            f"Times are of each model's first run, on {devices}: the median over {num_images} test "
-            "images, each run once before, from the resized image to the ranked triplets. They "
-            "were taken without the detector cache, and after all training had ended."
+            f"Times are of each model's first run, on {devices}: "
+            f"{images if num_images > 1 else 'for 1 test image,'} run once before, from the "
+            "resized image to the ranked triplets. They were taken without the detector cache, "
+            "and after all training had ended."
         )
     folder.write("predictors.md", tables.to_markdown(all_tables, notes))
     folder.write("predictors.tex", tables.to_latex(all_tables, notes))
@@ -295,7 +348,7 @@ def _write_details(
         leads = _leads(runs).values()
         all_tables += [judge_estimates(run, truth) for run in leads if run.label_frequencies]
     intervals = f"± gives 95% intervals, from {num_resamples} resamples of those images."
-    notes = [f"{scope} {intervals}", *_choices(runs)]
+    notes = [f"{scope} {intervals}", *_caveats(runs), *_choices(runs)]
     text = tables.to_text(all_tables, notes)
     folder.write("table.txt", text)
     folder.write("table.md", tables.to_markdown(all_tables, notes))

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from detectron2.config import CfgNode
 
+from sgg_d2.calibration.fitting import is_fitted_on_validation
 from sgg_d2.calibration.passes import STRENGTHS, full_scores, scored_images, tempered
 from sgg_d2.checkpoint import Checkpoint, Metadata
 from sgg_d2.checkpoint.models import (
@@ -41,6 +42,7 @@ from sgg_d2.utils import checks
 BORROWED = "dlfe-borrowed"  # The row of DLFE with another checkpoint's label frequencies.
 _NUM_EXAMPLES = 3
 _NUM_RELATIONS = 8  # In the graphs of an example.
+_PAPER_NAMES = {"PENet": "PE-Net", "GBNet": "GB-Net", "GPSNet": "GPS-Net", "REACTpp": "REACT++"}
 
 ByPredicate = dict[str, float]
 
@@ -56,12 +58,15 @@ class Entry:
         source: the checkpoint's path or URL.
         cfg: its stored config, with the caller's changes.
         metadata: its vocabulary and training counts.
+        is_tested_on_validation: whether its DATASETS.VAL is known to have test images. The
+            scorings that were fitted on those then get no row.
     """
 
     name: str
     source: str
     cfg: CfgNode
     metadata: Metadata
+    is_tested_on_validation: bool = False
 
     @property
     def task(self) -> str:
@@ -156,7 +161,7 @@ def split_name(text: str) -> tuple[str, str]:
 def default_name(cfg: CfgNode) -> str:
     """Returns the predictor and its training methods, such as "MOTIFS + reweight"."""
     head = cfg.MODEL.RELATION_HEAD
-    name = head.PREDICTOR
+    name = _PAPER_NAMES.get(head.PREDICTOR, head.PREDICTOR)
     if name == "Causal":
         name = f"Causal {head.CAUSAL_CONTEXT}"
     elif name == "FREQ" and head.FREQUENCY_BIAS.OVERLAP_ONLY:
@@ -248,6 +253,7 @@ class Run:
         num_examples: how many examples of each predicate those estimators measured.
         examples: a few images on which `debiased` changes a prediction.
         seconds: the model's time for an image, if that was measured.
+        withheld: the scorings that have no row only because they were fitted on test images.
     """
 
     entry: Entry
@@ -260,6 +266,7 @@ class Run:
     num_examples: dict[str, ByPredicate] = field(default_factory=dict)
     examples: list[Example] = field(default_factory=list)
     seconds: float | None = None
+    withheld: list[str] = field(default_factory=list)
 
     def recall_by_predicate(self, scoring: str, metric: str) -> ByPredicate:
         """Returns each predicate's recall in percent, for a `metric` such as "ng-R@50"."""
@@ -289,6 +296,8 @@ def run_entry(
     model = restore_model(cfg, Checkpoint.read(entry.source))
     scorings = deepcopy(model.roi_heads.relation.scorings).cpu()
     rows = _choose_rows(entry, scorings, wanted, borrowed)
+    withheld = [x for x in rows if entry.is_tested_on_validation and _has_seen_validation(x)]
+    rows = {label: row for label, row in rows.items() if label not in withheld}
     order = order_by_frequency(vocabulary, counts)
     zero_shot = zero_shot_triplets(dataset, counts, cfg.TEST.ZERO_SHOT_TRIPLETS)
     num_known = len(entry.metadata.vocabulary.predicates)  # The data's others come after them.
@@ -297,6 +306,7 @@ def run_entry(
         entry,
         [vocabulary.predicates[i] for i in order or range(num_known) if i < num_known],
         {label: BootstrapRecall(*settings) for label in rows},
+        withheld=withheld,
     )
     if Auto.name in rows:
         method, strength = rows[Auto.name]
@@ -336,17 +346,27 @@ def dlfe_frequencies(entry: Entry) -> ByPredicate:
     return _by_name(entry, dlfe.label_frequencies[:-1].tolist())
 
 
+def default_scorings(cfg: CfgNode, ready: Sequence[str]) -> Sequence[str]:
+    """Returns those of a model's `ready` scorings that get rows if none is asked for."""
+    head = cfg.MODEL.RELATION_HEAD
+    # A model that was debiased in training is not debiased again unless it says so.
+    is_method_itself = cfg.MODEL.DEBIAS.TRAINING or head.PREDICTOR == "FREQ"
+    return [head.SCORING] if is_method_itself else ready
+
+
+def _has_seen_validation(label: str) -> bool:
+    if label == BORROWED:
+        return False
+    return is_fitted_on_validation(registered(Scoring)[parse_scoring(label)[0]])
+
+
 def _choose_rows(
     entry: Entry, scorings: Scorings, wanted: Sequence[str], borrowed: ByPredicate | None
 ) -> dict[str, tuple[Scoring, float]]:
     """Returns the method and strength of each row, by its label. "biased" always has a row."""
     head = entry.cfg.MODEL.RELATION_HEAD
-    if not wanted:
-        # A model that was debiased in training is not debiased again unless it says so.
-        is_method_itself = entry.cfg.MODEL.DEBIAS.TRAINING or head.PREDICTOR == "FREQ"
-        wanted = [head.SCORING] if is_method_itself else scorings.ready
     rows = {}
-    for label in ["biased", *wanted]:
+    for label in ["biased", *(wanted or default_scorings(entry.cfg, scorings.ready))]:
         name, strength = parse_scoring(label)
         if strength is None and name == head.SCORING:
             strength = head.STRENGTH  # A stored strength belongs to the stored scoring alone.

@@ -9,7 +9,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 
 import numpy as np
@@ -108,18 +108,19 @@ class Row:
 def make_rows(runs: Sequence[Run], num_resamples: int) -> list[Row]:
     """Returns a row for each task, model name and scoring. All rows share the same resamples."""
     weights = draw_resamples(runs[0].recalls["biased"].num_scored, num_resamples)
+    options = {(run.entry.task, run.entry.name): run.entry.options for run in runs}
     groups = defaultdict(list)
     for run in runs:
         for scoring, recall in run.recalls.items():
-            key = run.entry.task, run.entry.name, scoring, run.entry.options
-            groups[key].append(recall.resampled(weights))
-    return [
-        Row(*key[:3], {m: np.stack([x[m] for x in group]) for m in min(group, key=len)}, key[3])
-        for key, group in groups.items()
-    ]
+            groups[run.entry.task, run.entry.name, scoring].append(recall.resampled(weights))
+    rows = []
+    for (task, model, scoring), group in groups.items():
+        figures = {metric: np.stack([x[metric] for x in group]) for metric in min(group, key=len)}
+        rows.append(Row(task, model, scoring, figures, options[task, model]))
+    return rows
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Layout:
     """The columns of the main tables, and the row that differences are taken from.
 
@@ -127,29 +128,34 @@ class Layout:
         metrics: names without a cutoff, such as "ng-mR". Each is a column.
         cutoffs: the values of K that every column shows, out of 20, 50 and 100.
         baseline: MODEL or MODEL,SCORING; None stands for the first row.
+        headline: the metrics, such as "R@50", that the table of predictors has for each scoring.
+            The defaults would make that too wide, so it has R and mR unless `metrics` are given,
+            at 50 unless `cutoffs` are.
     """
 
     metrics: Sequence[str] = ("R", "mR", "ng-mR", "F")
     cutoffs: Sequence[int] = CUTOFFS
     baseline: str | None = None
+    headline: Sequence[str] = field(init=False)
 
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        metrics: Sequence[str] | None = None,
+        cutoffs: Sequence[int] | None = None,
+        baseline: str | None = None,
+    ) -> None:
+        vars(self).update(  # The instance is frozen.
+            metrics=Layout.metrics if metrics is None else metrics,
+            cutoffs=Layout.cutoffs if cutoffs is None else cutoffs,
+            baseline=baseline,
+            headline=tuple(f"{x}@{k}" for x in metrics or ("R", "mR") for k in cutoffs or (50,)),
+        )
         for metric in self.metrics:
             if metric not in _METRICS:
                 raise unknown_name("metric", metric, _METRICS)
         for cutoff in self.cutoffs:
             if cutoff not in CUTOFFS:
                 raise unknown_name("cutoff", str(cutoff), map(str, CUTOFFS))
-
-    @property
-    def headline(self) -> list[str]:
-        """The metrics, such as "R@50", that the table of predictors has for each scoring.
-
-        The defaults would make that too wide, so they stand for R and mR, and for a cutoff of 50.
-        """
-        metrics = ("R", "mR") if tuple(self.metrics) == Layout.metrics else self.metrics
-        cutoffs = (50,) if tuple(self.cutoffs) == Layout.cutoffs else self.cutoffs
-        return [f"{metric}@{cutoff}" for metric in metrics for cutoff in cutoffs]
 
     def baseline_among(self, rows: Sequence[Row]) -> Row:
         """Returns the baseline among the rows of one task, or the first if it is not there."""

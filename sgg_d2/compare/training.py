@@ -8,16 +8,20 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
+from operator import attrgetter
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from detectron2.config import CfgNode
 from detectron2.engine import CallbackHook
 
+from sgg_d2.calibration.refitting import fit_if_skipped
 from sgg_d2.compare.plan import FINISHED, Training
 from sgg_d2.engine import SceneGraphTrainer
 from sgg_d2.errors import InputError, explain_out_of_memory, is_out_of_memory
@@ -30,6 +34,7 @@ logger = logging.getLogger(__name__)
 
 _LOG = "log.txt"
 _LOGGERS = ("sgg_d2", "detectron2", "fvcore")
+_FITTING_KEYS = ("MODEL.DEVICE", "DATALOADER.NUM_WORKERS", "TEST.FAST", "TEST.PRECISION")
 
 
 def train_missing(trainings: Sequence[Training], jobs: int = 1) -> dict[str, str]:
@@ -55,6 +60,31 @@ def train_missing(trainings: Sequence[Training], jobs: int = 1) -> dict[str, str
     return failures
 
 
+def fit_skipped(trainings: Sequence[Training]) -> dict[str, str]:
+    """Fits the scorings that finished runs went without, as their DATASETS.VAL had test images.
+
+    Args:
+        trainings: runs whose DATASETS.VAL has none of the present test images.
+
+    Returns:
+        As `train_missing`.
+    """
+    failures = {}
+    for training in trainings:
+        cfg = training.cfg
+        may_fit = cfg.DATASETS.VAL and cfg.MODEL.DEBIAS.AUTO.ENABLED
+        is_due = may_fit and training.is_finished and training.had_another_test_set
+        if is_due and (cause := _attempt(training.folder, partial(_fit, training))):
+            failures[training.title] = f"{cause} (see {training.folder / _LOG})"
+    return failures
+
+
+def _fit(training: Training) -> None:
+    opts = [x for key in _FITTING_KEYS for x in (key, attrgetter(key)(training.cfg))]
+    if fit_if_skipped(training.weights, opts):
+        logger.info("%s is now fitted on its DATASETS.VAL.", training.title)
+
+
 def _announce(training: Training) -> None:
     verb = "Resuming" if training.stored else "Training"
     logger.info("%s %s in %s.", verb, training.title, training.folder)
@@ -63,14 +93,23 @@ def _announce(training: Training) -> None:
 def _train(cfg: CfgNode, after_step: Callable[[Any], None] | None = None) -> str | None:
     """Takes one run to its end, and returns None, or else the cause of its failure."""
     folder = Path(cfg.OUTPUT_DIR)
+
+    def train() -> None:
+        OwnedFolder(folder).remove([FINISHED])
+        trainer = SceneGraphTrainer(cfg, resume=True)
+        trainer.register_hooks([CallbackHook(after_step=after_step)])
+        trainer.train()
+        with OwnedFolder(folder).held() as held:
+            held.write(FINISHED, "The model is trained, and its scorings are fitted.\n")
+
+    return _attempt(folder, train)
+
+
+def _attempt(folder: Path, work: Callable[[], None]) -> str | None:
+    """Does work on a run under the run's log, and returns None, or else why it has failed."""
     with _logging_to_file(folder / _LOG) as log:
         try:
-            OwnedFolder(folder).remove([FINISHED])
-            trainer = SceneGraphTrainer(cfg, resume=True)
-            trainer.register_hooks([CallbackHook(after_step=after_step)])
-            trainer.train()
-            with OwnedFolder(folder).held() as held:
-                held.write(FINISHED, "The model is trained, and its scorings are fitted.\n")
+            work()
         except Exception as error:  # Whatever it is, the other runs go on.
             failure = type(error), error, error.__traceback__
             log.handle(logger.makeRecord(__name__, logging.ERROR, "", 0, "Failed", (), failure))
@@ -173,13 +212,6 @@ def _side_by_side(trainings: Sequence[Training], num_jobs: int) -> Outcomes:
             job.process.join()
 
 
-class _WarningSender(QueueHandler):
-    """Sends log records through the connection that it is given in place of a queue."""
-
-    def enqueue(self, record: logging.LogRecord) -> None:
-        self.queue.send(record)  # type: ignore[attr-defined]
-
-
 def _work(cfg: CfgNode, num_threads: int, sender: Connection) -> None:
     """Trains in a new process. It sends its warnings, its share of steps done, and its result."""
     torch.set_num_threads(num_threads)
@@ -187,7 +219,7 @@ def _work(cfg: CfgNode, num_threads: int, sender: Connection) -> None:
     with open(Path(cfg.OUTPUT_DIR, "console.txt"), "ab") as console:  # Bars would overlap.
         for stream in (1, 2):
             os.dup2(console.fileno(), stream)
-    handler = _WarningSender(sender)  # type: ignore[arg-type]
+    handler = QueueHandler(SimpleNamespace(put_nowait=sender.send))
     handler.setLevel(logging.WARNING)
     logging.getLogger("sgg_d2").addHandler(handler)
     with suppress(KeyboardInterrupt), stopping_at_once():

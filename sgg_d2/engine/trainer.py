@@ -54,6 +54,14 @@ from sgg_d2.utils.signals import StopRequest, interruption
 logger = logging.getLogger(__name__)
 
 
+def suit_predictor(cfg: CfgNode) -> None:
+    """Turns off, in place, the settings that the config's predictor cannot be trained with."""
+    head = cfg.MODEL.RELATION_HEAD
+    if head.PREDICTOR == "FREQ":  # It only counts, and takes no step that DLFE could measure.
+        head.LAYOUT_PRIOR.ENABLED = False
+        head.SCORING = "biased" if head.SCORING == "dlfe" else head.SCORING
+
+
 class SceneGraphTrainer(TrainerBase):
     """Trains a detector, or a relation head on a frozen detector, and tests the result.
 
@@ -250,10 +258,7 @@ class SceneGraphTrainer(TrainerBase):
         """Returns an unfrozen copy of the config, with the settings that follow from the data."""
         cfg = sized_for(cfg, training.vocabulary)
         preparation.adopt_table_sizes(cfg, start)
-        head = cfg.MODEL.RELATION_HEAD
-        if head.PREDICTOR == "FREQ":  # It only counts, and takes no step that DLFE could measure.
-            head.LAYOUT_PRIOR.ENABLED = False
-            head.SCORING = "biased" if head.SCORING == "dlfe" else head.SCORING
+        suit_predictor(cfg)
         return cfg
 
     def describe_run(self, training: Annotations) -> Metadata:

@@ -1,6 +1,7 @@
 """`compare --configs`: training what is missing, and the table of predictors against scorings."""
 
 import json
+import logging
 import shutil
 import statistics
 
@@ -9,6 +10,8 @@ import torch
 
 from sgg_d2 import SceneGraphTrainer
 from sgg_d2.calibration.fitting import FinalCalibration
+from sgg_d2.compare import Layout
+from sgg_d2.compare.runs import default_name
 from sgg_d2.config import load_config
 from sgg_d2.config.text import flatten
 from sgg_d2.config.validation import SCENE_GRAPH_SCHEMA
@@ -165,6 +168,76 @@ def test_freq_is_found_again_though_the_trainer_changes_its_config(write_config,
         assert f"{finished} of 1 runs are finished" in capsys.readouterr().err
 
 
+def test_a_checkpoint_beside_configs_gets_only_the_keys_of_evaluation(report, motifs, tmp_path):
+    weights = report / "runs/MOTIFS_predcls/seed_0/model_final.pth"
+    opts = "MODEL.DEBIAS.TRAINING", "[reweight]", HEAD + "HIDDEN_DIM", 24, HEAD + "TASK", "sgcls"
+    opts += HEAD + "PREDICTOR", "IMP", "TEST.FAST", True, "TEST.RELATION_NMS", False
+    models = "--configs", motifs, "--weights", weights
+    assert again(tmp_path, *models, "--timed-images", 1, "--relation-nms", "--opts", *opts) == 0
+    rows = [(x["task"], x["model"], x["options"]) for x in read_csv(tmp_path / "predictors.csv")]
+    options = "relation NMS, fast"
+    assert rows == [("predcls", "MOTIFS", options), ("sgcls", "IMP + reweight", options)]
+    for name in ("predictors.md", "table.md"):
+        assert "In IMP + reweight, messages pass along all pairs" in (tmp_path / name).read_text()
+    assert "for 1 test image," in (tmp_path / "predictors.md").read_text()
+
+
+def test_unfit_weights_are_refused_before_training(report, write_config, tmp_path, capsys):
+    imp = write_config("imp", HEAD + "PREDICTOR", "IMP")
+    weights = report / "runs/MOTIFS_predcls/seed_0/model_final.pth"
+    contents = torch.load(weights)
+    contents["model"].pop(next(key for key in contents["model"] if ".predictor." in key))
+    torch.save(contents, damaged := tmp_path / "damaged.pth")
+    for arguments, message in [
+        (["--weights", damaged], "damaged.pth: the weights do not fit"),
+        (["--weights", weights, "--scorings", "tde"], "IMP, MOTIFS: the scoring tde needs"),
+        (["--opts", "MODEL.WEIGHTS", weights], "MODEL.WEIGHTS has a head of MOTIFS"),
+    ]:
+        assert again(tmp_path / "out", "--configs", imp, *arguments) == 1
+        assert message in capsys.readouterr().err
+        assert not (tmp_path / "out").exists()
+
+
+def test_auto_is_fitted_late_and_never_tested_on_its_own_data(
+    world, write_config, tmp_path, steps, capsys
+):
+    config = write_config("validated", "DATASETS.VAL", str(world / "val.jsonl"))
+    validation = f"{world}/./val.jsonl"  # The images count, and not the name.
+
+    def scorings_on(test):
+        options = "--test", test, "--no-figures", "--timed-images", 0, "--resamples", 2
+        assert compare(tmp_path, "--configs", config, *options) == 0
+        return {line["scoring"] for line in read_csv(tmp_path / "table.csv")}
+
+    unfitted = scorings_on(validation)
+    assert scorings_on(world / "test.jsonl") - unfitted == {"auto", "held-out"}
+    assert "auto is" in (tmp_path / "runs/MOTIFS_predcls/seed_1/log.txt").read_text()
+    assert "auto is" not in capsys.readouterr().err
+    assert scorings_on(validation) == unfitted
+    assert "fitted on images of the test set: " in (tmp_path / "predictors.md").read_text()
+    assert len(steps) == 2
+
+
+def test_the_defaults_typed_out_are_all_in_the_table_of_predictors():
+    assert Layout().headline == ("R@50", "mR@50")
+    assert len(Layout(["R", "mR", "ng-mR", "F"], [20, 50, 100]).headline) == 12
+    assert (Layout().metrics, Layout().cutoffs) == (("R", "mR", "ng-mR", "F"), (20, 50, 100))
+
+
+def test_rows_have_the_names_of_the_papers(motifs):
+    cfg = load_config(motifs)
+    cfg.defrost()
+    for name in ("PE-Net", "GB-Net", "GPS-Net", "REACT++"):
+        cfg.MODEL.RELATION_HEAD.PREDICTOR = name.replace("-", "").replace("++", "pp")
+        assert default_name(cfg) == name
+
+
+def test_the_callers_log_handlers_keep_no_filter(tmp_path, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("sgg_d2"), "handlers", [handler := logging.NullHandler()])
+    assert compare(tmp_path) == 1
+    assert not handler.filters
+
+
 @pytest.mark.slow
 def test_runs_side_by_side_are_the_same_runs(report, motifs, write_config, tmp_path, capsys):
     wild = write_config("wild", "SOLVER.BASE_LR", 1e30)
@@ -206,11 +279,14 @@ def test_other_predicates_are_refused_before_training(
         ("--configs M --seeds -1", "not -1"),
         ("--configs M --opts SEED 3", "use --seeds"),
         ("--configs M --scorings tde", "MOTIFS: the scoring tde needs"),
-        ("--configs M --scorings auto", "and a DATASETS.VAL"),
+        ("--configs M --scorings auto", "and DATASETS.VAL"),
         ("--configs M --baseline MOTIF", "unknown model 'MOTIF'"),
+        ("--configs M --baseline MOTIFS,tde", "MOTIFS will have no row for 'tde'"),
     ],
 )
-def test_mistakes_are_named_before_data_loads(arguments, message, write_config, tmp_path, capsys):
+def test_mistakes_are_named_before_training_data_loads(
+    arguments, message, write_config, tmp_path, capsys
+):
     config = write_config("no_data", "DATASETS.TRAIN", "absent.jsonl")
     words = [x[:-1] + str(config) if x.endswith("M") else x for x in arguments.split()]
     assert compare(tmp_path / "out", *words) == 1
