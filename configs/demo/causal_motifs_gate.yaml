@@ -4,5 +4,3 @@ MODEL:
   RELATION_HEAD:
     PREDICTOR: Causal
     CAUSAL_FUSION: gate
-SOLVER:
-  MAX_ITER: 1500  # It is slow to learn the rare predicates.
