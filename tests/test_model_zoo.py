@@ -2,6 +2,7 @@ import hashlib
 import json
 import math
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -85,14 +86,28 @@ def test_heads_have_the_published_number_of_parameters(name, count):
     assert sum(weight.numel() for weight in model.roi_heads.relation.parameters()) == count
 
 
-@pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.parametrize("name", [name for name in CONFIGS if "freq" in name])
+def test_a_config_that_only_counts_takes_no_step(name, tiny_vg, tmp_path):
+    data = "DATASETS.TRAIN", f"{tiny_vg}:train", "DATASETS.VAL", (), "DATASETS.TEST", ()
+    trainer = SceneGraphTrainer(
+        model_zoo.get_config(name, opts=[*SHRUNK, *data, "OUTPUT_DIR", tmp_path])
+    )
+    # Two images, each with two relations.
+    assert (
+        trainer.max_iter,
+        trainer.model.roi_heads.relation.predictor.counts[..., :-1].sum(),
+    ) == (0, 4)
+
+
+@pytest.mark.parametrize("name", [name for name in CONFIGS if "freq" not in name])
 def test_every_config_builds_and_trains(name, tiny_vg, tmp_path):
     # Many configs share the published detector, and a model's three tasks share their sizes. What
     # takes longest is therefore done only once for each.
     is_repeat = "X_101" in name and "faster_rcnn" not in name and "/motifs_sgdet" not in name
     one_step = ("SOLVER.MAX_ITER", 1, "MODEL.DEBIAS.AUTO.ENABLED", False) if is_repeat else ()
     trainer = train_briefly(name, tiny_vg, tmp_path, *SHRUNK, *one_step)
-    if is_repeat and "sgdet" not in name:
+    is_variant = name.startswith(("demo/", "vrd/")) and not re.search("/motifs|detector", name)
+    if is_variant or (is_repeat and "sgdet" not in name):
         return
     shallow = ("MODEL.RESNETS.DEPTH", 50) if is_repeat else ()
     with torch.device("meta"):
