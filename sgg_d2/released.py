@@ -35,7 +35,6 @@ _REPLACES = {
     "checkpoint.models": ".adoption .agreement",
     "checkpoint.reference_keys": "legacy.keys",
     "cli.options": ".processes",
-    "compare.report": ".estimates",
     "compare.runs": ".entries .examples",
     "compare.tables": ".rows",
     "config.text": ".editing",
@@ -108,6 +107,9 @@ _REPLACES = {
 }
 # For a released module, where each of its names is now that does not simply follow it.
 _RENAMED = {
+    "compare.report": {
+        x: f"compare.estimates:{x}" for x in ("estimates_to_csv", "judge_estimates")
+    },
     "data.exporting": {"seen_from": "export.datasets:relative_image_path"},
     "engine.finishing": {"ScoringFitter": "calibration.fitting:FinalCalibration"},
     "evaluation.traps": {"Traps": "evaluation.prediction_checks:PredictionChecks"},
