@@ -54,7 +54,6 @@ vrd)
     common+=(DATASETS.TEST "[]")
     for seed in 0 1 2; do
         train MOTIFS $seed
-        train VCTree $seed $H.PREDICTOR VCTree
         train no-pixels $seed $H.VISUAL_DROPOUT 1.0
     done
     train_others
