@@ -135,7 +135,8 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     if len(known) <= 16:
         hint = f"choose from {abridged(map(repr, known), 16)}"
     else:
-        nearest = difflib.get_close_matches(name, known, cutoff=0)
+        folded = {other.casefold(): other for other in known}
+        nearest = [folded[x] for x in difflib.get_close_matches(name.casefold(), folded, cutoff=0)]
         hint = f"the nearest are {abridged(map(repr, nearest))}"
     return InputError(f"unknown {kind} {name!r}; {hint}")
 

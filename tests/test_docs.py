@@ -161,6 +161,12 @@ def write_as_vrd(folder, records):
         shutil.copy(record["file_name"], folder / "images")
 
 
+def with_braces_expanded(words):
+    for word in words:
+        before, *rest = re.split("[{}]", word)
+        yield from [before + x + rest[1] for x in rest[0].split(",")] if rest else [word]
+
+
 def names_in_scope():
     """Those that the manual's code uses without making them."""
     graph = SceneGraph.from_dict(read_lines(PINNED / "dlfe.jsonl")[0])
@@ -211,5 +217,9 @@ def test_commands_and_code_work(page, files, tmp_path, monkeypatch):
             parsed = build_parser().parse_args(arguments)
             if arguments[0] == "train" and not parsed.config_file.endswith(".yaml"):
                 model_zoo.get_config(parsed.config_file, opts=parsed.opts)
+            if arguments[0] == "compare" and parsed.configs:  # They take long to train.
+                for name in with_braces_expanded(parsed.configs):
+                    assert name.endswith(".yaml") or model_zoo.get_config(name)
+                continue
             if not (SLOW.match(line) or ELSEWHERE.search(line)):
                 assert main(arguments) == 0, line

@@ -383,6 +383,8 @@ class FolderRun:
         # What a run does not use stays out, so that runs begun by earlier releases can go on.
         del cfg.MODEL["OPEN_PRIOR"]
         drop_added_defaults(cfg)
+        for key in [key for key in cfg.TEST if key.startswith("RELATION_NMS")]:
+            del cfg.TEST[key]  # It has an entry of its own.
         max_boxes, finder = cfg.pop("PREDICT").MAX_BOXES, self._finder
         extras = {
             "detector": finder and [finder.detector.name, finder.classes, max_boxes],

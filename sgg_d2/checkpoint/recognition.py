@@ -154,9 +154,9 @@ def predictor_settings(weights: Mapping[str, Tensor], network: str) -> dict[str,
     positions = (
         ("bbox_embed.0", "bbox_embed.3") if is_transformer else ("pos_embed.0", "pos_embed.2")
     )
-    classifier = "ctx_compress" if size.has(PREDICTOR + "ctx_compress") else "rel_compress"
+    outputs = ("ctx_compress", 0) if is_transformer else ("freq_bias.obj_baseline", 1)
     settings = {
-        "NUM_PREDICATES": size(PREDICTOR + classifier) - 1,
+        "NUM_PREDICATES": size(PREDICTOR + outputs[0], axis=outputs[1]) - 1,
         "EMBEDDING_DIM": size(CONTEXT + "obj_embed1", axis=1),
         "POSITION_DIMS": [size(CONTEXT + layer) for layer in positions],
         "HIDDEN_DIM": size(PREDICTOR + "post_emb", axis=1),

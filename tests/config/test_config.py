@@ -51,7 +51,7 @@ def test_a_dumped_config_reads_back():
         (["SOLVER.MAX_ITER", "0"], "must be positive"),
         (["SOLVER.MAX_ITER"], "left over"),
         ([HEAD + "TASK", "sgdt"], "TASK: unknown task 'sgdt'"),
-        ([HEAD + "PREDICTOR", "Motif"], "choose from .*'MOTIFS'"),
+        ([HEAD + "PREDICTOR", "Motif"], "(choose from .*|the nearest are )'MOTIFS'"),
         (["INPUT.RANDOM_FLIP", "vertical"], "RANDOM_FLIP"),
     ],
 )

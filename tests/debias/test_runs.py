@@ -40,12 +40,16 @@ def scores_of(checkpoint, world, **options):
     return {(x.subject, x.object, x.predicate): x.score for x in graph.relations}
 
 
+# STL is kept out of SGDet, where its teacher would find no pair with a random detector.
+METHODS = sorted(registered(TrainingMethod), key=lambda name: name != "stl")
+
+
 # Between them, the methods meet every task with both predictors.
 @pytest.mark.parametrize(
     ("method", "task", "predictor"),
     [
         (method, TASKS[(number + shift) % 3], predictor)
-        for number, method in enumerate(registered(TrainingMethod))
+        for number, method in enumerate(METHODS)
         for shift, predictor in enumerate(["MOTIFS", "VCTree"])
     ],
 )
