@@ -1,7 +1,7 @@
 """Builds the model that a checkpoint describes, and refuses settings that do not fit it."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -94,15 +94,19 @@ def refuse_changes(cfg: CfgNode, checkpoint: Checkpoint, keys: Iterable[str]) ->
 
     A key may name a whole group. One that the checkpoint does not store is skipped.
     """
+    for change in _changes(cfg, checkpoint, keys):
+        raise InputError(f"{checkpoint.source}: {change}")
+
+
+def _changes(cfg: CfgNode, checkpoint: Checkpoint, keys: Iterable[str]) -> Iterator[str]:
+    """Describes each of these keys that the checkpoint stores with another value than `cfg`'s."""
     if checkpoint.metadata is None:
         return
     before, now = _stored_settings(checkpoint), parse_yaml(cfg.dump())
     for key in keys:
         stored, configured = _look_up(before, key), _look_up(now, key)
         if stored is not None and stored != configured:
-            raise InputError(
-                f"{checkpoint.source}: was trained with {key} {stored}, not {configured}"
-            )
+            yield f"was trained with {key} {stored}, not {configured}"
 
 
 def check_detector_settings(cfg: CfgNode, checkpoint: Checkpoint) -> None:
@@ -199,13 +203,8 @@ def restore_model(cfg: CfgNode, checkpoint: Checkpoint) -> Any:
     On the CPU, the model shares the memory of the checkpoint's tensors.
     """
     check_task(cfg, checkpoint)
-    before, now = _stored_settings(checkpoint), parse_yaml(cfg.dump())
-    for key in _PREDICTOR_KEYS:
-        stored, configured = _look_up(before, key), _look_up(now, key)
-        if stored not in (None, configured):
-            logger.warning(
-                "%s was trained with %s %s, not %s.", checkpoint.source, key, stored, configured
-            )
+    for change in _changes(cfg, checkpoint, _PREDICTOR_KEYS):
+        logger.warning("%s %s.", checkpoint.source, change)
     return build_with_weights(cfg, checkpoint)
 
 

@@ -20,6 +20,7 @@ from sgg_d2.debias.base import (
 )
 from sgg_d2.debias.dlfe import DLFE
 from sgg_d2.errors import InputError, located, unknown_name
+from sgg_d2.precision import in_float32
 from sgg_d2.registry import DEBIASING_REGISTRY
 from sgg_d2.utils.ranks import sum_over_ranks
 
@@ -97,7 +98,7 @@ class Methods(nn.Module, Generic[_Method]):
     @torch.no_grad()
     def observe(self, batch: TrainingPairs) -> None:
         """Lets every method observe a batch, and keeps the sums until the next `update`."""
-        with torch.autocast(batch.logits.device.type, enabled=False):
+        with in_float32(batch.logits):
             for name, method in self.by_name.items():
                 sums = method.observe(batch)
                 earlier = self._observed.get(name) or map(torch.zeros_like, sums)

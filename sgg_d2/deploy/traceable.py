@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from sgg_d2.debias import PairPredictions
 from sgg_d2.modeling import SceneGraphRCNN
 from sgg_d2.modeling.predictors import Context, ObjectBatch
+from sgg_d2.modeling.predictors.labelling import known_logits
 from sgg_d2.modeling.predictors.motifs import BiLSTM, HighwayDecoder, highway_step
 from sgg_d2.structures.instances import Detections
 
@@ -88,7 +89,7 @@ class TraceableMotifs(nn.Module):
             logits = _decode(model.decoder, torch.cat([inputs, object_context], dim=1))[back]
             labels = logits[:, :-1].argmax(dim=1)
         else:
-            logits, labels = 2000 * objects.evidence - 1000, objects.given_labels
+            logits, labels = known_logits(objects), objects.given_labels
         edge_inputs = torch.cat([model.label_embedding(labels), objects.features], dim=1)[order]
         edge_context = _run_lstm(
             model.edge_encoder, torch.cat([edge_inputs, object_context], dim=1)

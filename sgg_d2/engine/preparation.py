@@ -171,10 +171,10 @@ def start_relation_head(
     ):
         if size != len(names):
             raise InputError(f"MODEL.{key} is {size}, but the training data has {len(names)}")
-    counts = count_predicates(training)
+    triplets = count_triplets(training.records)
+    counts = torch.from_numpy(triplets.per_predicate(num_predicates)).float()
     num_images = count_related_images(training.records)
     settings, layout_prior = cfg.MODEL.RELATION_HEAD, heads.relation.layout_prior
-    triplets = count_triplets(training.records)
     num_pairs = count_object_pairs(training.records, settings.PAIRS_PER_IMAGE)
     for methods in (heads.relation.scorings, heads.relation.training_methods):
         methods.start_from(counts, num_images)

@@ -314,3 +314,9 @@ def sum_by_index(rows: Tensor, indices: Tensor, count: int) -> Tensor:
     """Adds up (P, D) rows by their (P,) indices, as (count, D) in float32."""
     rows = rows.float()
     return rows.new_zeros(count, rows.shape[1]).index_add(0, indices, rows)
+
+
+def mean_by_index(rows: Tensor, indices: Tensor, count: int) -> Tensor:
+    """Does as `sum_by_index`, but averages. An index without rows gets zeros."""
+    totals = sum_by_index(F.pad(rows, (0, 1), value=1), indices, count)
+    return totals[:, :-1] / totals[:, -1:].clamp(min=1)

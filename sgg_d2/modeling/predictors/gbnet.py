@@ -12,7 +12,7 @@ from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sgg_d2.layers.blocks import sum_by_index, two_layers
+from sgg_d2.layers.blocks import mean_by_index, two_layers
 from sgg_d2.layers.boxes import ContinuousBoxes, build_box_convention
 from sgg_d2.modeling.predictors.base import (
     Context,
@@ -196,7 +196,7 @@ class GBNet(RelationPredictor):
         to_predicates = to_classes.new_zeros(len(states["pair"]), len(states["predicate"]))
         for _ in range(self.num_rounds):
             sent = {kind: nodes.send(states[kind]).relu() for kind, nodes in self.nodes.items()}
-            by_role = [_mean_messages(sent["pair"], end, len(object_logits)) for end in ends]
+            by_role = [mean_by_index(sent["pair"], end, len(object_logits)) for end in ends]
             slots = {
                 "class": [self.graph(sent, "class"), pool(to_classes, sent["object"])],
                 "predicate": [self.graph(sent, "predicate"), pool(to_predicates, sent["pair"])],
@@ -225,8 +225,3 @@ def _by_image(objects: ObjectBatch) -> Iterator[tuple[slice, Tensor, Tensor]]:
     for count, places in zip(objects.counts, images.argsort(stable=True).split(sizes), strict=True):
         yield slice(first, first + count), places, ends[:, places] - first
         first += count
-
-
-def _mean_messages(messages: Tensor, receivers: Tensor, count: int) -> Tensor:
-    totals = sum_by_index(F.pad(messages, (0, 1), value=1), receivers, count)
-    return totals[:, :-1] / totals[:, -1:].clamp(min=1)

@@ -12,7 +12,7 @@ from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sgg_d2.layers.blocks import distance_fusion, sum_by_index
+from sgg_d2.layers.blocks import distance_fusion, mean_by_index
 from sgg_d2.modeling.predictors.base import (
     Context,
     DataPrior,
@@ -85,8 +85,8 @@ class DirectedMessages(nn.Module):
         width = max(objects.counts)
         cells = subjects * width + places[others]
         # Sampling may list a pair twice.
-        sums = sum_by_index(F.pad(importance[:, None], (0, 1), value=1), cells, len(nodes) * width)
-        table = (sums[:, 0] / sums[:, 1].clamp(min=1)).sigmoid().view(len(nodes), width)
+        table = mean_by_index(importance[:, None], cells, len(nodes) * width)
+        table = table.sigmoid().view(len(nodes), width)
         heard = []
         sent = self.send(nodes).relu().split(objects.counts)
         for weights, values in zip(table.split(objects.counts), sent, strict=True):

@@ -32,6 +32,7 @@ from sgg_d2.modeling.predictors.base import (
     PairScores,
     RelationPredictor,
 )
+from sgg_d2.precision import in_float32
 from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 from sgg_d2.structures import Vocabulary
 
@@ -277,7 +278,7 @@ class OpenPrior(RelationPredictor):
             keys = _keys_of(names.predicates), self.predicate_keys
             weight, shares = _predicate_rows(*keys, weight), _predicate_rows(*keys, shares)
             routes, by_class = self._route(names.predicates), _predicate_rows(*keys, by_class, 1)
-        with torch.autocast(labels.device.type, enabled=False):
+        with in_float32(labels):
             rates, places = self.knowledge.rates_within_images(kinds, rows.split(objects.counts))
         as_subject, as_object = (_CLASS_SCALE * by_class[rows]).unbind(dim=2)
         return _NamedContext(
@@ -299,7 +300,7 @@ class OpenPrior(RelationPredictor):
         ends = torch.stack([pairs.subjects, pairs.objects], dim=1)
         boxes = context.boxes[ends].unbind(dim=1)
         both_ways = context.places[ends, 0] + context.places[ends.flip(1), 1]
-        with torch.autocast(ends.device.type, enabled=False):  # Rates span many powers of ten.
+        with in_float32(ends):  # Rates span many powers of ten.
             cues, rates = self.knowledge.cues(*boxes), context.rates[both_ways]
             concepts = rates * self.knowledge.likelihood_ratios(cues)
             total = concepts[:, 0].sum(dim=1, keepdim=True) + 1e-6
