@@ -1,12 +1,15 @@
 """Holds a data set in memory: a record for each image, and the names of their labels."""
 
 import logging
+import math
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from sgg_d2.data.images import read_image_size
 from sgg_d2.data.records import (
     XYWH_ABS,
     XYXY_ABS,
@@ -60,6 +63,24 @@ class Annotations:
         stored = source.vocabulary
         translated = renumber(pack(source.records), stored.classes, stored.predicates, vocabulary)
         return translated if source is self else replace(translated, as_spelt=source)
+
+
+def has_image(record: Record) -> bool:
+    """Returns whether a record's image file is there. Annotations alone can be learnt from too."""
+    return os.path.isfile(record["file_name"])
+
+
+def frame_size(record: Record) -> tuple[int, int]:
+    """Returns the width and height of a record's image: as stated, or else from its file.
+
+    With neither, the image is taken to end where its boxes do.
+    """
+    if record.get("width") and record.get("height"):
+        return record["width"], record["height"]
+    if has_image(record):
+        return read_image_size(record["file_name"], record.get("exif", True))
+    right, bottom = record_arrays(record)[0][:, 2:].max(axis=0, initial=1)
+    return math.ceil(right), math.ceil(bottom)
 
 
 def count_names(names: Sequence[str], labels: np.ndarray) -> Counter[str]:

@@ -9,8 +9,7 @@ from detectron2.config import CfgNode
 from torch import Tensor
 from torch.nn import functional as F
 
-from sgg_d2.data.annotations import Annotations, Record, record_arrays
-from sgg_d2.data.images import read_image_size
+from sgg_d2.data.annotations import Annotations, frame_size, record_arrays
 from sgg_d2.data.mapper import NO_MIRROR_IMAGE, mirrored_labels
 from sgg_d2.layers.boxes import ContinuousBoxes, encode_pairs
 from sgg_d2.modeling.relation.layout_prior import LayoutPrior
@@ -110,7 +109,7 @@ def _collect(
         pairs, predicates, weights = _pairs_of(
             relations, len(labels), len(names.predicates), random
         )
-        width, height = _size_of(record)
+        width, height = frame_size(record)
         views = [(boxes, labels, predicates)]
         mirrored = mirrored_classes[labels], mirrored_predicates[predicates]
         if mirrored_names is not None and NO_MIRROR_IMAGE not in torch.cat(mirrored):
@@ -138,9 +137,3 @@ def _pairs_of(
         F.pad(predicates, (0, len(kept)), value=background),
         F.pad(weights, (0, len(kept)), value=len(others) / max(len(kept), 1)),
     )
-
-
-def _size_of(record: Record) -> tuple[int, int]:
-    if record.get("width") and record.get("height"):
-        return record["width"], record["height"]
-    return read_image_size(record["file_name"], record.get("exif", True))
