@@ -65,6 +65,7 @@ class BasePredictor:
         class_names: ClassNames | None = None,
         scores: Any = None,
         box_scores: str | None = None,
+        pairs: Any = None,
     ) -> tuple[np.ndarray | None, GivenObjects | None]:
         """Reads and checks the arguments that `SceneGraphPredictor.__call__` explains.
 
@@ -75,10 +76,19 @@ class BasePredictor:
         if boxes is None:
             if scores is not None:
                 raise InputError("scores need boxes")
+            if pairs is not None:
+                raise InputError("pairs need boxes, since they are positions among those")
             return rgb, self.check_given(None, labels)
         size = None if rgb is None else rgb.shape[:2]
         given = self.given.from_result(
-            boxes, size, labels, class_names, scores, box_scores, check=self.check_given
+            boxes,
+            size,
+            labels,
+            class_names,
+            scores,
+            box_scores,
+            check=self.check_given,
+            pairs=pairs,
         )
         if size := size or given.image_size:
             given.refuse_fractions(*size)

@@ -1,4 +1,4 @@
-"""Boxes, labels and scores that a caller brings, checked against what a model can use."""
+"""Boxes, labels, scores and pairs that a caller brings, checked against what a model can use."""
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -140,6 +140,7 @@ class GivenObjects:
         scores: one for each box, where the boxes came with any.
         scores_rank: whether those enter the triplets' scores.
         image_size: height and width, for a model that is given no image.
+        pairs: the positions of subject and object of the only pairs to score, or None for all.
     """
 
     boxes: list[tuple[float, float, float, float]]
@@ -149,6 +150,7 @@ class GivenObjects:
     scores: list[float | None] | None = field(default=None, repr=False)
     scores_rank: bool = field(default=False, repr=False)
     image_size: tuple[int, int] | None = field(default=None, repr=False)
+    pairs: list[tuple[int, int]] | None = field(default=None, repr=False)
 
     def refuse_fractions(self, height: int, width: int) -> None:
         """Raises an `InputError` if the boxes are fractions of an image of this size."""
@@ -170,6 +172,20 @@ class GivenObjects:
         return None
 
     doubt = coordinate_warning  # Its released name.
+
+
+def pairs_among(kept: Sequence[int], pairs: Iterable[Sequence[int]]) -> list[tuple[int, int]]:
+    """Renumbers pairs of boxes once only the `kept` positions are left, and sorts them.
+
+    A pair that has lost a box is left out with a warning, and a repeated one comes once.
+    """
+    moved = {old: new for new, old in enumerate(kept)}
+    distinct = {(subject, object_) for subject, object_ in pairs}
+    whole = sorted((moved[a], moved[b]) for a, b in distinct if a in moved and b in moved)
+    if len(whole) < len(distinct):
+        message = "Some given pairs are not scored, since one of their boxes is left out."
+        log_first_n(logging.WARNING, message, name=__name__)
+    return whole
 
 
 def scores_rank(box_scores: str) -> bool:
@@ -256,6 +272,22 @@ class GivenChecker:
             return given
         return replace(given, scores=list(kept.values()), scores_rank=ranks)
 
+    def with_pairs(
+        self, given: GivenObjects, labels: Sequence[str | None], pairs: Any
+    ) -> GivenObjects:
+        """Adds (P, 2) pairs of the boxes, each once, to what was made of those and `labels`.
+
+        A pair is left out with either of its boxes. None adds nothing, so all pairs are scored.
+        """
+        if pairs is None:
+            return given
+        rows = set()
+        for number, pair in enumerate(checks.as_list(checks.unwrapped(pairs), "pairs")):
+            ends = checks.as_tuple(checks.unwrapped(pair), f"pair {number}", 2)
+            name = f"a position in pair {number}"
+            rows.add(tuple(checks.as_index(end, name, len(labels), "boxes") for end in ends))
+        return replace(given, pairs=pairs_among(self._kept(labels), rows))
+
     def from_result(
         self,
         result: Any,
@@ -266,6 +298,7 @@ class GivenChecker:
         box_scores: str | None = None,
         *,
         check: Callable[[Any, Any], GivenObjects | None] | None = None,
+        pairs: Any = None,
     ) -> GivenObjects:
         """Reads rows of corners, or any detector's result, for an image of this height and width.
 
@@ -285,7 +318,7 @@ class GivenChecker:
             scores = read_detector_result({"boxes": boxes, "scores": scores}).scores
         given = (check or self)(boxes, names)
         assert given is not None
-        given = replace(given, image_size=found.image_size)
+        given = self.with_pairs(replace(given, image_size=found.image_size), names, pairs)
         return self.with_scores(given, names, scores or found.scores or [None] * count, box_scores)
 
     def from_instances(

@@ -174,16 +174,14 @@ class SceneGraphPredictor(BasePredictor):
         with checkpoint.explaining_errors():
             model.roi_heads.relation.check_scoring()
         model.roi_heads.relation.other_scorings = ()
-        options: dict[str, Any] = {
-            "detector": detector,
-            "classes": classes,
-            "predicates": predicates,
-            "predicate_map": predicate_map,
-            "box_scores": box_scores,
-            "drop_unknown_labels": drop_unknown_labels or None,
-        }
-        # Only those that are set, since a subclass may take none of them.
-        options = {name: value for name, value in options.items() if value is not None}
+        options = _those_set(
+            detector=detector,
+            classes=classes,
+            predicates=predicates,
+            predicate_map=predicate_map,
+            box_scores=box_scores,
+            drop_unknown_labels=drop_unknown_labels or None,
+        )
         return cls(cfg, model, required_metadata(checkpoint).vocabulary, label_map, **options)
 
     @property
@@ -216,6 +214,8 @@ class SceneGraphPredictor(BasePredictor):
         scoring: str | None = None,
         strength: float | None = None,
         relation_nms: bool | None = None,
+        pairs: Any = None,
+        predicates_per_pair: int | None = None,
     ) -> SceneGraph:
         """Finds the objects of an image, unless they are given, and relates them.
 
@@ -227,7 +227,8 @@ class SceneGraphPredictor(BasePredictor):
             labels: the N class names or numbers. PredCls needs them, SGDet takes them, and SGCls
                 finds its own.
             top_k: lists the best so many relations, and None lists all. The default is 20 or,
-                for the built-in model, a short graph, unless relation NMS is on.
+                for the built-in model, a short graph, unless relation NMS is on. With `pairs` it
+                is all.
             graph_constraint: list each ordered pair with its best predicate only.
             min_score, merge_iou: see `SceneGraph.shortened`.
             class_names: what class numbers stand for, if the result does not say.
@@ -236,13 +237,17 @@ class SceneGraphPredictor(BasePredictor):
             box_scores: "rank" or "ignore", for this call. The scores come back either way.
             short: whether to list a short graph without repeats; see `SceneGraph.condensed`.
             predicates, scoring, strength, relation_nms: as in `from_checkpoint`, for this call.
+            pairs: (P, 2) positions of subject and object among the boxes. Only these are scored,
+                each once. They are taken to be related, so a pair's predicates sum to 1.
+            predicates_per_pair: list each pair with its best so many. 1 is the graph constraint.
 
         Returns:
             The graph, with boxes in pixels of the image and relations best first.
         """
-        # Only if it is set, since a subclass's `selection` may not take it.
-        nms = {} if relation_nms is None else {"relation_nms": relation_nms}
-        selection = self.selection(top_k, graph_constraint, min_score, merge_iou, short, **nms)
+        if pairs is not None and top_k == "default":
+            top_k = None
+        added = _those_set(relation_nms=relation_nms, predicates_per_pair=predicates_per_pair)
+        selection = self.selection(top_k, graph_constraint, min_score, merge_iou, short, **added)
         if isinstance(scores, str):
             scores, box_scores = None, scores
         rgb, given = self.read_call(
@@ -253,14 +258,14 @@ class SceneGraphPredictor(BasePredictor):
             class_names=self._names_for_numbers(boxes) if class_names is None else class_names,
             scores=scores,
             box_scores=box_scores,
+            **_those_set(pairs=pairs),
         )
-        extras: dict[str, Any] = {"predicates": predicates, "box_scores": box_scores}
-        if scoring is not None or strength is not None or nms:
+        extras = _those_set(predicates=predicates, box_scores=box_scores)
+        if _those_set(scoring=scoring, strength=strength, relation_nms=relation_nms):
             check_strength(strength)
             extras["options"] = CallOptions(scoring, strength, relation_nms=relation_nms)
             selection = replace(selection, scoring=scoring)
-        # Only those that are set, since a subclass's `run` may take none of them.
-        output = self.run(rgb, given, **{k: v for k, v in extras.items() if v is not None})
+        output = self.run(rgb, given, **extras)
         graph = self.to_graph(output, given, selection)
         if rgb is None and not (given and given.image_size):
             graph = replace(graph, width=None, height=None)
@@ -274,6 +279,7 @@ class SceneGraphPredictor(BasePredictor):
         merge_iou: float | None = None,
         short: bool | None = None,
         relation_nms: bool | None = None,
+        predicates_per_pair: int | None = None,
     ) -> Selection:
         """Completes these arguments of a call with the model's defaults."""
         has_nms = self.relation_nms is not None
@@ -281,9 +287,11 @@ class SceneGraphPredictor(BasePredictor):
             has_nms = checks.as_flag(relation_nms, "relation_nms")
         if short is None:
             short = self.cfg.PREDICT.SHORT and top_k == "default" and graph_constraint
-            short = short and not has_nms
+            short = short and not has_nms and predicates_per_pair in (None, 1)
         count = 20 if top_k == "default" else top_k
-        selection = Selection(count, graph_constraint, min_score, merge_iou, short)
+        selection = Selection(
+            count, graph_constraint, min_score, merge_iou, short, None, predicates_per_pair
+        )
         if relation_nms:
             selection.check_relation_nms()
         return selection
@@ -320,7 +328,7 @@ class SceneGraphPredictor(BasePredictor):
         box_scores: str | None = None,
         options: CallOptions | None = None,
     ) -> Instances:
-        """Gives the model's whole output, with all pairs and any masks, on the CPU.
+        """Gives the model's whole output, with all or the given pairs and any masks, on the CPU.
 
         Args:
             rgb: an (H, W, 3) image, or None if `needs_image` says that it is not needed.
@@ -338,6 +346,8 @@ class SceneGraphPredictor(BasePredictor):
         if options.other_scorings is None:
             others = self.model.roi_heads.relation.other_scorings or self._other_scorings
             options = replace(options, other_scorings=others)
+        if given and given.pairs is not None:
+            options = replace(options, pairs=given.pairs)
         scoring = options.scoring or self.scoring
         choice, names, found = self._choose(predicates, scoring), None, None
         if given is None and rgb is not None and (finder := self.load_detector()):
@@ -387,3 +397,8 @@ class SceneGraphPredictor(BasePredictor):
                 advice = f"those are {abridged(known, 100)}"
             self._choices[key] = PredicateChoice.read(asked, self._predicate_map, supports, advice)
         return self._choices[key]
+
+
+def _those_set(**options: Any) -> dict[str, Any]:
+    """Leaves out the options that are None, since a subclass's methods may take none of them."""
+    return {name: value for name, value in options.items() if value is not None}

@@ -27,7 +27,10 @@ _NOT_WITH_NMS = "relation NMS is for neither a short graph nor one without the g
 
 @dataclass(frozen=True)
 class Selection:
-    """Says which relations a graph lists. The fields are arguments of a predictor's call."""
+    """Says which relations a graph lists. The fields are arguments of a predictor's call.
+
+    One predicate a pair is kept as `graph_constraint` alone, and more than one turn that off.
+    """
 
     top_k: int | None = 20
     graph_constraint: bool = True
@@ -35,10 +38,20 @@ class Selection:
     merge_iou: float | None = None
     short: bool = False
     scoring: str | None = None
+    predicates_per_pair: int | None = None
 
     def __post_init__(self) -> None:
         if self.top_k is not None:
             checks.as_integer(self.top_k, "top_k", minimum=0)
+        if self.predicates_per_pair is not None:
+            count = checks.as_integer(self.predicates_per_pair, "predicates_per_pair", minimum=1)
+            if count == 1 and not self.graph_constraint:
+                raise InputError(
+                    "one predicate a pair is the graph constraint, which is turned off; leave one "
+                    "of the two options out"
+                )
+            object.__setattr__(self, "graph_constraint", count == 1)
+            object.__setattr__(self, "predicates_per_pair", None if count == 1 else count)
         if self.short and not self.graph_constraint:
             raise InputError("a short graph has one predicate a pair, so it needs the constraint")
         SceneGraph().shortened(min_score=self.min_score, merge_iou=self.merge_iou)  # Checks both.
@@ -147,7 +160,9 @@ def to_scene_graph(
     if selection.graph_constraint:
         ranked = rank_with_graph_constraint(pairs, by_predicate, instances.scores, rivalry)
     else:
-        ranked = rank_without_graph_constraint(pairs, by_predicate, instances.scores)
+        ranked = rank_without_graph_constraint(
+            pairs, by_predicate, instances.scores, selection.predicates_per_pair
+        )
     rows, predicates, best = (column[: selection.num_candidates] for column in ranked)
     if selection.short:
         fits = by_predicate[rows, predicates] >= _LEAST_PREDICATE_SCORE

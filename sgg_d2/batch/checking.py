@@ -46,8 +46,8 @@ class CheckedRequests:
         records = (request.given for request in requests if request.given is not None)
         self.labels = sorted({x.label for record in records for x in record.objects if x.label})
         predictor.given.labels.report_unknown(self.labels)
-        self._boxes, self._names, self._scores = (_ListFingerprint() for _ in range(3))
-        self.needs_detection = False
+        self._boxes, self._names, self._scores, self._pairs = (_ListFingerprint() for _ in range(4))
+        self.needs_detection = has_given_pair = False
         for request in progress(requests, "Checking", unit="file", leave=False):
             given = self.objects_of(request)
             self.needs_detection |= given is None
@@ -55,15 +55,24 @@ class CheckedRequests:
                 self._boxes.append(given)
                 self._names.append(given.names or None)
                 self._scores.append(given.scores if given.scores_rank else None)
-        _check_pairs(requests)
+                self._pairs.append(given.pairs)
+                has_given_pair |= bool(given.pairs)
+        if self._pairs.length and not has_given_pair:
+            logger.warning(
+                "No record's relations name a pair, so no graph will have a relation. Without "
+                "--given-pairs, all pairs are scored."
+            )
+        elif not has_given_pair:
+            _check_pairs(requests)
 
     @property
     def fingerprints(self) -> dict[str, str | None]:
-        """What a resumed run must share with this one, of its boxes, labels and ranking scores."""
+        """What a resumed run must share with this one, of boxes, labels, scores and pairs."""
         return {
             "boxes": self._boxes.value,
             "labels": self._names.value if self._names.length else None,
             "box scores": self._scores.value if self._scores.length else None,
+            "given pairs": self._pairs.value if self._pairs.length else None,
         }
 
     def objects_of(self, request: Request) -> GivenObjects | None:
@@ -78,8 +87,9 @@ class CheckedRequests:
                 raise InputError(f"{error}{self._all_unknown_labels()}") from None
             if given is None:
                 return None
+            given = self._predictor.given.with_pairs(given, labels, request.pairs)
             if self._selection.min_score is None:
-                self.check_length(self._most_relations(len(given.boxes)))
+                self.check_length(self._most_relations(given))
             if record.height and record.width:
                 given = replace(given, image_size=(record.height, record.width))
             return self._predictor.given.with_scores(given, labels, scores)
@@ -92,10 +102,12 @@ class CheckedRequests:
                 f"again holds {limit:,}; keep fewer with --top-k"
             )
 
-    def _most_relations(self, num_objects: int) -> int:
+    def _most_relations(self, given: GivenObjects) -> int:
         top_k, predicates = self._selection.top_k, self._predictor.vocabulary.predicates
         per_pair = 1 if self._selection.graph_constraint else len(predicates)
-        possible = num_objects * (num_objects - 1) * per_pair
+        per_pair = min(per_pair, self._selection.predicates_per_pair or per_pair)
+        count = len(given.boxes)
+        possible = per_pair * (count * (count - 1) if given.pairs is None else len(given.pairs))
         return possible if top_k is None else min(possible, top_k)
 
     @cached_property

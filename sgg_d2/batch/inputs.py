@@ -16,6 +16,7 @@ from typing import overload
 
 import numpy as np
 
+from sgg_d2.api.given import pairs_among
 from sgg_d2.batch.output_folder import OutputFolder
 from sgg_d2.data.findings import Findings, Suspicious
 from sgg_d2.data.formats import coco, coco_results, jsonl, open_dataset
@@ -32,7 +33,7 @@ from sgg_d2.utils.files import walk_files
 
 logger = logging.getLogger(__name__)
 
-# Given boxes are taken as they are, and their relations are not read.
+# Given boxes are taken as they are, and their relations at most name pairs.
 _NO_CONCERN = (Suspicious.CROWD_BOX, Suspicious.SELF_RELATION, Suspicious.REPEATED_RELATION)
 
 
@@ -44,11 +45,13 @@ class Request:
         path: an image or a video.
         place: names the file, or the record of its boxes, in messages.
         given: that record, if boxes are given. For a video they are those of one frame.
+        pairs: the only pairs of its objects to score, or None for all.
     """
 
     path: Path
     place: str
     given: SceneGraph | None = None
+    pairs: Sequence[tuple[int, int]] | None = None
 
     @property
     def is_video(self) -> bool:
@@ -112,7 +115,7 @@ class SpooledRequests(Sequence[Request]):
             self._starts.append(self._file.tell())
             self.paths.append(str(request.path))
             self.frames.append(request.frame)
-            pickle.dump((request.place, request.given), self._file)
+            pickle.dump((request.place, request.given, request.pairs), self._file)
 
     def __len__(self) -> int:
         return len(self._starts)
@@ -144,9 +147,10 @@ def list_requests(
     min_box_score: float | None = None,
     output: Path | None = None,
     class_names: Mapping[int, str] | None = None,
+    given_pairs: bool = False,
 ) -> list[Request]:
     """Returns what `open_requests` does, as a list in memory."""
-    options = coco_annotations, min_box_score, output, class_names
+    options = coco_annotations, min_box_score, output, class_names, given_pairs
     return list(open_requests(inputs, boxes_file, *options))
 
 
@@ -157,6 +161,7 @@ def open_requests(
     min_box_score: float | None = None,
     output: Path | None = None,
     class_names: Mapping[int, str] | None = None,
+    given_pairs: bool = False,
 ) -> Sequence[Request]:
     """Lists the images and videos of a run, each with its boxes if those are given.
 
@@ -169,16 +174,20 @@ def open_requests(
         min_box_score: boxes with a lower score are left out.
         output: the run's own folder, whose drawings are no input.
         class_names: what the boxes' class numbers stand for.
+        given_pairs: whether to score only the pairs that the records' relations name.
     """
+    if given_pairs and boxes_file is None:
+        raise InputError("--given-pairs needs --boxes, whose relations name the pairs")
     files = [file for path in inputs for file in _find_files(path, output)]
     if boxes_file is None:
         if not files:
             raise InputError("name an image or a folder, or give --boxes")
         return [Request(file, str(file)) for file in files]
     dataset = _open_boxes(boxes_file, coco_annotations, files, class_names)
+    dataset.needs_predicates = not given_pairs
     survey = Survey(dataset.findings, needs_pairs=False)  # Unknown labels are named first.
     scenes = survey.watch(dataset.scenes_in_pixels(keep_unreadable=True))
-    requests = SpooledRequests(_request_for(scene, min_box_score) for scene in scenes)
+    requests = SpooledRequests(_request_for(scene, min_box_score, given_pairs) for scene in scenes)
     if not requests:
         is_plain = not dataset.findings.counts
         raise InputError(f"{boxes_file}: has no records") if is_plain else dataset.nothing_read()
@@ -224,15 +233,19 @@ def _open_boxes(
     )
 
 
-def _request_for(scene: Scene, min_score: float | None) -> Request:
+def _request_for(scene: Scene, min_score: float | None, given_pairs: bool) -> Request:
     graph = scene.graph
     if is_video(scene.file_name) and graph.frame is None:
         raise InputError(f"{scene.place}: is of a video, and needs the number of its 'frame'")
-    objects = [
-        x for x in graph.objects if min_score is None or x.score is None or x.score >= min_score
+    kept = [
+        position
+        for position, item in enumerate(graph.objects)
+        if min_score is None or item.score is None or item.score >= min_score
     ]
-    given = replace(graph, objects=objects, relations=[])
-    return Request(Path(scene.file_name), scene.place, given)
+    given = replace(graph, objects=[graph.objects[position] for position in kept], relations=[])
+    named = ((edge.subject, edge.object) for edge in graph.relations)
+    pairs = pairs_among(kept, named) if given_pairs else None
+    return Request(Path(scene.file_name), scene.place, given, pairs)
 
 
 def _find_files(path: Path, output: Path | None) -> list[Path]:

@@ -35,6 +35,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the arguments of `sgg-d2 predict`."""
     add_folder_arguments(parser, has_built_in_model=True)
     add_relation_nms_argument(parser)
+    add = parser.add_argument_group("pairs").add_argument
+    pairs_help = "score only the pairs that the relations of --boxes name, and list them all"
+    add("--given-pairs", action="store_true", help=pairs_help)
+    per_pair_help = "list a pair with its best K predicates; 1 is the graph constraint (1)"
+    add("--predicates-per-pair", type=positive, metavar="K", help=per_pair_help)
     add = parser.add_argument_group(
         "detector and names",
         "NAMES is a list with commas, or a file with a JSON list or a name on each line.",
@@ -55,12 +60,30 @@ def run(args: argparse.Namespace) -> int:
         raise InputError("--detector finds boxes and --boxes gives them; use one of the two")
     if args.predicate_map is not None and args.predicates is None:
         raise InputError("--predicate-map needs --predicates")
-    if args.relation_nms and (args.short or not args.graph_constraint):
-        other = "--short" if args.short else "--no-graph-constraint"
+    _check_predicates_per_pair(args)
+    if args.given_pairs and isinstance(args.top_k, _Default):
+        args.top_k = None
+    return run_folder(args, _load, FolderRun)
+
+
+def _check_predicates_per_pair(args: argparse.Namespace) -> None:
+    """Refuses options that disagree on whether a pair is listed with one predicate."""
+    count = args.predicates_per_pair
+    if count == 1 and not args.graph_constraint:
+        raise InputError(
+            "--predicates-per-pair 1 is the graph constraint, which --no-graph-constraint lifts; "
+            "use one of the two"
+        )
+    several = None if count in (None, 1) else f"--predicates-per-pair {count}"
+    if several and args.short:
+        raise InputError(
+            f"--short lists one predicate a pair, unlike {several}; use one of the two"
+        )
+    lifted = None if args.graph_constraint else "--no-graph-constraint"
+    if args.relation_nms and (other := "--short" if args.short else several or lifted):
         raise InputError(
             f"--relation-nms does nothing for a graph with {other}; use one of the two"
         )
-    return run_folder(args, _load, FolderRun)
 
 
 def add_folder_arguments(parser: argparse.ArgumentParser, has_built_in_model: bool = False) -> None:
@@ -184,6 +207,7 @@ def _predict(args: argparse.Namespace, load: Loader, run_class: "type[FolderRun]
         min_box_score=args.min_box_score,
         output=args.output,
         class_names=None if classes is None else read_names(classes, "classes"),
+        given_pairs=getattr(args, "given_pairs", False),
     )
     label_map = read_label_map(args.label_map) if args.label_map else None
     predictor = load(args, label_map)
@@ -194,7 +218,9 @@ def _predict(args: argparse.Namespace, load: Loader, run_class: "type[FolderRun]
                     raise InputError(f"--{option.replace('_', '-')} needs --boxes or --detector")
         top_k: Any = "default" if isinstance(args.top_k, _Default) else args.top_k
         options = args.graph_constraint, args.min_score, args.merge_iou, args.short or None
-        settings = replace(settings, selection=predictor.selection(top_k, *options))
+        per_pair = getattr(args, "predicates_per_pair", None)
+        added: dict[str, Any] = {"predicates_per_pair": per_pair} if per_pair else {}
+        settings = replace(settings, selection=predictor.selection(top_k, *options, **added))
     job = run_class(predictor, requests, args.output, settings)
     job.other_inputs += _named_files(args)
     job.run(args.resume)

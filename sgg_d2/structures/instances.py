@@ -26,6 +26,8 @@ class CallOptions:
         precision: the number format of the detector and of the visual features.
         screen: the `PairScreen` that chooses the pairs to score. `PairScreen(0)` takes all.
         relation_nms: whether rival pairs get different predicates; see `Relations.rivalry`.
+        pairs: the positions of subject and object of the only pairs to score, among given boxes.
+            They are taken to be related, so a pair's scores sum to 1 without the background.
     """
 
     scoring: str | None = None
@@ -34,6 +36,7 @@ class CallOptions:
     precision: torch.dtype | None = None
     screen: Any = None
     relation_nms: bool | None = None
+    pairs: Sequence[Sequence[int]] | None = None
 
 
 @dataclass(eq=False)

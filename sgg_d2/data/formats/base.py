@@ -123,6 +123,7 @@ class Reading:
         class_names: what class numbers stand for, if the user has said so.
         box_format: how the user says that four numbers make a box, in place of the usual way.
         coco_annotations: the file that has the names behind the ids of COCO results.
+        needs_predicates: false if relations only name pairs, so that a reader may do without.
     """
 
     path: Path
@@ -137,6 +138,7 @@ class Reading:
     class_names: Mapping[int, str] | None = None
     box_format: str | None = None
     coco_annotations: Path | None = None
+    needs_predicates: bool = True
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,7 @@ class DatasetFiles:
         classes, predicates: the names that the files read so far declare.
         class_names, image_files, box_format, coco_annotations: see `open_dataset`.
         corrections: what to change in every record as it is read.
+        needs_predicates: see `Reading`.
     """
 
     format: Format
@@ -56,6 +57,7 @@ class DatasetFiles:
     box_format: str | None = None
     coco_annotations: Path | None = None
     corrections: Corrections | None = None
+    needs_predicates: bool = True
 
     def __post_init__(self) -> None:
         self.classes, self.predicates = NameList(self.findings), NameList(self.findings)
@@ -191,6 +193,7 @@ class DatasetFiles:
             class_names=self.class_names,
             box_format=self.box_format,
             coco_annotations=self.coco_annotations,
+            needs_predicates=self.needs_predicates,
         )
 
     def _complete(

@@ -45,7 +45,10 @@ def write_graphs(path: PathLike, graphs: Iterable[SceneGraph]) -> None:
 
 
 def _read_scenes(
-    path: PathLike, class_names: Mapping[int, str] | None = None, box_format: str | None = None
+    path: PathLike,
+    class_names: Mapping[int, str] | None = None,
+    box_format: str | None = None,
+    needs_predicates: bool = True,
 ) -> Iterator[Scene]:
     # Files that were joined end to end have a BOM in the middle.
     lines = enumerate((line.lstrip("\ufeff") for line in read_lines(path)), start=1)
@@ -60,6 +63,8 @@ def _read_scenes(
                 _name_labels(record, class_names)
             if box_format is not None:
                 _make_corners(record, box_format)
+            if not needs_predicates:
+                _fill_in_predicates(record)
             graph = _as_graph(record)
         yield Scene(place, image_id, graph)
 
@@ -89,6 +94,14 @@ def _make_corners(record: Any, box_format: str) -> None:
             item["box"] = read_box(box, "'box'", box_format)
 
 
+def _fill_in_predicates(record: Any) -> None:
+    """Gives one stand-in predicate to all relations of a parsed record, which only name pairs."""
+    relations = checks.as_mapping(record, "the record").get("relations")
+    for relation in relations if isinstance(relations, list) else ():
+        if isinstance(relation, dict):
+            relation["predicate"] = "related to"
+
+
 def _name_labels(record: Any, class_names: Mapping[int, str]) -> None:
     """Replaces the labels that are numbers, or digits, in a parsed record."""
     for position, item in enumerate(_objects_of(record)):
@@ -110,7 +123,8 @@ def _recognizes(file: Candidate) -> bool:
 
 
 def _read(reading: Reading) -> Iterator[Scene]:
-    for scene in _read_scenes(reading.path, reading.class_names, reading.box_format):
+    options = reading.class_names, reading.box_format, reading.needs_predicates
+    for scene in _read_scenes(reading.path, *options):
         graph = scene.graph
         for holder, items, known in (
             ("record", [graph], RECORD_KEYS),

@@ -43,6 +43,7 @@ from sgg_d2.modeling.relation.ranking import (
     ImagePairs,
     all_pairs,
     completed_options,
+    given_pairs,
     in_sharing_order,
     label_objects,
     rank_pairs,
@@ -260,6 +261,8 @@ class RelationHead(nn.Module):
     def predict(self, images: Sequence[Detections]) -> list[Instances]:
         """Labels the objects of each image, and ranks all its pairs or those that pass the screen.
 
+        If an image's options give pairs, exactly those are ranked.
+
         Returns:
             For each image, `Instances` with `pred_boxes`, `pred_classes`, `scores` and `relations`.
         """
@@ -267,9 +270,8 @@ class RelationHead(nn.Module):
         if len({image.vocabulary for image in images}) > 1:
             raise InputError("all images of a batch must have the same vocabulary")
         objects = self.object_batch(images)
-        listed = [all_pairs(len(image), image.boxes.device) for image in images]
-        if self.sampler.overlapping_only:
-            listed = [overlapping(x.boxes, pairs) for x, pairs in zip(images, listed, strict=True)]
+        given = list(map(given_pairs, images))
+        listed = list(map(self._candidates, images, given))
         positions = self._list_pairs(objects, listed)
         context = self.predictor.encode(objects)
         results = []
@@ -284,7 +286,8 @@ class RelationHead(nn.Module):
                 self.late_nms_threshold,
                 self.predictor.relabels_given,
             )
-            pairs = self.predictor.select_pairs(image, context.labels[rows], listed[index])
+            if (pairs := given[index]) is None:
+                pairs = self.predictor.select_pairs(image, context.labels[rows], listed[index])
             scorer = self._scorer(image, context, rows, positions[index])
             rivalry = self._rivalry(instances) if options[index].relation_nms else None
             instances.relations = rank_pairs(
@@ -333,6 +336,18 @@ class RelationHead(nn.Module):
             geometry = torch.cat(list(map(self._geometry, images, pairs)))
             scores.logits = scores.logits + self.layout_prior(labels, geometry)
         return scores
+
+    def _candidates(self, image: Detections, given: Tensor | None) -> Tensor:
+        """Lists the (P, 2) pairs that the model considers, which include any `given` ones.
+
+        Messages thus pass along the pairs that they always do, and not only along given ones.
+        """
+        pairs = all_pairs(len(image), image.boxes.device)
+        if self.sampler.overlapping_only:
+            pairs = overlapping(image.boxes, pairs)
+        if given is not None and len(given) and self.predictor.passes_messages:
+            pairs = torch.cat([pairs, given]).unique(dim=0)
+        return pairs
 
     def _list_pairs(self, objects: ObjectBatch, pairs: Sequence[Tensor]) -> list[Tensor | None]:
         """Puts the pairs of each image into `objects`, in chunks, if messages pass along them.

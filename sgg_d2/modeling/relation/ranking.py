@@ -10,6 +10,7 @@ import torch
 from detectron2.structures import Boxes, Instances
 from detectron2.utils.logger import log_first_n
 from torch import Tensor
+from torch.nn import functional as F
 
 from sgg_d2.debias import FittedScoring, PairPredictions, Scorings
 from sgg_d2.errors import InputError
@@ -64,6 +65,18 @@ def label_objects(
 def all_pairs(num_objects: int, device: torch.device) -> Tensor:
     """Lists the (N(N - 1), 2) ordered pairs of N distinct objects."""
     return (~torch.eye(num_objects, dtype=torch.bool, device=device)).nonzero()
+
+
+def given_pairs(image: Detections) -> Tensor | None:
+    """Lists the (P, 2) distinct pairs that an image's options name, or gives None if they don't."""
+    if image.options is None or image.options.pairs is None:
+        return None
+    pairs = torch.as_tensor(image.options.pairs, dtype=torch.int64, device=image.boxes.device)
+    if pairs.numel() == 0:
+        return pairs.reshape(0, 2)
+    if pairs.shape[1:] != (2,) or pairs.min() < 0 or pairs.max() >= len(image):
+        raise InputError(f"each given pair must be two positions among the {len(image)} objects")
+    return pairs.unique(dim=0)
 
 
 def in_sharing_order(boxes: Tensor, pairs: Tensor) -> Tensor:
@@ -181,6 +194,7 @@ def completed_options(
         scorings.ready if others is None else (scoring, *others),
         screen=defaults.screen if asked.screen is None else asked.screen,
         relation_nms=defaults.relation_nms if asked.relation_nms is None else asked.relation_nms,
+        pairs=asked.pairs,
     )
 
 
@@ -194,6 +208,8 @@ def rank_pairs(
 ) -> Relations:
     """Scores (P, 2) pairs, or those that pass the screen, and ranks them.
 
+    Pairs that the options have given all pass, and are scored as being related.
+
     Args:
         object_scores: (N,).
         scorings: all that the model offers.
@@ -201,12 +217,14 @@ def rank_pairs(
         rivalry: that of the N objects, to rank with relation NMS.
     """
     scoring, screen = options.scoring or "biased", options.screen
+    are_given = options.pairs is not None
 
     def scores_under(name: str, predictions: PairPredictions) -> Tensor:
         strength = options.strength if name == scoring else None
-        return scorings.score(predictions, name, strength)
+        scores = scorings.score(predictions, name, strength)
+        return without_background(scores) if are_given else scores
 
-    is_crowded = screen and 0 < screen.num_pairs < len(pairs)
+    is_crowded = screen and not are_given and 0 < screen.num_pairs < len(pairs)
     if is_crowded and _gains_from_screen(scorer.predictor, scorings, scoring):
         pairs, predictions = screen(scorer, pairs, object_scores, partial(scores_under, scoring))
     else:
@@ -219,6 +237,16 @@ def rank_pairs(
     by_name = {name: scores[rows] for name, scores in by_name.items()}
     names = scorer.image.vocabulary
     return Relations(len(object_scores), pairs[rows], predicates, best, by_name, names, rivalry)
+
+
+def without_background(scores: Tensor) -> Tensor:
+    """Scales (P, K + 1) scores so that a pair's K predicates sum to 1, and its background is 0.
+
+    The predicates get equal shares if all score 0, as FREQ's do for labels that it never saw.
+    """
+    predicates = scores[:, :-1]
+    predicates = torch.where(predicates.any(dim=1, keepdim=True), predicates, 1.0)
+    return F.pad(predicates / predicates.abs().sum(dim=1, keepdim=True), (0, 1))
 
 
 def _gains_from_screen(predictor: RelationPredictor, scorings: Scorings, scoring: str) -> bool:
@@ -268,10 +296,20 @@ def _rank_rivals(
 
 
 def rank_without_graph_constraint(
-    pairs: Tensor, predicate_scores: Tensor, object_scores: Tensor
+    pairs: Tensor,
+    predicate_scores: Tensor,
+    object_scores: Tensor,
+    predicates_per_pair: int | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Ranks all P * K triplets. Arguments and results are as in `rank_with_graph_constraint`."""
+    """Ranks all P * K triplets, or those of each pair's best `predicates_per_pair` predicates.
+
+    The other arguments and the results are as in `rank_with_graph_constraint`.
+    """
     candidates = object_scores[pairs].prod(dim=1, keepdim=True) * predicate_scores[:, :-1]
     scores, order = candidates.flatten().sort(descending=True, stable=True)
     num_predicates = candidates.shape[1]
+    if predicates_per_pair is not None and predicates_per_pair < num_predicates:
+        places = predicate_scores[:, :-1].argsort(dim=1, descending=True, stable=True).argsort(1)
+        is_kept = places.flatten()[order] < predicates_per_pair
+        scores, order = scores[is_kept], order[is_kept]
     return torch.div(order, num_predicates, rounding_mode="floor"), order % num_predicates, scores
