@@ -136,6 +136,8 @@ _MOVED = {f"cli.{old}": f"cli.{new}" for old, (new, _) in _COMMANDS.items()} | {
 # Config keys that the first release lacks. A folder run of that release has to resume, so while
 # they are at their defaults they stay out of a config's fingerprint.
 ADDED_KEYS = {
+    "INPUT": "PATCHES",
+    "MODEL": "BOX_CLASSIFIER",
     "MODEL.RELATION_HEAD": "CAUSAL_FUSION OVERLAPPING_PAIRS_ONLY UNION_PROJECTION_DIM "
     "MESSAGE_ROUNDS ATTENTION_HEADS TRANSFORMER VTRANSE PROTOTYPES REACT KERN GPSNET GBNET",
     "MODEL.DEBIAS": "CLASS_BALANCED SOFT_BACKGROUND",

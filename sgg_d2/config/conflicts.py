@@ -46,13 +46,31 @@ def _architecture(cfg: CfgNode) -> Iterator[str]:
         yield SIGMOID_REFUSAL
 
 
+def _box_classifier(cfg: CfgNode) -> Iterator[str]:
+    if not parts.has_box_classifier(cfg):
+        return
+    model, name = cfg.MODEL, "MODEL.BOX_CLASSIFIER.ENABLED"
+    if model.DETECTOR_ON:
+        yield f"{name} takes the place of the detector's box head; set MODEL.DETECTOR_ON False"
+    if model.RELATION_HEAD.TASK == "sgdet":
+        yield f"{name} labels given boxes, and finds none; set MODEL.RELATION_HEAD.TASK sgcls"
+    if not parts.has_architecture(cfg, "SceneGraphRCNN"):
+        yield f"{name} needs MODEL.META_ARCHITECTURE SceneGraphRCNN"
+    if model.BOX_CLASSIFIER.PIXELS:
+        names = model.ROI_HEADS.IN_FEATURES
+        yield from _among("MODEL.ROI_HEADS.IN_FEATURES", names, parts.backbone_outputs(cfg))
+
+
 def _predictor(cfg: CfgNode) -> Iterator[str]:
     """The relation predictor has to suit the task, the scoring and the options."""
     if not parts.has_relation_predictor(cfg):
         return
     head = cfg.MODEL.RELATION_HEAD
     name, predictor = head.PREDICTOR, RELATION_PREDICTOR_REGISTRY.get(head.PREDICTOR)
-    if Task(head.TASK) not in (tasks := getattr(predictor, "tasks", Task)):
+    tasks = getattr(predictor, "tasks", Task)
+    # A box classifier stands in for the detector, whose labels such a predictor keeps in SGDet.
+    keeps_labels = Task.SGDET in tasks and not getattr(predictor, "classifies_objects", True)
+    if Task(head.TASK) not in tasks and not (keeps_labels and parts.has_box_classifier(cfg)):
         reason = "" if predictor.classifies_objects else ", since it has no object classifier"
         yield (
             f"{name} cannot do MODEL.RELATION_HEAD.TASK {head.TASK}{reason}; choose "
@@ -99,6 +117,8 @@ def _patches(cfg: CfgNode) -> Iterator[str]:
     patch = re.search(r"_patch(\d+)", cfg.MODEL.TIMM.NAME)
     if patch and parts.backbone_outputs(cfg) == ["last_feat"]:
         yield from heads_against_patches(cfg, int(patch[1]))
+        if cfg.INPUT.PATCHES.COUNT and int(patch[1]) != cfg.INPUT.PATCHES.SIZE:
+            yield f"INPUT.PATCHES.SIZE must be {patch[1]}, as the patches of MODEL.TIMM.NAME are"
 
 
 def heads_against_patches(cfg: CfgNode, patch_size: int) -> Iterator[str]:
@@ -259,6 +279,8 @@ def _anchors(cfg: CfgNode) -> Iterator[str]:
 
 def _test_size(cfg: CfgNode) -> Iterator[str]:
     yield from _image_size("TEST", cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST)
+    if cfg.INPUT.PATCHES.COUNT and cfg.INPUT.PATCHES.COUNT * cfg.INPUT.PATCHES.SIZE**2 > MAX_PIXELS:
+        yield f"INPUT.PATCHES.COUNT makes images of more than {MAX_PIXELS:,} pixels"
 
 
 def _image_size(split: str, shorter: float, longer: int) -> Iterator[str]:
@@ -294,7 +316,7 @@ def _solver(cfg: CfgNode) -> Iterator[str]:
 
 
 CONFLICTS_OF_MODELS = (
-    *(_architecture, _predictor, _backbone, _patches, _group_norms, _feature_maps),
-    *(_detector, _upright_boxes, _anchors, _test_size),
+    *(_architecture, _box_classifier, _predictor, _backbone, _patches, _group_norms),
+    *(_feature_maps, _detector, _upright_boxes, _anchors, _test_size),
 )
 CONFLICTS_OF_RUNS = (_training_images, _solver)

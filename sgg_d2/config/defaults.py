@@ -13,6 +13,7 @@ def add_sgg_config(cfg: CfgNode) -> None:
     """
     register_everything()
     _add_detector_keys(cfg.MODEL)
+    _add_box_classifier_keys(cfg.MODEL)
     _add_relation_keys(cfg.MODEL)
     _add_predictor_keys(cfg.MODEL.RELATION_HEAD)
     _add_open_prior_keys(cfg.MODEL)
@@ -47,6 +48,24 @@ def _add_detector_keys(model: CfgNode) -> None:
     # For build_tiny_backbone: the channels of res1, res2 and so on, each at half the size.
     model.TINY_BACKBONE = CfgNode()
     model.TINY_BACKBONE.CHANNELS = [16, 32, 64]
+
+
+def _add_box_classifier_keys(model: CfgNode) -> None:
+    # SGCls without a detector: labels boxes from the backbone's ROI_HEADS.IN_FEATURES, their shape
+    # and the boxes around them. It is fitted before the first training step, and then frozen.
+    classifier = model.BOX_CLASSIFIER = CfgNode()
+    classifier.ENABLED = False
+    # False leaves out the backbone's maps, which shows what they add.
+    classifier.PIXELS = True
+    # How much pooling prefers patches that resemble the box to those that resemble its
+    # surroundings. 0 takes the plain mean.
+    classifier.FOREGROUND_SHARPNESS = 8.0
+    # The regression's penalty on its squared weights, against the summed loss of all boxes.
+    classifier.REGULARIZATION = 15.0
+    # Of more training images than this, the regression sees a sample that SEED draws. -1 is all.
+    classifier.MAX_IMAGES = 10000
+    # How much the other objects of an image count for a box's label. 0 leaves them out.
+    classifier.CONTEXT_WEIGHT = 0.7
 
 
 def _add_relation_keys(model: CfgNode) -> None:
@@ -241,6 +260,11 @@ def _add_data_keys(cfg: CfgNode) -> None:
     cfg.INPUT.AUGMENTATIONS = "StandardAugmentations"
     # Pairs of names that a horizontal flip exchanges, beyond those with "left" and "right".
     cfg.INPUT.MIRRORED_NAMES = []
+    # For a ViT: resizes every image to about COUNT patches of SIZE pixels, in place of the
+    # MIN_SIZE and MAX_SIZE keys. A COUNT of 0 turns that off.
+    cfg.INPUT.PATCHES = CfgNode()
+    cfg.INPUT.PATCHES.COUNT = 0
+    cfg.INPUT.PATCHES.SIZE = 14
 
     # What the frozen detector computes for each training and validation image, kept on disk.
     cfg.DETECTOR_CACHE = CfgNode()

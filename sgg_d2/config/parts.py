@@ -51,6 +51,11 @@ def has_box_head(cfg: CfgNode) -> bool:
     return is_standard and not is_off
 
 
+def has_box_classifier(cfg: CfgNode) -> bool:
+    """Returns whether a scene graph model has a box classifier in the place of a box head."""
+    return has_relation_predictor(cfg) and cfg.MODEL.BOX_CLASSIFIER.ENABLED
+
+
 def pools_regions(cfg: CfgNode) -> bool:
     """Returns whether a relation head or a topic head pools from the backbone's maps."""
     head = cfg.MODEL.RELATION_HEAD

@@ -210,7 +210,8 @@ _OF_MODELS = {
     "INPUT": {
         "AUGMENTATIONS": registered_in(registry.AUGMENTATION_REGISTRY),
         "FORMAT": OneOf(["BGR", "RGB"]),
-        "MIN_SIZE_TEST MAX_SIZE_TEST": COUNT_OR_ZERO,
+        "MIN_SIZE_TEST MAX_SIZE_TEST PATCHES.COUNT": COUNT_OR_ZERO,
+        "PATCHES.SIZE": RESOLUTION,
     },
     "TEST": {
         "PRECISION": OneOf(["", *PRECISIONS]),
@@ -238,6 +239,11 @@ _OF_RUNS = {
         "OPEN_PRIOR.REGULARIZATION": NOT_NEGATIVE,
         "DLFE.MOMENTUM": FRACTION,
         "DLFE.INITIAL_FREQUENCY": POSITIVE,
+    },
+    "MODEL.BOX_CLASSIFIER": {
+        "FOREGROUND_SHARPNESS CONTEXT_WEIGHT": number("from 0 to 100", lambda x: 0 <= x <= 100),
+        "REGULARIZATION": POSITIVE,
+        "MAX_IMAGES": COUNT.or_else(-1, "all"),
     },
     "MODEL.RPN": {
         "BOUNDARY_THRESH": whole(-1),

@@ -1,5 +1,6 @@
 """Turns pixels and boxes into a model's input, for data sets and single images alike."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.data import transforms as T
 from detectron2.structures import Boxes, Instances
+from PIL import Image
 
 from sgg_d2.registry import AUGMENTATION_REGISTRY
 
@@ -23,6 +25,25 @@ class ResizeShortestEdge(T.ResizeShortestEdge):
         return T.ResizeTransform(resize.h, resize.w, *size, self.interp)
 
 
+class ResizeToPatches(T.Augmentation):
+    """Resizes to about `count` whole patches of `size` pixels, as near the aspect as those allow.
+
+    A ViT then costs the same for every image, and needs no padding.
+    """
+
+    def __init__(self, count: int, size: int) -> None:
+        super().__init__()
+        self.count, self.size = count, size
+
+    def get_transform(self, image: np.ndarray) -> T.Transform:
+        height, width = image.shape[:2]
+        scale = math.sqrt(self.count / (height * width))
+        # The limits are for a strip, which is less than one patch high at that scale.
+        rows, columns = (min(max(round(side * scale), 1), self.count) for side in (height, width))
+        new_size = rows * self.size, columns * self.size
+        return T.ResizeTransform(height, width, *new_size, Image.Resampling.BICUBIC)
+
+
 @AUGMENTATION_REGISTRY.register()
 class StandardAugmentations:
     """Crops, resizes and flips as the INPUT keys say."""
@@ -33,15 +54,23 @@ class StandardAugmentations:
     @classmethod
     def build(cls, settings: CfgNode, is_train: bool) -> list[T.Augmentation]:
         """Returns the augmentations for `cfg.INPUT`. In testing the image is only resized."""
+        steps = [cls._resize(settings, is_train)]
         if not is_train:
-            return [cls.resize_class(settings.MIN_SIZE_TEST, settings.MAX_SIZE_TEST, "choice")]
-        sizes = settings.MIN_SIZE_TRAIN, settings.MAX_SIZE_TRAIN, settings.MIN_SIZE_TRAIN_SAMPLING
-        steps = [cls.resize_class(*sizes)]
+            return steps
         if settings.CROP.ENABLED:
             steps.insert(0, T.RandomCrop(settings.CROP.TYPE, settings.CROP.SIZE))
         if settings.RANDOM_FLIP == "horizontal":
             steps.append(cls.flip_class())
         return steps
+
+    @classmethod
+    def _resize(cls, settings: CfgNode, is_train: bool) -> T.Augmentation:
+        if settings.PATCHES.COUNT:
+            return ResizeToPatches(settings.PATCHES.COUNT, settings.PATCHES.SIZE)
+        if not is_train:
+            return cls.resize_class(settings.MIN_SIZE_TEST, settings.MAX_SIZE_TEST, "choice")
+        sizes = settings.MIN_SIZE_TRAIN, settings.MAX_SIZE_TRAIN, settings.MIN_SIZE_TRAIN_SAMPLING
+        return cls.resize_class(*sizes)
 
 
 def build_augmentations(cfg: CfgNode, is_train: bool) -> list[T.Augmentation]:
