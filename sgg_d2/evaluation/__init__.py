@@ -9,6 +9,7 @@ from sgg_d2.utils.imports import lazy_exports
 
 if TYPE_CHECKING:
     from sgg_d2.evaluation.evaluator import SceneGraphEvaluator
+    from sgg_d2.evaluation.vrd import VRDBenchmark
 
-__getattr__, _ = lazy_exports(__name__, SceneGraphEvaluator="evaluator")
-__all__ = ["DetectionAP", "RelationNMS", "SceneGraphEvaluator", "SceneGraphRecall"]
+__getattr__, _ = lazy_exports(__name__, SceneGraphEvaluator="evaluator", VRDBenchmark="vrd")
+__all__ = ["DetectionAP", "RelationNMS", "SceneGraphEvaluator", "SceneGraphRecall", "VRDBenchmark"]

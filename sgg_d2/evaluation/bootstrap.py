@@ -2,6 +2,7 @@
 
 from array import array
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,6 +31,35 @@ def standard_error(resampled: np.ndarray) -> np.ndarray:
     return (
         np.ma.masked_invalid(resampled)[..., 1:].std(axis=-1, keepdims=True).filled(np.nan)[..., 0]
     )
+
+
+def resampled_sums(values: np.ndarray, num_resamples: int, seed: int = 0) -> np.ndarray:
+    """Adds up (..., I) values over the images as they are, and over B bootstrap samples of them.
+
+    One sample is held at a time. The samples depend only on I and the seed, so results are paired.
+
+    Returns:
+        (..., 1 + B) sums.
+    """
+    random, num_images, values = np.random.default_rng(seed), values.shape[-1], values.astype(float)
+    draws = (random.integers(num_images, size=num_images) for _ in range(num_resamples))
+    sums = (values @ np.bincount(drawn, minlength=num_images) for drawn in draws)
+    return np.stack([values.sum(axis=-1), *sums], axis=-1)
+
+
+class Interval(NamedTuple):
+    """A metric or a difference, with the 2.5th and the 97.5th percentile of its resamples."""
+
+    value: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, resampled: np.ndarray) -> "Interval":
+        """Takes (1 + B,) values as `standard_error` does, and also leaves out undefined ones."""
+        defined = resampled[1:][~np.isnan(resampled[1:])]
+        low, high = np.percentile(defined, [2.5, 97.5]) if len(defined) else (np.nan, np.nan)
+        return cls(float(resampled[0]), float(low), float(high))
 
 
 @dataclass

@@ -215,13 +215,16 @@ class Benchmark:
                 f"the ground truth lacks {(counts == 0).sum()} of the {len(counts)} predicates; "
                 f"they count as zero, so mR@K cannot pass {100 * (counts > 0).mean():.1f}"
             )
+        yield from self._zero_shot_list_warnings()
+        if protocol.has_vg150_predicates(self.vocabulary):
+            yield from self._vg150_warnings(figures)
+
+    def _zero_shot_list_warnings(self) -> Iterator[str]:
         if self._num_unusable_triplets:
             yield (
                 f"{self._zero_shot_list}: triplets with a name that the annotations lack are "
                 f"left out ({self._num_unusable_triplets})"
             )
-        if protocol.has_vg150_predicates(self.vocabulary):
-            yield from self._vg150_warnings(figures)
 
     def _vg150_warnings(self, figures: dict[str, float]) -> Iterator[str]:
         if figures["R@100"] > _VG150_SUSPICIOUS_RECALL:

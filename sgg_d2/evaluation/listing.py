@@ -1,11 +1,13 @@
 """Converts one record of a file of predictions to arrays, beside its image's annotations."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from sgg_d2.data.annotations import Record, record_arrays
 from sgg_d2.errors import InputError
+from sgg_d2.evaluation import matching
 from sgg_d2.evaluation.arrays import Objects
 from sgg_d2.structures import GraphRelation, SceneGraph, Task, Vocabulary
 
@@ -58,10 +60,59 @@ class Listing:
         ranked[:, :2] = positions[ranked[:, :2]]
         return cls(gt, relations, detected, positions, objects, ranked, scores)
 
+    def overlaps(self, ranked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Measures how (R, 3) of the predicted relations overlap the M annotated ones.
+
+        Returns:
+            The (R, M) smaller of the subjects' and the objects' IoU, and the (R, M) IoU of the
+            boxes that enclose both. They are zero where one of the three labels differs.
+        """
+        pred, gt, relations = self.objects, self.gt, self.relations
+        subjects, objects = (np.ix_(ranked[:, end], relations[:, end]) for end in (0, 1))
+        same_label = pred.labels[:, None] == gt.labels
+        same_predicate = ranked[:, 2, None] == relations[:, 2]
+        agrees = same_label[subjects] & same_label[objects] & same_predicate
+        iou = matching.inclusive_iou(pred.boxes, gt.boxes)
+        phrases = _enclosing(pred.boxes, ranked), _enclosing(gt.boxes, relations)
+        return (
+            agrees * np.minimum(iou[subjects], iou[objects]),
+            agrees * matching.inclusive_iou(*phrases),
+        )
+
+    def on_annotated_objects(self, ranked: np.ndarray) -> np.ndarray:
+        """Renumbers (R, 3) of the predicted relations by the annotated objects that theirs copy.
+
+        An object that copies none gets an index past those of the annotated ones.
+        """
+        return np.column_stack([self._originals[ranked[:, :2]], ranked[:, 2]])
+
+    def count_rows(self, ranked: np.ndarray) -> np.ndarray:
+        """Returns (R,) how many annotated relations the pair of each predicted one has."""
+        return matching.count_annotations(self.on_annotated_objects(ranked), self.relations)
+
+    @cached_property
+    def _originals(self) -> np.ndarray:
+        """For each of `objects`, the annotated one with its label and box. Many may share one."""
+        same_label = self.objects.labels[:, None] == self.gt.labels
+        distances = np.where(same_label, corner_distances(self.objects, self.gt), np.inf)
+        is_copy, positions = distances <= BOX_TOLERANCE, np.arange(len(distances))
+        if len(positions) == len(self.gt.boxes) and is_copy.diagonal().all():
+            return positions
+        originals, has_one = len(self.gt.boxes) + positions, is_copy.any(axis=1)
+        if has_one.any():
+            originals[has_one] = distances[has_one].argmin(axis=1)
+        return originals
+
 
 def corner_distances(objects: Objects, others: Objects) -> np.ndarray:
     """Returns (N, G) the largest difference in any coordinate between N boxes and G others."""
     return np.abs(objects.boxes[:, None] - others.boxes).max(axis=2)
+
+
+def _enclosing(boxes: np.ndarray, relations: np.ndarray) -> np.ndarray:
+    """Returns (R, 4) the box around the subject and the object of each relation."""
+    ends = boxes[relations[:, :2]]
+    return np.hstack([ends[..., :2].min(axis=1), ends[..., 2:].max(axis=1)])
 
 
 def _read_objects(graph: SceneGraph, vocabulary: Vocabulary, task: Task) -> Objects:

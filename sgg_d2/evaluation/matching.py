@@ -132,12 +132,40 @@ def places_within_pairs(ranked: np.ndarray) -> np.ndarray:
     return places_among_equals(_pair_keys(ranked))
 
 
+def places_of_predicates(ranked: np.ndarray) -> np.ndarray:
+    """Does as `places_within_pairs`, but gives the copies of a relation the place of the first."""
+    firsts, copy_of = _copies(ranked)
+    places = np.zeros(len(ranked), np.int64)
+    in_order = np.sort(firsts)
+    places[in_order] = places_within_pairs(ranked[in_order])
+    return places[firsts[copy_of]]
+
+
+def are_first_copies(ranked: np.ndarray) -> np.ndarray:
+    """Returns (R,) which of (R, 3) relations do not repeat an earlier one."""
+    firsts, copy_of = _copies(ranked)
+    return firsts[copy_of] == np.arange(len(ranked))
+
+
+def count_annotations(pairs: np.ndarray, gt_relations: np.ndarray) -> np.ndarray:
+    """Returns (Q,) how many of (M, 3) relations have the indices of each of (Q, 2) pairs."""
+    annotated, keys = np.sort(_pair_keys(gt_relations)), _pair_keys(pairs)
+    return np.searchsorted(annotated, keys, "right") - np.searchsorted(annotated, keys)
+
+
 def places_among_equals(keys: np.ndarray) -> np.ndarray:
     """Returns (R,) for each of (R,) keys how many before it are equal to it."""
     order = np.argsort(keys, kind="stable")
     places = np.empty(len(keys), np.int64)
     places[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
     return places
+
+
+def _copies(ranked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns (U,) where each distinct relation first stands, and (R,) which of them each is."""
+    keys = np.ravel_multi_index(tuple(ranked.T), tuple(ranked.max(axis=0, initial=0) + 1))
+    _, firsts, copy_of = np.unique(keys, return_index=True, return_inverse=True)
+    return firsts, copy_of
 
 
 def _area(corners: np.ndarray) -> np.ndarray:

@@ -42,7 +42,7 @@ class OpenImagesScore:
         self._candidates.append(candidates)
         if len(image.relations) == 0:
             return
-        for kind, overlaps in _overlaps(image, ranked).items():
+        for kind, overlaps in zip(("rel", "phr"), image.overlaps(ranked), strict=True):
             candidates[kind] = _true_positives(overlaps)
         pred, gt = image.objects, image.gt
         matches = matching.match_objects(pred.boxes, pred.labels, gt.boxes, gt.labels)
@@ -65,29 +65,6 @@ class OpenImagesScore:
             figures[f"mAP-{kind}"] = np.mean(by_predicate)
         figures["score"] = 0.2 * figures["R@50"] + 0.4 * (figures["wmAP-rel"] + figures["wmAP-phr"])
         return {f"oi-{key}": 100 * float(value) for key, value in figures.items()}
-
-
-def _overlaps(image: Listing, ranked: np.ndarray) -> dict[str, np.ndarray]:
-    """Returns the (R, M) IoU of predicted and annotated triplets, as relations and as phrases.
-
-    It is zero where one of the three labels differs.
-    """
-    pred, gt, relations = image.objects, image.gt, image.relations
-    subjects, objects = (np.ix_(ranked[:, end], relations[:, end]) for end in (0, 1))
-    same_label = pred.labels[:, None] == gt.labels
-    agrees = same_label[subjects] & same_label[objects] & (ranked[:, 2, None] == relations[:, 2])
-    iou = matching.inclusive_iou(pred.boxes, gt.boxes)
-    phrases = _enclosing(pred.boxes, ranked), _enclosing(gt.boxes, relations)
-    return {
-        "rel": agrees * np.minimum(iou[subjects], iou[objects]),
-        "phr": agrees * matching.inclusive_iou(*phrases),
-    }
-
-
-def _enclosing(boxes: np.ndarray, relations: np.ndarray) -> np.ndarray:
-    """Returns (R, 4) the box around the subject and the object of each relation."""
-    ends = boxes[relations[:, :2]]
-    return np.hstack([ends[..., :2].min(axis=1), ends[..., 2:].max(axis=1)])
 
 
 def _true_positives(overlaps: np.ndarray) -> np.ndarray:

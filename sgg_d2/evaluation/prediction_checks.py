@@ -20,6 +20,8 @@ AMBIGUOUS_IMAGE = "the path fits several annotated images, so the record is igno
 OTHER_IMAGE = "the image only has the name of an annotated one, so the record is ignored"
 OTHER_SIZE = "the image size is not the annotated one; was the image resized or rotated?"
 
+_NO_SCORES = "relations have no scores, so their listed order ranks them"
+
 
 class PredictionChecks:
     """Inspects predictions one image at a time, and words what it finds as warnings.
@@ -69,7 +71,7 @@ class PredictionChecks:
 
     def _check_ranking(self, image: Listing, pairs: np.ndarray) -> Iterator[str]:
         if image.scores is None:
-            yield "relations have no scores, so their listed order ranks them"
+            yield _NO_SCORES
         if len(pairs) < len(image.ranked):
             yield (
                 "a pair is repeated; only its best predicate counts under the graph constraint, "
@@ -121,6 +123,72 @@ class PredictionChecks:
             yield (
                 f"every predicted object has an annotated box and label; is this {task.value}, "
                 "or did the model see the annotations?"
+            )
+
+
+class VRDChecks(PredictionChecks):
+    """The checks for VRD's protocol, in which repeats and annotated pairs are no mistake."""
+
+    _LACKS_PAIRS = (
+        f"fewer than {matching.MAX_RANK} triplets are listed though the objects make more pairs, "
+        "so the figures may be too low; `sgg-d2 predict --top-k 100` lists enough"
+    )
+    _LACKS_GIVEN_PAIRS = (
+        f"fewer than {matching.MAX_RANK} triplets are listed and annotated pairs are left out, so "
+        "the figures may be too low; `sgg-d2 predict --given-pairs` lists all without --top-k"
+    )
+
+    def __init__(self) -> None:
+        super().__init__(Task.SGDET)
+
+    @property
+    def were_pairs_given(self) -> bool:
+        """Whether only annotated pairs are listed, as in predicate detection."""
+        return 0 < self._totals["triplets"] == self._totals["triplets on annotated pairs"]
+
+    @property
+    def has_repeats(self) -> bool:
+        """Whether any record lists a triplet twice."""
+        return self._totals["repeated triplets"] > 0
+
+    @property
+    def lists_pairs_not_rows(self) -> bool:
+        """Whether given pairs with several annotated rows are listed, and no triplet twice."""
+        has_such_pairs = self._totals["triplets on pairs with several rows"] > 0
+        return self.were_pairs_given and has_such_pairs and not self.has_repeats
+
+    def inspect(self, image: Listing, place: str) -> None:
+        if len(image.relations) == 0:
+            return
+        for finding in self._check_objects(image):
+            self.note(finding, place)
+        if image.scores is None:
+            self.note(_NO_SCORES, place)
+        ranked = image.on_annotated_objects(image.ranked)
+        if len(ranked) < matching.MAX_RANK:
+            num_pairs = (matching.places_within_pairs(image.ranked) == 0).sum()
+            if num_pairs < _count_possible_pairs(image):
+                self.note(self._LACKS_PAIRS, place)
+            if not matching.is_annotated(image.relations, ranked).all():
+                self.note(self._LACKS_GIVEN_PAIRS, place)
+        totals, num_rows = self._totals, image.count_rows(image.ranked)
+        totals["triplets"] += len(ranked)
+        totals["triplets on annotated pairs"] += int((num_rows > 0).sum())
+        totals["triplets on pairs with several rows"] += int((num_rows > 1).sum())
+        totals["repeated triplets"] += int((~matching.are_first_copies(ranked)).sum())
+
+    def warnings(self) -> list[str]:
+        # Which pairs a list should have is known only once the whole file has been seen.
+        unfounded = self._LACKS_PAIRS if self.were_pairs_given else self._LACKS_GIVEN_PAIRS
+        self._num_records.pop(unfounded, None)
+        return super().warnings()
+
+    def _check_totals(self) -> Iterator[str]:
+        listed, annotated = self._totals["triplets"], self._totals["triplets on annotated pairs"]
+        if _NEARLY_ALL * listed < annotated < listed:
+            yield (
+                f"all but {listed - annotated:,} of {listed:,} triplets are on annotated pairs; if "
+                "the model was told those, the relationship figures are of predicate detection"
             )
 
 

@@ -79,16 +79,17 @@ class ScoreReport:
 
     def to_text(self) -> str:
         """Returns the report as plain text, without the warnings and the undefined metrics."""
+        lists = _titled_list("Counts", self.counts), _titled_list("Protocol", self.protocol)
+        return "\n\n".join(filter(None, [*self._tables(), *lists]))
+
+    def _tables(self) -> list[str]:
         defined = {key: value for key, value in self.figures.items() if not math.isnan(value)}
         recalls = [key.removesuffix("@20") for key in defined if key.endswith("@20")]
         rows = [[name, *(defined.pop(f"{name}@{k}") for k in CUTOFFS)] for name in recalls]
-        parts = [
+        return [
             tabulate(rows, ["", *(f"@{k}" for k in CUTOFFS)], floatfmt=".2f"),
             tabulate(defined.items(), tablefmt="plain", floatfmt=".2f"),
-            _titled_list("Counts", self.counts),
-            _titled_list("Protocol", self.protocol),
         ]
-        return "\n\n".join(filter(None, parts))
 
 
 def _titled_list(title: str, entries: Mapping[str, object]) -> str:
