@@ -5,8 +5,9 @@ import json
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sgg_d2.cli import predict
 from sgg_d2.cli.logged_run import logged_run
@@ -15,6 +16,7 @@ from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.utils.ownership import OwnedFolder, output_file, output_path
 
 if TYPE_CHECKING:
+    from sgg_d2.api import SceneGraphPredictor
     from sgg_d2.api.given import LabelMap
     from sgg_d2.data.formats.dataset_files import DatasetFiles
     from sgg_d2.structures import SceneGraph
@@ -66,11 +68,23 @@ def run_tables(args: argparse.Namespace) -> None:
     logger.info("The models, tables.md and tables.json are in %s", args.output)
 
 
+_FOR_THE_OBJECTS = ("detector", "classes", "box_scores", "drop_unknown_labels")
+_WITHOUT_WEIGHTS = (
+    *("captions", "image_text_model", "short", "predicates", "predicate_map"),
+    *_FOR_THE_OBJECTS,
+)
+
+
 def add_predict_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the arguments of `topic predict`: those of `predict`, and the choice of a ranking."""
-    predict.add_folder_arguments(parser)
+    predict.add_folder_arguments(parser, has_built_in_model=True)
     add = parser.add_argument_group("ranking").add_argument
-    add("--ranking", metavar="NAME", help="importance, likelihood, product or random")
+    add(
+        "--ranking",
+        metavar="NAME",
+        help="importance (the default), captions, image-text or likelihood; "
+        "with --weights: importance, likelihood, product or random",
+    )
     add("--triplets", metavar="W", help="rank this scene graph model's triplets; see --scoring")
     add(
         "--importance-weight",
@@ -79,13 +93,49 @@ def add_predict_arguments(parser: argparse.ArgumentParser) -> None:
         help="for --triplets: 0 keeps their order, and inf goes by importance alone (1)",
     )
 
+    add = parser.add_argument_group(
+        "without --weights",
+        "The built-in model's relations are ranked by your captions, or else by an image-text "
+        "model. That is not the paper's trained head. NAMES is a list with commas, or a file.",
+    ).add_argument
+    add("--captions", type=Path, metavar="FILE", help="COCO's JSON, or JSONL or CSV by file_name")
+    add("--image-text-model", metavar="NAME", help="a SigLIP or CLIP, on the hub or in a folder")
+    add("--detector", metavar="NAME", help="a transformers model or folder, or a detectron2 config")
+    add("--classes", metavar="NAMES", help="to look for; with --boxes, what class numbers mean")
+    add("--predicates", metavar="NAMES", help="to use; `sgg-d2 names` lists what is supported")
+    add("--predicate-map", type=Path, metavar="FILE", help='JSON such as {"astride": "riding"}')
+    add("--box-scores", choices=["rank", "ignore"], help="whether they count (rank)")
+    add("--drop-unknown-labels", action="store_true", help="leave out boxes that the model lacks")
+
 
 def run_predict(args: argparse.Namespace) -> int:
     """Write topic scene graphs, most important relation first, and their pictures."""
-    from sgg_d2.topic.api import TopicFolderRun
+    from sgg_d2.topic.api import PretrainedTopicRun, TopicFolderRun
 
-    _check_options(args)
-    return predict.run_folder(args, _load, TopicFolderRun)
+    if "custom-prediction" in args.export:
+        raise InputError("the custom-prediction export has no place for topic scene graphs")
+    if args.weights is not None:
+        _check_options(args)
+        return predict.run_folder(args, _load, TopicFolderRun)
+    _check_pretrained_options(args)
+    options = {key: getattr(args, key) for key in ("captions", "ranking", "image_text_model")}
+    run_class: Any = partial(PretrainedTopicRun, **options)
+    return predict.run_folder(args, _load_triplets, run_class)
+
+
+def _load_triplets(args: argparse.Namespace, label_map: "LabelMap | None") -> "SceneGraphPredictor":
+    from sgg_d2.api import SceneGraphPredictor
+    from sgg_d2.api.given import read_label_map
+    from sgg_d2.checkpoint import BUILT_IN_WEIGHTS
+
+    names = ("scoring", "strength", "precision", "fast", *_FOR_THE_OBJECTS, "predicates")
+    return SceneGraphPredictor.from_checkpoint(
+        BUILT_IN_WEIGHTS if args.triplets is None else args.triplets,
+        args.opts,
+        label_map=label_map,
+        predicate_map=read_label_map(args.predicate_map) if args.predicate_map else None,
+        **{name: getattr(args, name) for name in names},
+    )
 
 
 def _load(args: argparse.Namespace, label_map: "LabelMap | None") -> "TopicPredictor":
@@ -106,9 +156,11 @@ def _load(args: argparse.Namespace, label_map: "LabelMap | None") -> "TopicPredi
 
 
 def _check_options(args: argparse.Namespace) -> None:
-    """Refuses combinations of options that `topic predict` cannot follow."""
-    if "custom-prediction" in args.export:
-        raise InputError("the custom-prediction export has no place for topic scene graphs")
+    """Refuses combinations of options that a trained topic model cannot follow."""
+    for option in filter(vars(args).get, _WITHOUT_WEIGHTS):
+        raise InputError(f"--{option.replace('_', '-')} is for `topic predict` without --weights")
+    if args.label_map is not None and args.boxes is None:
+        raise InputError("--label-map needs --boxes")
     if args.triplets is not None:
         if args.ranking is not None:
             raise InputError("with --triplets, --importance-weight takes the place of --ranking")
@@ -118,6 +170,16 @@ def _check_options(args: argparse.Namespace) -> None:
             raise InputError(f"--{option.replace('_', '-')} needs --triplets")
     if not args.graph_constraint:
         raise InputError("--no-graph-constraint needs --triplets")
+
+
+def _check_pretrained_options(args: argparse.Namespace) -> None:
+    """Refuses combinations of options that `topic predict` cannot follow without --weights."""
+    if args.importance_weight is not None:
+        raise InputError("--importance-weight needs --triplets and --weights")
+    if args.detector is not None and args.boxes is not None:
+        raise InputError("--detector finds boxes and --boxes gives them; use one of the two")
+    if args.predicate_map is not None and args.predicates is None:
+        raise InputError("--predicate-map needs --predicates")
 
 
 def add_score_arguments(parser: argparse.ArgumentParser) -> None:

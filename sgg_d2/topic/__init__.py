@@ -6,6 +6,7 @@ from sgg_d2.utils.imports import lazy_exports
 
 if TYPE_CHECKING:
     from sgg_d2.topic.api import ImageSearch as ImageSearch
+    from sgg_d2.topic.api import PretrainedTopicPredictor as PretrainedTopicPredictor
     from sgg_d2.topic.api import RelationsCaptioner as RelationsCaptioner
     from sgg_d2.topic.api import TopicPredictor as TopicPredictor
     from sgg_d2.topic.api import TripletRanker as TripletRanker
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 __getattr__, __all__ = lazy_exports(
     __name__,
     ImageSearch="api",
+    PretrainedTopicPredictor="api",
     RelationsCaptioner="api",
     TopicPredictor="api",
     TripletRanker="api",

@@ -7,13 +7,17 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from sgg_d2.api import SceneGraphPredictor
 from sgg_d2.api.base import BasePredictor, ImageLike, with_source
 from sgg_d2.api.detector_results import ClassNames
 from sgg_d2.api.given import GivenChecker, GivenObjects, LabelMap
+from sgg_d2.api.names import Names
 from sgg_d2.api.selection import Selection
 from sgg_d2.batch.run import FolderRun
 from sgg_d2.errors import InputError
+from sgg_d2.modeling.detector import Detector
 from sgg_d2.structures import GraphObject, SceneGraph, Task
+from sgg_d2.topic.api.pretrained import PretrainedTopicPredictor
 from sgg_d2.topic.checkpoints import load_topic_model
 from sgg_d2.topic.graphs import relations_in_words
 from sgg_d2.topic.picture import draw_topic_graph
@@ -56,7 +60,8 @@ class LoadedModel(BasePredictor):
 class TopicPredictor(LoadedModel):
     """Gives an image's caption, and its relations as sentences with the most important first.
 
-    Threads may share a predictor, also with different arguments in their calls.
+    Threads may share a predictor, also with different arguments in their calls. Without a trained
+    model of your own, use `pretrained`.
 
     Example:
         predictor = TopicPredictor.from_checkpoint("model_final.pth")
@@ -71,6 +76,25 @@ class TopicPredictor(LoadedModel):
         # The limit on pairs is the benchmark's. Here it would lose relations at random.
         super().__init__(path, ["TOPIC.TEST.MAX_PAIRS", 0, *opts], label_map=label_map)
         self._find_predicate = PredicateFinder(self.vocabulary.predicates)
+
+    @staticmethod
+    def pretrained(
+        detector: Detector | PathLike | None = None,
+        classes: Names | None = None,
+        predicates: Names | None = None,
+        *,
+        ranking: str | None = None,
+        image_text_model: PathLike | None = None,
+        **options: Any,
+    ) -> PretrainedTopicPredictor:
+        """Makes a predictor for any photograph, of the built-in model. It needs no training.
+
+        Args:
+            detector, classes, predicates, options: see `SceneGraphPredictor.pretrained`.
+            ranking, image_text_model: see `PretrainedTopicPredictor`.
+        """
+        triplets = SceneGraphPredictor.pretrained(detector, classes, predicates, **options)
+        return PretrainedTopicPredictor(triplets, ranking, image_text_model)
 
     @classmethod
     def from_checkpoint(

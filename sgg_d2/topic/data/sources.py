@@ -33,6 +33,11 @@ class CocoCaptions:
         for path in paths:
             self._read(Path(path).expanduser())
 
+    @property
+    def file_names(self) -> list[str]:
+        """The names of all listed images, without their folders."""
+        return list(self._ids)
+
     def of_id(self, image_id: str) -> list[str]:
         """Returns the captions of the image with this id, or an empty list."""
         return self._captions.get(image_id, [])
