@@ -172,7 +172,12 @@ def test_every_count_is_that_of_plain_loops(per_pair, by_rows):
     seen = {spelt_out(training, x)[0] for x in training["relations"]}
 
     report = score(predictions, truth, [training], predicates_per_pair=per_pair, by_rows=by_rows)
-    assert 0 < taken(report, "phrase-zR@50") < taken(report) < taken(report, "relationship-R@100")
+    assert (
+        0
+        < taken(report, "relationship-zR@50")
+        < taken(report)
+        < taken(report, "relationship-R@100")
+    )
     for key, figure in FIGURES.items():
         if by_rows or figure.detection != "predicate":
             images = zip(predictions, truth, strict=True)
