@@ -5,8 +5,10 @@ Loading is strict, so no weight stays random unnoticed, and it runs no code from
 
 from sgg_d2.checkpoint.files import HuggingFaceHandler
 from sgg_d2.checkpoint.format import (
+    BOX_CLASSIFIER_PREFIX,
     BUILT_IN_WEIGHTS,
     FORMAT_VERSION,
+    HEAD_PREFIXES,
     METADATA_KEY,
     RELATION_PREFIX,
     AtomicCheckpointer,
@@ -16,8 +18,10 @@ from sgg_d2.checkpoint.format import (
 )
 
 __all__ = [
+    "BOX_CLASSIFIER_PREFIX",
     "BUILT_IN_WEIGHTS",
     "FORMAT_VERSION",
+    "HEAD_PREFIXES",
     "METADATA_KEY",
     "RELATION_PREFIX",
     "AtomicCheckpointer",

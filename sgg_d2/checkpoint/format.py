@@ -33,6 +33,8 @@ METADATA_KEY = "sgg_d2"
 FORMAT_VERSION = 1
 # How the keys of a relation head's weights start.
 RELATION_PREFIX = "roi_heads.relation."
+BOX_CLASSIFIER_PREFIX = "roi_heads.box_classifier."
+HEAD_PREFIXES = (RELATION_PREFIX, BOX_CLASSIFIER_PREFIX)  # What is fitted on a frozen detector.
 # The checkpoint that ships in the package. It is a name, so that a config works on any machine.
 BUILT_IN_WEIGHTS = "sgg_d2://open_prior.pth"
 _SMALLER = "use a smaller model"
@@ -198,7 +200,7 @@ class Checkpoint:
     def without_relation_head(self) -> "Checkpoint":
         """Returns a copy that has only the detector's weights. The tensors are shared."""
         weights = copy(self.contents["model"])
-        for key in [key for key in weights if RELATION_PREFIX in key]:
+        for key in [key for key in weights if any(prefix in key for prefix in HEAD_PREFIXES)]:
             del weights[key]
         return Checkpoint(self.source, self.contents | {"model": weights}, self.metadata)
 

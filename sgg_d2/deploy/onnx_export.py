@@ -60,6 +60,8 @@ def export_onnx(
     predictor = SceneGraphPredictor.from_checkpoint(
         weights, [*opts, "MODEL.DEVICE", "cpu"], scoring=scoring, strength=strength
     )
+    if predictor.model.roi_heads.box_classifier and not predictor.task.labels_given:
+        raise InputError(f"{weights}: a model with MODEL.BOX_CLASSIFIER cannot be exported")
     if type(kind := predictor.model.roi_heads.relation.predictor) is not MOTIFS:
         raise InputError(f"{weights}: only MOTIFS can be exported, not {type(kind).__name__}")
     if predictor.relation_nms:
@@ -73,6 +75,11 @@ def export_onnx(
         )
     if getattr(predictor.model.backbone, "is_vit", False):
         raise InputError(f"{weights}: a ViT's resampled position embedding cannot be exported")
+    if predictor.cfg.INPUT.PATCHES.COUNT:
+        raise InputError(
+            f"{weights}: the graph's metadata cannot describe a resize to patches; add --opts "
+            "INPUT.PATCHES.COUNT 0 with an INPUT.MIN_SIZE_TEST that gives about the same size"
+        )
     with atomic_path(output) as partial:
         _trace(predictor, partial)
         graph = onnx.load(partial)

@@ -10,7 +10,7 @@ from detectron2.utils import comm
 from torch import nn
 
 from sgg_d2 import __version__
-from sgg_d2.checkpoint import RELATION_PREFIX
+from sgg_d2.checkpoint import HEAD_PREFIXES
 from sgg_d2.modeling import SceneGraphRCNN
 from sgg_d2.modeling.cache import DetectorCache
 
@@ -21,12 +21,15 @@ def detector_cache(cfg: CfgNode, model: nn.Module) -> Iterator[None]:
     if cfg.DETECTOR_CACHE.MAX_GIB <= 0 or not isinstance(model, SceneGraphRCNN):
         yield
         return
-    weights = {k: v for k, v in model.state_dict().items() if not k.startswith(RELATION_PREFIX)}
+    weights = {k: v for k, v in model.state_dict().items() if not k.startswith(HEAD_PREFIXES)}
+    settings = f"{_detector_settings(cfg)} {model.roi_heads.kept_features}"
+    if classifier := model.roi_heads.box_classifier:  # Only what it pools is cached.
+        settings += f" {classifier.strides} {classifier.sharpness.item()}"
     model.cache = DetectorCache(
         cache_folder(cfg),
         int(cfg.DETECTOR_CACHE.MAX_GIB * 2**30),
         weights,
-        f"{_detector_settings(cfg)} {model.roi_heads.kept_features}",
+        settings,
         num_writers=comm.get_world_size(),
     )
     try:
@@ -52,7 +55,7 @@ def remove_cache(cfg: CfgNode) -> None:
 def _detector_settings(cfg: CfgNode) -> str:
     """Lists all model settings but those known not to reach the detector, so a new key counts."""
     settings = cfg.MODEL.clone()
-    for key in ("RELATION_HEAD", "DLFE", "DEBIAS", "OPEN_PRIOR", "WEIGHTS"):
+    for key in ("RELATION_HEAD", "BOX_CLASSIFIER", "DLFE", "DEBIAS", "OPEN_PRIOR", "WEIGHTS"):
         del settings[key]
     others = cfg.INPUT.FORMAT, cfg.TEST.DETECTIONS_PER_IMAGE
     return f"{__version__} {torch.__version__} {others} {settings.dump()}"

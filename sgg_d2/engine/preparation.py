@@ -10,7 +10,7 @@ from detectron2.data import MetadataCatalog
 from detectron2.modeling import GeneralizedRCNN
 from torch import Tensor
 
-from sgg_d2.checkpoint import RELATION_PREFIX, Checkpoint, Metadata
+from sgg_d2.checkpoint import BOX_CLASSIFIER_PREFIX, RELATION_PREFIX, Checkpoint, Metadata
 from sgg_d2.checkpoint.models import check_detector_settings, stored_value
 from sgg_d2.config import predicts_relations
 from sgg_d2.data.annotations import Annotations
@@ -24,6 +24,7 @@ from sgg_d2.data.counting import (
 from sgg_d2.data.knowledge import read_knowledge
 from sgg_d2.data.word_vectors import read_phrase_vectors, read_word_vectors
 from sgg_d2.debias import training_methods_of
+from sgg_d2.engine.classifier_fitting import fit_box_classifier, start_box_classifier
 from sgg_d2.engine.layout_fitting import fit_layout_prior
 from sgg_d2.errors import InputError, abridged
 from sgg_d2.modeling.predictors import DataPrior
@@ -120,12 +121,19 @@ def load_start(
             start.initialize(model, _is_above_the_backbone, may_be_unused=lambda key: True)
         return
     if takes_vocabulary(cfg):
+        classifier = model.roi_heads.box_classifier
+        if start is not None and classifier is not None and classifier.reads_pixels:
+            raise InputError(
+                f"{cfg.MODEL.RELATION_HEAD.PREDICTOR} takes no backbone from MODEL.WEIGHTS, so "
+                "MODEL.BOX_CLASSIFIER would have a random one; start from custom/sgcls_dinov2"
+            )
         if start is not None:
             load_renamed(model, start, vocabulary)
         return
     if start is None:
         has_pretrained_backbone = "timm" in cfg.MODEL.BACKBONE.NAME and cfg.MODEL.TIMM.PRETRAINED
-        if cfg.MODEL.DETECTOR_ON or not has_pretrained_backbone:
+        has_random_backbone = bool(model.backbone.state_dict()) and not has_pretrained_backbone
+        if cfg.MODEL.DETECTOR_ON or has_random_backbone:
             logger.warning("MODEL.WEIGHTS is empty, so the frozen detector stays random.")
         return
     if start.has_relation_head and start.metadata and start.metadata.vocabulary != vocabulary:
@@ -134,11 +142,16 @@ def load_start(
         )
         start = start.without_relation_head()
     check_detector_settings(cfg, start)
-    is_new = not start.has_relation_head
+    stored = start.contents["model"]
+    new_parts: tuple[str, ...] = () if start.has_relation_head else (RELATION_PREFIX,)
+    if not any(key.startswith(BOX_CLASSIFIER_PREFIX) for key in stored):
+        new_parts += (BOX_CLASSIFIER_PREFIX,)
+    elif cfg.MODEL.BOX_CLASSIFIER.ENABLED and stored.get(f"{BOX_CLASSIFIER_PREFIX}is_fitted"):
+        logger.info("The box classifier of %s is kept as it is, and not fitted.", start.source)
     parts = {_part_of(key) for key in model.state_dict()}
     start.initialize(
         model,
-        may_stay_random=lambda key: is_new and key.startswith(RELATION_PREFIX),
+        may_stay_random=lambda key: key.startswith(new_parts),
         may_be_unused=lambda key: _part_of(key) not in parts,
     )
 
@@ -153,16 +166,30 @@ def _part_of(key: str) -> str:
 
 
 def start_relation_head(
-    model: GeneralizedRCNN, training: Annotations, cfg: CfgNode, is_new_run: bool = False
+    model: GeneralizedRCNN,
+    training: Annotations,
+    cfg: CfgNode,
+    is_new_run: bool = False,
+    reads_images: bool = True,
 ) -> None:
-    """Gives a new head its priors, word vectors and a copy of the box head.
+    """Gives a new head its priors, word vectors and a copy of the box head, or a box classifier.
 
     The debiasing methods of any head, new or not, get the data's counts.
 
     Args:
         is_new_run: whether the optimiser has no state yet, so that the sparse tables of a trained
             head may grow by the pairs of labels that are new in this data.
+        reads_images: False leaves `fit_box_classifier`, which may take minutes, to the caller.
     """
+    start_box_classifier(model, training, cfg)
+    _start_from_annotations(model, training, cfg, is_new_run)
+    if reads_images:
+        fit_box_classifier(model, training, cfg)
+
+
+def _start_from_annotations(
+    model: GeneralizedRCNN, training: Annotations, cfg: CfgNode, is_new_run: bool
+) -> None:
     heads, vocabulary = model.roi_heads, training.vocabulary
     num_predicates = heads.relation.sampler.num_predicates
     for key, size, names in (

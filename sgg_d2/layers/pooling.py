@@ -129,3 +129,45 @@ class RegionPooler(nn.Module):
         regions = F.pad(boxes, (1, 0))  # All in image 0.
         levels = zip(self.in_features, self.pooler.level_poolers, strict=True)
         return [pool(maps[name], regions) for name, pool in levels]
+
+
+_RING_SCALE = 1.5  # A box's surroundings reach to this multiple of its size, and a cell further.
+
+
+def pool_foreground(feature_map: Tensor, boxes: Tensor, sharpness: Tensor | float) -> Tensor:
+    """Averages the cells of each box, preferring those that show its object.
+
+    A cell counts by the share of it that the box covers, times the sigmoid of `sharpness` times
+    how much more it resembles the box's mean than the mean of a ring around the box. Resemblance
+    is the cosine, once the image's mean is taken from all cells.
+
+    Args:
+        feature_map: (C, H, W).
+        boxes: (N, 4) corners, in cells of the map.
+        sharpness: 0 gives the plain mean.
+
+    Returns:
+        (N, C), which is zero for a box outside the map.
+    """
+    cells = feature_map.flatten(1).T
+    # A box without extent would cover nothing.
+    sizes = (boxes[:, 2:] - boxes[:, :2]).clamp(min=0.01)
+    centers = (boxes[:, :2] + boxes[:, 2:]) / 2
+    inside = _coverage(centers, sizes, feature_map)
+    ring = _coverage(centers, _RING_SCALE * sizes + 2, feature_map) - inside
+    centered = cells - cells.mean(dim=0)
+    of_box, of_ring = (F.normalize(shares @ centered) for shares in (inside, ring))
+    contrast = (of_box - of_ring) @ F.normalize(centered).T
+    return F.normalize(inside * (sharpness * contrast).sigmoid(), p=1) @ cells
+
+
+def _coverage(centers: Tensor, sizes: Tensor, feature_map: Tensor) -> Tensor:
+    """Returns (N, H * W), the share of each cell within boxes of (N, 2) centres and sizes."""
+    starts, ends = centers - sizes / 2, centers + sizes / 2
+    shares = []
+    for axis, length in enumerate(reversed(feature_map.shape[1:])):
+        edges = torch.arange(length, device=centers.device)
+        covered = ends[:, axis, None].minimum(edges + 1) - starts[:, axis, None].maximum(edges)
+        shares.append(covered.clamp(min=0))
+    of_columns, of_rows = shares
+    return (of_rows[:, :, None] * of_columns[:, None]).flatten(1)

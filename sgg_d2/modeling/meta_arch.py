@@ -12,7 +12,7 @@ from torch import Tensor
 from sgg_d2.errors import InputError
 from sgg_d2.layers.blocks import freeze
 from sgg_d2.modeling.cache import DetectorCache
-from sgg_d2.modeling.roi_heads import RelationHeads
+from sgg_d2.modeling.roi_heads import POOLED_BOXES, RelationHeads
 from sgg_d2.precision import computing_in, inference_precision, without_tensor_float
 from sgg_d2.structures.instances import CallOptions, Detections
 
@@ -32,6 +32,8 @@ class SceneGraphRCNN(GeneralizedRCNN):
     - "vocabulary", for a predictor that `takes_vocabulary`: the `Vocabulary` whose classes
       `pred_classes` index, and whose predicates, if it has any, are to be scored.
     - "options": the `CallOptions` that replace the model's defaults for this image.
+
+    In training it needs no "image" unless its heads `trains_on_pixels`.
 
     Attributes:
         precision: the default number format of the detector and the visual features in inference.
@@ -64,11 +66,11 @@ class SceneGraphRCNN(GeneralizedRCNN):
             return self.inference(batched_inputs)
         targets = [inputs["instances"].to(self.device) for inputs in batched_inputs]
         if self.roi_heads.task.boxes_given:
-            given = [self.roi_heads.reveal(target) for target in targets]
+            given = [self.roi_heads.reveal_in_training(target) for target in targets]
             detections = self._detections(batched_inputs, given=given)
         else:
             detections = self._detections(batched_inputs, targets=targets)
-        return self.roi_heads.relation.losses(detections, targets)
+        return self.roi_heads.losses(detections, targets)
 
     @torch.no_grad()
     def inference(
@@ -109,6 +111,14 @@ class SceneGraphRCNN(GeneralizedRCNN):
             for result, inputs in zip(results, batched_inputs, strict=True)
         ]
 
+    @torch.no_grad()
+    def pool_given_boxes(self, inputs: Inputs) -> Tensor:
+        """Gives the (N, D) that the box classifier reads of unlabelled objects in `inference`."""
+        given = inputs["given_objects"].to(self.device)
+        with without_tensor_float(self.device), computing_in(self.precision, self.device):
+            (objects,) = self._detections([inputs], given=[given])
+        return objects.feature_maps[POOLED_BOXES]
+
     def _precision_for(self, batched_inputs: Sequence[Inputs]) -> torch.dtype:
         asked = (inputs.get("options") or CallOptions() for inputs in batched_inputs)
         precision, *others = {options.precision or self.precision for options in asked}
@@ -124,7 +134,9 @@ class SceneGraphRCNN(GeneralizedRCNN):
     ) -> list[Detections]:
         """Gives the objects of each image with their feature maps, from the cache if it can."""
         is_labelled = given is not None and all(objects.has("pred_classes") for objects in given)
-        if is_labelled and not self.roi_heads.reads_pixels:
+        classifier = self.roi_heads.box_classifier
+        labels_need_no_image = is_labelled or (classifier and not classifier.reads_pixels)
+        if labels_need_no_image and not self.roi_heads.reads_pixels:
             return self.roi_heads.describe({}, given or ())
         if self.cache is None:
             return self._run_detector(inputs, given, targets)

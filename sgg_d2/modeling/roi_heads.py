@@ -16,11 +16,14 @@ from sgg_d2.layers.blocks import freeze
 from sgg_d2.layers.boxes import build_box_convention
 from sgg_d2.layers.nms import OnePerProposalFilter, build_detection_filter
 from sgg_d2.layers.pooling import gathering
+from sgg_d2.modeling.box_classifier import BoxClassifier
 from sgg_d2.modeling.relation.head import RelationHead
 from sgg_d2.structures import Task
 from sgg_d2.structures.instances import Detections
 
 FeatureMaps = Mapping[str, Tensor]
+# Among the `feature_maps` of detections: the (N, D) that a box classifier has pooled for them.
+POOLED_BOXES = "pooled_boxes"
 
 
 @ROI_HEADS_REGISTRY.register()
@@ -39,6 +42,7 @@ class RelationHeads(StandardROIHeads):
         task: Task | str,
         relation: RelationHead,
         detection_filter: OnePerProposalFilter | None = None,
+        box_classifier: BoxClassifier | None = None,
         **kwargs: Any,
     ) -> None:
         """Freezes the detector's heads, and adds the relation head.
@@ -48,6 +52,7 @@ class RelationHeads(StandardROIHeads):
             relation: the head to train.
             detection_filter: picks the detections among the proposals. The default has the box
                 predictor's thresholds.
+            box_classifier: labels given boxes in the place of a box head.
             kwargs: those of `StandardROIHeads`. The box head may be None if boxes are given.
         """
         super().__init__(**kwargs)
@@ -66,6 +71,7 @@ class RelationHeads(StandardROIHeads):
             gathering(self.box_pooler)
         for detector_part in self.children():
             freeze(detector_part)
+        self.box_classifier = box_classifier
         self.relation = relation
         self._undetected = EmptyStartWarning(
             "the detector finds no object; check its weights, MODEL.ROI_HEADS.SCORE_THRESH_TEST "
@@ -78,6 +84,7 @@ class RelationHeads(StandardROIHeads):
             "task": cfg.MODEL.RELATION_HEAD.TASK,
             "relation": RelationHead(cfg, input_shape),
             "detection_filter": build_detection_filter(cfg),
+            "box_classifier": BoxClassifier.build(cfg, input_shape),
         }
 
     @classmethod
@@ -106,10 +113,11 @@ class RelationHeads(StandardROIHeads):
         if self.training:
             assert targets is not None, "training needs targets"
             if self.task.boxes_given:
-                detections = self.describe(features, list(map(self.reveal, targets)))
+                given = list(map(self.reveal_in_training, targets))
+                detections = self.describe(features, given)
             else:
                 detections = self.detect(features, proposals, targets)
-            return proposals, self.relation.losses(detections, targets)
+            return proposals, self.losses(detections, targets)
         if self.task.boxes_given:
             raise InputError(
                 f"a {self.task.value} model needs boxes: use SceneGraphPredictor, or "
@@ -135,6 +143,17 @@ class RelationHeads(StandardROIHeads):
         """Whether the image matters once the boxes and their labels are given."""
         return bool(self.kept_features)
 
+    @property
+    def trains_on_pixels(self) -> bool:
+        """Whether a training step needs the image.
+
+        A predictor that reads no pixels needs none in PredCls. Nor does it if it just keeps the
+        labels of a box classifier: it then learns from the true ones, which are nearly what the
+        classifier would say of the boxes that it was fitted to.
+        """
+        keeps_labels = self.box_classifier and not self.relation.predictor.classifies_objects
+        return self.reads_pixels or not (self.task.labels_given or keeps_labels)
+
     def reveal(self, target: Instances) -> Instances:
         """Returns what the task is given of the ground truth: the boxes, and in PredCls labels."""
         given = Instances(target.image_size, pred_boxes=target.gt_boxes)
@@ -142,9 +161,18 @@ class RelationHeads(StandardROIHeads):
             given.pred_classes = target.gt_classes
         return given
 
+    def reveal_in_training(self, target: Instances) -> Instances:
+        """Does as `reveal`, and adds the labels if a training step has no use for the image."""
+        given = self.reveal(target)
+        if not self.trains_on_pixels:
+            given.pred_classes = target.gt_classes
+        return given
+
     @torch.no_grad()
     def describe(self, features: FeatureMaps, given: Sequence[Instances]) -> list[Detections]:
         """Turns given boxes into detections, with their labels or else the box head's logits.
+
+        For a box classifier they get what it pools, from which `predict` and `losses` make logits.
 
         Args:
             features: the backbone's (B, channels, H, W) maps.
@@ -159,6 +187,8 @@ class RelationHeads(StandardROIHeads):
                 image.given_labels = objects.pred_classes
             elif self.task.labels_given:
                 raise InputError("a predcls model needs the label of every box")
+            elif self.box_classifier is not None:
+                image.feature_maps[POOLED_BOXES] = self.box_classifier.pool(maps, image.boxes)
             elif self.box_head is not None:
                 image.class_logits, _ = self._run_box_head(maps, image.boxes)
             described.append(image)
@@ -183,14 +213,29 @@ class RelationHeads(StandardROIHeads):
         self._undetected.observe(len(found), any(map(len, found)))
         return found
 
+    def losses(
+        self, images: Sequence[Detections], targets: Sequence[Instances]
+    ) -> dict[str, Tensor]:
+        """Gives the relation head's losses for the objects of each image and its annotations."""
+        self._classify_boxes(images)
+        return self.relation.losses(images, targets)
+
     def predict(self, images: Sequence[Detections]) -> list[Instances]:
         """Relates the objects of each image, and adds masks and keypoints if it has such heads."""
+        self._classify_boxes(images)
         graphs = self.relation.predict(images)
         if self.mask_on or self.keypoint_on:
             for image, graph in zip(images, graphs, strict=True):
                 maps = {name: level.float() for name, level in image.feature_maps.items()}
                 super().forward_with_given_boxes(maps, [graph])
         return graphs
+
+    def _classify_boxes(self, images: Sequence[Detections]) -> None:
+        """Sets the box classifier's logits. A cache lacks them, so that fitting can fill it."""
+        for image in images:
+            if self.box_classifier is not None and POOLED_BOXES in image.feature_maps:
+                pooled = image.feature_maps.pop(POOLED_BOXES)
+                image.class_logits = self.box_classifier(pooled, image.boxes, image.image_size)
 
     def _detect(self, maps: FeatureMaps, proposals: Tensor, size: tuple[int, int]) -> Detections:
         predictor, convention = self.box_predictor, self.relation.convention
