@@ -5,11 +5,13 @@ likelihood and the size of its objects. Captions, or else an image-text model, t
 matter. The constants were chosen on 50 photographs of COCO's training set.
 """
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
+from detectron2.utils.logger import log_first_n
 
 from sgg_d2.structures import GraphRelation, SceneGraph
 from sgg_d2.structures.short_graph import _overlaps, _repeated_objects
@@ -39,6 +41,10 @@ _PLACES = ("on", "under", "above", "behind", "in front of", "next to")
 # It has at most so many relations, and so many that end alike, as in "is in a kitchen".
 _MOST_RELATIONS, _MOST_ALIKE = 8, 3
 _TINY = 1e-12  # Keeps triplets in order when a box has no area or a score is 0.
+_NOTHING_NAMED = (
+    "An image's captions name none of its objects, so likelihood and size rank it, and any others "
+    "like it. Captions are read as English; --ranking image-text does without them."
+)
 
 
 def sentence_of(graph: SceneGraph, relation: GraphRelation) -> str:
@@ -107,6 +113,8 @@ class Triplets:
         """
         mentions = [find_mentions(caption, set(self._labels)) for caption in captions]
         named = Counter(label for found in mentions for label in found.labels)
+        if not named:
+            log_first_n(logging.WARNING, _NOTHING_NAMED, name=__name__)
         in_order = {pair for found in mentions for pair in found.pairs}
         together = Counter(pair for found in mentions for pair in {*map(frozenset, found.pairs)})
         pairs = [(self._labels[first], self._labels[second]) for first, second in self._ends]
@@ -161,8 +169,9 @@ class Triplets:
         for position in filter(is_credible.__getitem__, order):
             relation, (_, names) = self.graph.relations[position], self._pair_and_names(position)
             ending = relation.predicate, relation.object
-            is_minor = bool(kept) and scores[position] < _LEAST_SHARE * scores[kept[0]]
-            is_dull = is_minor or endings[ending] >= _MOST_ALIKE
+            # A mentioned triplet outweighs all others by far, so it sets no bar for them.
+            best = next((scores[earlier] for earlier in kept if not is_mentioned[earlier]), 0)
+            is_dull = scores[position] < _LEAST_SHARE * best or endings[ending] >= _MOST_ALIKE
             if names not in said and (is_mentioned[position] or not is_dull):
                 kept.append(position)
                 said.add(names)

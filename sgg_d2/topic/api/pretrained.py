@@ -264,7 +264,7 @@ class PretrainedTopicRun(FolderRun):
 
     def _describe(self) -> dict[str, object]:
         of_records = [x.given.captions for x in self.requests if x.given and x.given.captions]
-        of_file = self._caption_file and self._caption_file.fingerprint
+        of_file = self._caption_file and self._caption_file.by_name
         return super()._describe() | {
             "ranking": self.topics.ranking,
             "image-text model": self.topics.image_text_name,

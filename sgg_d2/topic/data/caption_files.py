@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from sgg_d2.batch.checking import fingerprint
 from sgg_d2.data.formats.base import Candidate
 from sgg_d2.data.formats.csv_rows import find_table, simplified
 from sgg_d2.data.formats.json_stream import read_entries
@@ -39,7 +38,7 @@ class CaptionFile:
         images: the paths of the images and videos.
 
     Attributes:
-        fingerprint: changes whenever any of the file's captions does.
+        by_name: all that the file has, as frames with their captions under each name.
 
     Raises:
         InputError: if the file is in none of those forms, or has no caption for any of `images`.
@@ -53,8 +52,8 @@ class CaptionFile:
                 by_name[name.strip().replace("\\", "/")].append((frame, captions))
         if not by_name:
             raise InputError(f"{path}: has no captions")
-        self.fingerprint = fingerprint(sorted(by_name.items()))
-        files = list(dict.fromkeys(map(os.path.abspath, images)))
+        self.by_name = dict(sorted(by_name.items()))
+        files = list(dict.fromkeys(os.path.abspath(image) for image in images))
         self._captions: dict[tuple[str, int | None], list[str]] = defaultdict(list)
         for name, file in _match(path, list(by_name), files):
             for frame, captions in by_name[name]:
@@ -79,17 +78,17 @@ def _match(path: Path, names: list[str], files: list[str]) -> list[tuple[str, st
     pairs, loose = [], []
     for name in names:
         places = [os.path.realpath(place) for place in (path.parent / name, name)]
-        place = next(filter(os.path.exists, places), None)
+        place = next(filter(os.path.exists, places), "")
         if place in by_real_path:
             pairs += [(name, file) for file in by_real_path[place]]
-        elif place is None or "/" not in name:
+        elif not place or "/" not in name:
             loose.append(name)
     # From the root, so that the working folder's name does not count as a part of the ending.
     rooted = {os.path.normpath(f"/{name.lstrip('/')}"): name for name in loose}
-    moved = match_by_ending(list(rooted), files)
+    moved = match_by_ending(list(rooted), _without_a_name(files, pairs))
     pairs += [(rooted[name], file) for name, file in moved.items()]
-    endings = PathEndings(files)
-    if unclear := [rooted[name] for name in rooted if endings.find(name).is_ambiguous]:
+    endings = PathEndings(_without_a_name(files, pairs))
+    if unclear := [rooted[x] for x in rooted if x not in moved and endings.find(x).is_ambiguous]:
         raise InputError(
             f"{path}: several images fit {abridged(unclear, 3)}; write their folders too"
         )
@@ -97,6 +96,11 @@ def _match(path: Path, names: list[str], files: list[str]) -> list[tuple[str, st
         message = "%s: passing over the captions of %d other images (%s)."
         logger.info(message, path, len(unused), abridged(unused, 3))
     return pairs
+
+
+def _without_a_name(files: list[str], pairs: list[tuple[str, str]]) -> list[str]:
+    named = {file for _, file in pairs}
+    return [file for file in files if file not in named]
 
 
 def _read(path: Path) -> Iterator[_Entry]:

@@ -110,7 +110,7 @@ _SINGULARS |= {"mice": "mouse", "geese": "goose", "feet": "foot", "teeth": "toot
 _ONLY_PLURAL = ("glasses", "shorts", "pants", "jeans")
 _NO_KIND_OF_ITS_HEAD = ("hot dog", "teddy bear", "stuffed animal", "stuffed bear", "remote control")
 _LONGEST_NAME = 4
-_END_OF_CLAUSE = re.compile(r"[.;!?](?:\s|$)|\n|\b(?:while|whilst|whereas|but|as)\b", re.IGNORECASE)
+_END_OF_CLAUSE = re.compile(r"[.;!?](?:\s|$)|\b(?:while|whilst|whereas|but|as)\b", re.IGNORECASE)
 _OPENING = re.compile(r"^\W*(?:\w+\s+){0,5}?(?:picture|photo|photograph|image) of\b", re.IGNORECASE)
 
 
@@ -193,7 +193,7 @@ def _related_names() -> dict[str, set[str]]:
         deeper = (same | below(kinds) for same, kinds in rows if same & narrower)
         return narrower.union(*deeper)
 
-    related = defaultdict(set)
+    related: dict[str, set[str]] = defaultdict(set)
     for same, narrower in rows:
         for name in same:
             related[name] |= same | below(narrower)
