@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -59,7 +59,7 @@ def start_box_classifier(model: nn.Module, training: Annotations, cfg: CfgNode) 
             )
 
 
-def fit_box_classifier(model: nn.Module, training: Annotations, cfg: CfgNode) -> None:
+def fit_box_classifier(model: Any, training: Annotations, cfg: CfgNode) -> None:
     """Fits the model's box classifier in place, unless it has none or that is fitted already.
 
     Every rank has to call it. They share the images, and all end with the first rank's weights.
