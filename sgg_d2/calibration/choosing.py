@@ -59,7 +59,10 @@ class Choice:
 
 
 def choose(
-    curves: Mapping[str, np.ndarray], strengths: Sequence[float], plain: Collection[str]
+    curves: Mapping[str, np.ndarray],
+    strengths: Sequence[float],
+    plain: Collection[str],
+    allowed: Mapping[str, np.ndarray] | None = None,
 ) -> tuple[Candidate, list[Candidate]]:
     """Returns the chosen candidate, and all candidates.
 
@@ -71,6 +74,7 @@ def choose(
             and on B resamples that all methods share.
         strengths: the S strengths, of which the first is 0.
         plain: the methods that estimate nothing from the model's output.
+        allowed: for each method, (S,) whether a strength may be chosen. None allows all.
     """
     offsets = np.subtract.outer(strengths, strengths) / _SMOOTHING
     kernel = np.exp(-np.square(offsets) / 2)
@@ -80,8 +84,10 @@ def choose(
     peaks = {"biased": (0.0, biased[0], biased)}
     for method, curve in curves.items():
         smoothed = kernel @ curve
-        row = 1 + int(smoothed[1:, 0].argmax())
-        peaks[method] = strengths[row], curve[row, 0], smoothed[row]
+        rows = [row for row in range(1, len(strengths)) if not allowed or allowed[method][row]]
+        if rows:
+            row = rows[int(smoothed[rows, 0].argmax())]
+            peaks[method] = strengths[row], curve[row, 0], smoothed[row]
     best = max((smoothed for _, _, smoothed in peaks.values()), key=lambda smoothed: smoothed[0])
     candidates = [
         Candidate(method, strength, float(figure), float(top[0]), float(standard_error(best - top)))

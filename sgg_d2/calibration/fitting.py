@@ -81,12 +81,15 @@ def fit_on_validation(
     if num_images == 0:
         raise InputError("the validation data has no relations")
     weights = draw_resamples(num_images, _NUM_RESAMPLES)
-    curves = {
-        name: np.stack([_objective(metric.resampled(weights), objective) for metric in by_strength])
-        for name, by_strength in metrics.items()
-    }
+    share_kept = 1 - cfg.MODEL.DEBIAS.AUTO.MAX_RECALL_LOSS
+    curves, allowed = {}, {}
+    for name, by_strength in metrics.items():
+        figures = [metric.resampled(weights) for metric in by_strength]
+        curves[name] = np.stack([_objective(of_strength, objective) for of_strength in figures])
+        recalls = np.array([of_strength["R@50"][0] for of_strength in figures])
+        allowed[name] = recalls >= share_kept * recalls[0]
     plain = [name for name in curves if not scorings[name].is_estimated]
-    chosen, candidates = choose(curves, STRENGTHS, plain)
+    chosen, candidates = choose(curves, STRENGTHS, plain, allowed)
     scorings.of_class(Auto).choose(chosen.method, chosen.strength)
     relation_nms = head.nms_settings if head.relation_nms else None
     return Choice(objective, num_images, chosen, candidates, relation_nms)
@@ -171,14 +174,20 @@ class FinalCalibration:
     Args:
         datasets: all data sets of the config, by name.
         training: those of DATASETS.TRAIN, joined.
+        held_out: the training records that were set aside, which join DATASETS.VAL.
     """
 
     def __init__(
-        self, cfg: CfgNode, model: SceneGraphRCNN, datasets: Datasets, training: Annotations
+        self,
+        cfg: CfgNode,
+        model: SceneGraphRCNN,
+        datasets: Datasets,
+        training: Annotations,
+        held_out: Annotations | None = None,
     ) -> None:
         self._cfg, self._model, self._training = cfg, model, training
         check_objective(cfg.MODEL.DEBIAS.AUTO.OBJECTIVE)
-        self._validation = _validation_data(cfg, datasets)
+        self._validation = _validation_data(cfg, datasets, held_out)
         self._inherited: TrainEst | None = None
         is_taught = STL.name in cfg.MODEL.DEBIAS.TRAINING
         self._max_images = 0 if is_taught else cfg.MODEL.DEBIAS.TRAIN_EST.MAX_IMAGES
@@ -230,11 +239,14 @@ def why_not_fitted(cfg: CfgNode, scoring: type[Scoring], has_validation: bool) -
     return None
 
 
-def _validation_data(cfg: CfgNode, datasets: Datasets) -> Annotations | None:
+def _validation_data(
+    cfg: CfgNode, datasets: Datasets, held_out: Annotations | None
+) -> Annotations | None:
     """Returns the data to fit on, or None if there is none that is apart from the test data."""
-    if not (cfg.MODEL.DEBIAS.AUTO.ENABLED and cfg.DATASETS.VAL):
+    parts = [datasets[name] for name in cfg.DATASETS.VAL] + ([held_out] if held_out else [])
+    if not (cfg.MODEL.DEBIAS.AUTO.ENABLED and parts):
         return None
-    validation = concatenate([datasets[name] for name in cfg.DATASETS.VAL])
+    validation = concatenate(parts)
     for name in cfg.DATASETS.TEST:
         if shared := shared_images(validation, datasets[name]):
             message = "DATASETS.VAL has %d images of %s, so no scoring is fitted on it."

@@ -8,14 +8,17 @@ from detectron2.config import CfgNode
 from detectron2.evaluation import inference_context
 from detectron2.utils import comm
 
-from sgg_d2.data.annotations import Annotations, record_arrays
-from sgg_d2.data.loading import EvaluationLoader
-from sgg_d2.data.mapper import SceneGraphMapper
-from sgg_d2.data.records import pack
+from sgg_d2.config.parts import needs_pixels_with_labels, tests_on_pixels
+from sgg_d2.data.annotations import Annotations, Record, record_arrays
+from sgg_d2.data.datasets import split_by_image
+from sgg_d2.data.loading import EvaluationLoader, Mapper
+from sgg_d2.data.mapper import SceneGraphMapper, build_mapper
+from sgg_d2.data.records import PackedRecords, pack
 from sgg_d2.debias import PairPredictions, Scoring
 from sgg_d2.errors import working_on
 from sgg_d2.evaluation.evaluator import to_scored_image
 from sgg_d2.modeling import SceneGraphRCNN
+from sgg_d2.structures import Task
 from sgg_d2.structures.instances import CallOptions
 from sgg_d2.structures.scored_image import ScoredImage
 from sgg_d2.utils.progress import progress
@@ -28,16 +31,30 @@ def scored_images(
 ) -> Iterator[tuple[dict, ScoredImage]]:
     """Yields this rank's share of the records that have relations, with the model's output.
 
-    Only those scores are kept that `full_scores` cannot work out again.
+    Only those scores are kept that `full_scores` cannot work out again. A model that names its
+    objects from pixels is given the labels of a record without an image, if that is all it needs.
+    Otherwise such a record is passed over.
 
     Args:
         description: the label of the progress bar.
     """
     records = pack(dataset.records)
     records = records.take(np.flatnonzero(records.table.num_relations))
-    loader = EvaluationLoader(
-        records, SceneGraphMapper(cfg, is_train=False), cfg.DATALOADER.NUM_WORKERS
-    )
+    mapper = build_mapper(cfg, is_train=False)
+    if not (cfg.DATASETS.IMAGES_OPTIONAL and tests_on_pixels(cfg)):
+        yield from _run(cfg, model, records, mapper, description)
+        return
+    with_images, without_images = split_by_image(records)
+    yield from _run(cfg, model, with_images, mapper, description)
+    if not needs_pixels_with_labels(cfg):
+        mapper = SceneGraphMapper(cfg, is_train=False, task=Task.PREDCLS, reads_pixels=False)
+        yield from _run(cfg, model, without_images, mapper, description)
+
+
+def _run(
+    cfg: CfgNode, model: SceneGraphRCNN, records: PackedRecords, mapper: Mapper, description: str
+) -> Iterator[tuple[Record, ScoredImage]]:
+    loader = EvaluationLoader(records, mapper, cfg.DATALOADER.NUM_WORKERS)
     head, quiet = model.roi_heads.relation, not comm.is_main_process()
     effects = [name for name in head.scorings.ready if head.scorings[name].needs_branches]
     options = CallOptions(scoring="biased", other_scorings=effects)

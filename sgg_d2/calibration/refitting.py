@@ -22,7 +22,7 @@ from sgg_d2.config.text import with_changes
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.catalog import concatenate, load_dataset
 from sgg_d2.data.counting import count_related_images, count_triplets
-from sgg_d2.data.datasets import load_datasets, shared_images, translate_all
+from sgg_d2.data.datasets import load_for_model, shared_images, translate_all
 from sgg_d2.debias import Auto
 from sgg_d2.errors import InputError, abridged
 from sgg_d2.utils.files import PathLike
@@ -73,8 +73,9 @@ def fit_scorings(
     refuse_untrained(cfg, checkpoint)
     check_objective(cfg.MODEL.DEBIAS.AUTO.OBJECTIVE)
 
-    to_run_on = [name for name in (validation, train_est and training) if name]
-    datasets = load_datasets(to_run_on)
+    datasets = load_for_model(
+        cfg, [validation] if validation else [], [training] if training and train_est else []
+    )
     if training and training not in datasets:
         datasets[training] = load_dataset(training, require_images=False)
     datasets = translate_all(datasets, metadata.vocabulary)
@@ -116,7 +117,7 @@ def fit_if_skipped(source: PathLike, opts: Sequence[Any] = ()) -> Choice | None:
     model = restore_model(cfg, checkpoint)
     if Auto.name in model.roi_heads.relation.scorings.ready:
         return None
-    datasets = translate_all(load_datasets(cfg.DATASETS.VAL), metadata.vocabulary)
+    datasets = translate_all(load_for_model(cfg, cfg.DATASETS.VAL), metadata.vocabulary)
     validation = concatenate([datasets[name] for name in cfg.DATASETS.VAL])
     if not count_related_images(validation.records):
         return None
@@ -138,7 +139,7 @@ def _refuse_test_images(name: str, validation: Annotations, test_names: Sequence
     for test_name in test_names:
         shared = []
         with suppress(InputError):  # The checkpoint may be from another machine.
-            shared = shared_images(validation, load_dataset(test_name))
+            shared = shared_images(validation, load_dataset(test_name, require_images=False))
         if shared:
             raise InputError(
                 f"{name}: shares {len(shared)} images with the model's test data, {test_name}: "

@@ -58,7 +58,8 @@ class Offer:
 def offer_of_recipe(recipe: Recipe, is_tested_on_validation: bool) -> Offer:
     """Foresees a config's scorings, and refuses it if its own SCORING is not among them."""
     head, lacking = recipe.cfg.MODEL.RELATION_HEAD, {}
-    has_validation = bool(recipe.cfg.DATASETS.VAL) and not is_tested_on_validation
+    is_held_out = bool(recipe.cfg.MODEL.DEBIAS.AUTO.HELD_OUT)
+    has_validation = (is_held_out or bool(recipe.cfg.DATASETS.VAL)) and not is_tested_on_validation
     for name, scoring in registered(Scoring).items():
         if scoring.needs_branches:
             if not RELATION_PREDICTOR_REGISTRY.get(head.PREDICTOR).has_branches:

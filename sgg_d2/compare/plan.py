@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -175,7 +175,7 @@ def foreseen_vocabularies(trainings: Sequence[Training]) -> dict[str, Vocabulary
     For runs that have not begun it reads the data and MODEL.WEIGHTS, so that a mistake in those
     shows before anything is trained.
     """
-    load = cache(load_dataset)
+    load = cache(partial(load_dataset, require_images=False))
 
     @cache
     def foresee(position: int) -> Vocabulary:

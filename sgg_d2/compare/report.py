@@ -43,11 +43,12 @@ from sgg_d2.compare.writing import (
     write_figures,
     write_overview,
 )
+from sgg_d2.config.parts import tests_on_pixels
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.datasets import (
     Datasets,
     check_box_limit,
-    load_datasets,
+    load_for_model,
     translate_all,
     warn_if_trained_on,
 )
@@ -133,7 +134,7 @@ def compare(
     owned, names = OwnedFolder(folder, forms, inputs), forms if figures else TABLE_FORMS
     owned.check(names)
 
-    datasets = load_datasets([test])
+    datasets = load_for_model(max((model.cfg for model in models), key=tests_on_pixels), [test])
     overlaps = overlap_finder(test, datasets[test])
 
     def with_overlap(entry: Entry) -> Entry:

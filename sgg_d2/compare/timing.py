@@ -9,7 +9,7 @@ from detectron2.config import CfgNode
 
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.loading import EvaluationLoader
-from sgg_d2.data.mapper import SceneGraphMapper
+from sgg_d2.data.mapper import build_mapper
 from sgg_d2.data.records import pack
 from sgg_d2.modeling import SceneGraphRCNN
 from sgg_d2.structures.instances import CallOptions
@@ -40,7 +40,7 @@ def seconds_per_image(
         return time.perf_counter() - start
 
     seconds = []
-    for (inputs,) in EvaluationLoader(chosen, SceneGraphMapper(cfg, is_train=False)):
+    for (inputs,) in EvaluationLoader(chosen, build_mapper(cfg, is_train=False)):
         seconds_for(inputs)
         seconds.append(seconds_for(inputs))
     return statistics.median(seconds)

@@ -94,6 +94,19 @@ def _predictor(cfg: CfgNode) -> Iterator[str]:
         yield from predictor.misfits(cfg)
 
 
+def _multi_label(cfg: CfgNode) -> Iterator[str]:
+    """Our training methods are defined for a softmax, but for the one that only draws images."""
+    if not (parts.has_relation_predictor(cfg) and cfg.MODEL.RELATION_HEAD.MULTI_LABEL):
+        return
+    ours = {x.name for _, x in DEBIASING_REGISTRY if x.__module__.startswith("sgg_d2.")}
+    for name in cfg.MODEL.DEBIAS.TRAINING:
+        if name in ours - {"resample"}:
+            yield (
+                f"MODEL.DEBIAS.TRAINING {name} changes the loss of one predicate a pair, and "
+                "MODEL.RELATION_HEAD.MULTI_LABEL has another; leave one out, or use resample"
+            )
+
+
 def _effects() -> list[str]:
     return [x.name for _, x in DEBIASING_REGISTRY if getattr(x, "needs_branches", False)]
 
@@ -316,7 +329,7 @@ def _solver(cfg: CfgNode) -> Iterator[str]:
 
 
 CONFLICTS_OF_MODELS = (
-    *(_architecture, _box_classifier, _predictor, _backbone, _patches, _group_norms),
-    *(_feature_maps, _detector, _upright_boxes, _anchors, _test_size),
+    *(_architecture, _box_classifier, _predictor, _multi_label, _backbone, _patches),
+    *(_group_norms, _feature_maps, _detector, _upright_boxes, _anchors, _test_size),
 )
 CONFLICTS_OF_RUNS = (_training_images, _solver)

@@ -112,6 +112,9 @@ def _add_relation_keys(model: CfgNode) -> None:
     # Pairs sampled from a training image, and the largest share of them that may be annotated.
     head.PAIRS_PER_IMAGE = 1024
     head.POSITIVE_FRACTION = 0.25
+    # Learn all annotated predicates of a pair, each with a sigmoid, and not a softmax over one of
+    # them. It is for data in which every true predicate is labelled.
+    head.MULTI_LABEL = False
     # SGDet: how many pairs of detections may stand for one annotated relation.
     head.PAIRS_PER_RELATION = 4
     # Relate only boxes that overlap, unless none in the image do. This holds for training too.
@@ -158,6 +161,14 @@ def _add_predictor_keys(head: CfgNode) -> None:
     transformer.VALUE_DIM = 512
     transformer.INNER_DIM = 2048
     transformer.DROPOUT = 0.1
+
+    layout = head.LAYOUT_NET = CfgNode()
+    # It is the mean of this many networks, with EMBEDDING_DIM, HIDDEN_DIM and FEATURE_DROPOUT.
+    layout.NETWORKS = 3
+    # Training adds noise to its inputs: this over the root of the number of relations, up to 1.2.
+    layout.NOISE = 50.0
+    # The penalty on its squared weights, against the summed loss of all training pairs.
+    layout.REGULARIZATION = 2.0
 
     head.VTRANSE = CfgNode()
     # As published, classify also objects whose labels are given, and go on with that result.
@@ -218,6 +229,11 @@ def _add_debiasing_keys(model: CfgNode) -> None:
     debias.AUTO.ENABLED = True
     # What the choice maximises: any recall but A@K.
     debias.AUTO.OBJECTIVE = "F@50"
+    # This share of DATASETS.TRAIN is not trained on, and joins DATASETS.VAL for that. It is taken
+    # from the records without an image, if there are any and the model can be run on them.
+    debias.AUTO.HELD_OUT = 0.0
+    # The largest share of the biased model's R@50 that the choice may give up. 1 is no limit.
+    debias.AUTO.MAX_RECALL_LOSS = 1.0
 
     debias.TRAIN_EST = CfgNode()
     # How many training images it is measured on after training: -1 is all, and 0 skips it.
@@ -256,6 +272,9 @@ def _add_debiasing_keys(model: CfgNode) -> None:
 def _add_data_keys(cfg: CfgNode) -> None:
     # Evaluated every TEST.EVAL_PERIOD iterations, in place of DATASETS.TEST.
     cfg.DATASETS.VAL = ()
+    # Whether a model that reads pixels accepts training records without an image, and learns from
+    # their annotations alone. A model that reads none never needs images.
+    cfg.DATASETS.IMAGES_OPTIONAL = False
     # How images are resized and flipped: a name in AUGMENTATION_REGISTRY.
     cfg.INPUT.AUGMENTATIONS = "StandardAugmentations"
     # Pairs of names that a horizontal flip exchanges, beyond those with "left" and "right".

@@ -66,6 +66,29 @@ def pools_regions(cfg: CfgNode) -> bool:
     return getattr(RELATION_PREDICTOR_REGISTRY.get(head.PREDICTOR), "reads_pixels", False)
 
 
+def needs_pixels_with_labels(cfg: CfgNode) -> bool:
+    """Returns whether the model needs an image even if it is given boxes and their labels."""
+    # Of another architecture, a subclass of ours included, it is not known what it reads.
+    is_ours = cfg.MODEL.META_ARCHITECTURE in ("SceneGraphRCNN", "GeneralizedRCNN")
+    if not (is_ours and has_relation_predictor(cfg)):
+        return True
+    predictor = RELATION_PREDICTOR_REGISTRY.get(cfg.MODEL.RELATION_HEAD.PREDICTOR)
+    return getattr(predictor, "reads_pixels", True) or cfg.MODEL.MASK_ON or cfg.MODEL.KEYPOINT_ON
+
+
+def tests_on_pixels(cfg: CfgNode) -> bool:
+    """Returns whether the model needs the images of the data that it is tested on."""
+    return needs_pixels_with_labels(cfg) or cfg.MODEL.RELATION_HEAD.TASK != "predcls"
+
+
+def trains_on_pixels(cfg: CfgNode) -> bool:
+    """Returns whether training steps need images. A box classifier is fitted before them."""
+    if has_box_classifier(cfg) and not needs_pixels_with_labels(cfg):
+        predictor = RELATION_PREDICTOR_REGISTRY.get(cfg.MODEL.RELATION_HEAD.PREDICTOR)
+        return predictor.classifies_objects and tests_on_pixels(cfg)
+    return tests_on_pixels(cfg)
+
+
 def has_our_predictor(cfg: CfgNode) -> bool:
     """Returns whether the predictor is this package's, of which it is known what it reads."""
     name, known = cfg.MODEL.RELATION_HEAD.PREDICTOR, RELATION_PREDICTOR_REGISTRY

@@ -175,6 +175,7 @@ UNREAD = (
         "in PredCls the labels are given",
         lambda cfg: cfg.MODEL.RELATION_HEAD.TASK == "predcls",
     ),
+    _switched_off("MODEL.DEBIAS.AUTO.ENABLED", "MODEL.DEBIAS.AUTO.HELD_OUT", is_usual=True),
     _other_predictor("CAUSAL_CONTEXT", "Causal"),
     _other_predictor("DECODER_DROPOUT", "MOTIFS", "VCTree", "Causal"),
     Unread(
@@ -193,6 +194,7 @@ UNREAD = (
         lambda cfg: not cfg.TEST.RELATION_NMS,
     ),
     _other_predictor("UNION_PROJECTION_DIM", "Transformer", "IMP"),
+    _other_predictor("LAYOUT_NET", "LayoutNet"),
     _other_predictor("MESSAGE_ROUNDS", "IMP", "KERN", "GBNet"),
     _other_predictor("ATTENTION_HEADS", "Transformer", "REACTpp"),
     _other_predictor("PROTOTYPES.DIM", "PENet", "REACT"),

@@ -67,6 +67,7 @@ def register_datasets(
     *,
     images: PathLike | None = None,
     classes: Sequence[str] | None = None,
+    require_images: bool = True,
 ) -> None:
     """Registers data of any format under names, with one vocabulary. They are read on first use.
 
@@ -75,9 +76,12 @@ def register_datasets(
             Each is anything that `read_annotations` reads.
         images: the images' folder, if they are not where the format usually has them.
         classes: those of a detector that you already have, in its order.
+        require_images: False accepts records that have neither an image nor a size.
     """
     paths = {name: str(source) for name, source in sources.items()}
-    read_as_stored = cache(partial(read_annotations, images=images, strict=True))
+    read_as_stored = cache(
+        partial(read_annotations, images=images, require_images=require_images, strict=True)
+    )
 
     @cache
     def vocabulary() -> Vocabulary:

@@ -1,6 +1,7 @@
 """Loads the data sets of a run, checks their images up front and gives them one vocabulary."""
 
 import logging
+import math
 import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -11,14 +12,26 @@ from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog
 
 from sgg_d2.config import use_own_architecture
-from sgg_d2.data.annotations import Annotations, Record, count_names, warn_of_respellings
+from sgg_d2.config.parts import (
+    has_relation_predictor,
+    needs_pixels_with_labels,
+    predicts_relations,
+    tests_on_pixels,
+)
+from sgg_d2.data.annotations import (
+    Annotations,
+    Record,
+    count_names,
+    has_image,
+    warn_of_respellings,
+)
 from sgg_d2.data.catalog import load_dataset
 from sgg_d2.data.findings import converting
 from sgg_d2.data.formats import open_dataset
 from sgg_d2.data.images import check_image_sizes
 from sgg_d2.data.overlap import shared_images as shared_images
 from sgg_d2.data.overlap import warn_of_overlap
-from sgg_d2.data.records import headers_of, pack
+from sgg_d2.data.records import PackedRecords, headers_of, pack
 from sgg_d2.data.survey import describe_crowds
 from sgg_d2.data.videos import is_video
 from sgg_d2.errors import MAX_BOXES_FOR_A_MODEL, InputError, abridged, check_limit, located
@@ -29,18 +42,108 @@ logger = logging.getLogger(__name__)
 
 Datasets = dict[str, Annotations]
 
+_OPTIONAL_IMAGES = ". To learn from their annotations alone, set DATASETS.IMAGES_OPTIONAL True"
+
 
 def load_datasets(names: Iterable[str]) -> Datasets:
     """Loads each named data set once, and checks that a model can be run on it."""
-    datasets = {name: load_dataset(name) for name in dict.fromkeys(names)}
-    for name, dataset in datasets.items():
-        check_crowds(name, dataset)
-        check_images(name, dataset)
+    return {name: _load_with_images(name) for name in dict.fromkeys(names)}
+
+
+def load_for_model(cfg: CfgNode, tested: Iterable[str], trained: Iterable[str] = ()) -> Datasets:
+    """Does as `load_datasets`, but asks only for the images that the config's model reads.
+
+    Args:
+        tested: the data sets that the model is run on.
+        trained: those that it learns from. DATASETS.IMAGES_OPTIONAL lets them lack images.
+    """
+    tested, trained = list(tested), list(trained)
+    if not tests_on_pixels(cfg):
+        return {name: _load_annotations(name) for name in dict.fromkeys([*trained, *tested])}
+    datasets = {}
+    for name in dict.fromkeys([*trained, *tested]):
+        if name in tested or not cfg.DATASETS.IMAGES_OPTIONAL:
+            remedy = _OPTIONAL_IMAGES if name not in tested and predicts_relations(cfg) else ""
+            datasets[name] = _load_with_images(name, remedy)
+        else:
+            datasets[name] = _load_annotations(name)
+            _check_present_images(name, datasets[name])
+    if trained and not any(any(map(has_image, headers_of(datasets[x].records))) for x in trained):
+        raise InputError(
+            f"DATASETS.TRAIN: none of its images is there, such as "
+            f"{datasets[trained[0]].records[0]['file_name']}, and this model reads pixels. Name "
+            "their folder as PATH@FOLDER, or train custom/boxes_only"
+        )
     return datasets
 
 
-def check_images(name: str, dataset: Annotations) -> None:
-    """Raises an `InputError` for a missing or damaged image now, not hours into a run."""
+def _load_annotations(name: str) -> Annotations:
+    dataset = load_dataset(name, require_images=False)
+    check_crowds(name, dataset)
+    if not dataset.records:
+        raise InputError(f"{name}: has no images")
+    return dataset
+
+
+def _load_with_images(name: str, remedy: str = "") -> Annotations:
+    dataset = load_dataset(name)
+    check_crowds(name, dataset)
+    check_images(name, dataset, remedy)
+    return dataset
+
+
+def _check_present_images(name: str, dataset: Annotations) -> None:
+    """Checks the images that are there, and says how many are not."""
+    present, absent = split_by_image(dataset.records)
+    if present:
+        check_images(name, Annotations(present, dataset.vocabulary))
+    if absent:
+        logger.warning(
+            "%s: %s of %s records have no image, such as %s. Only their annotations are learnt.",
+            *(name, f"{len(absent):,}", f"{len(dataset.records):,}", absent[0]["file_name"]),
+        )
+
+
+def split_by_image(records: Sequence[Record]) -> tuple[PackedRecords, PackedRecords]:
+    """Returns the records whose image file is there, and the others."""
+    records = pack(records)
+    is_there = np.fromiter(map(has_image, headers_of(records)), bool, len(records))
+    return records.take(np.flatnonzero(is_there)), records.take(np.flatnonzero(~is_there))
+
+
+def hold_out(cfg: CfgNode, training: Annotations) -> tuple[Annotations, Annotations | None]:
+    """Sets MODEL.DEBIAS.AUTO.HELD_OUT of the training records aside, spread evenly over them.
+
+    Photographs are scarce, so the share is one of the records that have none, if there are such
+    records and the model can do without.
+
+    Returns:
+        The records to train on, and those set aside or None. Neither depends on the seed.
+    """
+    settings, records = cfg.MODEL.DEBIAS.AUTO, pack(training.records)
+    if not (has_relation_predictor(cfg) and settings.ENABLED and settings.HELD_OUT):
+        return training, None
+    is_there = np.fromiter(map(has_image, headers_of(records)), bool, len(records))
+    is_related = records.table.num_relations > 0
+    candidates = np.flatnonzero(is_related & ~is_there)
+    if needs_pixels_with_labels(cfg) or not len(candidates):
+        candidates = np.flatnonzero(is_related & is_there)
+    count = min(math.ceil(settings.HELD_OUT * len(candidates)), int(is_related.sum()) - 1)
+    if count < 1:
+        raise InputError("MODEL.DEBIAS.AUTO.HELD_OUT: DATASETS.TRAIN has too few relations for it")
+    aside = candidates[np.arange(count) * len(candidates) // count]
+    logger.info("%d training records are held out, to choose a scoring on.", count)
+    kept = np.delete(np.arange(len(records)), aside)
+    names = training.vocabulary
+    return Annotations(records.take(kept), names), Annotations(records.take(aside), names)
+
+
+def check_images(name: str, dataset: Annotations, remedy: str = "") -> None:
+    """Raises an `InputError` for a missing or damaged image now, not hours into a run.
+
+    Args:
+        remedy: a further sentence for the message about missing images.
+    """
     files = [record["file_name"] for record in headers_of(dataset.records)]
     if not files:
         raise InputError(f"{name}: has no images")
@@ -49,6 +152,7 @@ def check_images(name: str, dataset: Annotations) -> None:
             f"{name}: {len(missing)} of {len(files)} images are missing: {abridged(missing, 3)}. "
             "Name their folder as PATH@FOLDER, or leave them out with "
             + converting("--skip-bad-images")
+            + remedy
         )
     if video := next(filter(is_video, files), None):
         raise InputError(

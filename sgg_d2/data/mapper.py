@@ -10,10 +10,11 @@ from detectron2.config import CfgNode, configurable
 from detectron2.data import transforms as T
 from detectron2.structures import Boxes, Instances
 
-from sgg_d2.data.annotations import Record, record_arrays
+from sgg_d2.config.parts import tests_on_pixels, trains_on_pixels
+from sgg_d2.data.annotations import Record, frame_size, record_arrays
 from sgg_d2.data.catalog import load_dataset
 from sgg_d2.data.images import check_image_size, read_image
-from sgg_d2.data.preprocessing import build_augmentations, given_objects, transform_image
+from sgg_d2.data.preprocessing import build_augmentations, transform_image
 from sgg_d2.errors import InputError
 from sgg_d2.structures import Task, Vocabulary
 from sgg_d2.structures.instances import Relations
@@ -77,6 +78,7 @@ class SceneGraphMapper:
         vocabulary: Vocabulary | None = None,
         mirrored_names: Sequence[Sequence[str]] = (),
         num_classes: int | None = None,
+        reads_pixels: bool = True,
     ) -> None:
         """Takes explicit arguments, or a config as `from_config` does.
 
@@ -89,6 +91,8 @@ class SceneGraphMapper:
             mirrored_names: extra pairs of names that swap in a flip.
             num_classes: how many classes the model has. A test object with a later label cannot
                 be given to a PredCls model, and is left out.
+            reads_pixels: if False, no file is opened, and the result has no "image". The boxes
+                are moved as they would be with it.
         """
         if is_train and vocabulary is None:
             raise ValueError("a training mapper needs the vocabulary")
@@ -97,6 +101,7 @@ class SceneGraphMapper:
         self.augmentations = list(augmentations)
         self.image_format = image_format
         self.num_classes = num_classes
+        self.reads_pixels = reads_pixels
         vocabulary = vocabulary or Vocabulary((), ())
         self.mirrored_classes = mirrored_labels(vocabulary.classes, mirrored_names)
         self.mirrored_predicates = mirrored_labels(vocabulary.predicates, mirrored_names)
@@ -119,25 +124,21 @@ class SceneGraphMapper:
         }
 
     def __call__(self, record: Record) -> dict[str, Any]:
-        rgb = read_image(record["file_name"], record.get("exif", True))
-        check_image_size(rgb, record["file_name"], record.get("width"), record.get("height"))
         map_record = self._map_for_training if self.is_train else self._map_for_testing
         identity = {key: record[key] for key in ("file_name", "image_id") if key in record}
-        return identity | map_record(record, rgb)
+        return identity | map_record(record)
 
-    def _map_for_training(self, record: Record, rgb: np.ndarray) -> dict[str, Any]:
+    def _map_for_training(self, record: Record) -> dict[str, Any]:
         source_boxes, labels, rows = record_arrays(record)
         mirrored = self.mirrored_classes[labels], self.mirrored_predicates[rows[:, 2]]
         augmentations = self.augmentations
         if NO_MIRROR_IMAGE in np.concatenate(mirrored):
             augmentations = [step for step in augmentations if not _flips(step)]
-        inputs, boxes, applied = transform_image(
-            rgb, source_boxes, augmentations, self.image_format
-        )
+        inputs, size, boxes, applied = self._transform(record, source_boxes, augmentations)
         if sum(map(_flips, applied.transforms)) % 2:
             labels, rows[:, 2] = mirrored
 
-        instances = Instances(tuple(inputs["image"].shape[1:]))
+        instances = Instances(size)
         boxes.clip(instances.image_size)
         instances.gt_boxes = boxes
         instances.gt_classes = torch.from_numpy(labels)
@@ -145,18 +146,55 @@ class SceneGraphMapper:
         instances.relations = Relations.from_rows(len(labels), rows)
         return inputs | {"instances": instances[_usable(record, boxes, instances.image_size)]}
 
-    def _map_for_testing(self, record: Record, rgb: np.ndarray) -> dict[str, Any]:
+    def _map_for_testing(self, record: Record) -> dict[str, Any]:
         source_boxes, labels, _ = record_arrays(record)
-        inputs, boxes, _ = transform_image(rgb, source_boxes, self.augmentations, self.image_format)
+        inputs, size, boxes, _ = self._transform(record, source_boxes, self.augmentations)
         if self.task.boxes_given:
-            visible_labels = labels.tolist() if self.task.labels_given else None
-            objects = given_objects(inputs["image"], boxes, visible_labels)
+            objects = Instances(size, pred_boxes=boxes)
+            if self.task.labels_given:
+                objects.pred_classes = torch.from_numpy(labels)
             usable = _usable(record, boxes, objects.image_size)
             if self.task.labels_given and self.num_classes is not None:
                 usable &= torch.from_numpy(labels < self.num_classes)
             inputs["given_objects"] = objects[usable]
             inputs["given_positions"] = np.flatnonzero(usable.numpy())
         return inputs
+
+    def _transform(
+        self, record: Record, boxes: np.ndarray, augmentations: Sequence[T.Augmentation]
+    ) -> tuple[dict[str, Any], tuple[int, int], Boxes, T.TransformList]:
+        """Returns the model's input, its height and width, the (N, 4) boxes in it and the steps."""
+        if self.reads_pixels:
+            rgb = read_image(record["file_name"], record.get("exif", True))
+            check_image_size(rgb, record["file_name"], record.get("width"), record.get("height"))
+            inputs, moved, applied = transform_image(rgb, boxes, augmentations, self.image_format)
+            return inputs, tuple(inputs["image"].shape[1:]), moved, applied
+        width, height = frame_size(record)
+        frame = _BlankImage(height, width)
+        applied = T.AugmentationList(list(augmentations))(frame)
+        moved = Boxes(torch.from_numpy(applied.apply_box(boxes)))
+        return {"height": height, "width": width}, frame.image.shape[:2], moved, applied
+
+
+def build_mapper(
+    cfg: CfgNode, is_train: bool, vocabulary: Vocabulary | None = None
+) -> SceneGraphMapper:
+    """Returns the mapper of a config, which opens images only if its model needs them."""
+    reads_pixels = trains_on_pixels(cfg) if is_train else tests_on_pixels(cfg)
+    return SceneGraphMapper(cfg, is_train, vocabulary, reads_pixels=reads_pixels)
+
+
+class _BlankImage(T.AugInput):
+    """Shows augmentations an image of the right size, which takes no memory and no time."""
+
+    def __init__(self, height: int, width: int) -> None:
+        super().__init__(np.broadcast_to(np.uint8(0), (height, width, 3)))
+
+    def transform(self, step: T.Transform) -> None:
+        if isinstance(step, T.ResizeTransform):
+            self.image = np.broadcast_to(np.uint8(0), (step.new_h, step.new_w, 3))
+        else:
+            super().transform(step)
 
 
 def _flips(step: T.Augmentation | T.Transform) -> bool:

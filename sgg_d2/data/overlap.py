@@ -4,12 +4,12 @@ import hashlib
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 
-from sgg_d2.data.annotations import Annotations
-from sgg_d2.data.records import headers_of
+from sgg_d2.data.annotations import Annotations, has_image
+from sgg_d2.data.records import headers_of, pack
 from sgg_d2.errors import abridged
 from sgg_d2.utils.progress import progress
 
@@ -17,9 +17,14 @@ logger = logging.getLogger(__name__)
 
 
 def warn_of_overlap(training: Iterable[Annotations], others: Mapping[str, Annotations]) -> None:
-    """Warns of each validation or test set that has training images, or copies of them."""
+    """Warns of each validation or test set that has training images, or copies of them.
+
+    A training record without an image is recognised by its file's name and its objects' labels.
+    """
+    training = list(training) if others else []
+    annotated = {x for part in training for x, is_there in _likenesses(part) if not is_there}
     by_size = defaultdict(list)
-    trained_on = set[str]().union(*map(_real_paths, training if others else ()))
+    trained_on = set[str]().union(*map(_real_paths, training))
     for path in trained_on:
         with suppress(OSError):
             by_size[os.path.getsize(path)].append(path)
@@ -47,9 +52,21 @@ def warn_of_overlap(training: Iterable[Annotations], others: Mapping[str, Annota
 
     for name, dataset in others.items():
         paths = sorted(_real_paths(dataset))
-        if shared := list(filter(is_trained_on, progress(paths, "Comparing images", leave=False))):
+        shared = list(filter(is_trained_on, progress(paths, "Comparing images", leave=False)))
+        if annotated and not shared:
+            shared = [x[0] for x, _ in _likenesses(dataset) if x in annotated and x[1]]
+        if shared:
             message = "%s: %d of its %d images are also training images, which flatters a model: %s"
             logger.warning(message, name, len(shared), len(paths), abridged(shared, 3))
+
+
+def _likenesses(dataset: Annotations) -> Iterator[tuple[tuple[str, frozenset[str]], bool]]:
+    """Yields each record's file name with its objects' labels, and whether its image is there."""
+    records, names = pack(dataset.records), dataset.vocabulary.classes
+    for position, header in enumerate(headers_of(records)):
+        labels = records.table.labels[records.table.rows_of(position)[0]].tolist()
+        name = os.path.basename(header["file_name"])
+        yield (name, frozenset(names[label] for label in labels)), has_image(header)
 
 
 def _digest(path: str, start: int = 0, length: int = 2**28) -> bytes:

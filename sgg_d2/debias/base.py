@@ -31,6 +31,29 @@ def weighted_cross_entropy(logits: Tensor, labels: Tensor, class_weights: Tensor
     return weighted_mean(F.cross_entropy(logits, labels, reduction="none"), class_weights[labels])
 
 
+def predicate_probabilities(logits: Tensor, is_multi_label: bool = False) -> Tensor:
+    """Turns (P, K + 1) logits into as many probabilities, in float32.
+
+    Usually that is their softmax. In a multi-label model each predicate competes with the
+    background alone, so several can be likely at once. The last column is then the chance of none.
+    """
+    if not is_multi_label:
+        return logits.float().softmax(dim=1)
+    log_odds = _against_background(logits)
+    return torch.cat([log_odds.sigmoid(), (-F.softplus(log_odds).sum(1, keepdim=True)).exp()], 1)
+
+
+def multi_label_loss(logits: Tensor, is_true: Tensor) -> Tensor:
+    """Gives the binary cross-entropy of (P, K + 1) logits and (P, K) truths, for the mean pair."""
+    log_odds = _against_background(logits)
+    total = F.binary_cross_entropy_with_logits(log_odds, is_true.float(), reduction="sum")
+    return total / max(len(logits), 1)
+
+
+def _against_background(logits: Tensor) -> Tensor:
+    return logits[:, :-1].float() - logits[:, -1:].float()
+
+
 _Method = TypeVar("_Method", bound="DebiasingMethod")
 
 
@@ -44,6 +67,8 @@ class TrainingPairs:
         features: (P, D) the input of the predicate classifier.
         images, pairs: the objects of each image, and its (P_i, 2) pairs of them.
         object_labels: (P, 2) the annotated labels of subject and object.
+        all_labels: for a multi-label model, (P, K) whether a pair is annotated with each
+            predicate. `labels` has one of those, drawn at random.
     """
 
     logits: Tensor
@@ -52,6 +77,7 @@ class TrainingPairs:
     images: Sequence[Detections] = ()
     pairs: Sequence[Tensor] = ()
     object_labels: Tensor | None = None
+    all_labels: Tensor | None = None
 
     @property
     def is_annotated(self) -> Tensor:
@@ -69,11 +95,13 @@ class PairPredictions:
             from the objects as they are or, if its second argument is True, from average ones.
         fuse: where the logits are not the sum of their branches, computes them from what
             `branch_logits` gave for "context" and for "frequency".
+        is_multi_label: see `predicate_probabilities`.
     """
 
     logits: Callable[[], Tensor]
     branch_logits: Callable[[str, bool], Tensor] | None = None
     fuse: Callable[[Tensor, Tensor], Tensor] | None = None
+    is_multi_label: bool = False
 
     @classmethod
     def from_probabilities(cls, probabilities: Tensor) -> "PairPredictions":
@@ -84,8 +112,8 @@ class PairPredictions:
 
     @cached_property
     def probabilities(self) -> Tensor:
-        """The (P, K + 1) softmax of the logits, in float32."""
-        return self.logits().float().softmax(dim=1)
+        """The (P, K + 1) probabilities that the logits stand for, in float32."""
+        return predicate_probabilities(self.logits(), self.is_multi_label)
 
 
 class DebiasingMethod(nn.Module):

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -16,6 +17,7 @@ from sgg_d2.debias.base import (
     TrainingMethod,
     TrainingPairs,
     mean_cross_entropy,
+    multi_label_loss,
     registered,
 )
 from sgg_d2.debias.dlfe import DLFE
@@ -222,9 +224,18 @@ class TrainingMethods(Methods[TrainingMethod]):
                     f"MODEL.DEBIAS.TRAINING: {name!r} and another method both set {clashes[0]}"
                 )
             losses |= added
-        if "loss_predicate" not in losses:
+        if "loss_predicate" not in losses and batch.all_labels is not None:
+            losses["loss_predicate"] = multi_label_loss(batch.logits, batch.all_labels)
+        elif "loss_predicate" not in losses:
             losses["loss_predicate"] = mean_cross_entropy(batch.logits, batch.labels)
         return losses
+
+    def mean_losses(self, batch: TrainingPairs, member_logits: Tensor | None) -> dict[str, Tensor]:
+        """Gives `losses`, or their mean over the (M, P, K + 1) logits of an ensemble's members."""
+        if member_logits is None:
+            return self.losses(batch)
+        losses = [self.losses(replace(batch, logits=logits)) for logits in member_logits]
+        return {name: torch.stack([x[name] for x in losses]).mean() for name in losses[0]}
 
 
 def training_methods_of(cfg: CfgNode) -> list[type[TrainingMethod]]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from sgg_d2.debias.base import TrainingPairs
+from sgg_d2.debias.base import TrainingPairs, predicate_probabilities
 from sgg_d2.structures.scored_image import ScoredImage
 
 EPSILON = 1e-5
@@ -18,6 +18,9 @@ EPSILON = 1e-5
 
 def sum_batch_examples(batch: TrainingPairs) -> Tensor:
     """Returns the (2, K) example sums of the annotated pairs of a training batch."""
+    if (is_true := batch.all_labels) is not None:
+        probabilities = predicate_probabilities(batch.logits, is_multi_label=True)[:, :-1]
+        return torch.stack([probabilities * is_true, is_true.float()]).sum(dim=1)
     probabilities = batch.logits.softmax(dim=1).gather(1, batch.labels[:, None])[:, 0]
     examples = torch.stack([probabilities, torch.ones_like(probabilities)])
     sums = examples.new_zeros(2, batch.logits.shape[1])

@@ -41,9 +41,9 @@ class TrainEst(FittedScoring):
 
     @classmethod
     def build(cls, cfg: CfgNode) -> "TrainEst":
-        settings = cfg.MODEL.DEBIAS.TRAIN_EST
-        num_predicates = cfg.MODEL.RELATION_HEAD.NUM_PREDICATES
-        return cls(num_predicates, settings.LIFT_SMALLEST, settings.RENORMALIZE)
+        settings, head = cfg.MODEL.DEBIAS.TRAIN_EST, cfg.MODEL.RELATION_HEAD
+        renormalize = settings.RENORMALIZE and not head.MULTI_LABEL
+        return cls(head.NUM_PREDICATES, settings.LIFT_SMALLEST, renormalize)
 
     @property
     def label_frequencies(self) -> Tensor:

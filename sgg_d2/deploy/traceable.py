@@ -50,7 +50,7 @@ class TraceableMotifs(nn.Module):
         indices = torch.arange(boxes.shape[0])
         pairs = (indices[:, None] != indices[None]).nonzero()
         logits = head.score(context, [detections], [pairs]).logits
-        predictions = PairPredictions(lambda: logits)
+        predictions = PairPredictions(lambda: logits, is_multi_label=head.is_multi_label)
         predicate_scores = head.scorings.score(predictions, head.scoring, head.strength)[:, :-1]
         best, predicates = predicate_scores.max(dim=1)
         triplet_scores = best * object_scores[pairs[:, 0]] * object_scores[pairs[:, 1]]

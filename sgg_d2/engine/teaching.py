@@ -10,7 +10,7 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 
 from sgg_d2.calibration.fitting import fit_on_training
-from sgg_d2.checkpoint import RELATION_PREFIX, Checkpoint
+from sgg_d2.checkpoint import HEAD_PREFIXES, Checkpoint
 from sgg_d2.checkpoint.models import (
     TASK_KEY,
     refuse_changes,
@@ -94,7 +94,7 @@ def attach_teacher(
 def _check_same_detector(teacher: SceneGraphRCNN, student: SceneGraphRCNN, source: str) -> None:
     theirs = teacher.state_dict()
     for key, value in student.state_dict().items():
-        if not key.startswith(RELATION_PREFIX) and not (
+        if not key.startswith(HEAD_PREFIXES) and not (
             key in theirs and torch.equal(value, theirs[key])
         ):
             raise InputError(f"{source}: a teacher must have the student's detector; {key} differs")

@@ -10,7 +10,7 @@ from detectron2.utils import comm
 from torch import nn
 
 from sgg_d2.checkpoint import Checkpoint
-from sgg_d2.checkpoint.models import check_detector_settings, restore_model
+from sgg_d2.checkpoint.models import check_detector_settings, refuse_changes, restore_model
 from sgg_d2.config import predicts_relations
 from sgg_d2.config.parts import has_relation_predictor
 from sgg_d2.data.annotations import Annotations
@@ -19,13 +19,13 @@ from sgg_d2.data.counting import count_related_images
 from sgg_d2.data.datasets import (
     Datasets,
     check_box_limit,
-    load_datasets,
+    load_for_model,
     sized_for,
     translate_all,
     warn_if_trained_on,
 )
 from sgg_d2.data.loading import EvaluationLoader, Mapper
-from sgg_d2.data.mapper import SceneGraphMapper
+from sgg_d2.data.mapper import build_mapper
 from sgg_d2.engine.preparation import adopt_table_sizes, load_renamed, takes_vocabulary
 from sgg_d2.engine.run_folder import held_for_results
 from sgg_d2.engine.settings import checked_for_testing
@@ -68,7 +68,7 @@ class Tester:
 
     def build_mapper(self) -> Mapper:
         """Returns what turns a record into the model's input."""
-        return SceneGraphMapper(self.cfg, is_train=False)
+        return build_mapper(self.cfg, is_train=False)
 
     def build_evaluator(self, dataset: Annotations) -> DatasetEvaluator:
         """Returns the evaluator of scene graphs or, for a plain detector, of boxes."""
@@ -109,13 +109,14 @@ def evaluate_checkpoint(cfg: CfgNode) -> dict[str, Results]:
             f"{checkpoint.source}: has no relation head; set MODEL.WEIGHTS to a trained model"
         )
     check_detector_settings(cfg, checkpoint)
+    refuse_changes(cfg, checkpoint, ["MODEL.RELATION_HEAD.MULTI_LABEL"])
     metadata = checkpoint.metadata
     # A model that was trained on no data of its own is tested under the data's names.
     is_renamed = takes_vocabulary(cfg) and not (metadata and metadata.triplet_counts)
     names = metadata.vocabulary if metadata and not is_renamed else None
     # Weights that know their names are tried first, so that a misfit shows before any data loads.
     restored = names and _restored(cfg, checkpoint, names, is_renamed)
-    datasets = load_datasets(cfg.DATASETS.TEST)
+    datasets = load_for_model(cfg, cfg.DATASETS.TEST)
     if predicts_relations(cfg):
         check_box_limit(datasets)
     warn_if_trained_on(cfg.DATASETS.TRAIN, datasets)

@@ -22,22 +22,26 @@ from sgg_d2.calibration.fitting import FinalCalibration
 from sgg_d2.checkpoint import METADATA_KEY, AtomicCheckpointer, Checkpoint, Metadata
 from sgg_d2.checkpoint.models import stored_value
 from sgg_d2.config import predicts_relations
+from sgg_d2.config.parts import trains_on_pixels
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.catalog import concatenate, joint_vocabulary
 from sgg_d2.data.datasets import (
     Datasets,
     check_box_limit,
-    load_datasets,
+    hold_out,
+    load_for_model,
     records_with,
     sized_for,
+    split_by_image,
     translate_all,
 )
 from sgg_d2.data.loading import Mapper, TrainLoader
-from sgg_d2.data.mapper import SceneGraphMapper
+from sgg_d2.data.mapper import build_mapper
 from sgg_d2.data.overlap import warn_of_overlap
 from sgg_d2.debias import STL, Scorings
 from sgg_d2.engine import hooks, preparation, run_folder
 from sgg_d2.engine.caching import detector_cache
+from sgg_d2.engine.classifier_fitting import fit_box_classifier
 from sgg_d2.engine.settings import check_training_loop, checked_for_training
 from sgg_d2.engine.solver import build_optimizer, build_scheduler, scale_learning_rate
 from sgg_d2.engine.stepping import Stepper
@@ -103,6 +107,7 @@ class SceneGraphTrainer(TrainerBase):
             run_folder.check_same_names(last, training.vocabulary)
         elif comm.is_main_process():
             warn_of_overlap([training], {x: datasets[x] for x in (*names.VAL, *names.TEST)})
+        training, held_out = hold_out(cfg, training)
 
         self.cfg = cfg = self.complete_config(cfg, training, start)
         if cfg.SEED < 0 and last:
@@ -120,7 +125,7 @@ class SceneGraphTrainer(TrainerBase):
         model = self.build_model(training, start, is_resumed=bool(last))
         has_scorings = any(isinstance(module, Scorings) for module in model.modules())
         self._calibration = (
-            FinalCalibration(cfg, model, datasets, training) if has_scorings else None
+            FinalCalibration(cfg, model, datasets, training, held_out) if has_scorings else None
         )
         is_trainable = any(parameter.requires_grad for parameter in model.parameters())
         self.model = wrap_for_ranks(model) if is_trainable else model
@@ -185,6 +190,7 @@ class SceneGraphTrainer(TrainerBase):
             self._owns_folder = True
             self.iter = self.data_loader.start_iteration = self.start_iter
             with EventStorage(self.iter) as self.storage, detector_cache(cfg, unwrap(self.model)):
+                fit_box_classifier(unwrap(self.model), self._training, cfg)
                 self.before_train()
                 try:
                     with self._stop.deferred(), closing(self._stepper):
@@ -243,7 +249,7 @@ class SceneGraphTrainer(TrainerBase):
             start: the checkpoint that is resumed, or else MODEL.WEIGHTS, or None without either.
         """
         learnt_from = [*cfg.DATASETS.TRAIN, *cfg.DATASETS.VAL]
-        datasets = load_datasets([*learnt_from, *cfg.DATASETS.TEST])
+        datasets = load_for_model(cfg, [*cfg.DATASETS.VAL, *cfg.DATASETS.TEST], cfg.DATASETS.TRAIN)
         if predicts_relations(cfg):
             check_box_limit(datasets)
         of_data = joint_vocabulary(datasets.values())
@@ -279,12 +285,15 @@ class SceneGraphTrainer(TrainerBase):
 
     def build_train_loader(self, training: Annotations) -> TrainLoader:
         """Returns an endless loader of the images that have something to learn from."""
-        cfg, records = self.cfg, training.records
+        cfg = self.cfg
+        if cfg.DATASETS.IMAGES_OPTIONAL and trains_on_pixels(cfg):  # The rest went into priors.
+            training = Annotations(split_by_image(training.records)[0], training.vocabulary)
+        records = training.records
         if predicts_relations(cfg):
             records = records_with("relations", training)
         elif cfg.DATALOADER.FILTER_EMPTY_ANNOTATIONS:
             records = records_with("annotations", training)
-        mapper = SceneGraphMapper(cfg, is_train=True, vocabulary=training.vocabulary)
+        mapper = build_mapper(cfg, is_train=True, vocabulary=training.vocabulary)
         weights = preparation.weigh_images(cfg, Annotations(records, training.vocabulary))
         return self.loader_for(records, mapper, weights)
 
@@ -319,7 +328,9 @@ class SceneGraphTrainer(TrainerBase):
         if predicts_relations(self.cfg):
             if not isinstance(model, SceneGraphRCNN):
                 freeze_detector(model)
-            preparation.start_relation_head(model, training, self.cfg, is_new_run=not is_resumed)
+            preparation.start_relation_head(
+                model, training, self.cfg, is_new_run=not is_resumed, reads_images=False
+            )
         return model
 
     def _attach_teacher(self) -> None:

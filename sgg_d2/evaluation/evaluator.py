@@ -125,6 +125,7 @@ class SceneGraphEvaluator(DetectionEvaluator):
     recall of each predicate, such as "R@50-riding". It also has "bbox", and under "images" how
     many were "scored" and how many were "skipped" for having no relation. If the model
     ranks with relation NMS, every scoring does, and "relation_nms" has the settings as numbers.
+    In SGCls, "bbox" has the "accuracy": the percentage of all given boxes with the right label.
 
     Args:
         dataset: loaded annotations, a registered name or the path of a file.
@@ -194,6 +195,7 @@ class SceneGraphEvaluator(DetectionEvaluator):
     def reset(self) -> None:
         super().reset()
         self._recalls: dict[str, SceneGraphRecall] = {}
+        self._label_counts = np.zeros(2, np.int64)  # Given boxes: rightly labelled, and all.
         self._relation_nms: set[RelationNMS | None] = set()  # What the images were ranked with.
 
     def evaluate(self) -> Results:
@@ -201,6 +203,7 @@ class SceneGraphEvaluator(DetectionEvaluator):
         detection = super().evaluate()
         recalls_by_rank = comm.gather(self._recalls)
         nms_by_rank = comm.gather(self._relation_nms)
+        label_counts = comm.gather(self._label_counts)
         if not comm.is_main_process():
             return {}
         results: Results = OrderedDict()
@@ -213,12 +216,18 @@ class SceneGraphEvaluator(DetectionEvaluator):
                 for predicate, value in zip(self.vocabulary.predicates, values, strict=True)
             }
             counts = {"scored": recall.num_scored, "skipped": recall.num_skipped}
+        num_right, num_given = np.sum(label_counts, axis=0).tolist()
+        if self.task is Task.SGCLS and num_given:
+            detection["bbox"]["accuracy"] = 100 * num_right / num_given
         logger.debug("Scored %(scored)d images and skipped %(skipped)d.", counts)
         return results | detection | {"images": counts} | _nms_entry(set().union(*nms_by_rank))
 
     def _process_image(self, given: dict[str, Any], instances: Instances) -> None:
         super()._process_image(given, instances)
         image = to_scored_image(self._truth(given), given, instances)
+        if (positions := given.get("given_positions")) is not None:
+            is_right = (image.labels == image.gt_labels)[positions]
+            self._label_counts += is_right.sum(), len(is_right)
         self._relation_nms.add(image.rivalry.settings if image.rivalry else None)
         if self._label_pair_counts is not None:
             subjects, objects = image.labels[image.pairs].T

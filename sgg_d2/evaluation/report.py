@@ -32,6 +32,8 @@ def format_results(results: _Results) -> str:
     ]
     lines = [tabulate(rows, ["", *scorings], floatfmt=".1f")] if rows else []
     lines.append("Boxes: AP50 {AP50:.1f}, AP {AP:.1f}".format(**results["bbox"]))
+    if "accuracy" in results["bbox"]:
+        lines.append("Object accuracy: {accuracy:.1f}".format(**results["bbox"]))
     if "images" in results:
         counts = "Images: {scored:.0f} scored, {skipped:.0f} skipped for having no relation"
         lines.append(counts.format(**results["images"]))

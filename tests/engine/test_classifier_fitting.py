@@ -158,6 +158,25 @@ def test_fitting_fills_the_cache_for_prediction_and_for_other_settings(world, tm
         torch.testing.assert_close(cached[0].scores, predict(model, inputs[:1])[0].scores)
 
 
+def test_a_run_passes_each_image_once_and_reports_the_object_accuracy(world, tmp_path):
+    opts = "DETECTOR_CACHE.MAX_GIB", 1, "MODEL.DEBIAS.TRAIN_EST.MAX_IMAGES", -1
+    data = "DATASETS.VAL", str(world / "val.jsonl"), HEAD + "PREDICTOR", "FREQ"
+    trainer, passes = SceneGraphTrainer(config(world, tmp_path, *opts, *data)), []
+    assert not trainer.model.roi_heads.box_classifier.is_fitted
+    assert not any(tmp_path.iterdir())
+    trainer.model.backbone.register_forward_hook(lambda *_: passes.append(1))
+    trainer.train()
+    (results,) = trainer.test().values()
+    assert len(passes) == 24 + 3 + 5
+
+    mapper, hits = SceneGraphMapper(trainer.cfg, is_train=False), []
+    test = load_dataset(str(world / "test.jsonl")).translate(trainer.metadata.vocabulary)
+    for record in test.records:
+        (graph,) = predict(trainer.model, [mapper(record)])
+        hits += (graph.pred_classes.numpy() == record_arrays(record)[1]).tolist()
+    assert results["bbox"]["accuracy"] == pytest.approx(100 * np.mean(hits))
+
+
 def stacks(count, file_name="absent.png"):
     """Records of two equal boxes anywhere, the upper of class 0 and the lower of class 1."""
     random = np.random.default_rng(0)

@@ -14,6 +14,7 @@ from sgg_d2.modeling.predictors.gbnet import GBNet
 from sgg_d2.modeling.predictors.gpsnet import GPSNet
 from sgg_d2.modeling.predictors.imp import IMP
 from sgg_d2.modeling.predictors.kern import KERN
+from sgg_d2.modeling.predictors.layoutnet import LayoutNet
 from sgg_d2.modeling.predictors.motifs import MOTIFS
 from sgg_d2.modeling.predictors.open_prior import OpenPrior
 from sgg_d2.modeling.predictors.penet import PENet
@@ -36,6 +37,7 @@ __all__ = [
     "DataPrior",
     "GBNet",
     "GPSNet",
+    "LayoutNet",
     "ObjectBatch",
     "OpenPrior",
     "PENet",

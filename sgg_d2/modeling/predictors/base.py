@@ -121,12 +121,15 @@ class PairScores:
         features: (P, D) the input of the predicate classifier.
         branch_logits: (P, K + 1) parts of the logits that are each trained to predict alone.
         visual_logits: (P, K + 1) of the "visual" branch, if `fuse_branches` needs them.
+        member_logits: (M, P, K + 1) if `logits` are the mean of an ensemble's. The predicate loss
+            is then taken of each member, so that they learn apart.
     """
 
     logits: Tensor
     features: Tensor
     branch_logits: dict[str, Tensor] = field(default_factory=dict)
     visual_logits: Tensor | None = None
+    member_logits: Tensor | None = None
 
 
 @dataclass(eq=False)

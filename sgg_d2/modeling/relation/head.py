@@ -94,6 +94,7 @@ class RelationHead(nn.Module):
         scene_tokens: SceneTokens | None = None,
         relation_nms: bool = False,
         nms_settings: RelationNMS | None = None,
+        is_multi_label: bool = False,
     ) -> None:
         """Puts a head together from its parts.
 
@@ -115,6 +116,8 @@ class RelationHead(nn.Module):
             scene_tokens: describes the whole image, if the predictor `reads_scene`.
             relation_nms: whether to rank with relation NMS.
             nms_settings: those of relation NMS, whether the head or a call turns it on.
+            is_multi_label: whether every annotated predicate of a pair is learnt, each with a
+                probability of its own.
         """
         super().__init__()
         self.num_classes = num_classes
@@ -125,6 +128,7 @@ class RelationHead(nn.Module):
         self.predictor = predictor
         self.layout_prior = layout_prior
         self.sampler = sampler
+        self.is_multi_label = is_multi_label
         self.scorings = scorings
         self.scoring, self.strength = scoring, strength
         self.training_methods = training_methods or TrainingMethods({})
@@ -175,6 +179,7 @@ class RelationHead(nn.Module):
             "scoring": head.SCORING,
             "strength": head.STRENGTH,
             "training_methods": TrainingMethods.build(cfg),
+            "is_multi_label": head.MULTI_LABEL,
             "late_nms_threshold": head.LATE_NMS_THRESH,
             "pairs_per_chunk": head.PAIRS_PER_CHUNK,
             "screen": PairScreen(cfg.TEST.FAST_PAIRS if cfg.TEST.FAST else 0),
@@ -243,9 +248,12 @@ class RelationHead(nn.Module):
 
         labels = objects.target_labels[torch.stack([listed.subjects, listed.objects], dim=1)]
         batch = TrainingPairs(scores.logits, predicates, scores.features, images, pairs, labels)
+        if self.is_multi_label:
+            by_image, size = zip(samples, targets, strict=True), self.sampler.num_predicates
+            batch.all_labels = torch.cat([x.all_labels(y.relations, size) for x, y in by_image])
         self.scorings.observe(batch)
         self.training_methods.observe(batch)
-        losses = self.training_methods.losses(batch) | context.losses
+        losses = self.training_methods.mean_losses(batch, scores.member_logits) | context.losses
         losses |= self.predictor.pair_losses(context, listed, scores, predicates)
         for branch, logits in scores.branch_logits.items():
             losses[f"loss_{branch}_branch"] = mean_cross_entropy(logits, predicates)
@@ -334,7 +342,10 @@ class RelationHead(nn.Module):
         if self.layout_prior is not None:
             labels = context.labels[torch.stack([batch.subjects, batch.objects], dim=1)]
             geometry = torch.cat(list(map(self._geometry, images, pairs)))
-            scores.logits = scores.logits + self.layout_prior(labels, geometry)
+            prior = self.layout_prior(labels, geometry)
+            scores.logits = scores.logits + prior
+            if scores.member_logits is not None:
+                scores.member_logits = scores.member_logits + prior
         return scores
 
     def _candidates(self, image: Detections, given: Tensor | None) -> Tensor:
@@ -384,6 +395,7 @@ class RelationHead(nn.Module):
             prior and (lambda pairs: prior(labels[pairs], self._geometry(image, pairs))),
             self.pairs_per_chunk,
             positions,
+            self.is_multi_label,
         )
 
     def _unions(self, images: Sequence[Detections], pairs: Sequence[Tensor]) -> Tensor:

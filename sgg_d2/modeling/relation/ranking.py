@@ -98,6 +98,7 @@ class ImagePairs:
         union_features: computes (P, D) for any pairs.
         prior_logits: computes the (P, K + 1) logits that the predictor's are added to, if any.
         positions: (N, N) `PairBatch.positions` of every pair, if the predictor passes messages.
+        is_multi_label: whether several predicates of a pair can be likely at once.
     """
 
     image: Detections
@@ -108,6 +109,7 @@ class ImagePairs:
     prior_logits: Callable[[Tensor], Tensor] | None
     chunk_size: int
     positions: Tensor | None = None
+    is_multi_label: bool = False
 
     def in_sharing_order(self, pairs: Tensor) -> Tensor:
         """Sorts pairs so that those which can share work fall into the same chunk."""
@@ -152,8 +154,8 @@ class ImagePairs:
             visual = torch.cat([x.visual_logits for x in scored() if x.visual_logits is not None])
             return self.predictor.fuse_branches(visual, context, frequency)
 
-        is_sum = self.predictor.sums_branches
-        return PairPredictions(logits, cache(branch_logits), None if is_sum else fuse)
+        fusion = None if self.predictor.sums_branches else fuse
+        return PairPredictions(logits, cache(branch_logits), fusion, self.is_multi_label)
 
     def _batch(self, pairs: Tensor, unions: Callable[[], Tensor]) -> PairBatch:
         positions = None if self.positions is None else self.positions[pairs.unbind(dim=1)]

@@ -24,12 +24,23 @@ class SampledPairs:
         labels: (P,) predicates, with K for background.
         related: (N, N) symmetric: whether two objects have a relation, sampled or not.
         num_annotated: how many of the pairs are foreground.
+        stands_for: (num_annotated, 2) the annotated objects that the foreground pairs stand for.
+            None means the same positions.
     """
 
     pairs: Tensor
     labels: Tensor
     related: Tensor
     num_annotated: int
+    stands_for: Tensor | None = None
+
+    def all_labels(self, relations: Relations, num_predicates: int) -> Tensor:
+        """Returns (P, K) whether the image's annotated `relations` give a pair each predicate."""
+        ends = self.pairs[: self.num_annotated] if self.stands_for is None else self.stands_for
+        rows, matches = (ends[:, None] == relations.pairs).all(dim=2).nonzero(as_tuple=True)
+        is_true = self.pairs.new_zeros((len(self.pairs), num_predicates), dtype=torch.bool)
+        is_true[rows, relations.predicates[matches]] = True
+        return is_true
 
 
 @dataclass(frozen=True)
@@ -87,7 +98,7 @@ class PairSampler:
         pairs, predicates = draw_one_predicate_per_pair(relations)
         annotated = pairs.new_zeros((len(relations), len(relations)), dtype=torch.bool)
         annotated[pairs[:, 0], pairs[:, 1]] = True
-        return self._fill(pairs, predicates, ~annotated, annotated, boxes)
+        return self._fill(pairs, pairs, predicates, ~annotated, annotated, boxes)
 
     def sample_detected(
         self,
@@ -119,11 +130,14 @@ class PairSampler:
         drawn = best.indices[relation, rank]
         foreground = torch.stack([drawn // num_detections, drawn % num_detections], dim=1)
         background = is_object[:, None] & is_object & ~annotated
-        return self._fill(foreground, predicates[relation], background, annotated, boxes)
+        return self._fill(
+            foreground, pairs[relation], predicates[relation], background, annotated, boxes
+        )
 
     def _fill(
         self,
         foreground: Tensor,
+        stands_for: Tensor,
         predicates: Tensor,
         is_background: Tensor,
         related: Tensor,
@@ -135,6 +149,7 @@ class PairSampler:
             is_listed[overlapping(boxes, candidates).unbind(dim=1)] = True
             is_kept, is_background = is_listed[foreground.unbind(dim=1)], is_background & is_listed
             foreground, predicates = foreground[is_kept], predicates[is_kept]
+            stands_for = stands_for[is_kept]
         kept = torch.randperm(len(foreground))[: int(self.pairs_per_image * self.positive_fraction)]
         background = is_background.fill_diagonal_(False).nonzero()
         background = background[torch.randperm(len(background))[: self.pairs_per_image - len(kept)]]
@@ -144,6 +159,7 @@ class PairSampler:
             labels=torch.cat([predicates[kept], no_relation]),
             related=related | related.T,
             num_annotated=len(kept),
+            stands_for=stands_for[kept],
         )
 
 

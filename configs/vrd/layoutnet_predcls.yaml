@@ -1,0 +1,14 @@
+# What `make vrd MORE=FILE` runs, with FILE in DATASETS.TRAIN and a part of it held out.
+_BASE_: ../custom/boxes_only.yaml
+MODEL:
+  RELATION_HEAD:
+    SCORING: auto
+  DEBIAS:
+    AUTO:
+      # F@50 is nearly flat around its peak, where R@50 falls fast.
+      MAX_RECALL_LOSS: 0.12
+DATASETS:
+  TRAIN: [vrd_train]
+  VAL: [vrd_val]
+  TEST: [vrd_test]
+OUTPUT_DIR: output/vrd
