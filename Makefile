@@ -38,9 +38,15 @@ lint: env
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy sgg_d2
 
-vrd: OUT ?= output/vrd
+# MORE has further annotations, without images. A part of them is held out for `auto` to choose on.
+VRD_predcls = $(if $(MORE),layoutnet_predcls,motifs_predcls_R_18)
+VRD_sgcls = sgcls_dinov2
+VRD_CONFIG = $(VRD_$(shell echo "$(or $(TASK),predcls)" | tr A-Z a-z))
+AS_LIST := $(BIN)/python -c "import sys; print(sys.argv[1:])"
 vrd: env
-	@test -n "$(DATA)" || { echo "usage: make vrd DATA=FOLDER [OUT=FOLDER]" >&2; exit 2; }
-	$(BIN)/python tools/train_net.py --config-file configs/vrd/motifs_predcls_R_18.yaml \
-		DATASETS.TRAIN "$(DATA):train" DATASETS.VAL "$(DATA):val" DATASETS.TEST "$(DATA):test" \
-		OUTPUT_DIR "$(OUT)"
+	@test -n "$$DATA" -a -n "$(VRD_CONFIG)" || { echo "usage: make vrd DATA=FOLDER [OUT=FOLDER]" \
+		"[MORE=FILE.jsonl] [TASK=predcls|sgcls]" >&2; exit 2; }
+	$(BIN)/python tools/train_net.py --config-file configs/vrd/$(VRD_CONFIG).yaml \
+		DATASETS.TRAIN "$$($(AS_LIST) "$$DATA:train" $(if $(MORE),"$$MORE"))" \
+		DATASETS.VAL "$$DATA:val" DATASETS.TEST "$$DATA:test" OUTPUT_DIR "$${OUT:-output/vrd}" \
+		$(if $(MORE),MODEL.DEBIAS.AUTO.HELD_OUT 0.12)

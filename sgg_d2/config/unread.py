@@ -213,7 +213,10 @@ UNREAD = (
         "INPUT.MIN_SIZE_TRAIN INPUT.MAX_SIZE_TRAIN INPUT.MIN_SIZE_TRAIN_SAMPLING "
         "INPUT.MIN_SIZE_TEST INPUT.MAX_SIZE_TEST",
         "INPUT.PATCHES.COUNT decides the size of images",
-        lambda cfg: cfg.INPUT.PATCHES.COUNT,
+        # Sizes of 0 ask for nothing.
+        lambda cfg: (
+            cfg.INPUT.PATCHES.COUNT and (cfg.INPUT.MIN_SIZE_TEST or any(cfg.INPUT.MIN_SIZE_TRAIN))
+        ),
     ),
     _switched_off("INPUT.CROP.ENABLED", "INPUT.CROP"),
     _switched_off("SOLVER.CLIP_GRADIENTS.ENABLED", "SOLVER.CLIP_GRADIENTS"),

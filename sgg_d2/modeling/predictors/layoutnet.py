@@ -92,7 +92,10 @@ class LayoutNet(RelationPredictor):
         num_relations = counts.sum().clamp(min=1)
         self.noise.fill_((self._noise / num_relations.sqrt()).clamp(max=_MAX_NOISE))
         self.pull.fill_(self._regularization / max(prior.num_pairs, 1))
-        if not prior.is_residual:
+        if prior.is_residual:
+            for values in self.classifier.parameters():
+                nn.init.zeros_(values)
+        else:
             unrelated = (prior.num_pairs - num_relations).clamp(min=0)
             counts = torch.cat([counts, unrelated[None]]) + 1
             self.log_rates.copy_((counts / counts.sum()).log())
