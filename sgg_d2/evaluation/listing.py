@@ -60,6 +60,12 @@ class Listing:
         ranked[:, :2] = positions[ranked[:, :2]]
         return cls(gt, relations, detected, positions, objects, ranked, scores)
 
+    def count_right_labels(self) -> int:
+        """Where boxes are given, returns how many of them the record lists with the right label."""
+        is_given = self.positions < len(self.gt.labels)
+        is_right = self.detected.labels[is_given] == self.gt.labels[self.positions[is_given]]
+        return int(is_right.sum())
+
     def overlaps(self, ranked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Measures how (R, 3) of the predicted relations overlap the M annotated ones.
 

@@ -10,6 +10,7 @@ from sgg_d2.evaluation.ground_truth import Benchmark, ImageIndex
 from sgg_d2.evaluation.listing import Listing
 from sgg_d2.evaluation.prediction_checks import PredictionChecks
 from sgg_d2.evaluation.report import ScoreReport
+from sgg_d2.structures import Task
 from sgg_d2.utils.files import PathLike
 
 
@@ -35,13 +36,14 @@ def score_predictions(
 
 
 class _ScoringPass(FilePass):
-    """Accumulates the recalls and, where they apply, box AP and the Open Images score."""
+    """Accumulates the recalls, and any box AP, object accuracy and Open Images score."""
 
     def __init__(self, benchmark: Benchmark, index: ImageIndex, with_open_images: bool) -> None:
         super().__init__(benchmark, index, PredictionChecks(benchmark.task))
         vocabulary = benchmark.vocabulary
         self._recall = benchmark.new_recall()
         self._box_ap = None if benchmark.task.labels_given else DetectionAP(len(vocabulary.classes))
+        self._num_right_labels = self._num_given_boxes = 0  # These count only in SGCls.
         self._open_images = None
         if with_open_images:
             self._open_images = open_images.OpenImagesScore(len(vocabulary.predicates))
@@ -52,6 +54,9 @@ class _ScoringPass(FilePass):
         figures, protocol = self._recall.compute(), self._benchmark.describe()
         if self._box_ap:
             figures |= self._box_ap.compute()
+        if self._num_given_boxes:
+            figures["accuracy"] = 100 * self._num_right_labels / self._num_given_boxes
+            protocol["accuracy"] = "annotated boxes with the right label; one left out is wrong"
         if self._open_images:
             figures |= self._open_images.compute()
             protocol["open_images"] = open_images.PROTOCOL
@@ -65,5 +70,8 @@ class _ScoringPass(FilePass):
             is_known = image.detected.labels < self._box_ap.num_classes
             detected = (column[is_known] for column in image.detected)
             self._box_ap.update(image.gt.boxes, image.gt.labels, *detected)
+        if self._benchmark.task is Task.SGCLS:
+            self._num_right_labels += image.count_right_labels()
+            self._num_given_boxes += len(image.gt.labels)
         if self._open_images:
             self._open_images.update(image)

@@ -155,6 +155,20 @@ def test_labels_tell_reordered_objects_on_one_box_apart():
     assert warns(report, "only annotated pairs")
 
 
+def test_object_accuracy_pools_all_annotated_boxes():
+    stray = {"label": "horse", "box": [200, 0, 299, 99]}
+    truth = [*TRUTH, record(file_name="b.jpg"), record(objects=[MAN, HAT], file_name="c.jpg")]
+    predictions = [
+        record(objects=[HAT, MAN | {"label": "elf"}, HORSE]),  # Two of three, in another order.
+        record(objects=[stray, MAN], file_name="b.jpg"),  # One of three. c.jpg has none of two.
+    ]
+    report = score(predictions, truth, "sgcls")
+    assert report.figures["accuracy"] == json.loads(report.to_json())["accuracy"] == 100 * 3 / 8
+    assert ["accuracy", "37.50"] in map(str.split, report.to_text().splitlines())
+    for task in ("predcls", "sgdet"):
+        assert "accuracy" not in score(predictions, truth, task).figures
+
+
 def test_predcls_needs_no_labels_but_does_not_mend_wrong_ones():
     objects = [{"box": MAN["box"]}, HORSE, HAT | {"label": "horse"}]
     report = score([record(RIDING, WEARING, objects=objects)])
