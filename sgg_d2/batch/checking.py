@@ -14,6 +14,7 @@ from sgg_d2.api.selection import Selection
 from sgg_d2.batch.inputs import Request
 from sgg_d2.data.survey import describe_single_boxes
 from sgg_d2.errors import MAX_RECORD_CHARACTERS, InputError, located
+from sgg_d2.structures import SceneGraph
 from sgg_d2.utils.progress import progress
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _CHARACTERS_OF_A_RELATION = 85  # In JSON, at most, without its predicate.
+_CHARACTERS_AROUND_A_SENTENCE = 32  # Its key, and the relation's importance.
 
 
 class CheckedRequests:
@@ -94,9 +96,20 @@ class CheckedRequests:
                 given = replace(given, image_size=(record.height, record.width))
             return self._predictor.given.with_scores(given, labels, scores)
 
-    def check_length(self, num_relations: int) -> None:
-        """Refuses a graph whose line of graphs.jsonl could not be read again."""
-        if num_relations > (limit := self._relations_in_a_line):
+    def check_graph(self, graph: SceneGraph) -> None:
+        """Does `check_length` for a finished graph, whose relations may have sentences."""
+        sentences = (json.dumps(x.sentence) for x in graph.relations if x.sentence)
+        added = sum(len(sentence) + _CHARACTERS_AROUND_A_SENTENCE for sentence in sentences)
+        self.check_length(len(graph.relations), added // max(len(graph.relations), 1))
+
+    def check_length(self, num_relations: int, sentence_length: int = 0) -> None:
+        """Refuses a graph whose line of graphs.jsonl could not be read again.
+
+        Args:
+            sentence_length: how many characters a sentence adds to a relation, on average.
+        """
+        limit = int(0.9 * MAX_RECORD_CHARACTERS) // (self._relation_length + sentence_length)
+        if num_relations > limit:
             raise InputError(
                 f"its graph would list {num_relations:,} relations, and a record that can be read "
                 f"again holds {limit:,}; keep fewer with --top-k"
@@ -111,9 +124,9 @@ class CheckedRequests:
         return possible if top_k is None else min(possible, top_k)
 
     @cached_property
-    def _relations_in_a_line(self) -> int:
+    def _relation_length(self) -> int:
         longest = max(map(len, map(json.dumps, self._predictor.vocabulary.predicates)), default=0)
-        return int(0.9 * MAX_RECORD_CHARACTERS) // (_CHARACTERS_OF_A_RELATION + longest)
+        return _CHARACTERS_OF_A_RELATION + longest
 
     def _all_unknown_labels(self) -> str:
         """Ends a message with every unknown label of the run, so that one map can mend all."""

@@ -141,6 +141,9 @@ class FolderRun:
     All boxes and labels are checked first. A file that cannot be read is logged and skipped.
     Several ranks share the work, and only the first one writes.
 
+    A subclass may replace the steps for one picture, which are `needs_image`, `infer`,
+    `make_graph` and `draw`. It adds to `describe` whatever settings of its own shape the graphs.
+
     Args:
         predictor: the model.
         requests: the images and videos, from `open_requests`. Their boxes are not kept in memory.
@@ -212,13 +215,65 @@ class FolderRun:
             )
         self._export(journal)
 
+    def needs_image(self, request: Request, given: GivenObjects | None) -> bool:
+        """Says whether a request's graph depends on its pixels. If not, its file may be absent."""
+        return not self._graph_predictor or self._graph_predictor.needs_image(given)
+
     def infer(self, rgb: np.ndarray, given: GivenObjects | None) -> Any:
         """Returns the model's whole output for one (H, W, 3) RGB picture."""
         return self.predictor.run(rgb, given)
 
+    def make_graph(
+        self,
+        output: Any,
+        given: GivenObjects | None,
+        request: Request,
+        frame: int | None,
+        rgb: np.ndarray | None,
+    ) -> SceneGraph:
+        """Makes one picture's graph, to which the run adds its file's name and the user's keys.
+
+        Args:
+            output: what `infer` returned for the `given` objects.
+            request, frame: where the picture is from. A subclass may look up more about it.
+            rgb: its (H, W, 3) pixels, which may be None unless `needs_image`.
+        """
+        return self.predictor.to_graph(output, given, self.settings.selection)
+
     def draw(self, rgb: np.ndarray, graph: SceneGraph, output: Any) -> Image.Image:
         """Draws a graph beside its picture. A subclass may show more of the model's `output`."""
         return draw_scene_graph(rgb, graph)
+
+    def describe(self) -> dict[str, object]:
+        """Lists what must stay the same for a resumed run's graphs to be of one kind."""
+        weights = self.predictor.model.roi_heads.relation.state_dict().values()
+        cfg = self.predictor.cfg.clone()
+        del cfg.MODEL["WEIGHTS"], cfg.MODEL["DEVICE"]
+        # What a run does not use stays out, so that runs begun by earlier releases can go on.
+        del cfg.MODEL["OPEN_PRIOR"]
+        drop_added_defaults(cfg)
+        for key in [key for key in cfg.TEST if key.startswith("RELATION_NMS")]:
+            del cfg.TEST[key]  # It has an entry of its own.
+        max_boxes, finder = cfg.pop("PREDICT").MAX_BOXES, self._finder
+        extras = {
+            "detector": finder and [finder.detector.name, finder.classes, max_boxes],
+            "detector's scores": self._graph_predictor
+            and finder
+            and self._graph_predictor.box_scores,
+            "predicates": self._graph_predictor and self._graph_predictor.chosen_predicates,
+        }
+        return asdict(self.settings.selection) | {
+            **{key: fingerprint(value) if value else None for key, value in extras.items()},
+            **self._checked.fingerprints,
+            "short": self.settings.selection.short or None,
+            "weights": fingerprint([value.flatten()[:256].tolist() for value in weights]),
+            "scoring": self.predictor.scoring,
+            "ranking": None,  # A run that ranks the graphs again names its own.
+            "relation_nms": self.relation_nms and str(self.relation_nms),
+            "config": fingerprint(cfg.dump()),
+            "frame_step": self.settings.frame_step,
+            CUSTOM_PREDICTION: self._writes_custom,
+        }
 
     def _check_source(self, request: Request) -> None:
         with located(request.place):
@@ -231,7 +286,7 @@ class FolderRun:
 
     def _open_journal(self, resume: bool) -> Journal:
         files = [self.graphs_file] + [self._custom_lines] * self._writes_custom
-        begun_in = self._folder.continued_from(self._describe()) if resume else None
+        begun_in = self._folder.continued_from(self.describe()) if resume else None
         self._has_begun = begun_in is not None
         if begun_in not in (None, Path.cwd()) and not all(
             x.path.is_absolute() for x in self.requests
@@ -272,8 +327,8 @@ class FolderRun:
             self._warnings.add(warning)
             logger.warning("%s: %s", request.place, warning)
         output = self.infer(rgb, given)
-        graph = self.predictor.to_graph(output, given, self.settings.selection)
-        self._checked.check_length(len(graph.relations))
+        graph = self.make_graph(output, given, request, frame, rgb)
+        self._checked.check_graph(graph)
         graph = replace(graph, file_name=str(request.path), exif=request.exif, frame=frame)
         if request.given:
             graph = self._with_users_keys(graph, request.given)
@@ -333,7 +388,7 @@ class FolderRun:
         """Clears an earlier run away, which waits until there is a first result to replace it."""
         if not self._has_begun:
             self._has_begun = True
-            self._folder.begin(self._describe())
+            self._folder.begin(self.describe())
             journal.start()
 
     def _read(
@@ -341,8 +396,7 @@ class FolderRun:
     ) -> Iterator[tuple[int | None, np.ndarray | None]]:
         """Yields a request's frames. An absent image that nothing would look at is None."""
         is_shown = self.settings.pictures or self._writes_custom
-        is_read = not self._graph_predictor or self._graph_predictor.needs_image(given)
-        if not (is_shown or is_read or request.path.exists()):
+        if not (is_shown or self.needs_image(request, given) or request.path.exists()):
             yield request.frame, None
             return
         try:
@@ -374,36 +428,6 @@ class FolderRun:
         others = [*self._checked.labels, *(self._finder.classes if self._finder else ())]
         names = dict.fromkeys(map(labels.renamed, others) if labels.takes_any_label else ())
         return self.predictor.vocabulary.union(Vocabulary(tuple(names), ()))
-
-    def _describe(self) -> dict[str, object]:
-        """Lists what must stay the same for a resumed run's graphs to be of one kind."""
-        weights = self.predictor.model.roi_heads.relation.state_dict().values()
-        cfg = self.predictor.cfg.clone()
-        del cfg.MODEL["WEIGHTS"], cfg.MODEL["DEVICE"]
-        # What a run does not use stays out, so that runs begun by earlier releases can go on.
-        del cfg.MODEL["OPEN_PRIOR"]
-        drop_added_defaults(cfg)
-        for key in [key for key in cfg.TEST if key.startswith("RELATION_NMS")]:
-            del cfg.TEST[key]  # It has an entry of its own.
-        max_boxes, finder = cfg.pop("PREDICT").MAX_BOXES, self._finder
-        extras = {
-            "detector": finder and [finder.detector.name, finder.classes, max_boxes],
-            "detector's scores": self._graph_predictor
-            and finder
-            and self._graph_predictor.box_scores,
-            "predicates": self._graph_predictor and self._graph_predictor.chosen_predicates,
-        }
-        return asdict(self.settings.selection) | {
-            **{key: fingerprint(value) if value else None for key, value in extras.items()},
-            **self._checked.fingerprints,
-            "short": self.settings.selection.short or None,
-            "weights": fingerprint([value.flatten()[:256].tolist() for value in weights]),
-            "scoring": self.predictor.scoring,
-            "relation_nms": self.relation_nms and str(self.relation_nms),
-            "config": fingerprint(cfg.dump()),
-            "frame_step": self.settings.frame_step,
-            CUSTOM_PREDICTION: self._writes_custom,
-        }
 
 
 def _is_our_turn(turn: int) -> bool:

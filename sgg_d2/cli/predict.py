@@ -24,10 +24,11 @@ if TYPE_CHECKING:
     from sgg_d2.batch.run import FolderRun, Predictor
 
 Loader = Callable[[argparse.Namespace, "LabelMap | None"], "Predictor"]
+RunMaker = Callable[..., "FolderRun"]
 # The options of `predict` and `topic predict` that may name a file which is read.
 _FILE_OPTIONS = (
     *("boxes", "coco_annotations", "label_map", "weights", "triplets", "detector"),
-    *("classes", "predicates", "predicate_map"),
+    *("classes", "predicates", "predicate_map", "captions", "image_text_model"),
 )
 
 
@@ -40,30 +41,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--given-pairs", action="store_true", help=pairs_help)
     per_pair_help = "list a pair with its best K predicates; 1 is the graph constraint (1)"
     add("--predicates-per-pair", type=positive, metavar="K", help=per_pair_help)
-    add = parser.add_argument_group(
-        "detector and names",
-        "NAMES is a list with commas, or a file with a JSON list or a name on each line.",
-    ).add_argument
-    add("--detector", metavar="NAME", help="a transformers model or folder, or a detectron2 config")
-    add("--classes", metavar="NAMES", help="to look for; with --boxes, what class numbers mean")
-    add("--predicates", metavar="NAMES", help="to use; `sgg-d2 names` lists what is supported")
-    add("--predicate-map", type=Path, metavar="FILE", help='JSON such as {"astride": "riding"}')
-    add("--box-scores", choices=["rank", "ignore"], help="whether they count (the checkpoint's)")
-    add("--drop-unknown-labels", action="store_true", help="leave out boxes that the model lacks")
+    add_name_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     """Runs `sgg-d2 predict`, and returns its exit status."""
     from sgg_d2.batch.run import FolderRun
 
-    if args.detector is not None and args.boxes is not None:
-        raise InputError("--detector finds boxes and --boxes gives them; use one of the two")
-    if args.predicate_map is not None and args.predicates is None:
-        raise InputError("--predicate-map needs --predicates")
+    check_name_options(args)
     _check_predicates_per_pair(args)
     if args.given_pairs and isinstance(args.top_k, _Default):
         args.top_k = None
-    return run_folder(args, _load, FolderRun)
+    return run_folder(args, partial(load_predictor, args.weights), FolderRun)
 
 
 def _check_predicates_per_pair(args: argparse.Namespace) -> None:
@@ -136,13 +125,35 @@ def add_folder_arguments(parser: argparse.ArgumentParser, has_built_in_model: bo
     add_process_arguments(parser)
 
 
-def run_folder(args: argparse.Namespace, load: Loader, run_class: "type[FolderRun]") -> int:
+def add_name_arguments(parser: argparse.ArgumentParser) -> None:
+    """Adds the options that choose a scene graph model's detector, classes and predicates."""
+    add = parser.add_argument_group(
+        "detector and names",
+        "NAMES is a list with commas, or a file with a JSON list or a name on each line.",
+    ).add_argument
+    add("--detector", metavar="NAME", help="a transformers model or folder, or a detectron2 config")
+    add("--classes", metavar="NAMES", help="to look for; with --boxes, what class numbers mean")
+    add("--predicates", metavar="NAMES", help="to use; `sgg-d2 names` lists what is supported")
+    add("--predicate-map", type=Path, metavar="FILE", help='JSON such as {"astride": "riding"}')
+    add("--box-scores", choices=["rank", "ignore"], help="whether they count (the checkpoint's)")
+    add("--drop-unknown-labels", action="store_true", help="leave out boxes that the model lacks")
+
+
+def check_name_options(args: argparse.Namespace) -> None:
+    """Refuses combinations of the options of `add_name_arguments` that cannot be followed."""
+    if args.detector is not None and args.boxes is not None:
+        raise InputError("--detector finds boxes and --boxes gives them; use one of the two")
+    if args.predicate_map is not None and args.predicates is None:
+        raise InputError("--predicate-map needs --predicates")
+
+
+def run_folder(args: argparse.Namespace, load: Loader, run_class: RunMaker) -> int:
     """Predicts on the inputs that `args` names, in as many processes as it asks for.
 
     Args:
         args: as parsed after `add_folder_arguments`.
         load: makes the predictor from `args` and the label map. Each process calls it.
-        run_class: `FolderRun` or a subclass, which writes the output folder.
+        run_class: `FolderRun` or what takes the same arguments and makes one, such as a subclass.
 
     Returns:
         The exit status, which is 1 if any file could not be read.
@@ -161,19 +172,22 @@ def run_folder(args: argparse.Namespace, load: Loader, run_class: "type[FolderRu
     return run_in_processes(args, partial(_predict, args, load, run_class), device)
 
 
-def _load(args: argparse.Namespace, label_map: "LabelMap | None") -> "Predictor":
+def load_predictor(
+    weights: str | None, args: argparse.Namespace, label_map: "LabelMap | None"
+) -> "Predictor":
+    """Loads a scene graph model as the options say. Without `weights` it is the built-in one."""
     from sgg_d2.api import SceneGraphPredictor
     from sgg_d2.api.given import read_label_map
     from sgg_d2.checkpoint import BUILT_IN_WEIGHTS
 
     return SceneGraphPredictor.from_checkpoint(
-        BUILT_IN_WEIGHTS if args.weights is None else args.weights,
+        BUILT_IN_WEIGHTS if weights is None else weights,
         args.opts,
         scoring=args.scoring,
         strength=args.strength,
         precision=args.precision,
         fast=args.fast,
-        relation_nms=args.relation_nms,
+        relation_nms=getattr(args, "relation_nms", None),
         label_map=label_map,
         detector=args.detector,
         classes=args.classes,
@@ -184,7 +198,7 @@ def _load(args: argparse.Namespace, label_map: "LabelMap | None") -> "Predictor"
     )
 
 
-def _predict(args: argparse.Namespace, load: Loader, run_class: "type[FolderRun]") -> int:
+def _predict(args: argparse.Namespace, load: Loader, run_class: RunMaker) -> int:
     """Does the work of one process. Only the first one prints the summary."""
     from detectron2.utils import comm
 

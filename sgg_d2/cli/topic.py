@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from sgg_d2.cli import predict
 from sgg_d2.cli.logged_run import logged_run
@@ -16,7 +16,6 @@ from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.utils.ownership import OwnedFolder, output_file, output_path
 
 if TYPE_CHECKING:
-    from sgg_d2.api import SceneGraphPredictor
     from sgg_d2.api.given import LabelMap
     from sgg_d2.data.formats.dataset_files import DatasetFiles
     from sgg_d2.structures import SceneGraph
@@ -68,10 +67,9 @@ def run_tables(args: argparse.Namespace) -> None:
     logger.info("The models, tables.md and tables.json are in %s", args.output)
 
 
-_FOR_THE_OBJECTS = ("detector", "classes", "box_scores", "drop_unknown_labels")
 _WITHOUT_WEIGHTS = (
-    *("captions", "image_text_model", "short", "predicates", "predicate_map"),
-    *_FOR_THE_OBJECTS,
+    *("captions", "image_text_model", "short", "detector", "classes", "predicates"),
+    *("predicate_map", "box_scores", "drop_unknown_labels"),
 )
 
 
@@ -96,16 +94,12 @@ def add_predict_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group(
         "without --weights",
         "The built-in model's relations are ranked by your captions, or else by an image-text "
-        "model. That is not the paper's trained head. NAMES is a list with commas, or a file.",
+        "model. That is not the paper's trained head. The detector and names below are also for "
+        "this case alone.",
     ).add_argument
     add("--captions", type=Path, metavar="FILE", help="COCO's JSON, or JSONL or CSV by file_name")
     add("--image-text-model", metavar="NAME", help="a SigLIP or CLIP, on the hub or in a folder")
-    add("--detector", metavar="NAME", help="a transformers model or folder, or a detectron2 config")
-    add("--classes", metavar="NAMES", help="to look for; with --boxes, what class numbers mean")
-    add("--predicates", metavar="NAMES", help="to use; `sgg-d2 names` lists what is supported")
-    add("--predicate-map", type=Path, metavar="FILE", help='JSON such as {"astride": "riding"}')
-    add("--box-scores", choices=["rank", "ignore"], help="whether they count (rank)")
-    add("--drop-unknown-labels", action="store_true", help="leave out boxes that the model lacks")
+    predict.add_name_arguments(parser)
 
 
 def run_predict(args: argparse.Namespace) -> int:
@@ -117,25 +111,12 @@ def run_predict(args: argparse.Namespace) -> int:
     if args.weights is not None:
         _check_options(args)
         return predict.run_folder(args, _load, TopicFolderRun)
-    _check_pretrained_options(args)
+    if args.importance_weight is not None:
+        raise InputError("--importance-weight needs --triplets and --weights")
+    predict.check_name_options(args)
     options = {key: getattr(args, key) for key in ("captions", "ranking", "image_text_model")}
-    run_class: Any = partial(PretrainedTopicRun, **options)
-    return predict.run_folder(args, _load_triplets, run_class)
-
-
-def _load_triplets(args: argparse.Namespace, label_map: "LabelMap | None") -> "SceneGraphPredictor":
-    from sgg_d2.api import SceneGraphPredictor
-    from sgg_d2.api.given import read_label_map
-    from sgg_d2.checkpoint import BUILT_IN_WEIGHTS
-
-    names = ("scoring", "strength", "precision", "fast", *_FOR_THE_OBJECTS, "predicates")
-    return SceneGraphPredictor.from_checkpoint(
-        BUILT_IN_WEIGHTS if args.triplets is None else args.triplets,
-        args.opts,
-        label_map=label_map,
-        predicate_map=read_label_map(args.predicate_map) if args.predicate_map else None,
-        **{name: getattr(args, name) for name in names},
-    )
+    load = partial(predict.load_predictor, args.triplets)
+    return predict.run_folder(args, load, partial(PretrainedTopicRun, **options))
 
 
 def _load(args: argparse.Namespace, label_map: "LabelMap | None") -> "TopicPredictor":
@@ -170,16 +151,6 @@ def _check_options(args: argparse.Namespace) -> None:
             raise InputError(f"--{option.replace('_', '-')} needs --triplets")
     if not args.graph_constraint:
         raise InputError("--no-graph-constraint needs --triplets")
-
-
-def _check_pretrained_options(args: argparse.Namespace) -> None:
-    """Refuses combinations of options that `topic predict` cannot follow without --weights."""
-    if args.importance_weight is not None:
-        raise InputError("--importance-weight needs --triplets and --weights")
-    if args.detector is not None and args.boxes is not None:
-        raise InputError("--detector finds boxes and --boxes gives them; use one of the two")
-    if args.predicate_map is not None and args.predicates is None:
-        raise InputError("--predicate-map needs --predicates")
 
 
 def add_score_arguments(parser: argparse.ArgumentParser) -> None:

@@ -74,8 +74,7 @@ def short_relations(
     are. It is worth less the more like it have been listed.
     """
     boxes = np.array([item.box for item in objects]).reshape(-1, 4)
-    nested, iou = _overlaps(boxes)
-    is_repeat = _repeated_objects(objects, nested, iou)
+    is_repeat = repeated_objects(objects)
     best_of_pair: dict[frozenset[int], GraphRelation] = {}
     for edge in relations[:NUM_CANDIDATES]:
         if edge.subject != edge.object and not (is_repeat[edge.subject] or is_repeat[edge.object]):
@@ -95,6 +94,7 @@ def short_relations(
 
     predicates = _numbered([edge.predicate for edge in candidates])
     labels = np.sort(_numbered([item.label for item in objects])[ends], axis=1)
+    _, iou = _overlaps(boxes)
     alike = iou > _ALIKE_IOU
     chosen: list[int] = []
     while len(chosen) != limit and (is_open := is_open & (interest >= least)).any():
@@ -114,6 +114,20 @@ def short_relations(
     return [candidates[position] for position in sorted(chosen)]
 
 
+def repeated_objects(objects: Sequence["GraphObject"]) -> np.ndarray:
+    """Returns (N,) whether each box shows an object that has a better, or an earlier, box.
+
+    Two boxes show one object if they nearly coincide, or if they are nested and have one label.
+    """
+    nested, iou = _overlaps(np.array([item.box for item in objects]).reshape(-1, 4))
+    labels = _numbered([item.label and item.label.casefold() for item in objects])
+    is_same = (iou >= _SAME_OBJECT_IOU) | (nested & (labels[:, None] == labels))
+    is_kept = np.zeros(len(objects), bool)
+    for position in np.argsort([-(item.score or 0) for item in objects], kind="stable"):
+        is_kept[position] = not (is_same[position] & is_kept).any()
+    return ~is_kept
+
+
 def _areas(boxes: np.ndarray) -> np.ndarray:
     return (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
 
@@ -130,18 +144,6 @@ def _overlaps(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     small, large = np.minimum.outer(areas, areas), np.maximum.outer(areas, areas)
     nested = (shared >= _NESTED_SHARE * small) & (small >= _NESTED_SIZE * large)
     return nested, shared / (small + large - shared)
-
-
-def _repeated_objects(
-    objects: Sequence["GraphObject"], nested: np.ndarray, iou: np.ndarray
-) -> np.ndarray:
-    """Returns (N,) whether each box shows an object that has a better, or an earlier, box."""
-    labels = _numbered([item.label and item.label.casefold() for item in objects])
-    is_same = (iou >= _SAME_OBJECT_IOU) | (nested & (labels[:, None] == labels))
-    is_kept = np.zeros(len(objects), bool)
-    for position in np.argsort([-(item.score or 0) for item in objects], kind="stable"):
-        is_kept[position] = not (is_same[position] & is_kept).any()
-    return ~is_kept
 
 
 def _tightness(boxes: np.ndarray, pairs: np.ndarray, scores: np.ndarray) -> np.ndarray:

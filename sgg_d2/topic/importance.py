@@ -14,7 +14,7 @@ import numpy as np
 from detectron2.utils.logger import log_first_n
 
 from sgg_d2.structures import GraphRelation, SceneGraph
-from sgg_d2.structures.short_graph import _overlaps, _repeated_objects
+from sgg_d2.structures.short_graph import repeated_objects
 from sgg_d2.topic.text.grammar import readable_name, write_sentence
 from sgg_d2.topic.text.mentions import find_mentions
 
@@ -74,8 +74,7 @@ class Triplets:
         self._sizes = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1) / (scene + _TINY) + _TINY
         self._box_scores = np.array([1 if x.score is None else x.score for x in graph.objects])
         is_photograph = np.isin(self._names, _PICTURES) & (self._sizes > _WHOLE_SCENE)
-        is_spare = _repeated_objects(graph.objects, *_overlaps(boxes))
-        is_spare |= is_photograph & (self._box_scores < 1)
+        is_spare = repeated_objects(graph.objects) | (is_photograph & (self._box_scores < 1))
         self._has_spare_box = is_spare[self._ends].any(axis=1)
 
     def by_size(self) -> np.ndarray:

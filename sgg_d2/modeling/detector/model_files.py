@@ -37,14 +37,19 @@ class ModelFiles:
     Constructing it reads `config.json` alone, so that a model of the wrong kind can be refused
     before its weights are downloaded.
 
+    Args:
+        name: a folder or a hub name.
+        option: the command line's option that names this model, for the advice in messages.
+        alternative: a sentence on how to do without the model, for when it cannot be fetched.
+
     Attributes:
-        name: the folder or hub name, as the user gave it.
+        name: as the user gave it.
         folder: where the files are, or will be after `complete`.
         settings: the contents of `config.json`, which has a "model_type".
     """
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, option: str = "--detector", alternative: str = "") -> None:
+        self.name, self._option, self._alternative = name, option, alternative
         self.folder = Path(name).expanduser()
         self._is_on_hub = not self.folder.is_dir()
         if self._is_on_hub:
@@ -54,8 +59,13 @@ class ModelFiles:
         self.settings = self._read_json(_CONFIG)
         if not isinstance(self.settings.get("model_type"), str):
             raise InputError(
-                f"{name}: its {_CONFIG} has no model_type, so it is no transformers detector"
+                f"{name}: its {_CONFIG} has no model_type, so it is no transformers model"
             )
+
+    @property
+    def weight_paths(self) -> list[Path]:
+        """The files of weights, which are there after `complete`."""
+        return [self.folder / file for file in self._weight_files()]
 
     def complete(self, with_tokenizer: bool) -> list[Path]:
         """Downloads what the model still lacks, and returns the paths of its weight files.
@@ -68,7 +78,7 @@ class ModelFiles:
         if missing := self._missing(with_tokenizer):
             advice = "" if self._is_on_hub else f"; {self._how_to_repair()}"
             raise InputError(f"{self.name}: lacks {abridged(missing)}{advice}")
-        return [self.folder / file for file in self._weight_files()]
+        return self.weight_paths
 
     def damaged(self, problem: str) -> DamagedFileError:
         """Makes an error that states a problem with the files, and how to get them again."""
@@ -176,7 +186,7 @@ class ModelFiles:
             if isinstance(cause, errors.GatedRepoError):
                 problem = "is gated; accept its terms on the hub, then run `hf auth login`"
             elif isinstance(cause, errors.EntryNotFoundError):
-                problem = f"has no {_CONFIG} on the hub, so it is no transformers detector"
+                problem = f"has no {_CONFIG} on the hub, so it is no transformers model"
             elif status in (401, 403, 404):
                 problem = (
                     f"there is no such folder, and the hub offers no such model (HTTP {status}); "
@@ -191,6 +201,7 @@ class ModelFiles:
                     f"is not a folder or a complete download, and cannot be fetched ({reason}).\n"
                     "On a machine that reaches the Hugging Face Hub, run\n"
                     f"  hf download {self.name} --local-dir {copy}\n"
-                    f"then bring that folder here and name it with `--detector {copy}`."
-                )
+                    f"then bring that folder here and name it with `{self._option} {copy}`. "
+                    f"{self._alternative}"
+                ).rstrip()
             raise InputError(f"{self.name}: {problem}") from None

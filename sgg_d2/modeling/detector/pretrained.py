@@ -1,10 +1,8 @@
-"""What all detectors of the transformers library share: strict loading, and their input."""
+"""What all detectors of the transformers library share: their parts, and their input."""
 
 import threading
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,18 +11,16 @@ from PIL import Image
 from torch import Tensor
 from torchvision.ops import box_convert
 
-from sgg_d2.errors import InputError, abridged, is_out_of_memory
+from sgg_d2.errors import InputError
 from sgg_d2.modeling.detector.base import Calibration, Detector
+from sgg_d2.modeling.detector.loading import load_network, load_part, loading
 from sgg_d2.modeling.detector.model_files import ModelFiles
 from sgg_d2.precision import computing_in, without_tensor_float
-from sgg_d2.utils.imports import explain_missing_dependency
 
 # By model type. Chosen on photographs of COCO and VRD, with owlvit-base-patch32 and detr-resnet-50.
 CALIBRATIONS = {"owlvit": Calibration(1.2, 3.65, 0.25), "detr": Calibration(1.0, -2.8)}
 # Image processors and backbones fail on slivers.
 _MIN_SIDE, _MAX_ASPECT = 32, 8
-# transformers patches its classes while it loads, and two loads at once leave them patched.
-_LOADING = threading.Lock()
 
 
 class TransformersDetector(Detector):
@@ -50,9 +46,7 @@ class TransformersDetector(Detector):
         self.device, self.precision = device, precision
         self.calibration = CALIBRATIONS.get(files.settings["model_type"])
         self.weight_files = files.complete(with_tokenizer=self.reads_text)
-        with _LOADING, explain_missing_dependency(), _quietly():
-            parts = _load(files, self.weight_files, self.reads_text)
-        self.model, self.image_processor, self.tokenizer = parts
+        self.model, self.image_processor, self.tokenizer = _load(files, self.reads_text)
         self.model.to(device).eval().requires_grad_(False)
         # Tokenizers keep settings between calls, so threads must take turns with them.
         self.text_lock = threading.RLock()
@@ -106,47 +100,18 @@ def alphabetical(classes: Sequence[str]) -> list[int]:
     return sorted(range(len(classes)), key=classes.__getitem__)
 
 
-def _load(files: ModelFiles, weight_files: list[Path], reads_text: bool) -> tuple[Any, Any, Any]:
+def _load(files: ModelFiles, reads_text: bool) -> tuple[Any, Any, Any]:
     """Gives the network, its image processor and its tokenizer."""
-    import transformers
+    with loading(files):
+        import transformers
 
-    for path in weight_files:
-        _check_weights(files, path)
-    if reads_text:
-        model_class: Any = transformers.AutoModelForZeroShotObjectDetection
-    else:
-        model_class = transformers.AutoModelForObjectDetection
-    local: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
-    try:
-        config = _config(files.settings)
-        image_processor = transformers.AutoImageProcessor.from_pretrained(files.folder, **local)
-        tokenizer = None
+        config, tokenizer = _config(files.settings), None
+        image_processor = load_part(transformers.AutoImageProcessor, files)
+        model_class: Any = transformers.AutoModelForObjectDetection
         if reads_text:
-            tokenizer = transformers.AutoTokenizer.from_pretrained(
-                files.folder, config=config, **local
-            )
-        model, report = model_class.from_pretrained(
-            files.folder,
-            config=config,
-            dtype=torch.float32,
-            output_loading_info=True,
-            ignore_mismatched_sizes=True,  # They are refused below, by name.
-            **local,
-        )
-    except ImportError as error:
-        raise InputError(f"{files.name}: {' '.join(str(error).split())}") from None
-    except Exception as error:  # Each file's reader fails in its own way.
-        if is_out_of_memory(error):
-            raise
-        reason = str(error).strip().partition("\n")[0]
-        raise files.damaged(f"cannot be loaded ({type(error).__name__}: {reason})") from error
-    # transformers would leave these weights random, and the detector would find nonsense.
-    unfilled = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
-    if unfilled:
-        raise InputError(
-            f"{files.name}: is no whole detector; these weights are missing or have another "
-            f"shape: {abridged(sorted(unfilled), 3)}"
-        )
+            model_class = transformers.AutoModelForZeroShotObjectDetection
+            tokenizer = load_part(transformers.AutoTokenizer, files, config=config)
+        model = load_network(model_class, files, "detector", config=config)
     return model, image_processor, tokenizer
 
 
@@ -161,33 +126,3 @@ def _config(settings: dict[str, Any]) -> Any:
             backbone=settings["backbone"], **settings["backbone_kwargs"]
         )
     return CONFIG_MAPPING[settings["model_type"]].from_dict(settings)
-
-
-def _check_weights(files: ModelFiles, path: Path) -> None:
-    from safetensors import SafetensorError, safe_open
-
-    if path.suffix == ".safetensors":
-        try:
-            with safe_open(path, "pt"):
-                pass
-        except SafetensorError:
-            raise files.damaged(f"{path.name} is cut short or damaged") from None
-        except OSError as error:
-            raise InputError(f"{files.name}: {path.name} cannot be read: {error}") from None
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """Holds back the bars, reports and warnings that transformers prints as it loads."""
-    from transformers.utils import logging
-
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()
-    hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.set_tqdm_hook(hook)
-        logging.set_verbosity(verbosity)

@@ -1,10 +1,9 @@
 """Topic scene graphs of any photograph, from pretrained models alone."""
 
-import json
 import logging
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,9 +19,8 @@ from sgg_d2.api.given import GivenObjects
 from sgg_d2.api.selection import Selection
 from sgg_d2.batch.checking import fingerprint
 from sgg_d2.batch.inputs import Request
-from sgg_d2.batch.output_folder import encode_drawing
 from sgg_d2.batch.run import FolderRun, RunSettings
-from sgg_d2.errors import MAX_RECORD_CHARACTERS, InputError, unknown_name
+from sgg_d2.errors import InputError, unknown_name
 from sgg_d2.precision import inference_precision
 from sgg_d2.structures import SceneGraph
 from sgg_d2.topic.data.caption_files import CaptionFile, as_captions
@@ -37,7 +35,7 @@ RANKINGS = ("importance", "captions", "image-text", "likelihood")
 NOT_THE_PAPERS = "This is not the trained importance head of Wang, Wang and Chen (ICCV 2021)."
 # Only the likeliest so many triplets are ranked, unless more are asked for: all of 100 objects.
 _NUM_CANDIDATES = 10_000
-_LOADING = threading.Lock()
+_LOADING = threading.Lock()  # Not an attribute, which would stop a predictor from being pickled.
 
 
 class PretrainedTopicPredictor:
@@ -102,7 +100,12 @@ class PretrainedTopicPredictor:
             The graph, with the captions and with a sentence for each relation, best first.
         """
         captions = as_captions(captions)
-        selection = self.triplets.selection(top_k, graph_constraint, min_score, merge_iou, short)
+        if options.get("pairs") is not None and top_k == "default":
+            top_k = None
+        of_pairs = options.get("relation_nms"), options.get("predicates_per_pair")
+        selection = self.triplets.selection(
+            top_k, graph_constraint, min_score, merge_iou, short, *of_pairs
+        )
         rgb = None
         if self.needs_image_text(captions):
             if image is None:
@@ -111,7 +114,7 @@ class PretrainedTopicPredictor:
         if self.ranking != "likelihood":
             message = f"Ranking by captions or a pretrained image-text model. {NOT_THE_PAPERS}"
             log_first_n(logging.INFO, message, name=__name__)
-        count = candidates_for(selection).top_k
+        count = _candidates_for(selection).top_k
         graph = self.triplets(
             image, boxes, labels, count, graph_constraint=graph_constraint, exif=exif, **options
         )
@@ -149,12 +152,13 @@ class PretrainedTopicPredictor:
             selection: which relations to list.
             are_objects_given: if not, a short graph keeps only the objects that it relates.
         """
-        if graph.relations:
-            triplets = Triplets(graph)
-            graph = triplets.ranked(*self._scores(triplets, rgb), short=selection.short)
+        if not graph.relations:
+            return graph
+        triplets = Triplets(graph)
+        graph = triplets.ranked(*self._scores(triplets, rgb), short=selection.short)
         graph = graph.shortened(selection.top_k, selection.min_score, selection.merge_iou)
         graph.relations = [replace(x, sentence=sentence_of(graph, x)) for x in graph.relations]
-        if selection.short and graph.relations and not are_objects_given:
+        if selection.short and not are_objects_given:
             return graph.without_unrelated_objects()
         return graph
 
@@ -176,7 +180,7 @@ class PretrainedTopicPredictor:
         return weights / weights.sum(), counts
 
 
-def candidates_for(selection: Selection) -> Selection:
+def _candidates_for(selection: Selection) -> Selection:
     """Returns what to take from the scene graph model, for `selection` to choose among."""
     count = None if selection.top_k is None else max(selection.top_k, _NUM_CANDIDATES)
     return Selection(count, selection.graph_constraint)
@@ -206,15 +210,43 @@ class PretrainedTopicRun(FolderRun):
         images = (request.path for request in requests)
         self._caption_file = None if captions is None else CaptionFile(captions, images)
         super().__init__(predictor, requests, folder, settings)
-        self.other_inputs += [] if captions is None else [captions]
-        by_captions = sum(self.topics.uses_captions(self._captions_of(x)) for x in requests)
+        if captions is not None:
+            self.other_inputs.append(captions)
+        all_captions = (self._captions_of(request, request.frame) for request in requests)
+        by_captions = sum(map(self.topics.uses_captions, all_captions))
         uses_model = by_captions < len(requests) and self.topics.needs_image_text(())
         self._report(by_captions, uses_model)
         if uses_model:
             self.topics.load_image_text_model()  # Any problem shows before the long work.
 
+    def needs_image(self, request: Request, given: GivenObjects | None) -> bool:
+        is_compared = self.topics.needs_image_text(self._captions_of(request, request.frame))
+        return is_compared or super().needs_image(request, given)
+
+    def make_graph(
+        self,
+        output: Any,
+        given: GivenObjects | None,
+        request: Request,
+        frame: int | None,
+        rgb: np.ndarray | None,
+    ) -> SceneGraph:
+        selection = self.settings.selection
+        graph = self.predictor.to_graph(output, given, _candidates_for(selection))
+        graph.captions = self._captions_of(request, frame)
+        return self.topics.rank(graph, rgb, selection, are_objects_given=given is not None)
+
     def draw(self, rgb: np.ndarray, graph: SceneGraph, output: Any) -> Image.Image:
         return draw_topic_graph(rgb, graph)
+
+    def describe(self) -> dict[str, object]:
+        of_records = [x.given.captions for x in self.requests if x.given and x.given.captions]
+        of_file = self._caption_file and self._caption_file.by_name
+        return super().describe() | {
+            "ranking": self.topics.ranking,
+            "image-text model": self.topics.image_text_name,
+            "captions": fingerprint([of_records, of_file]),
+        }
 
     def _report(self, by_captions: int, uses_model: bool) -> None:
         others = "likelihood" + " and size" * (self.topics.ranking != "likelihood")
@@ -225,48 +257,8 @@ class PretrainedTopicRun(FolderRun):
         parts = [f"{n:,} file{'s' * (n != 1)} by {what}" for what, n in counts.items() if n]
         logger.info("Ranking the relations of %s. %s", " and ".join(parts), NOT_THE_PAPERS)
 
-    def _captions_of(self, request: Request, frame: int | None = None) -> list[str]:
+    def _captions_of(self, request: Request, frame: int | None) -> list[str]:
         captions = as_captions(request.given.captions) if request.given else []
         if captions or self._caption_file is None:
             return captions
-        return self._caption_file.of(request.path, request.frame if frame is None else frame)
-
-    def _read(
-        self, request: Request, given: GivenObjects | None, reports: bool
-    ) -> Iterator[tuple[int | None, np.ndarray | None]]:
-        # Without objects, the base class insists on the pixels.
-        needs_pixels = self.topics.needs_image_text(self._captions_of(request))
-        return super()._read(request, None if needs_pixels else given, reports)
-
-    def _predict(
-        self, request: Request, given: GivenObjects | None, frame: int | None, rgb: Any
-    ) -> tuple[list[object], bytes | None]:
-        warning = given.coordinate_warning(rgb) if given and rgb is not None else None
-        if warning and warning not in self._warnings:
-            self._warnings.add(warning)
-            logger.warning("%s: %s", request.place, warning)
-        output, selection = self.infer(rgb, given), self.settings.selection
-        graph = self.predictor.to_graph(output, given, candidates_for(selection))
-        graph = replace(graph, file_name=str(request.path), exif=request.exif, frame=frame)
-        graph.captions = self._captions_of(request, frame)
-        if request.given:
-            graph = self._with_users_keys(graph, request.given)
-            if rgb is None:
-                graph = replace(graph, width=request.given.width, height=request.given.height)
-        graph = self.topics.rank(graph, rgb, selection, are_objects_given=given is not None)
-        record = graph.to_dict()
-        if len(json.dumps(record)) > MAX_RECORD_CHARACTERS:
-            raise InputError(
-                "its graph would be too long to be read again; keep fewer with --top-k"
-            )
-        drawing = encode_drawing(self.draw(rgb, graph, output)) if self.settings.pictures else None
-        return [record], drawing
-
-    def _describe(self) -> dict[str, object]:
-        of_records = [x.given.captions for x in self.requests if x.given and x.given.captions]
-        of_file = self._caption_file and self._caption_file.by_name
-        return super()._describe() | {
-            "ranking": self.topics.ranking,
-            "image-text model": self.topics.image_text_name,
-            "captions": fingerprint([of_records, of_file]),
-        }
+        return self._caption_file.of(request.path, frame)

@@ -2,8 +2,7 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from sgg_d2.errors import InputError, abridged, is_out_of_memory
+from sgg_d2.errors import InputError
+from sgg_d2.modeling.detector.loading import load_network, load_part, loading
 from sgg_d2.modeling.detector.model_files import ModelFiles
-from sgg_d2.modeling.detector.pretrained import _LOADING, _quietly, as_picture
+from sgg_d2.modeling.detector.pretrained import as_picture
 from sgg_d2.precision import computing_in, without_tensor_float
-from sgg_d2.utils.imports import explain_missing_dependency
 
 DEFAULT_IMAGE_TEXT_MODEL = "google/siglip-base-patch16-224"
 _SIGLIPS = ("siglip", "siglip2")
@@ -47,10 +46,21 @@ class ImageTextModel:
     ) -> None:
         self.name, self.device, self.precision = name, torch.device(device), precision
         files = _complete_files(name)
-        with _LOADING, explain_missing_dependency(), _quietly():
-            self.model, self.image_processor, self.tokenizer = _load(files)
-        self.model.to(self.device).eval().requires_grad_(False)
         self._is_siglip = files.settings["model_type"] in _SIGLIPS
+        with loading(files):
+            from transformers import (
+                AutoImageProcessor,
+                AutoModel,
+                AutoTokenizer,
+                PreTrainedTokenizerFast,
+            )
+
+            # SigLIP's own tokenizer needs sentencepiece. Its tokenizer.json gives the same tokens.
+            tokenizer_class = PreTrainedTokenizerFast if self._is_siglip else AutoTokenizer
+            self.tokenizer = load_part(tokenizer_class, files)
+            self.image_processor = load_part(AutoImageProcessor, files)
+            self.model = load_network(AutoModel, files, "image-text model")
+        self.model.to(self.device).eval().requires_grad_(False)
         self._embeddings: OrderedDict[str, Tensor] = OrderedDict()
         self._text_lock = threading.Lock()
 
@@ -98,59 +108,11 @@ def _complete_files(name: str) -> ModelFiles:
         raise InputError(
             f"the image-text model's name is empty; the default is {DEFAULT_IMAGE_TEXT_MODEL}"
         )
-    with _speaking_of_image_text():
-        files = ModelFiles(name)
-        if (model_type := files.settings["model_type"]) not in _MODEL_TYPES:
-            raise InputError(
-                f"{name}: is a {model_type!r} model, and neither SigLIP nor CLIP; "
-                f"try {DEFAULT_IMAGE_TEXT_MODEL}"
-            )
-        files.complete(with_tokenizer=True)
-    return files
-
-
-@contextmanager
-def _speaking_of_image_text() -> Iterator[None]:
-    """Rewords the advice of `ModelFiles`, which is written for detectors."""
-    try:
-        yield
-    except InputError as error:
-        message = str(error).replace("transformers detector", "transformers model")
-        if "`--detector " in message:
-            message = message.replace("`--detector ", "`--image-text-model ")
-            message += " `--ranking captions` needs no such model."
-        raise type(error)(message) from None
-
-
-def _load(files: ModelFiles) -> tuple[Any, Any, Any]:
-    """Gives the network, its image processor and its tokenizer."""
-    import transformers
-
-    local: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
-    # SigLIP's own tokenizer class needs sentencepiece. Its tokenizer.json gives the same tokens.
-    is_siglip = files.settings["model_type"] in _SIGLIPS
-    tokenizers: Any = (
-        transformers.PreTrainedTokenizerFast if is_siglip else transformers.AutoTokenizer
-    )
-    try:
-        image_processor = transformers.AutoImageProcessor.from_pretrained(files.folder, **local)
-        tokenizer = tokenizers.from_pretrained(files.folder, **local)
-        model, report = transformers.AutoModel.from_pretrained(
-            files.folder,
-            dtype=torch.float32,
-            output_loading_info=True,
-            ignore_mismatched_sizes=True,  # They are refused below, by name.
-            **local,
-        )
-    except Exception as error:  # Each file's reader fails in its own way.
-        if is_out_of_memory(error):
-            raise
-        reason = str(error).strip().partition("\n")[0]
-        raise files.damaged(f"cannot be loaded ({type(error).__name__}: {reason})") from error
-    # transformers would leave these weights random, and the ranking would be nonsense.
-    if unfilled := {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}:
+    files = ModelFiles(name, "--image-text-model", "`--ranking captions` needs no such model.")
+    if (model_type := files.settings["model_type"]) not in _MODEL_TYPES:
         raise InputError(
-            f"{files.name}: is no whole image-text model; these weights are missing or have "
-            f"another shape: {abridged(sorted(unfilled), 3)}"
+            f"{name}: is a {model_type!r} model, and neither SigLIP nor CLIP; "
+            f"try {DEFAULT_IMAGE_TEXT_MODEL}"
         )
-    return model, image_processor, tokenizer
+    files.complete(with_tokenizer=True)
+    return files

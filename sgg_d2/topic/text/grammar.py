@@ -170,11 +170,14 @@ def _verb_phrase(predicate: str, is_plural: bool) -> str:
     """Makes a predicate agree with its subject: "is on", "are riding", "has" or "sit on"."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[_-]", " ", predicate)
     phrase = " ".join(spaced.lower().split()) or "related to"
+    be = "are" if is_plural else "is"
+    if re.fullmatch(r"(?:is|are|be)(?: an?| the)?", phrase):
+        return be
     for pattern, whole in _COMPLETIONS:
         phrase = pattern.sub(whole, phrase)
     first, *rest = phrase.split()
     if re.match(r"(?:is|are)\s", spaced, re.IGNORECASE) or _follows_is(first, rest):
-        return f"{'are' if is_plural else 'is'} {phrase}"
+        return f"{be} {phrase}"
     return " ".join([_present_tense(first, is_plural), *rest])
 
 

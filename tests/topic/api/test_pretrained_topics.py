@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from sgg_d2 import InputError, SceneGraph, SceneGraphPredictor
+from sgg_d2.api.selection import Selection
 from sgg_d2.cli import main
 from sgg_d2.structures import GraphObject, GraphRelation
 from sgg_d2.topic import TopicPredictor
@@ -141,6 +143,18 @@ def test_a_short_graph_says_each_thing_once(predictor):
     assert len(graph.objects) == 4
 
 
+def test_a_short_graph_that_is_left_no_relation_lists_no_detected_box(predictor):
+    graph = replace(predictor.triplets(None, BOXES, LABELS, None), captions=["A horse."])
+    short = predictor.rank(graph, None, Selection(min_score=2, short=True), are_objects_given=False)
+    assert (short.objects, short.relations) == ([], [])
+
+
+def test_given_pairs_and_several_predicates_are_listed_as_by_the_built_in_model(predictor):
+    for options, count in ({"pairs": [[0, 1], [1, 0]]}, 2), ({"predicates_per_pair": 2}, 20):
+        graph = predictor(None, BOXES, LABELS, captions="A man on a horse.", **options)
+        assert len(graph.relations) == count
+
+
 def test_a_folder_mixes_the_sources_of_importance(boxes, siglip, predictor, tmp_path, capsys):
     captions, output = tmp_path / "captions.json", tmp_path / "out"
     captions.write_text(json.dumps({"a.png": "A horse.", "b.png": "A lady wears a hat."}))
@@ -164,6 +178,22 @@ def test_a_folder_mixes_the_sources_of_importance(boxes, siglip, predictor, tmp_
     captions.write_text(json.dumps({"b.png": "A lady on a horse."}))
     assert topic(*options, "--resume") != 0
     assert "was begun with other captions" in capsys.readouterr().err
+
+
+def test_predict_does_not_resume_a_run_of_topic_graphs(boxes, tmp_path, capsys):
+    options = ["--boxes", str(boxes), "--output", str(tmp_path / "out"), "--no-pictures"]
+    assert topic(*options, "--ranking", "captions") == 0
+    assert main(["predict", *options, "--resume"]) != 0
+    assert "was begun with other ranking" in capsys.readouterr().err
+
+
+def test_sentences_count_towards_the_length_of_a_record(boxes, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("sgg_d2.batch.checking.MAX_RECORD_CHARACTERS", 2600)
+    options = ["--boxes", str(boxes), "--output", str(tmp_path / "out"), "--no-pictures"]
+    options += ["--top-k", "all"]
+    assert main(["predict", *options]) == 0
+    assert topic(*options, "--ranking", "captions") != 0
+    assert "keep fewer with --top-k" in capsys.readouterr().err
 
 
 def test_only_an_image_without_captions_must_exist(boxes, siglip, tmp_path):
@@ -205,13 +235,13 @@ def test_options_that_cannot_be_followed(boxes, tmp_path, capsys, options, messa
 def test_a_model_that_cannot_be_used_is_explained(siglip, tmp_path, monkeypatch):
     folder = shutil.copytree(siglip, tmp_path / "copy")
     (folder / "model.safetensors").write_bytes(b"cut")
-    with pytest.raises(InputError, match="cannot be loaded"):
+    with pytest.raises(InputError, match="safetensors is cut short"):
         ImageTextModel(str(folder))
     (folder / "config.json").write_text('{"model_type": "detr"}')
     with pytest.raises(InputError, match="neither SigLIP nor CLIP"):
         ImageTextModel(str(folder))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    with pytest.raises(InputError, match="`--image-text-model absent`"):
+    with pytest.raises(InputError, match=r"`--image-text-model absent`\. `--ranking captions`"):
         ImageTextModel("nobody/absent")
 
 

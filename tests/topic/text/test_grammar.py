@@ -73,3 +73,8 @@ def test_sentences(triplet, sentence):
 def test_what_a_caption_speaks_of_together(caption, labels, pairs):
     found = find_mentions(caption, labels.split(","))
     assert sorted(map(" ".join, found.pairs)) == sorted(pairs)
+
+
+def test_a_predicate_that_is_only_a_form_of_be():
+    assert write_sentence("poodle", "is_a", "dog") == "A poodle is a dog."
+    assert write_sentence("poodles", "is", "dogs") == "Poodles are dogs."
