@@ -82,9 +82,12 @@ def files(tmp_path_factory, topic_world, topic_weights):  # noqa: F811
             "output/mine/model_final.pth",
             "output/custom/motifs_sgdet_R_18_FPN/model_final.pth",
             "output/custom/motifs_predcls_R_18/model_final.pth",
+            "output/custom/sgcls_dinov2/model_final.pth",
         ],
         PINNED / "scene.png": ["photos/a.png"],
-        ROOT / "sgg_d2/weights/open_prior.pth": ["output/custom/open_prior/model_final.pth"],
+        ROOT / "sgg_d2/weights/open_prior.pth": [
+            f"output/custom/{name}/model_final.pth" for name in ("open_prior", "boxes_only")
+        ],
         topic_weights("importance"): ["topic.pth", "output/topic_demo/model_final.pth"],
         topic_weights("scan"): ["output/topic/scan_R_18/model_final.pth"],
         topic_weights("top_relations"): ["output/topic/top_relations/model_final.pth"],
