@@ -235,6 +235,10 @@ def _add_debiasing_keys(model: CfgNode) -> None:
     # The largest share of the biased model's R@50 that the choice may give up. 1 is no limit.
     debias.AUTO.MAX_RECALL_LOSS = 1.0
 
+    debias.LOGIT_ADJUST = CfgNode()
+    # Strengths below 1 blend the biased scores with the adjusted ones, and not their logarithms.
+    debias.LOGIT_ADJUST.LINEAR = False
+
     debias.TRAIN_EST = CfgNode()
     # How many training images it is measured on after training: -1 is all, and 0 skips it.
     debias.TRAIN_EST.MAX_IMAGES = -1

@@ -8,7 +8,7 @@ from detectron2.modeling import build_model
 from detectron2.structures import Boxes, Instances
 
 from sgg_d2 import InputError, model_zoo
-from sgg_d2.debias import DLFE, TrainingMethod, TrainingPairs, registered
+from sgg_d2.debias import DLFE, PairPredictions, TrainingMethod, TrainingPairs, registered
 from sgg_d2.debias.base import multi_label_loss, predicate_probabilities
 from sgg_d2.modeling.features.arrangement import OBJECT_INPUTS, PAIR_INPUTS, Arrangement
 from sgg_d2.modeling.relation.ranking import all_pairs
@@ -155,3 +155,18 @@ def test_only_a_multi_label_model_learns_that_two_predicates_both_hold(is_multi_
 def test_multi_label_refuses_a_method_that_is_made_for_a_softmax():
     with pytest.raises(InputError, match=r"focal changes the loss .*MULTI_LABEL"):
         layout_net(HEAD + "MULTI_LABEL", True, "MODEL.DEBIAS.TRAINING", ["focal"])
+
+
+def test_its_logit_adjustment_blends_linearly_up_to_full_strength():
+    scoring = layout_net().roi_heads.relation.scorings["logit-adjust"]
+    scoring.start_from(
+        torch.tensor([9.0, 4, 3, 0]), num_images=1
+    )  # 10, 5, 4 and 1 have a mean of 5.
+    pairs = PairPredictions.from_probabilities(torch.full((1, 5), 0.2))
+    for strength, factors in {
+        0: [1, 1, 1, 1, 1],
+        0.5: [0.75, 1, 1.125, 3, 1],
+        1: [0.1, 0.2, 0.25, 1, 1],
+        2: [0.01, 0.04, 0.0625, 1, 1],
+    }.items():
+        assert (scoring.score(pairs, strength)[0] / 0.2).tolist() == pytest.approx(factors, 1e-5)
