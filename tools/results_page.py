@@ -27,11 +27,13 @@ from sgg_d2.data.catalog import load_dataset
 from sgg_d2.evaluation import VRDBenchmark
 from sgg_d2.evaluation.bootstrap import BootstrapRecall, Interval, draw_resamples
 from sgg_d2.evaluation.vrd_report import VRDReport
+from sgg_d2.model_zoo import get_config_file
 from sgg_d2.structures.scored_image import ScoredImage
 
 _HEAD = "MODEL.RELATION_HEAD."
 OURS, MULTI_LABEL = "LayoutNet", "LayoutNet, multi-label"
-# Each model is custom/boxes_only with these changes.
+RECIPE = "custom/boxes_only"
+# Each model is that recipe with these changes.
 MODELS = {
     "Counting": [_HEAD + "PREDICTOR", "FREQ", _HEAD + "FREQUENCY_BIAS.OVERLAP_ONLY", "False"],
     "Layout prior": [_HEAD + "LAYOUT_PRIOR.ENABLED", "True", "SOLVER.MAX_ITER", "0"],
@@ -112,7 +114,7 @@ class Run:
         """Trains the model and, on VRD, has it predict for given pairs and for Lu's boxes."""
         training = [str(self.split(name)) for name in TRAINING_SPLITS[self.dataset]]
         settings = [*opts, *MODELS[self.model], "DATASETS.TRAIN", training, "OUTPUT_DIR"]
-        self._do("train", "train", "--resume", "--config-file", "custom/boxes_only", *settings)
+        self._do("train", "train", "--resume", "--config-file", RECIPE, *settings)
         if self.dataset != "vrd_official":
             return
         detections = self.data / self.dataset / "predictions" / "lu2016_detections.jsonl"
@@ -134,7 +136,10 @@ class Run:
         """Runs `sgg-d2` with the step's folder as its last argument, unless that has been done."""
         folder = self.folder if step == "train" else self.folder / step
         done = self.folder / f"{step}.done"
+        recipe = f"{list(map(str, arguments))}\n{Path(get_config_file(RECIPE)).read_text('utf-8')}"
         if done.exists():
+            if done.read_text("utf-8") != recipe:
+                sys.exit(f"{self.folder}: was made with other settings; choose another OUTPUT")
             return
         print(f"{self.dataset}, {self.model}: {step}", file=sys.stderr, flush=True)
         command = [sys.executable, "-m", "sgg_d2", *map(str, arguments), str(folder)]
@@ -142,7 +147,7 @@ class Run:
         result = subprocess.run(command, env=one_thread, capture_output=True, text=True)
         if result.returncode:
             sys.exit(f"{folder}: {result.stderr.strip().splitlines()[-1]}")
-        done.touch()
+        done.write_text(recipe, "utf-8")
 
 
 def vrd_table(table: str, columns: Sequence[Column], runs: Sequence[Run]) -> str:

@@ -396,14 +396,16 @@ class FolderRun:
     ) -> Iterator[tuple[int | None, np.ndarray | None]]:
         """Yields a request's frames. An absent image that nothing would look at is None."""
         is_shown = self.settings.pictures or self._writes_custom
-        if not (is_shown or self.needs_image(request, given) or request.path.exists()):
+        can_do_without = not (self.needs_image(request, given) or request.path.exists())
+        if can_do_without and not is_shown:
             yield request.frame, None
             return
         try:
             yield from request.read(self.settings.frame_step, self._player)
         except InputError as error:
             if reports:
-                logger.error("%s", error)
+                remedy = "; with --no-pictures this model needs no image file"
+                logger.error("%s%s", error, remedy * (can_do_without and not self._writes_custom))
                 self.num_failed += 1
 
     def _export(self, journal: Journal) -> None:

@@ -20,7 +20,7 @@ from sgg_d2.checkpoint.models import (
 )
 from sgg_d2.config.text import with_changes
 from sgg_d2.data.annotations import Annotations
-from sgg_d2.data.catalog import concatenate, load_dataset
+from sgg_d2.data.catalog import concatenate, load_annotations
 from sgg_d2.data.counting import count_related_images, count_triplets
 from sgg_d2.data.datasets import load_for_model, shared_images, translate_all
 from sgg_d2.debias import Auto
@@ -77,7 +77,7 @@ def fit_scorings(
         cfg, [validation] if validation else [], [training] if training and train_est else []
     )
     if training and training not in datasets:
-        datasets[training] = load_dataset(training, require_images=False)
+        datasets[training] = load_annotations(training)
     datasets = translate_all(datasets, metadata.vocabulary)
     if validation:
         _refuse_test_images(validation, datasets[validation], cfg.DATASETS.TEST)
@@ -139,7 +139,7 @@ def _refuse_test_images(name: str, validation: Annotations, test_names: Sequence
     for test_name in test_names:
         shared = []
         with suppress(InputError):  # The checkpoint may be from another machine.
-            shared = shared_images(validation, load_dataset(test_name, require_images=False))
+            shared = shared_images(validation, load_annotations(test_name))
         if shared:
             raise InputError(
                 f"{name}: shares {len(shared)} images with the model's test data, {test_name}: "

@@ -73,8 +73,11 @@ _BACKBONE_KEYS = (
 _PREDICTOR_KEYS = (
     "MODEL.RELATION_HEAD.ATTENTION_HEADS",
     "MODEL.RELATION_HEAD.MESSAGE_ROUNDS",
+    "MODEL.RELATION_HEAD.MULTI_LABEL",
     "MODEL.RELATION_HEAD.VTRANSE.RELABEL_GIVEN",
 )
+# A checkpoint that is older than these keys was trained with them off.
+_OFF_UNLESS_STORED = ("MODEL.RELATION_HEAD.MULTI_LABEL", "MODEL.DEBIAS.AUTO.HELD_OUT")
 _DETECTOR_KEYS = (
     "MODEL.BOX_CONVENTION",
     "MODEL.ANCHOR_GENERATOR",
@@ -105,7 +108,9 @@ def _changes(cfg: CfgNode, checkpoint: Checkpoint, keys: Iterable[str]) -> Itera
     before, now = _stored_settings(checkpoint), parse_yaml(cfg.dump())
     for key in keys:
         stored, configured = _look_up(before, key), _look_up(now, key)
-        if stored is not None and stored != configured:
+        if stored is None and key in _OFF_UNLESS_STORED and configured:
+            yield f"was trained without {key}"
+        elif stored is not None and stored != configured:
             yield f"was trained with {key} {stored}, not {configured}"
 
 

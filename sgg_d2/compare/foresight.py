@@ -16,7 +16,7 @@ from sgg_d2.compare.recipes import Recipe
 from sgg_d2.compare.runs import BORROWED, Entry, default_scorings, parse_scoring
 from sgg_d2.compare.tables import Layout
 from sgg_d2.data.annotations import Annotations
-from sgg_d2.data.catalog import load_dataset
+from sgg_d2.data.catalog import load_annotations
 from sgg_d2.data.overlap import shared_images
 from sgg_d2.debias import DLFE, Biased, FittedScoring, Scoring, registered
 from sgg_d2.errors import InputError, abridged, located, unknown_name
@@ -33,7 +33,7 @@ def overlap_finder(name: str, test: Annotations) -> Callable[[CfgNode], bool]:
     @cache
     def has_test_images(validation: str) -> bool:
         with suppress(InputError):  # A checkpoint may be from another machine.
-            return bool(shared_images(load_dataset(validation, require_images=False), test))
+            return bool(shared_images(load_annotations(validation), test))
         return False
 
     return lambda cfg: any(x == name or has_test_images(x) for x in cfg.DATASETS.VAL)

@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from sgg_d2.compare.recipes import Recipe
 from sgg_d2.compare.runs import Entry, read_entries
 from sgg_d2.config.text import flatten, stored_keys
 from sgg_d2.config.validation import SCENE_GRAPH_SCHEMA
-from sgg_d2.data.catalog import joint_vocabulary, load_dataset
+from sgg_d2.data.catalog import joint_vocabulary, load_annotations
 from sgg_d2.data.datasets import sized_for
 from sgg_d2.engine.preparation import adopt_table_sizes, choose_vocabulary, load_start
 from sgg_d2.engine.run_folder import last_checkpoint
@@ -175,7 +175,7 @@ def foreseen_vocabularies(trainings: Sequence[Training]) -> dict[str, Vocabulary
     For runs that have not begun it reads the data and MODEL.WEIGHTS, so that a mistake in those
     shows before anything is trained.
     """
-    load = cache(partial(load_dataset, require_images=False))
+    load = cache(load_annotations)
 
     @cache
     def foresee(position: int) -> Vocabulary:

@@ -230,7 +230,7 @@ def _add_debiasing_keys(model: CfgNode) -> None:
     # What the choice maximises: any recall but A@K.
     debias.AUTO.OBJECTIVE = "F@50"
     # This share of DATASETS.TRAIN is not trained on, and joins DATASETS.VAL for that. It is taken
-    # from the records without an image, if there are any and the model can be run on them.
+    # from the records without an image, if those are most and the model can be run on them.
     debias.AUTO.HELD_OUT = 0.0
     # The largest share of the biased model's R@50 that the choice may give up. 1 is no limit.
     debias.AUTO.MAX_RECALL_LOSS = 1.0

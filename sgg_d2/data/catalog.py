@@ -49,6 +49,11 @@ def load_dataset(name: PathLike, require_images: bool = True) -> Annotations:
     return Annotations(packed, vocabulary)
 
 
+def load_annotations(name: PathLike) -> Annotations:
+    """Does as `load_dataset` for a caller that reads no pixels, so images may be absent."""
+    return load_dataset(name, require_images=False)
+
+
 def joint_vocabulary(datasets: Iterable[Annotations]) -> Vocabulary:
     """Returns all names of the data sets, starting with those of the first one."""
     return reduce(Vocabulary.union, (dataset.vocabulary for dataset in datasets))
@@ -124,7 +129,7 @@ def _register(name: str, read: Callable[[], Annotations]) -> None:
 
 
 def _read_split(folder: Path, split: str) -> Annotations:
-    return read_annotations(f"{folder}:{split}", strict=True)
+    return read_annotations(f"{folder}:{split}", require_images=False, strict=True)
 
 
 def _read_standard(

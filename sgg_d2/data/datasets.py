@@ -25,12 +25,13 @@ from sgg_d2.data.annotations import (
     has_image,
     warn_of_respellings,
 )
-from sgg_d2.data.catalog import load_dataset
+from sgg_d2.data.catalog import load_annotations, load_dataset
 from sgg_d2.data.findings import converting
 from sgg_d2.data.formats import open_dataset
 from sgg_d2.data.images import check_image_sizes
 from sgg_d2.data.overlap import shared_images as shared_images
-from sgg_d2.data.overlap import warn_of_overlap
+from sgg_d2.data.overlap import warn_of_overlap as warn_of_overlap
+from sgg_d2.data.overlap import warn_of_shared
 from sgg_d2.data.records import PackedRecords, headers_of, pack
 from sgg_d2.data.survey import describe_crowds
 from sgg_d2.data.videos import is_video
@@ -59,15 +60,15 @@ def load_for_model(cfg: CfgNode, tested: Iterable[str], trained: Iterable[str] =
     """
     tested, trained = list(tested), list(trained)
     if not tests_on_pixels(cfg):
-        return {name: _load_annotations(name) for name in dict.fromkeys([*trained, *tested])}
+        return {name: _load_without_images(name) for name in dict.fromkeys([*trained, *tested])}
     datasets = {}
     for name in dict.fromkeys([*trained, *tested]):
         if name in tested or not cfg.DATASETS.IMAGES_OPTIONAL:
             remedy = _OPTIONAL_IMAGES if name not in tested and predicts_relations(cfg) else ""
             datasets[name] = _load_with_images(name, remedy)
         else:
-            datasets[name] = _load_annotations(name)
-            _check_present_images(name, datasets[name])
+            datasets[name] = _load_without_images(name)
+            _check_present_images(name, datasets[name], predicts_relations(cfg))
     if trained and not any(any(map(has_image, headers_of(datasets[x].records))) for x in trained):
         raise InputError(
             f"DATASETS.TRAIN: none of its images is there, such as "
@@ -77,30 +78,39 @@ def load_for_model(cfg: CfgNode, tested: Iterable[str], trained: Iterable[str] =
     return datasets
 
 
-def _load_annotations(name: str) -> Annotations:
-    dataset = load_dataset(name, require_images=False)
+def _load_without_images(name: str) -> Annotations:
+    dataset = load_annotations(name)
     check_crowds(name, dataset)
     if not dataset.records:
-        raise InputError(f"{name}: has no images")
+        raise InputError(
+            f"{name}: has no images, or only boxes that are fractions of an image that is absent. "
+            "For those, state each image's width and height"
+        )
     return dataset
 
 
 def _load_with_images(name: str, remedy: str = "") -> Annotations:
-    dataset = load_dataset(name)
+    try:
+        dataset = load_dataset(name)
+    except InputError as error:
+        if remedy and "PATH@FOLDER" in str(error):  # An image without a stated size is absent.
+            raise InputError(f"{error}{remedy}") from None
+        raise
     check_crowds(name, dataset)
     check_images(name, dataset, remedy)
     return dataset
 
 
-def _check_present_images(name: str, dataset: Annotations) -> None:
-    """Checks the images that are there, and says how many are not."""
+def _check_present_images(name: str, dataset: Annotations, learns_from_all: bool) -> None:
+    """Checks the images that are there, and says how many are not and what becomes of those."""
     present, absent = split_by_image(dataset.records)
     if present:
         check_images(name, Annotations(present, dataset.vocabulary))
     if absent:
         logger.warning(
-            "%s: %s of %s records have no image, such as %s. Only their annotations are learnt.",
+            "%s: %s of %s records have no image, such as %s. %s.",
             *(name, f"{len(absent):,}", f"{len(dataset.records):,}", absent[0]["file_name"]),
+            "Only their annotations are learnt" if learns_from_all else "They are left out",
         )
 
 
@@ -114,20 +124,20 @@ def split_by_image(records: Sequence[Record]) -> tuple[PackedRecords, PackedReco
 def hold_out(cfg: CfgNode, training: Annotations) -> tuple[Annotations, Annotations | None]:
     """Sets MODEL.DEBIAS.AUTO.HELD_OUT of the training records aside, spread evenly over them.
 
-    Photographs are scarce, so the share is one of the records that have none, if there are such
-    records and the model can do without.
+    Photographs are scarce, so the share is one of the records that have none, if those are the
+    majority and the model can do without.
 
     Returns:
         The records to train on, and those set aside or None. Neither depends on the seed.
     """
     settings, records = cfg.MODEL.DEBIAS.AUTO, pack(training.records)
-    if not (has_relation_predictor(cfg) and settings.ENABLED and settings.HELD_OUT):
+    if not (has_relation_predictor(cfg) and settings.HELD_OUT):
         return training, None
     is_there = np.fromiter(map(has_image, headers_of(records)), bool, len(records))
     is_related = records.table.num_relations > 0
     candidates = np.flatnonzero(is_related & ~is_there)
-    if needs_pixels_with_labels(cfg) or not len(candidates):
-        candidates = np.flatnonzero(is_related & is_there)
+    if needs_pixels_with_labels(cfg) or 2 * len(candidates) < is_related.sum():
+        candidates = np.flatnonzero(is_related & is_there if tests_on_pixels(cfg) else is_related)
     count = min(math.ceil(settings.HELD_OUT * len(candidates)), int(is_related.sum()) - 1)
     if count < 1:
         raise InputError("MODEL.DEBIAS.AUTO.HELD_OUT: DATASETS.TRAIN has too few relations for it")
@@ -189,8 +199,8 @@ def warn_if_trained_on(training_names: Sequence[str], datasets: Datasets) -> Non
             continue  # It may take minutes to load, and the run that trained on it has warned.
         with suppress(InputError):
             scenes = open_dataset(name).scenes_in_pixels()
-            images = [{"file_name": scene.file_name} for scene in scenes]
-            warn_of_overlap([Annotations(images, Vocabulary((), ()))], datasets)
+            images = ((x.file_name, [item.label for item in x.graph.objects]) for x in scenes)
+            warn_of_shared(images, datasets)
 
 
 def translate_all(

@@ -209,6 +209,11 @@ def _keys_as_list(findings: Findings) -> list[dict[str, Any]]:
 
 def _problem_lines(problems: list[str]) -> list[str]:
     lines = [f"  - {problem[0].upper()}{problem[1:]}." for problem in problems]
+    if any(Suspicious.MISSING_IMAGE.value in problem for problem in problems):
+        lines.append(
+            "    A model that reads no pixels, as custom/boxes_only, needs no image files. For "
+            "others, see DATASETS.IMAGES_OPTIONAL."
+        )
     return ["Training stops, because:", *lines] if lines else []
 
 

@@ -7,24 +7,34 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
+from itertools import chain
 
-from sgg_d2.data.annotations import Annotations, has_image
+from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.records import headers_of, pack
 from sgg_d2.errors import abridged
 from sgg_d2.utils.progress import progress
 
 logger = logging.getLogger(__name__)
 
+_LabelledImage = tuple[str, Iterable[str | None]]  # A path, and the labels of its objects.
+
 
 def warn_of_overlap(training: Iterable[Annotations], others: Mapping[str, Annotations]) -> None:
-    """Warns of each validation or test set that has training images, or copies of them.
+    """Warns of each validation or test set that has training images, or copies of them."""
+    warn_of_shared(chain.from_iterable(map(_labelled_images, training)), others)
 
-    A training record without an image is recognised by its file's name and its objects' labels.
+
+def warn_of_shared(training: Iterable[_LabelledImage], others: Mapping[str, Annotations]) -> None:
+    """Does `warn_of_overlap` for the path and the objects' labels of each training image.
+
+    One whose file is absent is recognised by the file's name together with those labels.
     """
-    training = list(training) if others else []
-    annotated = {x for part in training for x, is_there in _likenesses(part) if not is_there}
-    by_size = defaultdict(list)
-    trained_on = set[str]().union(*map(_real_paths, training))
+    names, annotated = [], set()
+    for name, labels in training if others else ():
+        names.append(name)
+        if not os.path.isfile(name) and (likeness := _likeness(name, labels))[1]:
+            annotated.add(likeness)
+    by_size, trained_on = defaultdict(list), _real_paths(names)
     for path in trained_on:
         with suppress(OSError):
             by_size[os.path.getsize(path)].append(path)
@@ -51,22 +61,27 @@ def warn_of_overlap(training: Iterable[Annotations], others: Mapping[str, Annota
         return False
 
     for name, dataset in others.items():
-        paths = sorted(_real_paths(dataset))
+        paths = sorted(_real_paths(_file_names(dataset)))
         shared = list(filter(is_trained_on, progress(paths, "Comparing images", leave=False)))
         if annotated and not shared:
-            shared = [x[0] for x, _ in _likenesses(dataset) if x in annotated and x[1]]
+            shared = [x[0] for x in _labelled_images(dataset) if _likeness(*x) in annotated]
         if shared:
             message = "%s: %d of its %d images are also training images, which flatters a model: %s"
             logger.warning(message, name, len(shared), len(paths), abridged(shared, 3))
 
 
-def _likenesses(dataset: Annotations) -> Iterator[tuple[tuple[str, frozenset[str]], bool]]:
-    """Yields each record's file name with its objects' labels, and whether its image is there."""
-    records, names = pack(dataset.records), dataset.vocabulary.classes
-    for position, header in enumerate(headers_of(records)):
-        labels = records.table.labels[records.table.rows_of(position)[0]].tolist()
-        name = os.path.basename(header["file_name"])
-        yield (name, frozenset(names[label] for label in labels)), has_image(header)
+def _labelled_images(dataset: Annotations) -> Iterator[_LabelledImage]:
+    table, names = pack(dataset.records).table, dataset.vocabulary.classes
+    for position, file in enumerate(_file_names(dataset)):
+        yield file, (names[label] for label in table.labels[table.rows_of(position)[0]])
+
+
+def _likeness(file: str, labels: Iterable[str | None]) -> tuple[str, frozenset[str | None]]:
+    return os.path.basename(file), frozenset(labels)
+
+
+def _file_names(dataset: Annotations) -> Iterator[str]:
+    return (record["file_name"] for record in headers_of(dataset.records))
 
 
 def _digest(path: str, start: int = 0, length: int = 2**28) -> bytes:
@@ -77,13 +92,13 @@ def _digest(path: str, start: int = 0, length: int = 2**28) -> bytes:
 
 def shared_images(first: Annotations, second: Annotations) -> list[str]:
     """Returns the sorted real paths of the images that are in both data sets."""
-    return sorted(_real_paths(first) & _real_paths(second))
+    return sorted(_real_paths(_file_names(first)) & _real_paths(_file_names(second)))
 
 
-def _real_paths(dataset: Annotations) -> set[str]:
+def _real_paths(files: Iterable[str]) -> set[str]:
     real_folder, paths = cache(os.path.realpath), set()  # Images share a few folders.
-    for record in headers_of(dataset.records):
-        folder, name = os.path.split(record["file_name"])
+    for file in files:
+        folder, name = os.path.split(file)
         path = os.path.join(real_folder(folder), name)
         paths.add(os.path.realpath(path) if os.path.islink(path) else path)
     return paths

@@ -81,7 +81,8 @@ class Survey:
             found.append(
                 f"the boxes of {self._share('fractional images', images, 'images')} lie within the "
                 "first pixel, so they are fractions of the image and not pixels. "
-                f"{converting('--box-scale fractions')} scales them"
+                f"{converting('--box-scale fractions')} scales them, where the image is there or "
+                "its width and height are stated"
             )
         if counts["boxes outside"] > max(_SHARE_OF_BOXES * boxes, 1) or (
             counts["images missed"] > _SHARE_OF_IMAGES * images
@@ -122,7 +123,8 @@ class Survey:
             f"and reach {self._reach.max():.2g} times its size. If they were drawn on a larger "
             f"copy, {converting('--box-scale FACTOR')} scales them. If their four numbers mean "
             "something else, such as corners in place of a size, name it with --box-format. "
-            "If they are meant so, --clip-boxes cuts them to the image"
+            "If they are meant so, --clip-boxes cuts them to the image, if that is there or its "
+            "width and height are stated"
         )
 
     def _share(self, what: str, total: int, unit: str) -> str:

@@ -13,7 +13,7 @@ from detectron2.utils import comm
 from sgg_d2 import compat
 from sgg_d2.checkpoint import METADATA_KEY, Checkpoint
 from sgg_d2.config import config_from_text
-from sgg_d2.data.catalog import concatenate, load_dataset
+from sgg_d2.data.catalog import concatenate, load_annotations
 from sgg_d2.data.loading import derive_seed
 from sgg_d2.debias import Methods, training_methods_of
 from sgg_d2.debias.collections import NO_PAIR_SEEN
@@ -67,7 +67,7 @@ class RelationSetupHook(HookBase):
             for method in training_methods_of(cfg):
                 if method.needs_our_trainer:
                     raise InputError(f"MODEL.DEBIAS.TRAINING {method.name} needs SceneGraphTrainer")
-            training = concatenate([load_dataset(name) for name in cfg.DATASETS.TRAIN])
+            training = concatenate([load_annotations(name) for name in cfg.DATASETS.TRAIN])
             _check_names(cfg, training.vocabulary)
             start_relation_head(model, training, cfg, is_new_run=self.trainer.start_iter == 0)
             self.trainer.checkpointer.add_checkpointable(METADATA_KEY, describe_run(cfg, training))
@@ -76,7 +76,7 @@ class RelationSetupHook(HookBase):
             rewrap(self.trainer.model)
 
     def _start_without_config(self, model: SceneGraphRCNN) -> None:
-        training = concatenate([load_dataset(name) for name in self._train_datasets])
+        training = concatenate([load_annotations(name) for name in self._train_datasets])
         # The head of a LazyConfig has the config that `build_relation_head` gave it.
         head_config = getattr(model.roi_heads.relation, "cfg", None)
         start_relation_head(

@@ -14,7 +14,7 @@ from detectron2.structures import Instances
 from detectron2.utils import comm
 
 from sgg_d2.data.annotations import Annotations
-from sgg_d2.data.catalog import concatenate, load_dataset
+from sgg_d2.data.catalog import concatenate, load_annotations
 from sgg_d2.data.counting import count_label_pairs, count_triplets
 from sgg_d2.data.records import GraphTable, headers_of, pack
 from sgg_d2.errors import InputError, located
@@ -83,7 +83,7 @@ class DetectionEvaluator(DatasetEvaluator):
     """
 
     def __init__(self, dataset: str | Annotations) -> None:
-        annotations = dataset if isinstance(dataset, Annotations) else load_dataset(dataset)
+        annotations = dataset if isinstance(dataset, Annotations) else load_annotations(dataset)
         self.vocabulary = annotations.vocabulary
         records = pack(annotations.records)
         self._table = records.table
@@ -173,7 +173,7 @@ class SceneGraphEvaluator(DetectionEvaluator):
         """
         needs_training = triplet_counts is None or cfg.TEST.COUNTING_BASELINE
         if training is None and needs_training and cfg.DATASETS.TRAIN:
-            training = concatenate([load_dataset(name) for name in cfg.DATASETS.TRAIN])
+            training = concatenate([load_annotations(name) for name in cfg.DATASETS.TRAIN])
         if not isinstance(dataset, Annotations):
             dataset = _load_as_numbered_in(training, dataset, cfg)
         label_pair_counts = None
@@ -270,7 +270,7 @@ def _counting_table(training: Annotations) -> LabelPairCounts:
 
 def _load_as_numbered_in(training: Annotations | None, name: str, cfg: CfgNode) -> Annotations:
     """Loads a data set, with its classes and predicates numbered as in the training data."""
-    dataset = load_dataset(name)
+    dataset = load_annotations(name)
     vocabulary = training.vocabulary.union(dataset.vocabulary) if training else dataset.vocabulary
     head, classes = cfg.MODEL.RELATION_HEAD, dataset.vocabulary.classes
     # In PredCls a mapper hands the model the data set's own indices, which are out of reach here.

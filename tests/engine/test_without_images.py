@@ -9,11 +9,13 @@ import torch
 from sgg_d2 import InputError, SceneGraphPredictor, SceneGraphTrainer, model_zoo
 from sgg_d2.calibration.choosing import choose
 from sgg_d2.cli import main
-from sgg_d2.data.annotations import frame_size, has_image
+from sgg_d2.data.annotations import Annotations, frame_size, has_image
 from sgg_d2.data.catalog import load_dataset
+from sgg_d2.data.datasets import hold_out, warn_if_trained_on
 from sgg_d2.data.loading import seeded_globals
 from sgg_d2.data.mapper import SceneGraphMapper
 from sgg_d2.engine.testing import evaluate_checkpoint
+from sgg_d2.structures import Vocabulary
 from tests.support import HEAD, read_lines, run_config, tiny_config, write_lines
 
 SMALL = HEAD + "HIDDEN_DIM", 32, HEAD + "EMBEDDING_DIM", 8, "SOLVER.WARMUP_ITERS", 2
@@ -52,7 +54,7 @@ def boxes_only(folder, *opts):
     return model_zoo.get_config("custom/boxes_only", opts=[*QUICK, "OUTPUT_DIR", folder, *opts])
 
 
-def test_boxes_only_learns_is_calibrated_and_predicts_with_no_image_anywhere(tmp_path, caplog):
+def test_boxes_only_learns_is_calibrated_and_predicts_with_no_image_anywhere(tmp_path, capsys):
     write_lines(training := tmp_path / "train.jsonl", cats_and_dogs(60, seed=0))
     write_lines(test := tmp_path / "test.jsonl", cats_and_dogs(9, seed=1))
     opts = [*SMALL, "SOLVER.MAX_ITER", 60, "SOLVER.IMS_PER_BATCH", 8, "SOLVER.BASE_LR", 0.02]
@@ -68,7 +70,15 @@ def test_boxes_only_learns_is_calibrated_and_predicts_with_no_image_anywhere(tmp
     graph = predictor(None, [[0, 0, 50, 50], [90, 0, 150, 60]], ["cat", "dog"], top_k=1)
     assert graph.triplets() == [("cat", "left of", "dog")]
 
-    other = "MODEL.WEIGHTS", tmp_path / "run" / "model_final.pth", HEAD + "MULTI_LABEL", True
+    weights = "MODEL.WEIGHTS", tmp_path / "run" / "model_final.pth"
+    (again,) = evaluate_checkpoint(boxes_only(tmp_path / "run", *opts, *weights)).values()
+    assert again["counting"]["R@20"] == results["counting"]["R@20"]
+    command = ["predict", "--weights", weights[1], "--boxes", test, "--output", tmp_path / "graphs"]
+    assert main(list(map(str, command)))
+    assert "with --no-pictures this model needs no image file" in capsys.readouterr().err
+    assert not main([*map(str, command), "--no-pictures"])
+
+    other = *weights, HEAD + "MULTI_LABEL", True
     with pytest.raises(InputError, match=r"trained with .*MULTI_LABEL False"):
         evaluate_checkpoint(boxes_only(tmp_path / "run", *opts, *other))
 
@@ -115,6 +125,8 @@ def test_a_model_that_reads_pixels_takes_a_mixed_set_only_if_told_to(
     with pytest.raises(InputError, match="16 of 24 images are missing"):
         SceneGraphTrainer(run_config(world, tmp_path, "predcls", *opts, "DATASETS.TEST", mixed))
     write_lines(bare := tmp_path / "bare.jsonl", cats_and_dogs(3, seed=0))
+    with pytest.raises(InputError, match=r"cannot be read.*IMAGES_OPTIONAL True"):
+        SceneGraphTrainer(run_config(world, tmp_path, "predcls", "DATASETS.TRAIN", bare))
     with pytest.raises(InputError, match=r"none of its images is there.*custom/boxes_only"):
         SceneGraphTrainer(run_config(world, tmp_path, "predcls", *opts, "DATASETS.TRAIN", bare))
 
@@ -158,19 +170,31 @@ def test_annotations_of_the_test_images_are_noticed(world, tmp_path, caplog):
     write_lines(more := tmp_path / "more.jsonl", records[:2])
     data = "DATASETS.TRAIN", [world / "train.jsonl", more], "DATASETS.TEST", world / "test.jsonl"
     SceneGraphTrainer(boxes_only(tmp_path, *data))
-    assert "2 of its 5 images are also training images" in caplog.text
+    warn_if_trained_on([str(more)], {"test": load_dataset(world / "test.jsonl")})
+    assert caplog.text.count("2 of its 5 images are also training images") == 2
+
+
+def test_one_absent_image_does_not_become_all_that_is_held_out(world, tmp_path):
+    records = [x for x in load_dataset(world / "train.jsonl").records if x["relations"]][:12]
+    records[0]["file_name"] = "absent.png"
+    cfg = boxes_only(tmp_path, "MODEL.DEBIAS.AUTO.HELD_OUT", 0.5)
+    kept, aside = hold_out(cfg, Annotations(records, Vocabulary((), ())))
+    assert (len(kept.records), len(aside.records)) == (6, 6)
 
 
 @pytest.mark.parametrize("method", ["resample", "stl"])
 def test_methods_of_our_trainer_need_no_images(mixed, tmp_path, method):
-    trainer = SceneGraphTrainer(
-        boxes_only(tmp_path, "DATASETS.TRAIN", mixed, "MODEL.DEBIAS.TRAINING", [method])
-    )
+    opts = "MODEL.DEBIAS.TRAINING", [method], "MODEL.DEBIAS.AUTO.HELD_OUT", 0.25
+    trainer = SceneGraphTrainer(boxes_only(tmp_path, "DATASETS.TRAIN", mixed, *opts))
     weight = trainer.model.roi_heads.relation.predictor.layout.weight
     before = weight.clone()
     trainer.train()
     assert weight.isfinite().all()
     assert not torch.equal(weight, before)
+    # STL's teacher must not have seen what is held out either.
+    key = "roi_heads.relation.scorings.logit-adjust.training_counts"
+    for checkpoint in tmp_path.rglob("model_final.pth"):
+        assert torch.equal(torch.load(checkpoint)["model"][key], trainer.model.state_dict()[key])
 
 
 def test_auto_keeps_to_the_allowed_strengths():

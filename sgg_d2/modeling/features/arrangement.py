@@ -16,6 +16,7 @@ PAIR_INPUTS = 27
 
 # How much likelier than a far box a near one is taken to be an object's partner.
 _SHARPNESS = 3.0
+_PARTNERS_AT_ONCE = 2**17  # Bounds the memory that a batch of crowded images takes.
 
 
 class Arrangement:
@@ -45,9 +46,10 @@ class Arrangement:
         num_partners = per_image[images]
         first_rows = (per_image.cumsum(0) - per_image)[images]
         self._offsets = num_partners.cumsum(0) - num_partners - first_rows
-        rows = torch.repeat_interleave(num_partners, output_size=sum(n * n for n in counts))
-        partners = torch.arange(len(rows), device=rows.device) - self._offsets[rows]
-        self._shares, num_alike = self._rank_partners(rows, partners, labels)
+        all_rows = torch.arange(len(boxes), device=boxes.device)
+        chunks = all_rows.split(max(_PARTNERS_AT_ONCE // max([1, *counts]), 1))
+        ranked = [self._rank_partners(x, num_partners[x], first_rows[x], labels) for x in chunks]
+        self._shares, num_alike = map(torch.cat, zip(*ranked, strict=True))
 
         within = (boxes - corners[:, :2].repeat(1, 2)) / self._frame_sizes.repeat(1, 2)
         sizes = _sizes(boxes)
@@ -87,14 +89,23 @@ class Arrangement:
         return torch.cat(columns, dim=1)
 
     def _rank_partners(
-        self, rows: Tensor, partners: Tensor, labels: Tensor
+        self, chunk: Tensor, num_partners: Tensor, first_rows: Tensor, labels: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Divides each object's affinity among its partners, for (Q,) rows of both.
+        """Divides each object's affinity among its partners, of which all have Q together.
+
+        Args:
+            chunk: (R,) rows of objects.
+            num_partners, first_rows: (R,) how many objects their images have, and from which row.
+            labels: (N,) of all objects.
 
         Returns:
             (Q, 2) the logarithm of a partner's share among those of its label, and among all; and
-            (N,) how many objects of the image have an object's label.
+            (R,) how many objects of the image have an object's label.
         """
+        owners = torch.repeat_interleave(num_partners)
+        offsets = num_partners.cumsum(0) - num_partners - first_rows
+        rows = chunk[owners]
+        partners = torch.arange(len(owners), device=owners.device) - offsets[owners]
         first, second = self._boxes[rows], self._boxes[partners]
         _, covered, iou = _overlaps(first, second)
         distances = self._distances(rows, _offsets(first, second))
@@ -103,9 +114,9 @@ class Arrangement:
         _, groups, sizes = (labels[partners] * len(labels) + rows).unique(
             return_inverse=True, return_counts=True
         )
-        totals = [torch.zeros_like(weights).index_add_(0, x, weights)[x] for x in (groups, rows)]
+        totals = [torch.zeros_like(weights).index_add_(0, x, weights)[x] for x in (groups, owners)]
         shares = weights[:, None] / (torch.stack(totals, dim=1) + 1e-9)
-        itself = self._offsets + torch.arange(len(labels), device=labels.device)
+        itself = offsets + chunk
         return (shares + 1e-3).log() / 2 + shares.new_tensor([0, 1]), sizes[groups[itself]]
 
     def _distances(self, rows: Tensor, offsets: Tensor) -> Tensor:

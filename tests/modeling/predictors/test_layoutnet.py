@@ -58,11 +58,12 @@ def test_the_arrangement_is_the_same_anywhere_and_finite_for_any_boxes():
     torch.testing.assert_close(here.object_inputs, there.object_inputs)
 
 
-def test_a_graph_depends_on_neither_batch_nor_chunks_nor_the_order_of_boxes():
+def test_a_graph_depends_on_neither_batch_nor_chunks_nor_the_order_of_boxes(monkeypatch):
     model = layout_net()
     inputs = [as_test_input(model, random_input(count, seed=count)) for count in (4, 0, 1, 5)]
     together = predict(model, inputs)
     model.roi_heads.relation.pairs_per_chunk = 3
+    monkeypatch.setattr("sgg_d2.modeling.features.arrangement._PARTNERS_AT_ONCE", 10)
     for instances, image in zip(together, inputs, strict=True):
         assert_same_graph(instances, predict(model, [image])[0])
     backwards = {"given_objects": inputs[0]["given_objects"][torch.tensor([3, 2, 1, 0])]}
