@@ -36,7 +36,11 @@ RECIPE = "custom/boxes_only"
 # Each model is that recipe with these changes.
 MODELS = {
     "Counting": [_HEAD + "PREDICTOR", "FREQ", _HEAD + "FREQUENCY_BIAS.OVERLAP_ONLY", "False"],
-    "Layout prior": [_HEAD + "LAYOUT_PRIOR.ENABLED", "True", "SOLVER.MAX_ITER", "0"],
+    # LayoutNet adds zero to a layout prior at first, and this one step is too small to change that.
+    "Layout prior": [
+        *(_HEAD + "LAYOUT_PRIOR.ENABLED", "True", "SOLVER.MAX_ITER", "1"),
+        *("SOLVER.BASE_LR", "1e-12"),
+    ],
     OURS: [],
     MULTI_LABEL: [_HEAD + "MULTI_LABEL", "True"],
 }
