@@ -23,7 +23,8 @@ from tabulate import tabulate
 from sgg_d2.calibration.passes import scored_images
 from sgg_d2.checkpoint import Checkpoint
 from sgg_d2.checkpoint.models import restore_model, stored_config
-from sgg_d2.data.catalog import load_dataset
+from sgg_d2.data.catalog import load_annotations
+from sgg_d2.data.datasets import translate_all
 from sgg_d2.evaluation import VRDBenchmark
 from sgg_d2.evaluation.bootstrap import BootstrapRecall, Interval, draw_resamples
 from sgg_d2.evaluation.vrd_report import VRDReport
@@ -198,7 +199,8 @@ def resampled_figures(run: Run) -> dict[str, np.ndarray]:
     """Tests a model, and gives each figure on the data as it is and then on resamples of it."""
     checkpoint = Checkpoint.read(run.weights)
     cfg, names = stored_config(checkpoint), checkpoint.metadata.vocabulary
-    test = load_dataset(run.split("test"), require_images=False).translate(names)
+    # V-COCO's test set has a class that its training data lacks. Those objects count as missed.
+    (test,) = translate_all({"test": load_annotations(run.split("test"))}, names, ["test"]).values()
     images = [x for _, x in scored_images(cfg, restore_model(cfg, checkpoint), test, run.model)]
     metric = BootstrapRecall(len(names.predicates), "predcls")
     for image in images:
