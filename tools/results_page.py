@@ -199,12 +199,16 @@ def resampled_figures(run: Run) -> dict[str, np.ndarray]:
     """Tests a model, and gives each figure on the data as it is and then on resamples of it."""
     checkpoint = Checkpoint.read(run.weights)
     cfg, names = stored_config(checkpoint), checkpoint.metadata.vocabulary
-    # V-COCO's test set has a class that its training data lacks. Those objects count as missed.
+    # Both test sets have a name that their training data lacks. It counts as missed.
     (test,) = translate_all({"test": load_annotations(run.split("test"))}, names, ["test"]).values()
     images = [x for _, x in scored_images(cfg, restore_model(cfg, checkpoint), test, run.model)]
-    metric = BootstrapRecall(len(names.predicates), "predcls")
+    num_known, num_predicates = len(names.predicates), len(test.vocabulary.predicates)
+    metric = BootstrapRecall(num_predicates, "predcls")
+    unknown = np.full(num_predicates - num_known, num_known)
     for image in images:
-        metric.update(**image.as_metric_input(image.predicate_scores["biased"]))
+        scores = image.predicate_scores
+        scores["biased"] = np.insert(scores["biased"], unknown, 0, axis=1)
+        metric.update(**image.as_metric_input(scores["biased"]))
     weights = draw_resamples(len(images), NUM_RESAMPLES)
     recalls = metric.resampled(weights)
     return {key: recalls[key] for key in RECALLS} | triplet_precision(images, weights)
