@@ -105,7 +105,8 @@ def test_every_config_builds_and_trains(name, tiny_vg, tmp_path):
     # takes longest is therefore done only once for each.
     is_repeat = "X_101" in name and "faster_rcnn" not in name and "/motifs_sgdet" not in name
     one_step = ("SOLVER.MAX_ITER", 1, "MODEL.DEBIAS.AUTO.ENABLED", False) if is_repeat else ()
-    trainer = train_briefly(name, tiny_vg, tmp_path, *SHRUNK, *one_step)
+    few_patches = ("INPUT.PATCHES.COUNT", 12) if "dinov2" in name else ()
+    trainer = train_briefly(name, tiny_vg, tmp_path, *SHRUNK, *one_step, *few_patches)
     is_variant = name.startswith(("demo/", "vrd/")) and not re.search("/motifs|detector", name)
     if is_variant or (is_repeat and "sgdet" not in name):
         return
