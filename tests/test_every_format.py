@@ -105,7 +105,7 @@ def test_score(scene, tmp_path, capsys):
 
 def test_predict(scene, built_in, tmp_path, monkeypatch):
     source, record = scene
-    monkeypatch.setattr(cli_predict, "_load", lambda *_: built_in)  # Loading it takes a second.
+    monkeypatch.setattr(cli_predict, "load_predictor", lambda *_: built_in)  # Saves a second.
     options = ["--output", str(tmp_path), "--no-pictures", "--top-k", "6"]
     assert main(["predict", "--boxes", source, *options]) == 0
     (found,) = read_lines(tmp_path / "graphs.jsonl")
