@@ -114,10 +114,15 @@ def _check_present_images(name: str, dataset: Annotations, learns_from_all: bool
         )
 
 
+def _have_images(records: Sequence[Record]) -> np.ndarray:
+    """Returns (I,) whether each record's image file is there."""
+    return np.fromiter(map(has_image, headers_of(records)), bool, len(records))
+
+
 def split_by_image(records: Sequence[Record]) -> tuple[PackedRecords, PackedRecords]:
     """Returns the records whose image file is there, and the others."""
     records = pack(records)
-    is_there = np.fromiter(map(has_image, headers_of(records)), bool, len(records))
+    is_there = _have_images(records)
     return records.take(np.flatnonzero(is_there)), records.take(np.flatnonzero(~is_there))
 
 
@@ -133,7 +138,7 @@ def hold_out(cfg: CfgNode, training: Annotations) -> tuple[Annotations, Annotati
     settings, records = cfg.MODEL.DEBIAS.AUTO, pack(training.records)
     if not (has_relation_predictor(cfg) and settings.HELD_OUT):
         return training, None
-    is_there = np.fromiter(map(has_image, headers_of(records)), bool, len(records))
+    is_there = _have_images(records)
     is_related = records.table.num_relations > 0
     candidates = np.flatnonzero(is_related & ~is_there)
     if needs_pixels_with_labels(cfg) or 2 * len(candidates) < is_related.sum():

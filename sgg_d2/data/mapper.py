@@ -14,7 +14,7 @@ from sgg_d2.config.parts import tests_on_pixels, trains_on_pixels
 from sgg_d2.data.annotations import Record, frame_size, record_arrays
 from sgg_d2.data.catalog import load_dataset
 from sgg_d2.data.images import check_image_size, read_image
-from sgg_d2.data.preprocessing import build_augmentations, transform_image
+from sgg_d2.data.preprocessing import build_augmentations, transform_frame, transform_image
 from sgg_d2.errors import InputError
 from sgg_d2.structures import Task, Vocabulary
 from sgg_d2.structures.instances import Relations
@@ -170,10 +170,8 @@ class SceneGraphMapper:
             inputs, moved, applied = transform_image(rgb, boxes, augmentations, self.image_format)
             return inputs, tuple(inputs["image"].shape[1:]), moved, applied
         width, height = frame_size(record)
-        frame = _BlankImage(height, width)
-        applied = T.AugmentationList(list(augmentations))(frame)
-        moved = Boxes(torch.from_numpy(applied.apply_box(boxes)))
-        return {"height": height, "width": width}, frame.image.shape[:2], moved, applied
+        size, moved, applied = transform_frame((height, width), boxes, augmentations)
+        return {"height": height, "width": width}, size, moved, applied
 
 
 def build_mapper(
@@ -182,19 +180,6 @@ def build_mapper(
     """Returns the mapper of a config, which opens images only if its model needs them."""
     reads_pixels = trains_on_pixels(cfg) if is_train else tests_on_pixels(cfg)
     return SceneGraphMapper(cfg, is_train, vocabulary, reads_pixels=reads_pixels)
-
-
-class _BlankImage(T.AugInput):
-    """Shows augmentations an image of the right size, which takes no memory and no time."""
-
-    def __init__(self, height: int, width: int) -> None:
-        super().__init__(np.broadcast_to(np.uint8(0), (height, width, 3)))
-
-    def transform(self, step: T.Transform) -> None:
-        if isinstance(step, T.ResizeTransform):
-            self.image = np.broadcast_to(np.uint8(0), (step.new_h, step.new_w, 3))
-        else:
-            super().transform(step)
 
 
 def _flips(step: T.Augmentation | T.Transform) -> bool:

@@ -104,19 +104,39 @@ def transform_image(
     return {"image": image, "height": rgb.shape[0], "width": rgb.shape[1]}, moved, transforms
 
 
+def transform_frame(
+    size: tuple[int, int], boxes: np.ndarray, augmentations: Sequence[T.Augmentation]
+) -> tuple[tuple[int, int], Boxes, T.TransformList]:
+    """Moves (N, 4) boxes as `transform_image` would, without touching any pixels.
+
+    Returns:
+        The height and width that an image of `size` would have; the boxes in it; and the
+        transforms that were applied.
+    """
+    frame = _BlankImage(*size)
+    transforms = T.AugmentationList(list(augmentations))(frame)
+    moved = Boxes(torch.from_numpy(transforms.apply_box(boxes.astype(np.float32))))
+    return frame.image.shape[:2], moved, transforms
+
+
 def transform_boxes(
     size: tuple[int, int], boxes: np.ndarray, augmentations: Sequence[T.Augmentation]
 ) -> tuple[tuple[int, int], Boxes]:
-    """Moves (N, 4) boxes as `transform_image` would in testing, without touching any pixels.
+    """Gives the size and the boxes of `transform_frame`."""
+    return transform_frame(size, boxes, augmentations)[:2]
 
-    Returns:
-        The height and width that an image of `size` would have, and the boxes in it.
-    """
-    for step in augmentations:
-        resize = step.get_transform(np.broadcast_to(np.uint8(0), (*size, 3)))
-        boxes = resize.apply_box(boxes.astype(np.float32))
-        size = getattr(resize, "new_h", size[0]), getattr(resize, "new_w", size[1])
-    return size, Boxes(torch.from_numpy(boxes))
+
+class _BlankImage(T.AugInput):
+    """Shows augmentations an image of the right size, which takes no memory and no time."""
+
+    def __init__(self, height: int, width: int) -> None:
+        super().__init__(np.broadcast_to(np.uint8(0), (height, width, 3)))
+
+    def transform(self, step: T.Transform) -> None:
+        if isinstance(step, T.ResizeTransform):
+            self.image = np.broadcast_to(np.uint8(0), (step.new_h, step.new_w, 3))
+        else:
+            super().transform(step)
 
 
 def given_objects(image: torch.Tensor, boxes: Boxes, labels: Sequence[int] | None) -> Instances:

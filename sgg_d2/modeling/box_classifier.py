@@ -15,6 +15,7 @@ from torch.nn import functional as F
 from sgg_d2.errors import located, unknown_name
 from sgg_d2.layers.boxes import ContinuousBoxes, encode_layouts
 from sgg_d2.layers.pooling import pool_foreground
+from sgg_d2.precision import in_float32
 
 NUM_NEIGHBOURS = 12
 _SHAPE_DIM, _LAYOUT_DIM, _HIDDEN_DIM = 7, 15, 128
@@ -86,7 +87,7 @@ class BoxClassifier(nn.Module):
 
     def pool(self, maps: Mapping[str, Tensor], boxes: Tensor) -> Tensor:
         """Pools (N, D) for (N, 4) boxes from the (1, channels, H, W) maps of one image."""
-        with torch.autocast(boxes.device.type, enabled=False):
+        with in_float32(boxes):
             pooled = [
                 pool_foreground(maps[name][0].float(), boxes / stride, self.sharpness)
                 for name, stride in self.strides.items()
@@ -95,7 +96,7 @@ class BoxClassifier(nn.Module):
 
     def forward(self, pooled: Tensor, boxes: Tensor, image_size: tuple[int, int]) -> Tensor:
         """Gives the (N, C + 1) log probabilities of all (N, 4) boxes of one image."""
-        with torch.autocast(boxes.device.type, enabled=False):
+        with in_float32(boxes):
             boxes, shapes = measure_boxes(boxes, image_size)
             logits = alone = self.regressors(pooled, shapes) @ self.weight + self.log_counts
             if self.context_weight > 0 and len(boxes):
