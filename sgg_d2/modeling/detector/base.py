@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -34,8 +35,8 @@ class Calibration:
 class Detector:
     """Finds, names and scores the objects of a photograph, for any relation model to relate.
 
-    A subclass implements `load` and `candidates`. Calls change nothing in a detector, so threads
-    may share one.
+    A subclass implements `load` and `candidates`. With `prepare` and `candidates_of_batch` it can
+    make folders quicker. Calls change nothing in a detector, so threads may share one.
 
     Attributes:
         name: what the user called it, for messages.
@@ -78,15 +79,71 @@ class Detector:
         """
         raise NotImplementedError
 
+    def prepare(self, rgb: np.ndarray) -> np.ndarray:
+        """Resizes an (H, W, 3) 8-bit image to the one that the network is to get in its place.
+
+        In a folder, other threads do this while the network is busy, so slow resizing belongs
+        here. Corners that are found in the result are scaled back to `rgb`.
+        """
+        return rgb
+
+    def candidates_of_batch(
+        self, rgbs: Sequence[np.ndarray], classes: tuple[str, ...]
+    ) -> list[tuple[Tensor, ...]]:
+        """Gives the `candidates` of each image. No image may change what is found in another."""
+        return [self.candidates(rgb, classes) for rgb in rgbs]
+
     @torch.no_grad()
     def __call__(self, rgb: np.ndarray, classes: Sequence[str], max_boxes: int = 40) -> Detections:
         """Finds the best `max_boxes` distinct objects of these classes, best first, on the CPU.
 
         Their boxes are in pixels of `rgb`, and their `given_labels` index `vocabulary.classes`.
         """
-        classes, size = tuple(classes), (rgb.shape[0], rgb.shape[1])
-        corners, labels, scores = (part.cpu() for part in self.candidates(rgb, classes))
-        boxes, scores = Boxes(corners.float()), scores.float()
+        classes, prepared = tuple(classes), self.prepare(rgb)
+        return self._distinct(self.candidates(prepared, classes), rgb, prepared, classes, max_boxes)
+
+    @torch.no_grad()
+    def detect_batch(
+        self,
+        rgbs: Sequence[np.ndarray],
+        classes: Sequence[str],
+        max_boxes: int = 40,
+        prepared: Sequence[np.ndarray] | None = None,
+    ) -> list[Detections]:
+        """Gives what a call gives for each (H, W, 3) image, whatever their sizes.
+
+        `prepared` has what `prepare` made of each of them, if that is done already.
+        """
+        if not self._batches_as_it_calls():
+            return [self(rgb, classes, max_boxes) for rgb in rgbs]
+        classes, prepared = tuple(classes), prepared or list(map(self.prepare, rgbs))
+        found = self.candidates_of_batch(prepared, classes)
+        return [
+            self._distinct(candidates, rgb, seen, classes, max_boxes)
+            for candidates, rgb, seen in zip(found, rgbs, prepared, strict=True)
+        ]
+
+    def _batches_as_it_calls(self) -> bool:
+        """Says whether no subclass has changed single calls and left batches as they were."""
+        kind = type(self)
+        owner: Any = next(base for base in kind.__mro__ if "candidates_of_batch" in vars(base))
+        has_same_candidates = owner is Detector or kind.candidates is owner.candidates
+        return has_same_candidates and kind.__call__ is Detector.__call__
+
+    def _distinct(
+        self,
+        candidates: tuple[Tensor, ...],
+        rgb: np.ndarray,
+        prepared: np.ndarray,
+        classes: tuple[str, ...],
+        max_boxes: int,
+    ) -> Detections:
+        """Keeps the best distinct candidates of the `prepared` image, in pixels of `rgb`."""
+        size = rgb.shape[0], rgb.shape[1]
+        corners, labels, scores = (part.cpu() for part in candidates)
+        boxes, scores = Boxes(corners.float().clone()), scores.float()
+        if prepared.shape != rgb.shape:
+            boxes.scale(size[1] / prepared.shape[1], size[0] / prepared.shape[0])
         boxes.clip(size)
         if self.calibration is not None:
             scores = self.calibration(scores, boxes.area() / (size[0] * size[1]))
