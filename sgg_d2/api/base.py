@@ -4,12 +4,13 @@ import logging
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from detectron2.config import CfgNode
+from detectron2.data.transforms import TransformList
 from detectron2.structures import Instances
 from detectron2.utils.logger import log_first_n
 from PIL import Image
@@ -17,12 +18,35 @@ from PIL import Image
 from sgg_d2.api.detector_results import ClassNames
 from sgg_d2.api.given import GivenChecker, GivenObjects
 from sgg_d2.data.images import read_image, to_rgb
-from sgg_d2.data.preprocessing import build_augmentations, transform_boxes, transform_image
+from sgg_d2.data.preprocessing import (
+    build_augmentations,
+    move_boxes,
+    transform_boxes,
+    transform_image,
+)
 from sgg_d2.errors import MAX_PIXELS, InputError, check_limit, located
 from sgg_d2.structures import SceneGraph, Vocabulary
 from sgg_d2.utils.files import PathLike
 
 ImageLike = PathLike | Image.Image | np.ndarray
+# The model's input for an image, without any objects, and the transforms that have made it.
+Resized = tuple[dict[str, Any], TransformList]
+
+
+@dataclass(frozen=True, eq=False)
+class PreparedImage:
+    """An image with all the resizing done that can be done before a network runs.
+
+    Attributes:
+        rgb, given: its (H, W, 3) pixels and the caller's objects. Either may be None.
+        resized: the image as the model takes it, if that will read it.
+        for_detector: the image as a separate detector takes it, if one will.
+    """
+
+    rgb: np.ndarray | None
+    given: GivenObjects | None
+    resized: Resized | None = None
+    for_detector: np.ndarray | None = None
 
 
 class BasePredictor:
@@ -103,14 +127,27 @@ class BasePredictor:
 
         `other_inputs` are added to the dictionary that the model gets, such as "options".
         """
+        inputs = self._inputs_for(rgb, given)
+        with torch.no_grad():
+            return self.model([inputs | other_inputs])[0]
+
+    def _resize(self, rgb: np.ndarray) -> Resized:
+        steps, image_format = self._augmentations, self.cfg.INPUT.FORMAT
+        inputs, _, transforms = transform_image(rgb, np.empty((0, 4)), steps, image_format)
+        return inputs, transforms
+
+    def _inputs_for(
+        self, rgb: np.ndarray | None, given: GivenObjects | None, resized: Resized | None = None
+    ) -> dict[str, Any]:
+        """Makes the model's dictionary for an image, which may be `resized` already."""
         corners = np.array(given.boxes if given else [], dtype=np.float32).reshape(-1, 4)
         if given is None or self.needs_image(given):
             if rgb is None:
                 raise InputError(
                     "the image is needed, unless the model reads only labels and boxes"
                 )
-            steps, image_format = self._augmentations, self.cfg.INPUT.FORMAT
-            inputs, boxes, _ = transform_image(rgb, corners, steps, image_format)
+            pixels, transforms = resized or self._resize(rgb)
+            inputs, boxes = dict(pixels), move_boxes(corners, transforms)
             size = tuple(inputs["image"].shape[1:])
         else:
             extent = [math.ceil(corners[:, axis].max(initial=1)) for axis in (3, 2)]
@@ -123,8 +160,7 @@ class BasePredictor:
                 objects.pred_classes = torch.tensor(given.classes, dtype=torch.int64)
             if given.scores and given.scores_rank:
                 objects.box_scores = torch.tensor([1.0 if x is None else x for x in given.scores])
-        with torch.no_grad():
-            return self.model([inputs | other_inputs])[0]
+        return inputs
 
 
 def with_source(graph: SceneGraph, image: ImageLike | None, exif: bool) -> SceneGraph:
@@ -154,4 +190,5 @@ def as_rgb(image: ImageLike, exif: bool) -> np.ndarray:
         if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or image.size == 0:
             raise InputError(f"must be an (H, W, 3) uint8 array, not {image.shape} {image.dtype}")
         check_limit(image.size // 3, MAX_PIXELS, "pixels")
-    return np.ascontiguousarray(image[:, :, ::-1])
+    # Channel by channel, this is several times as fast as a copy of the reversed array.
+    return np.ascontiguousarray(np.stack([image[:, :, channel] for channel in (2, 1, 0)], axis=2))

@@ -14,6 +14,7 @@ from sgg_d2.errors import InputError, abridged
 from sgg_d2.modeling.detector import Detector, build_detector
 from sgg_d2.precision import inference_precision
 from sgg_d2.structures import Task
+from sgg_d2.structures.instances import Detections
 from sgg_d2.structures.vocabulary import fold
 from sgg_d2.utils.files import PathLike
 
@@ -55,6 +56,19 @@ class ObjectFinder:
     def __call__(self, rgb: np.ndarray, box_scores: str | None = None) -> GivenObjects:
         """Finds an (H, W, 3) RGB image's objects. Their scores rank unless `box_scores` forbids."""
         found = self.detector(rgb, tuple(self._spelling), self._max_boxes)
+        return self._as_given(found, box_scores)
+
+    def find_in_batch(
+        self,
+        rgbs: Sequence[np.ndarray],
+        prepared: Sequence[np.ndarray],
+        box_scores: str | None = None,
+    ) -> list[GivenObjects]:
+        """Does as a call for each image, of which the detector has `prepared` its own form."""
+        found = self.detector.detect_batch(rgbs, tuple(self._spelling), self._max_boxes, prepared)
+        return [self._as_given(objects, box_scores) for objects in found]
+
+    def _as_given(self, found: Detections, box_scores: str | None) -> GivenObjects:
         assert found.given_labels is not None
         assert found.scores is not None
         labels = [self.classes[index] for index in found.given_labels.tolist()]

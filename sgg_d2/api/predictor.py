@@ -1,8 +1,11 @@
 """`SceneGraphPredictor`: from an image, and optionally its boxes, to a `SceneGraph`."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -10,16 +13,18 @@ import torch
 from detectron2.config import CfgNode
 from detectron2.structures import Instances
 
-from sgg_d2.api.base import BasePredictor, ImageLike, as_rgb, with_source
+from sgg_d2.api.base import BasePredictor, ImageLike, PreparedImage, as_rgb, with_source
 from sgg_d2.api.detector_results import ClassNames
 from sgg_d2.api.finding import ObjectFinder
 from sgg_d2.api.given import GivenChecker, GivenObjects, LabelMap
+from sgg_d2.api.many import picture_of_call, side_by_side
 from sgg_d2.api.names import Names, PredicateChoice, read_names
+from sgg_d2.api.pipeline import Pipeline, keeps_methods
 from sgg_d2.api.selection import Selection, to_scene_graph, with_predicates
 from sgg_d2.checkpoint import BUILT_IN_WEIGHTS, Checkpoint
 from sgg_d2.checkpoint.models import required_metadata, restore_model, stored_config
 from sgg_d2.config.validation import check_strength
-from sgg_d2.errors import InputError, abridged
+from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.modeling import SceneGraphRCNN
 from sgg_d2.modeling.detector import Detector
 from sgg_d2.structures import CallOptions, SceneGraph, Task, Vocabulary
@@ -34,13 +39,14 @@ _LOADING = threading.Lock()  # Not an attribute, which would stop a predictor fr
 
 
 class SceneGraphPredictor(BasePredictor):
-    """Gives the scene graph of one image at a time. `pretrained` and `from_checkpoint` make one.
+    """Gives the scene graphs of images. `pretrained` and `from_checkpoint` make one.
 
     Threads may share a predictor, also with different arguments in their calls.
 
     Example:
         predictor = SceneGraphPredictor.pretrained()
         predictor("street.jpg").triplets()
+        graphs = list(predictor.predict_many(["street.jpg", "yard.jpg"]))
 
     Attributes:
         vocabulary: the model's own classes, and the predicates that its graphs use.
@@ -244,32 +250,81 @@ class SceneGraphPredictor(BasePredictor):
         Returns:
             The graph, with boxes in pixels of the image and relations best first.
         """
-        if pairs is not None and top_k == "default":
-            top_k = None
-        added = _those_set(relation_nms=relation_nms, predicates_per_pair=predicates_per_pair)
-        selection = self.selection(top_k, graph_constraint, min_score, merge_iou, short, **added)
         if isinstance(scores, str):
             scores, box_scores = None, scores
-        rgb, given = self.read_call(
-            image,
-            boxes,
-            labels,
-            exif=exif,
-            class_names=self._names_for_numbers(boxes) if class_names is None else class_names,
-            scores=scores,
+        selection, extras = self._settle(
+            pairs is not None,
+            top_k=top_k,
+            graph_constraint=graph_constraint,
+            min_score=min_score,
+            merge_iou=merge_iou,
             box_scores=box_scores,
-            **_those_set(pairs=pairs),
+            short=short,
+            predicates=predicates,
+            scoring=scoring,
+            strength=strength,
+            relation_nms=relation_nms,
+            predicates_per_pair=predicates_per_pair,
         )
-        extras = _those_set(predicates=predicates, box_scores=box_scores)
-        if _those_set(scoring=scoring, strength=strength, relation_nms=relation_nms):
-            check_strength(strength)
-            extras["options"] = CallOptions(scoring, strength, relation_nms=relation_nms)
-            selection = replace(selection, scoring=scoring)
+        rgb, given = self._read(image, boxes, labels, scores, pairs, exif, class_names, box_scores)
         output = self.run(rgb, given, **extras)
-        graph = self.to_graph(output, given, selection)
-        if rgb is None and not (given and given.image_size):
-            graph = replace(graph, width=None, height=None)
-        return with_source(graph, image, exif)
+        return with_source(self._graph_of(output, rgb, given, selection), image, exif)
+
+    def predict_many(
+        self,
+        images: Iterable[ImageLike | None],
+        boxes: Iterable[Any] | None = None,
+        labels: Iterable[Any] | None = None,
+        *,
+        scores: Iterable[Any] | str | None = None,
+        pairs: Iterable[Any] | None = None,
+        batch_size: int | None = None,
+        exif: bool = True,
+        class_names: ClassNames | None = None,
+        **options: Any,
+    ) -> Iterator[SceneGraph]:
+        """Yields for each image the graph that a call gives, in order and faster than a loop.
+
+        Other threads decode and resize the next few images while the model works, so `images` may
+        be endless. An image's error is raised after the graphs of all earlier images.
+
+        Args:
+            images: each as in a call.
+            boxes, labels, scores, pairs: for each image what a call takes, or None.
+            batch_size: the most images that the model gets at once: by default 8 on a GPU and 1 on
+                a CPU. Scores may differ from a call's in their last digits.
+            exif, class_names, options: a call's other keywords, such as `top_k`, for all images.
+        """
+        if isinstance(scores, str):
+            scores, options["box_scores"] = None, scores
+        calls = side_by_side(images, boxes=boxes, labels=labels, scores=scores, pairs=pairs)
+        if not keeps_methods(self, _CALL):  # A subclass's own call can only be made in a loop.
+            options |= _those_set(exif=None if exif else False, class_names=class_names)
+            return (self(image, **_those_set(**objects), **options) for image, objects in calls)
+        selection, extras = self._settle(False, **options)
+        batch_model = self if self.takes_batches else None
+        pipeline = Pipeline(self.run, batch_model, self.cfg.MODEL.DEVICE, batch_size, **extras)
+        shared = {"exif": exif, "class_names": class_names, "box_scores": options.get("box_scores")}
+
+        def pictures() -> Iterator[Any]:
+            for number, (image, objects) in enumerate(calls):
+                if objects["boxes"] is None:
+                    self.load_detector()  # On this thread, which knows the current GPU.
+                chosen = selection if objects["pairs"] is None else self._settle(True, **options)[0]
+                read = partial(self._read, image, **objects, **shared)
+                yield picture_of_call(number, image, read, (image, chosen))
+
+        def graphs() -> Iterator[SceneGraph]:
+            with closing(pipeline(pictures())) as done:
+                for picture in done:
+                    image, chosen = picture.about
+                    with located(picture.place):
+                        if picture.unreadable:
+                            raise picture.unreadable
+                        graph = self._graph_of(picture.output, picture.rgb, picture.given, chosen)
+                    yield with_source(graph, image, exif)
+
+        return graphs()
 
     def selection(
         self,
@@ -342,26 +397,59 @@ class SceneGraphPredictor(BasePredictor):
         """
         if rgb is not None and not isinstance(rgb, np.ndarray):
             rgb = as_rgb(rgb, exif=True)
-        options = options or CallOptions()
-        if options.other_scorings is None:
-            others = self.model.roi_heads.relation.other_scorings or self._other_scorings
-            options = replace(options, other_scorings=others)
-        if given and given.pairs is not None:
-            options = replace(options, pairs=given.pairs)
-        scoring = options.scoring or self.scoring
-        choice, names, found = self._choose(predicates, scoring), None, None
+        options = self._completed(options)
+        choice, found = self._choose(predicates, options.scoring or self.scoring), None
         if given is None and rgb is not None and (finder := self.load_detector()):
             given = found = finder(rgb, box_scores or self.box_scores)
-        if given and given.names is not None:
-            meanings = choice.meanings if choice and self._takes_any_predicate(scoring) else ()
-            names = Vocabulary(given.names, meanings)
-        output = self.output_for(rgb, given, vocabulary=names, options=options)
-        instances = output["instances"].to("cpu")
-        if found and found.classes is not None:
-            instances.box_scores = torch.tensor(found.scores)
-        if choice:
-            instances.relations = with_predicates(instances, choice, self._model_names, scoring)
-        return instances
+        output = self.output_for(rgb, given, **self._other_inputs(given, choice, options))
+        return self._on_cpu(output, found, choice, options)
+
+    @property
+    def takes_batches(self) -> bool:
+        """Whether `run_batch` gives what `run` does, which it cannot if a subclass changed that."""
+        return keeps_methods(self, *_STEPS_OF_RUN)
+
+    def prepare(self, rgb: np.ndarray | None, given: GivenObjects | None = None) -> PreparedImage:
+        """Does the resizing of `run` ahead of `run_batch`. It uses no network and no GPU."""
+        if rgb is None:
+            return PreparedImage(None, given)
+        if given is None and (finder := self.load_detector()):
+            is_read = self.model.roi_heads.reads_pixels or self.task is Task.SGCLS
+            for_detector = finder.detector.prepare(rgb)
+        else:
+            is_read, for_detector = given is None or self.needs_image(given), None
+        return PreparedImage(rgb, given, self._resize(rgb) if is_read else None, for_detector)
+
+    def run_batch(
+        self,
+        images: Sequence[PreparedImage],
+        *,
+        predicates: Names | None = None,
+        box_scores: str | None = None,
+        options: CallOptions | None = None,
+    ) -> list[Instances]:
+        """Gives what `run` does for each of some images that `prepare` has made.
+
+        A separate detector gets them all at once. The model gets those at once that are alike in
+        size and in what is given of them.
+        """
+        options = self._completed(options)
+        choice = self._choose(predicates, options.scoring or self.scoring)
+        found = self._find_in_batch(images, box_scores or self.box_scores)
+        alike: dict[object, dict[int, dict[str, Any]]] = defaultdict(dict)
+        for index, image in enumerate(images):
+            given = found.get(index, image.given)
+            inputs = self._inputs_for(image.rgb, given, image.resized)
+            inputs |= self._other_inputs(given, choice, options)
+            shape = inputs["image"].shape if "image" in inputs else None
+            alike[shape, inputs["vocabulary"], given and given.classes is None][index] = inputs
+        results = {}
+        for batch in alike.values():
+            with torch.no_grad():
+                outputs = self.model(list(batch.values()))
+            for index, output in zip(batch, outputs, strict=True):
+                results[index] = self._on_cpu(output, found.get(index), choice, options)
+        return [results[index] for index in range(len(images))]
 
     def to_graph(
         self, instances: Instances, given: GivenObjects | None, selection: Selection
@@ -369,6 +457,112 @@ class SceneGraphPredictor(BasePredictor):
         """Makes the graph that `selection` picks from what `run` gave for these objects."""
         scoring = selection.scoring or self.scoring
         return to_scene_graph(instances, given, selection, self._model_names, scoring)
+
+    def _settle(
+        self,
+        has_pairs: bool,
+        *,
+        top_k: int | Literal["default"] | None = "default",
+        graph_constraint: bool = True,
+        min_score: float | None = None,
+        merge_iou: float | None = None,
+        box_scores: str | None = None,
+        short: bool | None = None,
+        predicates: Names | None = None,
+        scoring: str | None = None,
+        strength: float | None = None,
+        relation_nms: bool | None = None,
+        predicates_per_pair: int | None = None,
+    ) -> tuple[Selection, dict[str, Any]]:
+        """Turns a call's options into its selection, and into the keywords of `run`."""
+        if has_pairs and top_k == "default":
+            top_k = None
+        added = _those_set(relation_nms=relation_nms, predicates_per_pair=predicates_per_pair)
+        selection = self.selection(top_k, graph_constraint, min_score, merge_iou, short, **added)
+        extras = _those_set(predicates=predicates, box_scores=box_scores)
+        if _those_set(scoring=scoring, strength=strength, relation_nms=relation_nms):
+            check_strength(strength)
+            extras["options"] = CallOptions(scoring, strength, relation_nms=relation_nms)
+            selection = replace(selection, scoring=scoring)
+        return selection, extras
+
+    def _read(
+        self,
+        image: ImageLike | None,
+        boxes: Any,
+        labels: Any,
+        scores: Any,
+        pairs: Any,
+        exif: bool,
+        class_names: ClassNames | None,
+        box_scores: str | None,
+    ) -> tuple[np.ndarray | None, GivenObjects | None]:
+        return self.read_call(
+            image,
+            boxes,
+            labels,
+            exif=exif,
+            class_names=self._names_for_numbers(boxes) if class_names is None else class_names,
+            scores=scores,
+            box_scores=box_scores,
+            **_those_set(pairs=pairs),
+        )
+
+    def _graph_of(
+        self,
+        output: Instances,
+        rgb: np.ndarray | None,
+        given: GivenObjects | None,
+        selection: Selection,
+    ) -> SceneGraph:
+        graph = self.to_graph(output, given, selection)
+        has_size = rgb is not None or (given and given.image_size)
+        return graph if has_size else replace(graph, width=None, height=None)
+
+    def _completed(self, options: CallOptions | None) -> CallOptions:
+        options = options or CallOptions()
+        if options.other_scorings is not None:
+            return options
+        others = self.model.roi_heads.relation.other_scorings or self._other_scorings
+        return replace(options, other_scorings=others)
+
+    def _find_in_batch(
+        self, images: Sequence[PreparedImage], box_scores: str | None
+    ) -> dict[int, GivenObjects]:
+        """Gives the separate detector's objects, by the index of each image that is in need."""
+        wanted: dict[int, Any] = {i: x for i, x in enumerate(images) if x.for_detector is not None}
+        if not wanted or (finder := self.load_detector()) is None:
+            return {}
+        rgbs, prepared = zip(*((x.rgb, x.for_detector) for x in wanted.values()), strict=True)
+        return dict(zip(wanted, finder.find_in_batch(rgbs, prepared, box_scores), strict=True))
+
+    def _other_inputs(
+        self, given: GivenObjects | None, choice: PredicateChoice | None, options: CallOptions
+    ) -> dict[str, Any]:
+        """Gives the names and options that go to the model with an image's objects."""
+        names = None
+        if given and given.names is not None:
+            takes_any = self._takes_any_predicate(options.scoring or self.scoring)
+            names = Vocabulary(given.names, choice.meanings if choice and takes_any else ())
+        if given and given.pairs is not None:
+            options = replace(options, pairs=given.pairs)
+        return {"vocabulary": names, "options": options}
+
+    def _on_cpu(
+        self,
+        output: dict[str, Any],
+        found: GivenObjects | None,
+        choice: PredicateChoice | None,
+        options: CallOptions,
+    ) -> Instances:
+        """Fetches an output, with a separate detector's scores and only the chosen predicates."""
+        instances = output["instances"].to("cpu")
+        if found and found.classes is not None:
+            instances.box_scores = torch.tensor(found.scores)
+        if choice:
+            scoring = options.scoring or self.scoring
+            instances.relations = with_predicates(instances, choice, self._model_names, scoring)
+        return instances
 
     def _names_for_numbers(self, boxes: Any) -> ClassNames | None:
         """Returns `classes`, unless the boxes are a result of ultralytics, which has names."""
@@ -397,6 +591,14 @@ class SceneGraphPredictor(BasePredictor):
                 advice = f"those are {abridged(known, 100)}"
             self._choices[key] = PredicateChoice.read(asked, self._predicate_map, supports, advice)
         return self._choices[key]
+
+
+_CALL = SceneGraphPredictor.__call__
+_STEPS_OF_RUN = (
+    SceneGraphPredictor.run,
+    SceneGraphPredictor.load_detector,
+    SceneGraphPredictor.output_for,
+)
 
 
 def _those_set(**options: Any) -> dict[str, Any]:

@@ -166,6 +166,10 @@ def to_scene_graph(
     rows, predicates, best = (column[: selection.num_candidates] for column in ranked)
     if selection.short:
         fits = by_predicate[rows, predicates] >= _LEAST_PREDICATE_SCORE
+        if given is None and selection.merge_iou is None:
+            # `apply` would drop these too, but only after thousands of them have been named.
+            is_possible = fits.new_tensor([score >= _POSSIBLE for score in scores])
+            fits &= is_possible[pairs[rows]].all(dim=1)
         rows, predicates, best = rows[fits], predicates[fits], best[fits]
     relations = [
         GraphRelation(subject, names.predicates[predicate], object_, score)

@@ -26,7 +26,7 @@ from sgg_d2.data.formats.scene import Scene
 from sgg_d2.data.images import IMAGE_SUFFIXES, check_image_size, read_image, read_picture_size
 from sgg_d2.data.path_endings import match_by_ending
 from sgg_d2.data.survey import Survey, refuse
-from sgg_d2.data.videos import VIDEO_SUFFIXES, VideoPlayer, is_video, read_frames
+from sgg_d2.data.videos import VIDEO_SUFFIXES, VideoPlayer, is_video
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.structures import SceneGraph
 from sgg_d2.utils.files import walk_files
@@ -80,16 +80,16 @@ class Request:
             frame_step: of a whole video, every frame whose number is a multiple of this is read.
             player: shared by the requests for single frames, it plays their video only once.
         """
+        player = player or VideoPlayer()
         if self.given is None:
-            yield from (
-                read_frames(self.path, frame_step)
-                if self.is_video
-                else [(None, read_image(self.path))]
-            )
+            if self.is_video:
+                yield from player.read_every(self.path, frame_step)
+            else:
+                yield None, read_image(self.path)
             return
         with located(self.place):
             if self.is_video:
-                rgb = (player or VideoPlayer()).read(self.path, self.frame or 0)
+                rgb = player.read(self.path, self.frame or 0)
             else:
                 rgb = read_image(self.path, self.exif)
             check_image_size(rgb, str(self.path), self.given.width, self.given.height)

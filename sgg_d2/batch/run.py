@@ -3,10 +3,10 @@
 import logging
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, nullcontext, suppress
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Protocol
@@ -17,6 +17,7 @@ from detectron2.utils import comm
 from PIL import Image
 
 from sgg_d2.api.given import GivenChecker, GivenObjects
+from sgg_d2.api.pipeline import MAX_WAITING_PIXELS, Picture, Pipeline, keeps_methods, pixels_in
 from sgg_d2.api.predictor import SceneGraphPredictor
 from sgg_d2.api.selection import Selection, names_of
 from sgg_d2.batch.checking import CheckedRequests, fingerprint
@@ -34,6 +35,7 @@ from sgg_d2.batch.output_folder import (
     encode_drawing,
     result_files,
 )
+from sgg_d2.batch.reading import Origin, RankPictures
 from sgg_d2.config.validation import drop_added_defaults
 from sgg_d2.data.images import read_orientation
 from sgg_d2.data.videos import VideoPlayer
@@ -44,6 +46,7 @@ from sgg_d2.structures import SceneGraph, Vocabulary
 from sgg_d2.utils.files import PathLike, parse_json
 from sgg_d2.utils.progress import progress
 from sgg_d2.utils.ranks import gathered
+from sgg_d2.utils.streams import map_ahead
 from sgg_d2.visualization import draw_scene_graph, write_gallery
 
 logger = logging.getLogger(__name__)
@@ -109,6 +112,7 @@ class RunSettings:
         pictures: whether to draw pictures/ and gallery.html.
         gallery_size: how many pictures the gallery holds, from the first.
         exports: names of `EXPORTS`, or "custom-prediction".
+        batch_size: the most pictures that the model gets at once. None lets `Pipeline` choose.
     """
 
     selection: Selection = field(default_factory=Selection)
@@ -116,6 +120,7 @@ class RunSettings:
     pictures: bool = True
     gallery_size: int = 200
     exports: Sequence[str] = ()
+    batch_size: int | None = None
 
     def __post_init__(self) -> None:
         load_extensions()
@@ -135,14 +140,33 @@ class _Result:
     earlier_line: int | None = None
 
 
+@dataclass(frozen=True)
+class _Undrawn:
+    """A result, and the function that makes its drawing from `num_pixels`, if that is to come."""
+
+    result: _Result
+    place: str = ""
+    draw: Callable[[], Image.Image] | None = None
+    num_pixels: int = 0
+
+    def drawn(self) -> _Result:
+        if self.draw is None:
+            return self.result
+        with located(self.place):
+            return replace(self.result, drawing=encode_drawing(self.draw()))
+
+
 class FolderRun:
     """Predicts on many pictures. It writes graphs.jsonl as it goes, then gallery and exports.
 
     All boxes and labels are checked first. A file that cannot be read is logged and skipped.
-    Several ranks share the work, and only the first one writes.
+    Several ranks share the work, and only the first one writes. While the model works, other
+    threads read the next pictures and draw the last ones.
 
     A subclass may replace the steps for one picture, which are `needs_image`, `infer`,
     `make_graph` and `draw`. It adds to `describe` whatever settings of its own shape the graphs.
+    Its steps run on the caller's thread and in the pictures' order, with `needs_image` a few
+    pictures ahead. With an `infer` of its own it gets no batches.
 
     Args:
         predictor: the model.
@@ -179,7 +203,6 @@ class FolderRun:
         self.relation_nms = None
         if self._graph_predictor and self.settings.selection.takes_relation_nms:
             self.relation_nms = self._graph_predictor.relation_nms
-        self._player = VideoPlayer()
         for request in requests:
             self._check_source(request)
         self._checked = CheckedRequests(predictor, requests, self.settings.selection)
@@ -198,11 +221,11 @@ class FolderRun:
     def _run(self, resume: bool) -> None:
         journal = self._open_journal(resume) if comm.is_main_process() else None
         earlier = comm.all_gather(journal.earlier if journal is not None else None)[0]
-        results = gathered(self._results_of_rank(earlier))
-        if journal is None:
-            deque(results, maxlen=0)
-        else:
-            self._write(results, journal)
+        with closing(self._results_of_rank(earlier)) as of_rank:
+            if journal is None:
+                deque(gathered(of_rank), maxlen=0)
+            else:
+                self._write(gathered(of_rank), journal)
         self.num_failed = sum(comm.all_gather(self.num_failed))
         if journal is None:
             return
@@ -294,39 +317,67 @@ class FolderRun:
             raise InputError(f"{self._folder.path}: resume from {begun_in}, or with absolute paths")
         return Journal(files, resume=self._has_begun, base=begun_in or Path.cwd())
 
-    def _results_of_rank(self, earlier: EarlierLines) -> Iterator[_Result]:
-        """Yields this rank's share. Ranks take turns with files, and with a video's frames."""
-        turns: dict[str, int] = {}  # One rank does all records of a file, which keeps their order.
-        for number, request in enumerate(self.requests):
-            name = str(request.path)
-            turn = turns.setdefault(name, len(turns))
-            if not request.is_whole_video:
-                if not _is_our_turn(turn):
-                    continue
-                if (line := earlier.take(name, request.frame)) is not None:
-                    yield _Result((number, 0), request.frame, earlier_line=line)
-                    continue
-            given = self._checked.objects_of(request)
-            for step, (frame, rgb) in enumerate(self._read(request, given, _is_our_turn(turn))):
-                if not _is_our_turn(turn + step):
-                    continue
-                position = number, (frame or 0) * request.is_whole_video
-                if request.is_whole_video and (line := earlier.take(name, frame)) is not None:
-                    yield _Result(position, frame, earlier_line=line)
-                    continue
-                with located(request.place):
-                    records, drawing = self._predict(request, given, frame, rgb)
-                yield _Result(position, frame, records, drawing)
+    def _results_of_rank(self, earlier: EarlierLines) -> Generator[_Result, None, None]:
+        """Yields the results of this rank's share, in order."""
+        settings, predictor = self.settings, self._graph_predictor
+        takes_batches = predictor and predictor.takes_batches and keeps_methods(self, _INFER)
+        device, batch_model = self.predictor.cfg.MODEL.DEVICE, predictor if takes_batches else None
+        pipeline = Pipeline(self.infer, batch_model, device, settings.batch_size)
+        pictures = RankPictures(
+            self.requests,
+            earlier,
+            settings.frame_step,
+            self._checked.objects_of,
+            self.needs_image,
+            is_shown=settings.pictures or self._writes_custom,
+        )
+        with closing(pictures), closing(pipeline(pictures)) as predicted:
+            undrawn = filter(None, map(self._undrawn, predicted))
+            if not settings.pictures:
+                yield from (x.result for x in undrawn)
+                return
+            yield from map_ahead(
+                _Undrawn.drawn,
+                undrawn,
+                pipeline.threads,
+                ahead=max(pipeline.batch_size, pipeline.threads),
+                weigh=lambda waiting: waiting.num_pixels,
+                max_weight=MAX_WAITING_PIXELS,
+                is_last_stage=True,
+            )
 
-    def _predict(
-        self, request: Request, given: GivenObjects | None, frame: int | None, rgb: Any
-    ) -> tuple[list[object], bytes | None]:
-        """Returns one picture's record for each file of the journal, and its encoded drawing."""
+    def _undrawn(self, picture: Picture) -> _Undrawn | None:
+        """Makes the result of a picture that has passed the model, or reports it as unreadable."""
+        origin: Origin = picture.about
+        if picture.unreadable:
+            can_do_without = not (origin.needs_file or self._writes_custom)
+            remedy = "; with --no-pictures this model needs no image file"
+            logger.error("%s%s", picture.unreadable, remedy * can_do_without)
+            self.num_failed += 1
+            return None
+        if origin.earlier_line is not None:
+            return _Undrawn(
+                _Result(origin.position, origin.frame, earlier_line=origin.earlier_line)
+            )
+        with located(picture.place):
+            graph, records = self._records(picture, origin.request, origin.frame)
+            result = _Result(origin.position, origin.frame, records)
+            if picture.rgb is None or not self.settings.pictures:
+                return _Undrawn(result)
+            draw = partial(self.draw, picture.rgb, graph, picture.output)
+            if not keeps_methods(self, _DRAW):  # A subclass's may not be fit for other threads.
+                return _Undrawn(replace(result, drawing=encode_drawing(draw())))
+        return _Undrawn(result, picture.place, draw, pixels_in(picture))
+
+    def _records(
+        self, picture: Picture, request: Request, frame: int | None
+    ) -> tuple[SceneGraph, list[object]]:
+        """Returns one picture's graph, and its record for each file of the journal."""
+        rgb, given, output = picture.rgb, picture.given, picture.output
         warning = given.coordinate_warning(rgb) if given and rgb is not None else None
         if warning and warning not in self._warnings:
             self._warnings.add(warning)
             logger.warning("%s: %s", request.place, warning)
-        output = self.infer(rgb, given)
         graph = self.make_graph(output, given, request, frame, rgb)
         self._checked.check_graph(graph)
         graph = replace(graph, file_name=str(request.path), exif=request.exif, frame=frame)
@@ -343,8 +394,7 @@ class FolderRun:
             )
             custom = custom_record(output, self.predictor.scoring, turn, bool(graph.relation_nms))
             records.append([graph.file_name, custom])
-        drawing = encode_drawing(self.draw(rgb, graph, output)) if self.settings.pictures else None
-        return records, drawing
+        return graph, records
 
     def _with_users_keys(self, graph: SceneGraph, record: SceneGraph) -> SceneGraph:
         """Gives a graph and its objects the keys that only their record has, such as track ids."""
@@ -391,23 +441,6 @@ class FolderRun:
             self._folder.begin(self.describe())
             journal.start()
 
-    def _read(
-        self, request: Request, given: GivenObjects | None, reports: bool
-    ) -> Iterator[tuple[int | None, np.ndarray | None]]:
-        """Yields a request's frames. An absent image that nothing would look at is None."""
-        is_shown = self.settings.pictures or self._writes_custom
-        can_do_without = not (self.needs_image(request, given) or request.path.exists())
-        if can_do_without and not is_shown:
-            yield request.frame, None
-            return
-        try:
-            yield from request.read(self.settings.frame_step, self._player)
-        except InputError as error:
-            if reports:
-                remedy = "; with --no-pictures this model needs no image file"
-                logger.error("%s%s", error, remedy * (can_do_without and not self._writes_custom))
-                self.num_failed += 1
-
     def _export(self, journal: Journal) -> None:
         folder, settings = self._folder.path, self.settings
         self._folder.make_room_for_exports()
@@ -432,5 +465,4 @@ class FolderRun:
         return self.predictor.vocabulary.union(Vocabulary(tuple(names), ()))
 
 
-def _is_our_turn(turn: int) -> bool:
-    return turn % comm.get_world_size() == comm.get_rank()
+_INFER, _DRAW = FolderRun.infer, FolderRun.draw

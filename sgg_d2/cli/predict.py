@@ -36,6 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the arguments of `sgg-d2 predict`."""
     add_folder_arguments(parser, has_built_in_model=True)
     add_relation_nms_argument(parser)
+    batch_help = "the most images that the model gets at once (8 on a GPU, 1 on a CPU)"
+    parser.add_argument("--batch-size", type=positive, metavar="N", help=batch_help)
     add = parser.add_argument_group("pairs").add_argument
     pairs_help = "score only the pairs that the relations of --boxes name, and list them all"
     add("--given-pairs", action="store_true", help=pairs_help)
@@ -213,6 +215,7 @@ def _predict(args: argparse.Namespace, load: Loader, run_class: RunMaker) -> int
     settings = RunSettings(
         selection, args.every_nth_frame, args.pictures, args.gallery_size, args.export
     )
+    settings = replace(settings, batch_size=getattr(args, "batch_size", None))
     classes = getattr(args, "classes", None)
     requests = open_requests(
         args.inputs,

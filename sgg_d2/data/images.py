@@ -33,6 +33,7 @@ IMAGE_SUFFIXES = {
 }
 
 _FILES_AT_ONCE, _THREADS = 512, 16
+_LARGE_IMAGE, _ROWS_AT_ONCE = 500_000, 256
 _SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
 _TURNS_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -192,7 +193,29 @@ def _as_rgb(image: Image.Image, turn: Image.Transpose | None) -> np.ndarray:
         image = Image.fromarray(_to_8_bits(np.asarray(image)))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return np.asarray(image.convert("RGB"))
+    return _as_array(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _as_array(image: Image.Image) -> np.ndarray:
+    """Copies an RGB image into an (H, W, 3) array, and lets other threads run meanwhile.
+
+    For a large photograph `np.asarray` takes as long as decoding does, and keeps Python's lock,
+    so a model on another thread would stand still.
+    """
+    width, height = image.size
+    if width * height < _LARGE_IMAGE:
+        return np.asarray(image)
+    with explain_missing_dependency():
+        import cv2
+    image.load()
+    # PIL keeps four bytes for a pixel, and can paste them into memory that NumPy shares.
+    rows = min(_ROWS_AT_ONCE, height)
+    rgb, rgbx = np.empty((height, width, 3), np.uint8), np.empty((rows, width, 4), np.uint8)
+    strip = Image.frombuffer("RGBX", (width, rows), rgbx, "raw", "RGBX", 0, 1)
+    for top in range(0, height, rows):
+        strip.im.paste(image.im, (0, -top, width, height - top))
+        cv2.cvtColor(rgbx[: height - top], cv2.COLOR_RGBA2RGB, dst=rgb[top : top + rows])
+    return rgb
 
 
 def _to_8_bits(deep: np.ndarray) -> np.ndarray:

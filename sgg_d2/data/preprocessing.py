@@ -100,8 +100,13 @@ def transform_image(
     transforms = T.AugmentationList(list(augmentations))(inputs)
     channels = inputs.image.transpose(2, 0, 1)
     image = torch.from_numpy((channels if image_format == "RGB" else channels[::-1]).copy())
-    moved = Boxes(torch.from_numpy(transforms.apply_box(boxes.astype(np.float32))))
+    moved = move_boxes(boxes, transforms)
     return {"image": image, "height": rgb.shape[0], "width": rgb.shape[1]}, moved, transforms
+
+
+def move_boxes(boxes: np.ndarray, transforms: T.TransformList) -> Boxes:
+    """Moves (N, 4) corners into the image that the transforms have made."""
+    return Boxes(torch.from_numpy(transforms.apply_box(boxes.astype(np.float32))))
 
 
 def transform_frame(
@@ -115,8 +120,7 @@ def transform_frame(
     """
     frame = _BlankImage(*size)
     transforms = T.AugmentationList(list(augmentations))(frame)
-    moved = Boxes(torch.from_numpy(transforms.apply_box(boxes.astype(np.float32))))
-    return frame.image.shape[:2], moved, transforms
+    return frame.image.shape[:2], move_boxes(boxes, transforms), transforms
 
 
 def transform_boxes(

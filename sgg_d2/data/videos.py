@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import CancelledError
 from contextlib import closing
 from functools import lru_cache
 from itertools import count
@@ -44,19 +45,21 @@ def _video_size(path: str, version: int) -> tuple[int, int]:
 
 def read_frames(path: PathLike, step: int) -> Iterator[tuple[int, np.ndarray]]:
     """Yields the number and upright (H, W, 3) RGB pixels of every `step`-th frame of a video."""
-    return _frames(path, lambda number: number % step == 0)
+    return VideoPlayer().read_every(path, step)
 
 
 class VideoPlayer:
     """Reads frames of videos by their numbers, which is quick as long as those rise.
 
     It plays the video up to each frame, since seeking lands beside the frame in many formats.
+    That can take long, so another thread may `stop` it.
     """
 
     def __init__(self) -> None:
         self._path: PathLike | None = None
         self._frames: Iterator[tuple[int, np.ndarray]] = iter(())
         self._wanted = 0
+        self._is_stopped = False
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return VideoPlayer, ()  # An open video cannot go to another process.
@@ -64,12 +67,30 @@ class VideoPlayer:
     def read(self, path: PathLike, frame: int) -> np.ndarray:
         """Returns the upright (H, W, 3) RGB pixels of the frame with this number, from 0."""
         if path != self._path or frame <= self._wanted:
-            self._frames = _frames(path, lambda number: number == self._wanted)
+            self._frames = self._play(path, lambda number: number == self._wanted)
         self._path, self._wanted = None, frame  # After a failure, it starts again.
         for _, rgb in self._frames:
             self._path = path
             return rgb
         raise InputError(f"{path}: has no frame {frame}; frames are counted from 0")
+
+    def read_every(self, path: PathLike, step: int) -> Iterator[tuple[int, np.ndarray]]:
+        """Yields the number and the pixels of every `step`-th frame."""
+        return self._play(path, lambda number: number % step == 0)
+
+    def stop(self) -> None:
+        """Makes all reading, now or later, raise a `CancelledError` at its next frame."""
+        self._is_stopped = True
+
+    def _play(
+        self, path: PathLike, is_wanted: Callable[[int], bool]
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        def unless_stopped(number: int) -> bool:
+            if self._is_stopped:
+                raise CancelledError
+            return is_wanted(number)
+
+        return _frames(path, unless_stopped)
 
 
 def _frames(

@@ -1,0 +1,63 @@
+"""Reads the arguments of `SceneGraphPredictor.predict_many`, one image at a time."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from sgg_d2.api.base import ImageLike
+from sgg_d2.api.pipeline import Contents, Picture, pixels_in_file
+from sgg_d2.errors import InputError
+
+_ENDED: Any = object()
+
+Call = tuple[ImageLike | None, dict[str, Any]]
+
+
+def side_by_side(images: Iterable[Any], **columns: Iterable[Any] | None) -> Iterator[Call]:
+    """Gives each image with its entry in each column, such as its boxes. None is a column of None.
+
+    Raises:
+        InputError: at once for one image in place of many, and later if the lengths differ.
+    """
+    is_one_array = isinstance(images, np.ndarray) and images.ndim in (2, 3)
+    if is_one_array or isinstance(images, str | os.PathLike | Image.Image | None):
+        raise InputError("predict_many takes a list of images; for one image, call the predictor")
+    entries = {}
+    for name, column in columns.items():
+        if isinstance(column, str | Mapping) or not isinstance(column, Iterable | None):
+            raise InputError(f"{name} must be a list with an entry for each image")
+        entries[name] = repeat(None) if column is None else iter(column)
+
+    def calls() -> Iterator[Call]:
+        for number, image in enumerate(images):
+            objects = {name: next(column, _ENDED) for name, column in entries.items()}
+            for name in (name for name, entry in objects.items() if entry is _ENDED):
+                raise InputError(f"{name} has no entry for image {number}")
+            yield image, objects
+        for name, column in entries.items():
+            if columns[name] is not None and next(column, _ENDED) is not _ENDED:
+                raise InputError(f"{name} has more entries than there are images")
+
+    return calls()
+
+
+def picture_of_call(
+    number: int, image: ImageLike | None, read: Callable[[], Contents], about: object
+) -> Picture:
+    """Makes the `Picture` of the image with this number, which `read` reads with its objects.
+
+    Only a file is read later. A camera may put its next frame into the same array, and a PIL
+    image may be closed or moved to another frame.
+    """
+    place = f"image {number}"
+    if isinstance(image, str | os.PathLike):
+        return Picture(place, read, pixels_in_file(image), about)
+    try:
+        rgb, given = read()
+    except InputError as error:
+        return Picture(place, about=about, unreadable=error)
+    return Picture(place, lambda: (rgb, given), about=about, rgb=rgb)
