@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from copy import copy
+from datetime import timedelta
 from typing import Any
 
 import torch
@@ -46,6 +47,15 @@ def create_local_process_group(processes_per_machine: int) -> None:
         comm.create_local_process_group(processes_per_machine)
     else:
         comm._LOCAL_PROCESS_GROUP, _ = dist.new_subgroups(processes_per_machine)
+
+
+def gather_with_timeout(timeout: timedelta) -> None:
+    """Makes `comm.gather` and `comm.all_gather` wait this long for a rank. All ranks call it.
+
+    Under NCCL detectron2 would make a Gloo group for them, which has torch's default of 30 minutes.
+    """
+    group = dist.new_group(backend="gloo", timeout=timeout)
+    comm._get_global_gloo_group = lambda: group
 
 
 def cpu_has_bfloat16() -> bool:

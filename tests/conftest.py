@@ -30,6 +30,24 @@ def _temporary_store_of_names(tmp_path_factory):
         yield
 
 
+@pytest.fixture
+def pretended():
+    """Makes "cuda" a pretended GPU, which counts waits, even where there is a real one."""
+    from tests.pretended_gpu import pretended_gpu
+
+    with pretended_gpu() as device:
+        yield device
+
+
+@pytest.fixture
+def gpu(request):
+    """Lets a test use "cuda": the real GPU where there is one, and otherwise a pretended one."""
+    import torch
+
+    if not torch.cuda.is_available():
+        request.getfixturevalue("pretended")
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = os.getenv("SGG_D2_TEST_DATA")

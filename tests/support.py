@@ -17,6 +17,7 @@ from sgg_d2.structures import Relations
 
 TASKS = ["predcls", "sgcls", "sgdet"]
 HEAD = "MODEL.RELATION_HEAD."
+ON_GPU = ("MODEL.DEVICE", "cuda")
 DEMO_CONFIG = SHIPPED_CONFIGS / "demo" / "motifs.yaml"
 PREDICTORS = {
     "MOTIFS": (),

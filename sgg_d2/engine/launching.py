@@ -138,6 +138,8 @@ def _run_rank(main: Callable[[], Any], use_gpus: bool, url: str = "env://") -> N
     if use_gpus:
         torch.cuda.set_device(local_rank)
     dist.init_process_group("nccl" if use_gpus else "gloo", url, _TIMEOUT, size, rank)
+    if use_gpus:
+        compat.gather_with_timeout(_TIMEOUT)
     compat.create_local_process_group(_num_local_ranks())
     main()
     comm.synchronize()

@@ -3,7 +3,7 @@
 An error names the argument, and a result never shares memory with the caller's array.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -110,12 +110,19 @@ def _as_numbers(value: object, name: str) -> np.ndarray:
     if value is None:
         raise InputError(f"{name} is missing")
     try:
-        array = np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as error:  # Ragged lists, tensors on a GPU.
+        array = np.asarray(_on_host(value) if hasattr(value, "detach") else value)
+    except (TypeError, ValueError, RuntimeError) as error:  # Such as ragged lists.
         raise InputError(f"{name} must be an array of numbers: {error}") from None
     if array.size and array.dtype.kind not in "iuf":
         raise InputError(f"{name} must be an array of numbers, not of {array.dtype.name}")
     return array
+
+
+def _on_host(tensor: Any) -> Any:
+    """Makes a tensor of torch, which is not imported here, one that NumPy can read."""
+    tensor = tensor.detach().cpu()
+    is_narrow = tensor.is_floating_point() and tensor.element_size() < 4  # NumPy has no bfloat16.
+    return tensor.float() if is_narrow else tensor
 
 
 def _shaped(array: np.ndarray, name: str, shape: tuple[int | None, ...]) -> np.ndarray:

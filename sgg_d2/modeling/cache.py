@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from sgg_d2.structures.instances import Detections
+from sgg_d2.structures.instances import Detections, upload
 from sgg_d2.utils.files import PathLike, atomic_path
 
 logger = logging.getLogger(__name__)
@@ -67,9 +67,10 @@ class DetectorCache:
     def load(self, entry: Path, device: torch.device) -> Detections | None:
         """Reads an entry, or returns None if it has to be computed."""
         try:
-            return Detections(**torch.load(entry, map_location=device, weights_only=True))
+            stored = torch.load(entry, map_location="cpu", weights_only=True)
         except (OSError, EOFError, RuntimeError, pickle.UnpicklingError):
             return None  # Absent or damaged: either way it is computed again.
+        return upload(Detections(**stored), device)
 
     def store(self, entry: Path, detections: Detections) -> None:
         """Writes an entry, unless the folder or the disk is full."""

@@ -6,15 +6,17 @@ from typing import Any
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.modeling import META_ARCH_REGISTRY, GeneralizedRCNN
-from detectron2.structures import Instances, ROIMasks
+from detectron2.modeling.proposal_generator import RPN
+from detectron2.structures import ImageList, Instances, ROIMasks
 from torch import Tensor
 
 from sgg_d2.errors import InputError
 from sgg_d2.layers.blocks import freeze
 from sgg_d2.modeling.cache import DetectorCache
+from sgg_d2.modeling.proposals import propose
 from sgg_d2.modeling.roi_heads import POOLED_BOXES, RelationHeads
 from sgg_d2.precision import computing_in, inference_precision, without_tensor_float
-from sgg_d2.structures.instances import CallOptions, Detections
+from sgg_d2.structures.instances import CallOptions, Detections, download, upload
 
 Inputs = dict[str, Any]
 
@@ -64,7 +66,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
         """Returns the losses in training, and otherwise what `inference` does."""
         if not self.training:
             return self.inference(batched_inputs)
-        targets = [inputs["instances"].to(self.device) for inputs in batched_inputs]
+        targets = upload([inputs["instances"] for inputs in batched_inputs], self.device)
         if self.roi_heads.task.boxes_given:
             given = [self.roi_heads.reveal_in_training(target) for target in targets]
             detections = self._detections(batched_inputs, given=given)
@@ -94,7 +96,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
         if given is None and any("given_objects" in inputs for inputs in batched_inputs):
             given = [inputs["given_objects"] for inputs in batched_inputs]
         if given is not None:
-            given = [objects.to(self.device) for objects in given]
+            given = upload(list(given), self.device)
         elif self.roi_heads.task.boxes_given:
             raise InputError(f"a {self.roi_heads.task.value} model needs the objects' boxes")
         with without_tensor_float(self.device):
@@ -114,10 +116,15 @@ class SceneGraphRCNN(GeneralizedRCNN):
     @torch.no_grad()
     def pool_given_boxes(self, inputs: Inputs) -> Tensor:
         """Gives the (N, D) that the box classifier reads of unlabelled objects in `inference`."""
-        given = inputs["given_objects"].to(self.device)
+        given = upload(inputs["given_objects"], self.device)
         with without_tensor_float(self.device), computing_in(self.precision, self.device):
             (objects,) = self._detections([inputs], given=[given])
         return objects.feature_maps[POOLED_BOXES]
+
+    def preprocess_image(self, batched_inputs: Sequence[Inputs]) -> ImageList:
+        """Normalises, pads and batches the images, without waiting for their upload."""
+        pixels = upload([inputs["image"] for inputs in batched_inputs], self.device)
+        return super().preprocess_image([{"image": image} for image in pixels])
 
     def _precision_for(self, batched_inputs: Sequence[Inputs]) -> torch.dtype:
         asked = (inputs.get("options") or CallOptions() for inputs in batched_inputs)
@@ -141,10 +148,14 @@ class SceneGraphRCNN(GeneralizedRCNN):
         if self.cache is None:
             return self._run_detector(inputs, given, targets)
         # One image at a time: padding to a batch would make an entry depend on its batch mates.
+        singles = [
+            (image, *(batch and batch[index : index + 1] for batch in (given, targets)))
+            for index, image in enumerate(inputs)
+        ]
+        read = download([_tensors_read(*single) for single in singles])
         detections = []
-        for index, image in enumerate(inputs):
-            objects, target = (batch and batch[index : index + 1] for batch in (given, targets))
-            entry = self.cache.entry_for(self.device, *_tensors_read(image, objects, target))
+        for (image, objects, target), tensors in zip(singles, read, strict=True):
+            entry = self.cache.entry_for(self.device, *tensors)
             found = self.cache.load(entry, self.device)
             if found is None:
                 (found,) = self._run_detector([image], objects, target)
@@ -176,7 +187,9 @@ class SceneGraphRCNN(GeneralizedRCNN):
                     "the model has no RPN and got no proposals; give it the objects' boxes, or set "
                     "MODEL.PROPOSAL_GENERATOR.NAME to RPN"
                 )
-            proposals = [image["proposals"].to(self.device) for image in inputs]
+            proposals = upload([image["proposals"] for image in inputs], self.device)
+        elif images.tensor.is_cuda and type(self.proposal_generator) is RPN:
+            proposals = propose(self.proposal_generator, images, features)
         else:
             proposals, _ = self.proposal_generator(images, features)
         return self.roi_heads.detect(features, proposals, targets)

@@ -1,15 +1,28 @@
-"""What goes into a relation head, `Detections` and `CallOptions`, and what comes out of it."""
+"""What goes into a relation head, `Detections` and `CallOptions`, and what comes out of it.
+
+The functions at the end carry these between the host and a GPU. A plain `Tensor.to` makes the host
+wait until the GPU has done all that it was given, after which the GPU waits for more. So uploads
+go by way of pinned memory, for which nobody waits, and downloads are made many at a time.
+"""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+from detectron2.structures import Instances
 from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
 
+from sgg_d2 import compat
 from sgg_d2.structures.relation_nms import Rivalry
 from sgg_d2.structures.vocabulary import Vocabulary
+
+_Value = TypeVar("_Value")
+_MOST_VALUES_TO_JOIN = 2**14  # Larger tensors are worth an upload of their own.
+_host_copies = WeakTensorKeyDictionary()  # For each buffer, its state and what it then held.
 
 
 @dataclass(frozen=True)
@@ -174,3 +187,99 @@ class Relations:
 
     def __repr__(self) -> str:
         return f"Relations(num_instances={self.num_instances}, num_edges={len(self.pairs)})"
+
+
+def upload(value: _Value, device: torch.device) -> _Value:
+    """Puts a value's tensors on a device, in one copy for each type of number, and does not wait.
+
+    Args:
+        value: a tensor, `Boxes`, `Instances`, `Relations` or `Detections`, or any list, tuple or
+            dictionary of those. Whatever else it holds is left as it is.
+        device: where they go. Tensors that are there already are not copied.
+    """
+    if device.type != "cuda":
+        return _map_tensors(value, lambda tensor: tensor.to(device))
+    moved: dict[int, Tensor] = {}
+    by_type: dict[torch.dtype, list[Tensor]] = {}
+    for tensor in _tensors_in(value):
+        if tensor.is_cpu and tensor.numel() <= _MOST_VALUES_TO_JOIN:
+            by_type.setdefault(tensor.dtype, []).append(tensor)
+        else:
+            moved[id(tensor)] = _send(tensor, device)
+    for tensors in by_type.values():
+        joined = _send(torch.cat([tensor.reshape(-1) for tensor in tensors]), device)
+        parts = joined.split([tensor.numel() for tensor in tensors])
+        moved |= {id(x): part.view(x.shape) for x, part in zip(tensors, parts, strict=True)}
+    return _map_tensors(value, lambda tensor: moved[id(tensor)])
+
+
+def download(value: _Value) -> _Value:
+    """Brings the tensors of a value, such as `upload` takes, to the host with a single wait.
+
+    They come without gradients. Those that are on the host already are left as they are.
+    """
+    away = [tensor for tensor in _tensors_in(value) if not tensor.is_cpu]
+    if not away:
+        return _map_tensors(value, lambda tensor: tensor)
+    # As bytes they can be joined whatever their types.
+    flat = [x.detach().contiguous().as_strided([x.numel()], [1]).view(torch.uint8) for x in away]
+    parts = torch.cat(flat).cpu().split([len(part) for part in flat])
+    arrived = {
+        id(tensor): part.clone().view(tensor.dtype).view(tensor.shape)
+        for tensor, part in zip(away, parts, strict=True)
+    }
+    return _map_tensors(value, lambda tensor: arrived.get(id(tensor), tensor))
+
+
+def constant(values: Sequence[float], like: Tensor) -> Tensor:
+    """Does as `like.new_tensor(values)`, without waiting for a GPU."""
+    if not like.is_cuda:
+        return like.new_tensor(values)
+    return _send(torch.tensor(values, dtype=like.dtype), like.device)
+
+
+def host_copy(buffer: Tensor) -> Tensor:
+    """Gives a module's buffer on the host, to be read. It is downloaded only if it has changed."""
+    if buffer.is_cpu or buffer.is_inference():  # The latter does not count its changes.
+        return buffer.cpu()
+    state, values = _host_copies.get(buffer, (None, buffer))
+    if state != (current := compat.state_of(buffer)):
+        _host_copies[buffer] = current, (values := buffer.cpu())
+    return values
+
+
+def _send(tensor: Tensor, device: torch.device) -> Tensor:
+    if not tensor.numel():
+        return torch.empty_like(tensor, device=device)
+    if not tensor.is_cpu:
+        return tensor.to(device)
+    # Memory with gaps or repeats cannot be copied as it is. Once the copy has begun, torch keeps
+    # the pinned memory from other uses until it is done.
+    is_dense = tensor.is_contiguous(memory_format=torch.channels_last)
+    return (tensor if is_dense else tensor.contiguous()).pin_memory().to(device, non_blocking=True)
+
+
+def _tensors_in(value: Any) -> list[Tensor]:
+    found: dict[int, Tensor] = {}
+    _map_tensors(value, lambda tensor: found.setdefault(id(tensor), tensor))
+    return list(found.values())
+
+
+def _map_tensors(value: Any, function: Callable[[Tensor], Tensor]) -> Any:
+    """Returns a copy of a value in which each tensor is replaced by the function's result."""
+    if isinstance(value, Tensor):
+        return function(value)
+    if isinstance(value, Relations):
+        return value._map(function)
+    if isinstance(value, dict):
+        return {key: _map_tensors(part, function) for key, part in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_map_tensors(part, function) for part in value)
+    if isinstance(value, Instances):
+        return Instances(value.image_size, **_map_tensors(value.get_fields(), function))
+    # Boxes, masks and keypoints each wrap one tensor.
+    if isinstance(value, Detections) or isinstance(getattr(value, "tensor", None), Tensor):
+        mapped = copy(value)
+        vars(mapped).update(_map_tensors(vars(value), function))
+        return mapped
+    return value
