@@ -1,0 +1,120 @@
+"""Times a whole folder of photographs against its model alone, both without loading the model."""
+
+import statistics
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from sgg_d2.api import SceneGraphPredictor
+from sgg_d2.api.pipeline import Pipeline
+from sgg_d2.batch.inputs import open_requests
+from sgg_d2.batch.run import FolderRun, RunSettings
+from sgg_d2.benchmark.cases import Case, Setting
+from sgg_d2.benchmark.timing import Measurement, peak_gib, seconds_of
+from sgg_d2.data.images import read_image
+
+_NUM_DISTINCT = 10  # The other files are copies, which take as long to decode.
+
+
+@dataclass(frozen=True)
+class FolderCase(Case):
+    """The built-in model on JPEG photographs, in the batches that `sgg-d2 predict` would use.
+
+    Attributes:
+        num_images: how many photographs there are.
+        size: their width and height. The default is a phone's 12 megapixels.
+        repeats: the number of timed passes over all of them, of which the median is reported.
+    """
+
+    predictor: str | None = None
+    num_images: int = 100
+    size: tuple[int, int] = (4032, 3024)
+    repeats: int = 1
+
+    def measure(self, setting: Setting) -> Measurement:
+        files = write_photographs(setting.folder, self.num_images, self.size)
+        # The model's sizes are fixed, so of the user's keys only those of PREDICT apply.
+        changes = zip(setting.opts[::2], setting.opts[1::2], strict=True)
+        opts = [part for pair in changes if pair[0].startswith("PREDICT.") for part in pair]
+        predictor = SceneGraphPredictor.pretrained(opts=[*opts, *self.all_opts(setting)])
+        batch_size = Pipeline(predictor.run, predictor, setting.device).batch_size
+        batches = [files[i : i + batch_size] for i in range(0, len(files), batch_size)]
+        for batch in (batches[0], batches[-1]):  # Each size of batch may have a first, slow call.
+            predictor.run_batch([predictor.prepare(read_image(file)) for file in batch])
+        passes = (self.seconds(predictor, batches, setting) for _ in range(self.repeats))
+        facts = {"images": len(files), "in a batch": batch_size}
+        return Measurement({"rest": statistics.median(passes)}, peak_gib(), facts)
+
+    def seconds(
+        self, predictor: SceneGraphPredictor, batches: list[list[Path]], setting: Setting
+    ) -> float:
+        """Times one pass over all files."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class ModelAlone(FolderCase):
+    """Times the model from decoded images to its output. The clock stops for decoding.
+
+    Attributes:
+        counts_resizing: whether it runs while the images are resized, which is the model's first
+            step. Without that, the time is the least that any pipeline could take.
+    """
+
+    counts_resizing: bool = True
+
+    def seconds(
+        self, predictor: SceneGraphPredictor, batches: list[list[Path]], setting: Setting
+    ) -> float:
+        return sum(self._batch_seconds(predictor, batch) for batch in batches)
+
+    def _batch_seconds(self, predictor: SceneGraphPredictor, files: list[Path]) -> float:
+        resizing = map(predictor.prepare, list(map(read_image, files)))
+        prepared = resizing if self.counts_resizing else list(resizing)
+        return seconds_of(lambda: predictor.run_batch(list(prepared)))
+
+
+class WholeFolder(FolderCase):
+    """Times what `sgg-d2 predict --no-pictures` does once its model is loaded."""
+
+    def seconds(
+        self, predictor: SceneGraphPredictor, batches: list[list[Path]], setting: Setting
+    ) -> float:
+        def predict() -> None:
+            requests = open_requests([batches[0][0].parent])
+            settings = RunSettings(predictor.selection(), pictures=False)
+            FolderRun(predictor, requests, setting.folder / "folder_graphs", settings).run()
+
+        return seconds_of(predict)
+
+
+def write_photographs(parent: Path, count: int, size: tuple[int, int]) -> list[Path]:
+    """Writes JPEG files into a folder of their own in `parent`, unless that has them already.
+
+    They show coloured patches with a sensor's grain, which makes them as large as a camera's files.
+    """
+    folder = parent / f"{count}_photographs_{size[0]}x{size[1]}"
+    folder.mkdir(exist_ok=True)
+    files = [folder / f"{number:04d}.jpg" for number in range(count)]
+    for number, file in enumerate(files):
+        if file.exists():
+            continue
+        if number >= _NUM_DISTINCT:
+            file.write_bytes(files[number % _NUM_DISTINCT].read_bytes())
+            continue
+        random = np.random.default_rng(number)
+        patches = Image.fromarray(random.integers(240, size=(6, 8, 3), dtype=np.uint8))
+        scene = np.asarray(patches.resize((48, 36), Image.Resampling.NEAREST).resize(size))
+        grain = random.integers(16, size=(size[1], size[0], 1), dtype=np.uint8)
+        Image.fromarray(scene.clip(max=240) + grain).save(file, quality=90)
+    return files
+
+
+# The first is the one that the others' ratios refer to.
+CASES: list[Case] = [
+    ModelAlone("model alone"),
+    ModelAlone("model alone, resized before", counts_resizing=False),
+    WholeFolder("predict, no pictures"),
+]
