@@ -1,6 +1,13 @@
-ENV := $(CURDIR)/.conda
-BIN := .conda/bin
-READY := .conda/.ready
+# `make env` builds .conda/, for the CPU. `make env GPU=1` builds .venv-gpu/ with pip, and from then
+# on the other targets use that, unless they are given GPU=0. See docs/install.md.
+VENV := .venv-gpu
+ifneq ($(filter-out env,$(MAKECMDGOALS)),)
+GPU ?= $(if $(wildcard $(VENV)/.ready),1)
+endif
+FOLDER := $(if $(filter 1,$(GPU)),$(VENV),.conda)
+ENV := $(CURDIR)/$(FOLDER)
+BIN := $(FOLDER)/bin
+READY := $(FOLDER)/.ready
 # The tests' models are too small to gain from threads, so two processes share the files instead.
 PYTEST := PATH="$(ENV)/bin:$$PATH" OMP_NUM_THREADS=1 \
 	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
@@ -9,12 +16,38 @@ PYTEST := PATH="$(ENV)/bin:$$PATH" OMP_NUM_THREADS=1 \
 
 env: $(READY)
 
-$(READY): environment.yml pyproject.toml setup.py
+.conda/.ready: environment.yml pyproject.toml setup.py
 	python3 tools/create_env.py environment.yml "$(ENV)"
 	@# conda-forge's ijson lacks the C parser that makes large files quick to read.
 	$(BIN)/python -m pip install --quiet ijson
 	$(BIN)/python -m pip install --quiet --no-deps pycocoevalcap
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+# Both are arguments of `pip install`. Naming either on the command line installs both anew.
+TORCH := torch torchvision
+DETECTRON2 := git+https://github.com/facebookresearch/detectron2.git
+ifneq ($(origin TORCH) $(origin DETECTRON2),file file)
+.PHONY: $(VENV)/.detectron2
+endif
+
+$(VENV)/.detectron2:
+	rm -f $@ $(VENV)/.ready
+	python3 -m venv $(VENV)
+	echo '*' > $(VENV)/.gitignore
+	@# pip would keep a release of another build, and a detectron2 that was compiled against that.
+	$(BIN)/python -m pip uninstall --quiet --yes detectron2 $(if $(filter file,$(origin TORCH)),,torch torchvision)
+	@# setuptools 82 has no pkg_resources, by which detectron2's zoo finds its configs.
+	$(BIN)/python -m pip install $(TORCH) "setuptools>=77,<82" wheel ninja
+	@# With the GPU hidden it compiles no CUDA code, which we do not use, and so needs no nvcc.
+	CUDA_VISIBLE_DEVICES= PATH="$(ENV)/bin:$$PATH" \
+		$(BIN)/python -m pip install --no-build-isolation --no-cache-dir $(DETECTRON2)
+	touch $@
+
+$(VENV)/.ready: $(VENV)/.detectron2 pyproject.toml setup.py
+	$(BIN)/python -m pip install --no-build-isolation --editable ".[detr,meteor,nltk,onnx,timm]" \
+		scikit-image hypothesis pytest pytest-xdist scipy selenium ruff mypy
+	$(BIN)/sgg-d2 doctor
 	touch $@
 
 # Without IMAGES, it takes photographs that scikit-image carries.

@@ -14,6 +14,7 @@ from importlib import import_module, metadata
 from pathlib import Path
 
 from sgg_d2 import __version__
+from sgg_d2.cli import stack_checks
 from sgg_d2.cli.logged_run import logged_run
 from sgg_d2.cli.options import positive
 from sgg_d2.errors import InputError
@@ -103,13 +104,23 @@ def run_doctor(args: argparse.Namespace) -> int:
     """Print the versions, the devices, and which extras work."""
     print(f"sgg_d2 {__version__}, Python {platform.python_version()}, {platform.platform()}")
     print(sys.executable)
-    needed = {name: _importing(name) for name in ("torch", "torchvision", "detectron2", "numpy")}
-    needed |= {"operators": _run_operators, "extensions": _list_extensions}
-    needed |= {"configs": _find_configs, "built-in": _relate_boxes}
+    needed = {
+        "torch": _importing("torch"),
+        "torchvision": stack_checks.check_torchvision,
+        "detectron2": stack_checks.check_detectron2,
+        "numpy": _importing("numpy"),
+        "operators": stack_checks.run_operators,
+        "extensions": _list_extensions,
+        "configs": _find_configs,
+        "model": stack_checks.run_tiny_model,
+        "built-in": _relate_boxes,
+    }
     works = _report("Needed", needed)
     detectors = {"hub": _importing("huggingface_hub"), "transformers": _importing("transformers")}
     _report("Needed for pretrained detectors", detectors)
-    _report("Devices", {"CPU": _describe_cpu, "GPUs": _describe_gpus})
+    devices = {"CPU": _describe_cpu, "GPUs": _describe_gpus}
+    devices |= {"driver": stack_checks.check_driver, "kernels": stack_checks.check_kernels}
+    _report("Devices", devices)
     extras = {
         "videos": _importing("cv2"),
         "timm": _importing("timm"),
@@ -145,19 +156,6 @@ def _importing(*names: str) -> Check:
         return getattr(import_module(name), "__version__", None) or metadata.version(name)
 
     return lambda: ", ".join(f"{name} {version(name)}" for name in names)
-
-
-def _run_operators() -> str:
-    """Runs NMS and ROIAlign, which fail if torch and detectron2 were not built together."""
-    import torch
-    from detectron2.layers import ROIAlign, nms
-
-    devices = ["cpu", *["cuda"] * torch.cuda.is_available()]
-    for device in devices:
-        regions = torch.tensor([[0.0, 0, 0, 2, 2]], device=device)
-        nms(regions[:, 1:], regions[:, 0], 0.5)
-        ROIAlign((1, 1), 1.0, 2)(regions.new_ones(1, 1, 4, 4), regions)
-    return f"NMS and ROIAlign run on {' and '.join(devices)}"
 
 
 def _list_extensions() -> str:
