@@ -304,7 +304,8 @@ class SceneGraphPredictor(BasePredictor):
         selection, extras = self._settle(False, **options)
         batch_model = self if self.takes_batches else None
         pipeline = Pipeline(self.run, batch_model, self.cfg.MODEL.DEVICE, batch_size, **extras)
-        shared = {"exif": exif, "class_names": class_names, "box_scores": options.get("box_scores")}
+        shared: dict[str, Any] = {"exif": exif, "class_names": class_names}
+        shared["box_scores"] = options.get("box_scores")
 
         def pictures() -> Iterator[Any]:
             for number, (image, objects) in enumerate(calls):

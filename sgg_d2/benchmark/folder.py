@@ -4,6 +4,7 @@ import statistics
 from dataclasses import dataclass
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 from PIL import Image
 
@@ -93,7 +94,8 @@ class WholeFolder(FolderCase):
 def write_photographs(parent: Path, count: int, size: tuple[int, int]) -> list[Path]:
     """Writes JPEG files into a folder of their own in `parent`, unless that has them already.
 
-    They show coloured patches with a sensor's grain, which makes them as large as a camera's files.
+    Each shows a crowd, made of matplotlib's sample portrait, in which the detector finds many
+    objects. A sensor's grain makes the files as large as a camera's.
     """
     folder = parent / f"{count}_photographs_{size[0]}x{size[1]}"
     folder.mkdir(exist_ok=True)
@@ -104,12 +106,18 @@ def write_photographs(parent: Path, count: int, size: tuple[int, int]) -> list[P
         if number >= _NUM_DISTINCT:
             file.write_bytes(files[number % _NUM_DISTINCT].read_bytes())
             continue
-        random = np.random.default_rng(number)
-        patches = Image.fromarray(random.integers(240, size=(6, 8, 3), dtype=np.uint8))
-        scene = np.asarray(patches.resize((48, 36), Image.Resampling.NEAREST).resize(size))
-        grain = random.integers(16, size=(size[1], size[0], 1), dtype=np.uint8)
-        Image.fromarray(scene.clip(max=240) + grain).save(file, quality=90)
+        _crowd(size, np.random.default_rng(number)).save(file, quality=90)
     return files
+
+
+def _crowd(size: tuple[int, int], random: np.random.Generator) -> Image.Image:
+    portrait = Image.open(Path(matplotlib.get_data_path(), "sample_data", "grace_hopper.jpg"))
+    crowd = Image.new("RGB", (5 * portrait.width, 3 * portrait.height))
+    for row, column in np.ndindex(3, 5):
+        turned = portrait.rotate(random.uniform(-15, 15))
+        crowd.paste(turned, (column * portrait.width, row * portrait.height))
+    grain = random.integers(16, size=(size[1], size[0], 1), dtype=np.uint8)
+    return Image.fromarray(np.asarray(crowd.resize(size)).clip(max=240) + grain)
 
 
 # The first is the one that the others' ratios refer to.
