@@ -134,7 +134,7 @@ class PretendedGPU(TorchFunctionMode):
         if name in FROM_VALUES and (device is not None or name == "new_tensor"):
             self.wait("upload")
             return _mark(func(*args, **kwargs).clone())
-        _check(name, args, kwargs, tensors)
+        _check(name, args, kwargs, tensors if device is None else [])
         if cause := _cause_of_wait(name, args, kwargs):
             self.wait(cause)
         return _compute(name, func, args, kwargs, tensors)
@@ -263,6 +263,11 @@ def pretended_gpu(index=0):
         storage.on_gpu = True
         return storage
 
+    def group_by_device(*args, group=torch._C._group_tensors_by_device_and_dtype):
+        """Optimisers sort their tensors in C++, which sees where they really are."""
+        groups = group(*args).items()
+        return {(found[0][0][0].device, dtype): found for (_, dtype), found in groups}
+
     answers = {
         "is_available": True,
         "device_count": index + 1,
@@ -280,9 +285,15 @@ def pretended_gpu(index=0):
     # Nothing draws from these: the CPU's generator serves the pretended device too.
     replaced["default_generators"] = tuple(torch.Generator() for _ in range(index + 1))
     packages = [(0, _location, restore), *torch.serialization._package_registry]
-    with ExitStack() as stack:
+    patches = [
+        mock.patch.multiple(torch.cuda, **replaced),
+        mock.patch("torch.accelerator.is_available", return_value=True),
+        mock.patch("torch.serialization._package_registry", packages),
+        mock.patch("torch._C._group_tensors_by_device_and_dtype", group_by_device),
         # The kernels are the CPU's, so an RNN must not lay its weights out for cuDNN.
-        stack.enter_context(mock.patch("torch.backends.cudnn.is_acceptable", lambda _: False))
-        stack.enter_context(mock.patch.multiple(torch.cuda, **replaced))
-        stack.enter_context(mock.patch.object(torch.serialization, "_package_registry", packages))
+        mock.patch("torch.backends.cudnn.is_acceptable", return_value=False),
+    ]
+    with ExitStack() as stack:
+        for patch in patches:
+            stack.enter_context(patch)
         yield stack.enter_context(gpu)

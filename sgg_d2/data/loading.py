@@ -58,6 +58,7 @@ class TrainLoader:
         num_workers: the number of worker processes.
         weights: (len(records),) sampling weights. With them, an epoch draws as many records as
             there are, with replacement and in proportion to their weights.
+        pin_memory: whether images come in pinned memory, from which a GPU copies them unaided.
 
     Attributes:
         start_iteration: set it before the first batch is drawn to continue a run.
@@ -73,6 +74,7 @@ class TrainLoader:
         group_by_orientation: bool = True,
         num_workers: int = 0,
         weights: np.ndarray | None = None,
+        pin_memory: bool = False,
     ) -> None:
         if total_batch_size % comm.get_world_size():
             raise InputError(
@@ -88,7 +90,7 @@ class TrainLoader:
         self._total_batch_size = total_batch_size
         self._seed = seed
         self._chances = None if weights is None else weights / weights.sum()
-        self._num_workers = num_workers
+        self._num_workers, self._pin_memory = num_workers, pin_memory
 
     def __iter__(self) -> Iterator[Batch]:
         mine = slice(comm.get_rank(), None, comm.get_world_size())
@@ -96,7 +98,7 @@ class TrainLoader:
             [(position, derive_seed(self._seed, *draw)) for position, draw in batch[mine]]
             for batch in islice(self._whole_batches(), self.start_iteration, None)
         )
-        yield from _load(self._dataset, batches, self._num_workers)
+        yield from _load(self._dataset, batches, self._num_workers, self._pin_memory)
 
     def _whole_batches(self) -> Iterator[list[_Draw]]:
         """Yields the batches of all ranks. Grouping them by orientation saves padding."""
@@ -120,11 +122,17 @@ class TrainLoader:
 class EvaluationLoader:
     """Yields this rank's share of the records, one to a batch, so that no image is padded."""
 
-    def __init__(self, records: Sequence[Record], mapper: Mapper, num_workers: int = 0) -> None:
+    def __init__(
+        self,
+        records: Sequence[Record],
+        mapper: Mapper,
+        num_workers: int = 0,
+        pin_memory: bool = False,
+    ) -> None:
         rank, num_ranks, total = comm.get_rank(), comm.get_world_size(), len(records)
         self.records = records[total * rank // num_ranks : total * (rank + 1) // num_ranks]
         self._mapper = mapper
-        self._num_workers = num_workers
+        self._num_workers, self._pin_memory = num_workers, pin_memory
 
     def __len__(self) -> int:
         return len(self.records)
@@ -132,7 +140,8 @@ class EvaluationLoader:
     def __iter__(self) -> Iterator[Batch]:
         if self.records:
             batches = ([(position, 0)] for position in range(len(self)))
-            yield from _load(_MappedRecords(self.records, self._mapper), batches, self._num_workers)
+            dataset = _MappedRecords(self.records, self._mapper)
+            yield from _load(dataset, batches, self._num_workers, self._pin_memory)
 
 
 class _MappedRecords(Dataset):
@@ -179,13 +188,14 @@ def _start_worker(worker: int) -> None:
 
 
 def _load(
-    dataset: _MappedRecords, batches: Iterable[list[_Sample]], num_workers: int
+    dataset: _MappedRecords, batches: Iterable[list[_Sample]], num_workers: int, pin_memory: bool
 ) -> Iterator[Batch]:
     loader = DataLoader(
         dataset,
         batch_sampler=batches,
         num_workers=num_workers,
         collate_fn=list,
+        pin_memory=pin_memory,
         worker_init_fn=_start_worker,
         generator=torch.Generator(),  # Or starting to load would draw from the global one.
     )

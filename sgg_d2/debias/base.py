@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sgg_d2.registry import DEBIASING_REGISTRY
-from sgg_d2.structures.instances import Detections
+from sgg_d2.structures.instances import Detections, host_copy
 from sgg_d2.structures.scored_image import ScoredImage
 from sgg_d2.structures.statistics import TripletCounts
 
@@ -223,7 +223,7 @@ class FittedScoring(Scoring):
 
     @property
     def is_ready(self) -> bool:
-        return bool(self.is_fitted)
+        return bool(host_copy(self.is_fitted))
 
     def update(self, sums: Sequence[Tensor]) -> None:
         self.is_fitted.fill_(False)  # It was fitted to the weights as they were.

@@ -24,6 +24,7 @@ from sgg_d2.debias.dlfe import DLFE
 from sgg_d2.errors import InputError, located, unknown_name
 from sgg_d2.precision import in_float32
 from sgg_d2.registry import DEBIASING_REGISTRY
+from sgg_d2.structures.instances import host_copy
 from sgg_d2.utils.ranks import sum_over_ranks
 
 logger = logging.getLogger(__name__)
@@ -56,8 +57,8 @@ class Auto(FittedScoring):
     @property
     def choice(self) -> tuple[str, float]:
         """The chosen scoring's name, and its strength."""
-        name = bytes(self.method.tolist()).rstrip(b"\0").decode(errors="replace")
-        return name, round(float(self.strength), 6)
+        name = bytes(host_copy(self.method).tolist()).rstrip(b"\0").decode(errors="replace")
+        return name, round(float(host_copy(self.strength)), 6)
 
     def choose(self, method: str, strength: float) -> None:
         """Stores the name of a scoring and its strength."""

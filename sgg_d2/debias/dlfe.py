@@ -14,6 +14,7 @@ from torch import Tensor
 from sgg_d2.debias.base import PairPredictions, Scoring, TrainingPairs
 from sgg_d2.debias.frequencies import EPSILON, sum_batch_examples, with_background
 from sgg_d2.registry import DEBIASING_REGISTRY
+from sgg_d2.structures.instances import host_copy
 
 
 @DEBIASING_REGISTRY.register()
@@ -51,7 +52,7 @@ class DLFE(Scoring):
 
     @property
     def is_ready(self) -> bool:
-        return bool(self.num_updates > 0)
+        return bool(host_copy(self.num_updates) > 0)
 
     def observe(self, batch: TrainingPairs) -> Sequence[Tensor]:
         return sum_batch_examples(batch).unbind()

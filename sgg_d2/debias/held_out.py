@@ -15,6 +15,7 @@ from torch import Tensor
 from sgg_d2.debias import frequencies
 from sgg_d2.debias.base import FittedScoring, PairPredictions, Scoring, TrainingPairs
 from sgg_d2.registry import DEBIASING_REGISTRY
+from sgg_d2.structures.instances import host_copy
 from sgg_d2.structures.scored_image import ScoredImage
 
 
@@ -44,7 +45,8 @@ class _ShrunkScoring(Scoring):
     def label_frequencies(self) -> Tensor:
         """The (K + 1,) estimates, with 1 for background."""
         # An imported model has no training counts, but the examples are a sample of the like.
-        counts = self.training_counts if self.training_counts.any() else self.example_sums[1]
+        has_counts = host_copy(self.training_counts).any()
+        counts = self.training_counts if has_counts else self.example_sums[1]
         means = frequencies.shrunk_means(self.example_sums, counts, self.prior_weight)
         return frequencies.with_background(means)
 
@@ -69,7 +71,7 @@ class FirstSightDLFE(_ShrunkScoring):
 
     @property
     def is_ready(self) -> bool:
-        return bool(self.example_sums.any())
+        return bool(host_copy(self.example_sums).any())
 
     def start_from(self, counts: Tensor, num_images: int) -> None:
         """Starts to measure anew if the data is not what the weights were trained on so far."""

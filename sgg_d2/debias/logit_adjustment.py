@@ -7,6 +7,7 @@ from torch import Tensor
 from sgg_d2.debias.base import PairPredictions, Scoring
 from sgg_d2.debias.frequencies import with_background
 from sgg_d2.registry import DEBIASING_REGISTRY
+from sgg_d2.structures.instances import host_copy
 
 
 @DEBIASING_REGISTRY.register()
@@ -37,7 +38,7 @@ class LogitAdjustment(Scoring):
 
     @property
     def is_ready(self) -> bool:
-        return bool(self.training_counts.any())
+        return bool(host_copy(self.training_counts).any())
 
     def start_from(self, counts: Tensor, num_images: int) -> None:
         self.training_counts.copy_(counts)

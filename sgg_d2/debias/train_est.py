@@ -8,6 +8,7 @@ from torch import Tensor
 from sgg_d2.debias.base import FittedScoring, PairPredictions
 from sgg_d2.debias.frequencies import pairs_standing_for, sum_examples, with_background
 from sgg_d2.registry import DEBIASING_REGISTRY
+from sgg_d2.structures.instances import host_copy
 from sgg_d2.structures.scored_image import ScoredImage
 
 
@@ -50,8 +51,9 @@ class TrainEst(FittedScoring):
         """The (K + 1,) estimates. A predicate without examples gets the others' upper median."""
         totals, counts = self.example_sums
         means = (totals / counts).clamp(min=1e-20)
-        known = means[counts > 0].sort().values
-        return with_background(torch.where(counts > 0, means, known[len(known) // 2]))
+        num_known = int(host_copy(self.example_sums)[1].count_nonzero())
+        median = torch.where(counts > 0, means, torch.inf).sort().values[num_known // 2]
+        return with_background(torch.where(counts > 0, means, median))
 
     def measure(self, image: ScoredImage) -> Tensor:
         relations = np.unique(image.gt_relations, axis=0)

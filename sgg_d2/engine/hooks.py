@@ -192,8 +192,9 @@ class StepSeeder(HookBase):
         seed = derive_seed(self._seed, self.trainer.iter, comm.get_rank(), 0)
         # Not torch.manual_seed, which records a stack trace for every idle kind of device.
         torch.default_generator.manual_seed(seed)
-        if torch.cuda.is_initialized():
-            torch.cuda.manual_seed(seed)
+        device = next(unwrap(self.trainer.model).parameters(), torch.empty(0)).device
+        if device.type == "cuda":  # It need not be the current one.
+            torch.cuda.default_generators[device.index].manual_seed(seed)
 
 
 class ProgressBar(HookBase):

@@ -78,10 +78,22 @@ def check_training_loop(cfg: CfgNode) -> None:
 def _check_run(cfg: CfgNode) -> None:
     """Checks what training and testing both need of the model and of this machine."""
     refuse_meta_device(cfg)
+    _check_own_gpu(torch.device(cfg.MODEL.DEVICE))
     if cfg.MODEL.BACKBONE.NAME in parts.TIMM_BACKBONES:
         check_timm_name(cfg.MODEL.TIMM.NAME)
     for message in _unrunnable(cfg):
         raise InputError(message)
+
+
+def _check_own_gpu(device: torch.device) -> None:
+    """Refuses, on all ranks, a numbered GPU that is not the one which a rank was given."""
+    if comm.get_world_size() == 1 or device.type != "cuda" or device.index is None:
+        return
+    if any(comm.all_gather(device.index != comm.get_local_rank())):
+        raise InputError(
+            f"MODEL.DEVICE is '{device}', but each of several processes needs its own GPU; set it "
+            "to 'cuda', and choose the GPUs with CUDA_VISIBLE_DEVICES"
+        )
 
 
 def _unrunnable(cfg: CfgNode) -> Iterator[str]:

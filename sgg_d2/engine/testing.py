@@ -59,9 +59,9 @@ class Tester:
         for name, dataset in datasets.items():
             if has_relation_predictor(cfg) and not count_related_images(dataset.records):
                 logger.warning("%s: has no relations, so no recall can be measured on it.", name)
-        mapper = self.build_mapper()
+        mapper, on_gpu = self.build_mapper(), cfg.MODEL.DEVICE.startswith("cuda")
         self._loaders = {
-            name: EvaluationLoader(dataset.records, mapper, cfg.DATALOADER.NUM_WORKERS)
+            name: EvaluationLoader(dataset.records, mapper, cfg.DATALOADER.NUM_WORKERS, on_gpu)
             for name, dataset in datasets.items()
         }
         self._evaluators = {name: self.build_evaluator(data) for name, data in datasets.items()}

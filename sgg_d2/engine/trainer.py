@@ -310,6 +310,7 @@ class SceneGraphTrainer(TrainerBase):
             group_by_orientation=cfg.DATALOADER.ASPECT_RATIO_GROUPING,
             num_workers=cfg.DATALOADER.NUM_WORKERS,
             weights=weights,
+            pin_memory=cfg.MODEL.DEVICE.startswith("cuda"),
         )
 
     def build_model(self, training: Annotations, start: Checkpoint | None, is_resumed: bool) -> Any:

@@ -10,6 +10,7 @@ from detectron2.modeling.poolers import ROIPooler
 from torch import Tensor
 
 from sgg_d2.registry import BOX_CONVENTION_REGISTRY
+from sgg_d2.structures.instances import constant
 
 
 @BOX_CONVENTION_REGISTRY.register()
@@ -48,16 +49,16 @@ class ContinuousBoxes:
     def clip(self, boxes: Tensor, image_size: tuple[int, int]) -> Tensor:
         """Returns the boxes with their corners moved inside the image."""
         height, width = image_size
-        limits = boxes.new_tensor([width, height, width, height]) - self.extra_size
+        limits = constant([width, height, width, height], boxes) - self.extra_size
         return torch.minimum(boxes.clamp(min=0), limits)
 
     def to_continuous(self, boxes: Tensor) -> Tensor:
         """Returns the same regions as detectron2's and torchvision's operators take them."""
-        return boxes + boxes.new_tensor([0, 0, self.extra_size, self.extra_size])
+        return boxes + constant([0, 0, self.extra_size, self.extra_size], boxes)
 
     def from_continuous(self, boxes: Tensor) -> Tensor:
         """Undoes `to_continuous`."""
-        return boxes - boxes.new_tensor([0, 0, self.extra_size, self.extra_size])
+        return boxes - constant([0, 0, self.extra_size, self.extra_size], boxes)
 
 
 def build_box_convention(cfg: CfgNode) -> ContinuousBoxes:
@@ -198,5 +199,7 @@ def draw_masks(boxes: Tensor, image_size: tuple[int, int], resolution: int) -> T
 
 def _sides(image_size: tuple[int, int], like: Tensor) -> Tensor:
     """Returns the (2,) width and height. In a trace they are tensors, and must stay variable."""
+    if like.is_cuda:
+        return constant(image_size[::-1], like)
     sides = (x if isinstance(x, Tensor) else torch.tensor(x) for x in reversed(image_size))
     return torch.stack(list(sides)).to(like.device, like.dtype)

@@ -9,16 +9,24 @@ import numpy as np
 import torch
 from detectron2.config import CfgNode
 from torch import Tensor
-from torchvision.ops import batched_nms
+from torchvision.ops import batched_nms, nms
 
 from sgg_d2.layers.boxes import ContinuousBoxes, build_box_convention
 from sgg_d2.registry import DETECTION_FILTER_REGISTRY
+from sgg_d2.structures.instances import download, upload
+
+_MOST_BOXES_AT_ONCE = 25_000  # NMS on a GPU takes a bit of memory for each pair of boxes.
+_MOST_OVERLAPS_AT_ONCE = 2**22
 
 
 def exact_batched_nms(boxes: Tensor, scores: Tensor, groups: Tensor, threshold: float) -> Tensor:
     """Returns the indices of the (R, 4) continuous boxes that survive in a group, best first."""
     # torchvision moves the groups apart, and float32 would round the corners that it moves.
-    return batched_nms(boxes.double(), scores.double(), groups, threshold)
+    boxes, scores = boxes.double(), scores.double()
+    if boxes.is_cuda and 0 < len(boxes) <= _MOST_BOXES_AT_ONCE:
+        # The same as torchvision does, which waits for the device once more.
+        return nms(boxes + groups[:, None] * (boxes.max() + 1), scores, threshold)
+    return batched_nms(boxes, scores, groups, threshold)
 
 
 @DETECTION_FILTER_REGISTRY.register()
@@ -54,9 +62,11 @@ class OnePerProposalFilter:
         scores = probabilities[:, :-1]
         surviving_scores = torch.where(self.survivors(scores, class_boxes), scores, 0)
         best_scores, best_classes = surviving_scores.max(dim=1)
+        best_scores = download(best_scores)
         kept = best_scores.nonzero()[:, 0]
         if 0 <= self.max_detections < len(kept):
             kept = self.best(best_scores)
+        kept = upload(kept, best_classes.device)
         return kept, best_classes[kept]
 
     def survivors(self, scores: Tensor, class_boxes: Tensor) -> Tensor:
@@ -66,8 +76,8 @@ class OnePerProposalFilter:
         boxes = self.convention.to_continuous(class_boxes[proposals, classes])
         kept = exact_batched_nms(boxes, scores[proposals, classes], classes, self.nms_threshold)
         survives = torch.zeros_like(scores, dtype=torch.bool)
-        survives[proposals[kept], classes[kept]] = True
-        return survives
+        # A plain True would have to be uploaded.
+        return survives.index_put_((proposals[kept], classes[kept]), survives.new_ones(()))
 
     def best(self, scores: Tensor) -> Tensor:
         """Returns the indices of the `max_detections` highest of (R,) scores, ascending."""
@@ -101,11 +111,17 @@ def assign_labels(
     """
     if class_boxes is None:
         return logits[:, :-1].argmax(dim=1)
+    probabilities = logits.detach().float().softmax(dim=1)[:, :-1]
+    # A GPU measures the overlaps in all classes sooner than the host does in those that win.
+    of_all_classes = None
+    if logits.is_cuda and probabilities.numel() * len(logits) <= _MOST_OVERLAPS_AT_ONCE:
+        by_class = class_boxes.transpose(0, 1)
+        of_all_classes = convention.iou(by_class[:, :, None], by_class[:, None]) >= threshold
     # On the host, where a loop over objects does not wait for a device at each step.
-    scores = logits.detach().float().softmax(dim=1)[:, :-1].cpu().double().numpy()
-    boxes = class_boxes.cpu()
+    probabilities, boxes, of_all_classes = download((probabilities, class_boxes, of_all_classes))
+    scores = probabilities.double().numpy()
     labels = np.zeros(len(scores), dtype=np.int64)
-    overlapping: dict[int, np.ndarray] = {}
+    overlapping = {} if of_all_classes is None else dict(enumerate(of_all_classes.numpy()))
     for _ in range(len(scores)):
         winner, label = divmod(int(scores.argmax()), scores.shape[1])
         labels[winner] = label
@@ -115,4 +131,4 @@ def assign_labels(
         # Moved below zero, not erased: an object that has lost every label still takes its best.
         scores[overlapping[label][winner] & (scores[:, label] >= 0), label] -= 2
         scores[winner] = -np.inf
-    return torch.from_numpy(labels).to(logits.device)
+    return upload(torch.from_numpy(labels), logits.device)

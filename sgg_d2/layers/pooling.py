@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ROIAlign, ShapeSpec
-from detectron2.modeling.poolers import ROIPooler
+from detectron2.modeling.poolers import ROIPooler, assign_boxes_to_levels
 from detectron2.structures import Boxes
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -62,8 +63,48 @@ class GatheringROIAlign(ROIAlign):
         return pixels, torch.cat([weights * (1 - beyond), weights * beyond], dim=2)
 
 
+_OUTSIDE = -1e5  # A coordinate that lies before the first cell of any map.
+
+
+class PyramidPooler(ROIPooler):
+    """An `ROIPooler` that does not wait for a GPU to learn which boxes each level has.
+
+    There every level pools all boxes, but those of other levels are first moved off the map. For
+    them it reads nothing and gives zeros, so the sum over the levels is the result.
+    """
+
+    def forward(self, maps: list[Tensor], boxes_by_image: list[Boxes]) -> Tensor:
+        """Pools (N, C, R, R) from each level's (B, C, H, W) maps, for the boxes of B images."""
+        if not (maps[0].is_cuda and boxes_by_image):
+            return self.pool_by_level(maps, boxes_by_image)
+        numbered = enumerate(boxes_by_image)
+        regions = torch.cat([F.pad(boxes.tensor, (1, 0), value=i) for i, boxes in numbered])
+        if len(self.level_poolers) == 1:
+            return self.level_poolers[0](maps[0], regions)
+        numbers = torch.arange(len(maps), device=regions.device)
+        is_on_level = self.levels_of(boxes_by_image) == numbers[:, None]
+        outside = F.pad(regions[:, :1], (0, regions.shape[1] - 1), value=_OUTSIDE)
+        by_level = torch.where(is_on_level[:, :, None], regions, outside)
+        levels = zip(self.level_poolers, maps, by_level, strict=True)
+        return reduce(Tensor.add_, (pool(*of_level) for pool, *of_level in levels))
+
+    def levels_of(self, boxes_by_image: list[Boxes]) -> Tensor:
+        """Returns the (N,) position among the maps of the level that suits each box."""
+        settings = self.min_level, self.max_level, self.canonical_box_size, self.canonical_level
+        return assign_boxes_to_levels(boxes_by_image, *settings)
+
+    def pool_by_level(self, maps: list[Tensor], boxes_by_image: list[Boxes]) -> Tensor:
+        """Does as `forward`, and hands each level only its own boxes."""
+        return super().forward(maps, boxes_by_image)
+
+
 def gathering(pooler: ROIPooler) -> ROIPooler:
-    """Changes a pooler to use `GatheringROIAlign` wherever it used `ROIAlign`, and returns it."""
+    """Changes a pooler to use `GatheringROIAlign` wherever it used `ROIAlign`, and returns it.
+
+    A stock `ROIPooler` also becomes a `PyramidPooler`.
+    """
+    if type(pooler) is ROIPooler:
+        pooler.__class__ = PyramidPooler
     for level in pooler.level_poolers:
         if isinstance(level, ROIAlign):
             level.__class__ = GatheringROIAlign

@@ -16,6 +16,7 @@ from sgg_d2.errors import located, unknown_name
 from sgg_d2.layers.boxes import ContinuousBoxes, encode_layouts
 from sgg_d2.layers.pooling import pool_foreground
 from sgg_d2.precision import in_float32
+from sgg_d2.structures.instances import constant, host_copy
 
 NUM_NEIGHBOURS = 12
 _SHAPE_DIM, _LAYOUT_DIM, _HIDDEN_DIM = 7, 15, 128
@@ -99,7 +100,7 @@ class BoxClassifier(nn.Module):
         with in_float32(boxes):
             boxes, shapes = measure_boxes(boxes, image_size)
             logits = alone = self.regressors(pooled, shapes) @ self.weight + self.log_counts
-            if self.context_weight > 0 and len(boxes):
+            if host_copy(self.context_weight) > 0 and len(boxes):
                 rows = torch.arange(len(boxes), device=boxes.device)
                 neighbours = nearest_neighbours(boxes)
                 for _ in range(_CONTEXT_ROUNDS):
@@ -175,7 +176,7 @@ def measure_boxes(boxes: Tensor, image_size: tuple[int, int]) -> tuple[Tensor, T
     """
     height, width = image_size
     scale = _STANDARD_SIDE / (height * width) ** 0.5
-    boxes, frame = boxes.float() * scale, boxes.new_tensor([width, height]).float() * scale
+    boxes, frame = boxes.float() * scale, constant([width, height], boxes).float() * scale
     sizes = (boxes[:, 2:] - boxes[:, :2]).clamp(min=1)
     parts = boxes / frame.repeat(2), (sizes / frame).log(), (sizes[:, :1] / sizes[:, 1:]).log()
     return boxes, torch.cat(parts, dim=1)

@@ -281,7 +281,9 @@ def adopt_box_convention(
 
 def _maps_of_image(features: FeatureMaps, index: int) -> dict[str, Tensor]:
     """Takes one image's maps from a batch, in the memory layout that pooling reads fastest."""
-    return {
-        name: batch[index : index + 1].detach().contiguous(memory_format=torch.channels_last)
-        for name, batch in features.items()
-    }
+    maps = {}
+    for name, batch in features.items():
+        # torchvision's kernel, which pools off the CPU, would copy a channels-last map each time.
+        layout = torch.channels_last if batch.is_cpu else torch.contiguous_format
+        maps[name] = batch[index : index + 1].detach().contiguous(memory_format=layout)
+    return maps

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import TYPE_CHECKING
 
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from sgg_d2.structures import GraphObject, GraphRelation, SceneGraph
-from sgg_d2.structures.instances import Detections
+from sgg_d2.structures.instances import Detections, upload
 from sgg_d2.topic.text import BOUNDARY
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class ImageText:
 
     def to(self, device: torch.device) -> "ImageText":
         """Returns a copy on the given device."""
-        return ImageText(*(getattr(self, member.name).to(device) for member in fields(self)))
+        return ImageText(**upload(vars(self), torch.device(device)))
 
     def with_relations(self, rows: Tensor, pairs: Tensor) -> "ImageText":
         """Returns a copy with only the relations in (M,) `rows`, moved to the (M, 2) `pairs`."""

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from sgg_d2.layers.boxes import enclosures, intersections
+from sgg_d2.structures.instances import constant
 
 OBJECT_INPUTS = 9
 PAIR_INPUTS = 27
@@ -37,7 +38,7 @@ class Arrangement:
 
     def __init__(self, boxes: Tensor, labels: Tensor, counts: Sequence[int]) -> None:
         self._boxes = boxes = boxes.float()
-        per_image = labels.new_tensor(counts)
+        per_image = constant(counts, labels)
         images = torch.repeat_interleave(per_image, output_size=len(boxes))
         corners = _frames(boxes, images, len(counts))[images]
         self._frame_sizes = corners[:, 2:] - corners[:, :2] + 1
@@ -117,7 +118,7 @@ class Arrangement:
         totals = [torch.zeros_like(weights).index_add_(0, x, weights)[x] for x in (groups, owners)]
         shares = weights[:, None] / (torch.stack(totals, dim=1) + 1e-9)
         itself = offsets + chunk
-        return (shares + 1e-3).log() / 2 + shares.new_tensor([0, 1]), sizes[groups[itself]]
+        return (shares + 1e-3).log() / 2 + constant([0, 1], shares), sizes[groups[itself]]
 
     def _distances(self, rows: Tensor, offsets: Tensor) -> Tensor:
         """Gives the (P, 1) lengths of (P, 2) offsets, over the mean side of their rows' frames."""
@@ -127,7 +128,7 @@ class Arrangement:
 
 def _frames(boxes: Tensor, images: Tensor, num_images: int) -> Tensor:
     """Gives the (B, 4) box around all objects of each image, for the (N,) images of the boxes."""
-    signs = boxes.new_tensor([-1, -1, 1, 1])
+    signs = constant([-1, -1, 1, 1], boxes)
     farthest = boxes.new_zeros(num_images, 4).scatter_reduce(
         0, images[:, None].expand(-1, 4), boxes * signs, "amax", include_self=False
     )

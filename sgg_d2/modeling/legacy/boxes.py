@@ -6,12 +6,13 @@ import numpy as np
 import torch
 from detectron2.data import transforms as T
 from detectron2.modeling.box_regression import Box2BoxTransform
-from detectron2.modeling.poolers import ROIPooler, convert_boxes_to_pooler_format
+from detectron2.modeling.poolers import convert_boxes_to_pooler_format
 from detectron2.structures import Boxes
 from torch import Tensor
 
 from sgg_d2.data.preprocessing import StandardAugmentations
 from sgg_d2.layers.boxes import ContinuousBoxes
+from sgg_d2.layers.pooling import PyramidPooler
 from sgg_d2.registry import AUGMENTATION_REGISTRY, BOX_CONVENTION_REGISTRY
 
 
@@ -29,14 +30,18 @@ class _InclusiveTransform:
         return INCLUSIVE.from_continuous(decoded.unflatten(1, (-1, 4))).flatten(1)
 
 
-class _InclusivePooler(ROIPooler):
+class _InclusivePooler(PyramidPooler):
     """Chooses a level by the inclusive area, but pools between the corners as they are."""
 
-    def forward(self, maps: list[Tensor], boxes_by_image: list[Boxes]) -> Tensor:
-        regions = convert_boxes_to_pooler_format(boxes_by_image)
-        sizes = INCLUSIVE.areas(regions[:, 1:]).clamp(min=0).sqrt() / self.canonical_box_size
+    def levels_of(self, boxes_by_image: list[Boxes]) -> Tensor:
+        areas = INCLUSIVE.areas(torch.cat([boxes.tensor for boxes in boxes_by_image]))
+        sizes = areas.clamp(min=0).sqrt() / self.canonical_box_size
         levels = torch.floor(self.canonical_level + torch.log2(sizes + 1e-6))
-        levels = levels.clamp(self.min_level, self.max_level) - self.min_level
+        return levels.clamp(self.min_level, self.max_level) - self.min_level
+
+    def pool_by_level(self, maps: list[Tensor], boxes_by_image: list[Boxes]) -> Tensor:
+        regions = convert_boxes_to_pooler_format(boxes_by_image)
+        levels = self.levels_of(boxes_by_image)
         pooled = maps[0].new_zeros(regions.shape[0], maps[0].shape[1], *self.output_size)
         for level, (pool, level_map) in enumerate(zip(self.level_poolers, maps, strict=True)):
             chosen = (levels == level).nonzero()[:, 0]

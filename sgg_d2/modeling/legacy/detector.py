@@ -86,11 +86,12 @@ class LegacyRPN(RPN):
         """Decodes the best anchors of each level of one image, and keeps the best NMS survivors."""
         candidates = []
         for level, (anchors, logits, deltas) in enumerate(outputs):
-            best = _best(logits[image].float(), self.pre_nms_topk[self.training])
-            boxes = self.box2box_transform.apply_deltas(deltas[image, best], anchors.tensor[best])
-            candidates.append((boxes, logits[image, best].float(), torch.full_like(best, level)))
-        boxes, logits, levels = map(torch.cat, zip(*candidates, strict=True))
-        boxes = INCLUSIVE.clip(boxes, size)
+            scores = logits[image].float()
+            best = _best(scores, self.pre_nms_topk[self.training])
+            levels = torch.full_like(best, level)
+            candidates.append((deltas[image, best], anchors.tensor[best], scores[best], levels))
+        deltas, sources, logits, levels = map(torch.cat, zip(*candidates, strict=True))
+        boxes = INCLUSIVE.clip(self.box2box_transform.apply_deltas(deltas, sources), size)
         limits = self.nms_thresh, self.post_nms_topk[self.training]
         best = best_survivors(INCLUSIVE.to_continuous(boxes), logits, levels, *limits)
         return Instances(size, proposal_boxes=Boxes(boxes[best]), objectness_logits=logits[best])
@@ -110,7 +111,8 @@ def best_survivors(
         threshold: the IoU above which a box is suppressed.
         count: the most indices to return.
     """
-    order, num_tried = _best(logits, len(logits)), max(2 * count, 1)
+    # A GPU compares more boxes at little cost, and has to be waited for in each try.
+    order, num_tried = _best(logits, len(logits)), max((2 if boxes.is_cpu else 6) * count, 1)
     while True:
         tried = order[:num_tried]
         kept = exact_batched_nms(boxes[tried], logits[tried], levels[tried], threshold)

@@ -12,7 +12,7 @@ from detectron2.config import CfgNode
 from torch import Tensor, nn
 
 from sgg_d2.structures import Task, Vocabulary
-from sgg_d2.structures.instances import Detections
+from sgg_d2.structures.instances import Detections, upload
 from sgg_d2.structures.statistics import Cooccurrences, EdgeType, LabelPairCounts
 
 
@@ -55,7 +55,7 @@ class ObjectBatch:
     @property
     def image_indices(self) -> Tensor:
         """The (N,) position of each object's image in the batch."""
-        return torch.repeat_interleave(torch.tensor(self.counts)).to(self.boxes.device)
+        return upload(torch.repeat_interleave(torch.tensor(self.counts)), self.boxes.device)
 
     @property
     def vocabulary(self) -> Vocabulary | None:

@@ -80,7 +80,7 @@ class DirectedMessages(nn.Module):
     def forward(self, nodes: Tensor, importance: Tensor, objects: ObjectBatch) -> Tensor:
         """Returns the next (N, D) nodes, given the (P,) `importance` of `objects.pairs`."""
         subjects, others = listed_ends(objects)
-        places = torch.cat([torch.arange(count) for count in objects.counts]).to(nodes.device)
+        places = torch.cat([torch.arange(count, device=nodes.device) for count in objects.counts])
         # As published, a pair that is not listed still takes part, with a logit of 0.
         width = max(objects.counts)
         cells = subjects * width + places[others]

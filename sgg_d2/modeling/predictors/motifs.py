@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
+from sgg_d2.layers.blocks import is_inferring
 from sgg_d2.layers.boxes import ContinuousBoxes, build_box_convention
 from sgg_d2.layers.nms import assign_labels
 from sgg_d2.modeling.predictors.base import ObjectBatch
@@ -19,8 +20,10 @@ from sgg_d2.modeling.predictors.context import (
     LabelDecoder,
 )
 from sgg_d2.modeling.predictors.labelling import ContextSizes
+from sgg_d2.precision import in_float32
 from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 from sgg_d2.structures import Task
+from sgg_d2.structures.instances import upload
 
 
 class Sequences:
@@ -39,7 +42,7 @@ class Sequences:
         sizes = torch.tensor(counts)
         # An image without objects gets one step of padding, since an LSTM takes no empty sequence.
         self.lengths = sizes.clamp(min=1)
-        self.images = torch.repeat_interleave(sizes).to(boxes.device)
+        self.images = upload(torch.repeat_interleave(sizes), boxes.device)
         centers = (boxes[:, 0] + boxes[:, 2]).split(list(counts))
         self.steps = torch.cat([x.argsort(descending=True, stable=True).argsort() for x in centers])
 
@@ -53,6 +56,23 @@ class Sequences:
         return padded[self.steps, self.images]
 
 
+def run_on_padded(rnn: nn.RNNBase, padded: Tensor, lengths: Tensor) -> Tensor:
+    """Gives an RNN's (T, B, H) states for (T, B, D) sequences whose (B,) lengths are on the host.
+
+    Steps beyond the longest sequence are left out.
+    """
+    is_narrowed = padded.is_cuda and torch.is_autocast_enabled("cuda")
+    if is_narrowed and torch.get_autocast_dtype("cuda") == torch.bfloat16:
+        # Autocast would run cuDNN in float16, in which gradients without a loss scale underflow.
+        with in_float32(padded):
+            return run_on_padded(rnn, padded.float(), lengths)
+    # torch would sort them itself, but wait for a GPU on the way there and on the way back.
+    lengths, order = lengths.sort(descending=True)
+    order, places = upload((order, order.argsort()), padded.device)
+    states, _ = rnn(pack_padded_sequence(padded.index_select(1, order), lengths))
+    return pad_packed_sequence(states)[0].index_select(1, places)
+
+
 class BiLSTM(nn.Module):
     """A bidirectional LSTM over the objects of each image, and a linear layer on its states."""
 
@@ -63,9 +83,7 @@ class BiLSTM(nn.Module):
 
     def forward(self, inputs: Tensor, sequences: Sequences) -> Tensor:
         """Maps (N, input_dim) to (N, hidden_dim)."""
-        padded = sequences.pad(inputs)
-        packed = pack_padded_sequence(padded, sequences.lengths, enforce_sorted=False)
-        states, _ = pad_packed_sequence(self.lstm(packed)[0])
+        states = run_on_padded(self.lstm, sequences.pad(inputs), sequences.lengths)
         return self.output(sequences.unpad(states))
 
 
@@ -116,11 +134,46 @@ class HighwayDecoder(LabelDecoder):
         object_terms = F.linear(inputs, weight[:, :split], self.from_input.bias)
         return object_terms, F.linear(self.embedding.weight, weight[:, split:])
 
+    def decode(self, object_terms: Tensor, label_terms: Tensor) -> Tensor:
+        """Gives the (T, B, C + 1) logits of inference, in which each guess feeds the next step.
+
+        On a GPU the time of this loop is that of starting its kernels. So it computes what
+        `highway_step` does in as few as it can, twelve a step, and in place. It never reads a value
+        on the host, and later steps do not change earlier ones.
+
+        Args:
+            object_terms, label_terms: (T, B, 6H) and (C + 2, 6H), from `input_terms`.
+        """
+        steps, num_images, width = *object_terms.shape[:2], self.from_state.in_features
+        object_terms = object_terms + F.pad(self.from_state.bias, (0, width))
+        label_terms = label_terms.roll(-1, dims=0)  # Now label l is row l, and "none yet" is last.
+        previous = label_terms.new_full([num_images], len(label_terms) - 1, dtype=torch.int64)
+        state, memory, summed, opened = (
+            object_terms.new_zeros(num_images, count * width) for count in (1, 1, 6, 5)
+        )
+        gates, carried = summed.split(5 * width, dim=1)
+        candidate = gates.chunk(5, dim=1)[2]
+        input_gate, forget_gate, _, output_gate, highway = opened.chunk(5, dim=1)
+        recurrent, classes = self.from_state.weight.T, self.classifier.weight.T
+        logits = object_terms.new_empty(steps, num_images, self.num_classes + 1)
+        for term, of_step, of_classes in zip(object_terms, logits, logits[..., :-1], strict=True):
+            torch.index_select(label_terms, 0, previous, out=summed).add_(term)
+            torch.sigmoid(gates.addmm_(state, recurrent), out=opened)
+            memory.mul_(forget_gate).addcmul_(input_gate, candidate.tanh_())
+            torch.lerp(carried, memory.tanh().mul_(output_gate), highway, out=state)
+            torch.addmm(self.classifier.bias, state, classes, out=of_step)
+            torch.argmax(of_classes, dim=1, out=previous)
+        return logits
+
     def _run(
         self, inputs: Tensor, sequences: Sequences, targets: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """Returns the logits, and the labels fed to the next step: the targets, if given."""
         object_terms, label_terms = self.input_terms(inputs)
+        is_autocast = torch.is_autocast_enabled(inputs.device.type)
+        if targets is None and is_inferring(self) and not is_autocast:
+            guessed = sequences.unpad(self.decode(sequences.pad(object_terms), label_terms))
+            return guessed, guessed[:, :-1].argmax(dim=1)
         if targets is None:
             targets = torch.full_like(sequences.steps, self.num_classes)
 

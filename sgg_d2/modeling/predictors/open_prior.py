@@ -35,6 +35,7 @@ from sgg_d2.modeling.predictors.base import (
 from sgg_d2.precision import in_float32
 from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 from sgg_d2.structures import Vocabulary
+from sgg_d2.structures.instances import host_copy, upload
 
 ANCHORS_PER_WORD = 4
 # Once trained, the model expects this share of a pair's relations to be ones that its tables do not
@@ -348,9 +349,10 @@ def _keys_of(names: Sequence[str]) -> Tensor:
 
 def _rows_for(wanted: Tensor, keys: Tensor, table: Tensor) -> Tensor:
     """Takes the rows of `table` for the `wanted` ones of its `keys`, and zeros for other keys."""
-    row_of = {key: row for row, key in enumerate(keys.tolist())}
+    row_of = {key: row for row, key in enumerate(host_copy(keys).tolist())}
     rows = [row_of.get(key, len(table)) for key in wanted.tolist()]
-    return torch.cat([table, table.new_zeros(1, *table.shape[1:])])[rows]
+    padded = torch.cat([table, table.new_zeros(1, *table.shape[1:])])
+    return padded[upload(torch.tensor(rows, dtype=torch.int64), table.device)]
 
 
 def _predicate_rows(wanted: Tensor, keys: Tensor, table: Tensor, dim: int = 0) -> Tensor:

@@ -15,6 +15,7 @@ from sgg_d2.errors import InputError
 from sgg_d2.layers.blocks import use_prepared_layers
 from sgg_d2.modeling.predictors.base import ObjectBatch
 from sgg_d2.modeling.predictors.context import ContextSizes, LabelDecoder
+from sgg_d2.structures.instances import download, upload
 
 ABSENT = -1
 
@@ -94,16 +95,19 @@ class Forest:
     def __init__(self, scores: Sequence[Tensor]) -> None:
         self.num_images = len(scores)
         children, roots, offset = [], [], 0
-        for image_scores in scores:
-            edges = maximum_spanning_tree(image_scores.detach().float().cpu())
+        for image_scores in download([x.detach().float() for x in scores]):
+            edges = maximum_spanning_tree(image_scores)
             local = binarize(edges)
             children.append(np.where(local == ABSENT, ABSENT, local + offset))
             roots += [root + offset for _, root in edges[:1]]
             offset += len(edges)
         self.children = np.concatenate(children)
         images = np.repeat(np.arange(len(scores)), list(map(len, scores)))
-        self.levels = self._levels(np.array(roots, dtype=np.int64), images, scores[0].device)
-        self._order = torch.cat([level.nodes for level in self.levels])
+        levels = self._levels(np.array(roots, dtype=np.int64), images)
+        order = torch.cat([nodes for nodes, *_ in levels])
+        on_device = upload((levels, order, order.argsort()), scores[0].device)
+        levels, self._order, self._places = on_device
+        self.levels = [Level(*columns) for columns in levels]
 
     def split(self, rows: Tensor) -> Sequence[Tensor]:
         """Splits (N, D) rows into one (L, D) for each level, roots first."""
@@ -111,18 +115,21 @@ class Forest:
 
     def join(self, by_level: Sequence[Tensor]) -> Tensor:
         """Undoes `split`."""
-        return torch.cat(list(by_level)).index_select(0, self._order.argsort())
+        return torch.cat(list(by_level)).index_select(0, self._places)
 
-    def _levels(self, nodes: np.ndarray, images: np.ndarray, device: torch.device) -> list[Level]:
-        """Returns at least one level, even an empty one, so that every layer gets a gradient."""
-        levels: list[Level] = []
+    def _levels(self, nodes: np.ndarray, images: np.ndarray) -> list[list[Tensor]]:
+        """Returns the fields of each `Level`, on the host.
+
+        There is at least one level, even an empty one, so that every layer gets a gradient.
+        """
+        levels: list[list[Tensor]] = []
         parents = np.zeros_like(nodes)
         while len(nodes) or not levels:
             children = self.children[nodes]
             exists = children != ABSENT
             positions = np.where(exists, exists.cumsum().reshape(-1, 2) - 1, ABSENT)
             columns = nodes, images[nodes], parents, positions
-            levels.append(Level(*(torch.tensor(column, device=device) for column in columns)))
+            levels.append([torch.tensor(column) for column in columns])
             nodes, parents = children[exists], exists.nonzero()[0]
         return levels
 

@@ -5,6 +5,7 @@ In shapes there are N objects, P pairs, C classes and K predicates. Background c
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from itertools import accumulate
 from typing import Any
@@ -48,10 +49,10 @@ from sgg_d2.modeling.relation.ranking import (
     label_objects,
     rank_pairs,
 )
-from sgg_d2.modeling.relation.sampling import PairSampler
+from sgg_d2.modeling.relation.sampling import PairSampler, SampledPairs
 from sgg_d2.modeling.relation.screening import PairScreen
 from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
-from sgg_d2.structures.instances import CallOptions, Detections
+from sgg_d2.structures.instances import CallOptions, Detections, download, upload
 from sgg_d2.structures.relation_nms import RelationNMS, Rivalry
 
 logger = logging.getLogger(__name__)
@@ -227,18 +228,14 @@ class RelationHead(nn.Module):
             images: the objects of each image.
             targets: its annotations, with `gt_boxes`, `gt_classes` and `relations`.
         """
-        matched = [
-            self.sampler.sample(image, target, self.convention, self.num_classes)
-            for image, target in zip(images, targets, strict=True)
-        ]
-        samples = [sample for _, sample in matched]
+        target_labels, samples, all_labels = self._sample(images, targets)
         self.has_seen_pair |= any(sample.num_annotated for sample in samples)
         self._unmatched.observe(len(images), self.has_seen_pair)
         pairs = [sample.pairs for sample in samples]
         predicates = torch.cat([sample.labels for sample in samples])
 
         objects = self.object_batch(images)
-        objects.target_labels = torch.cat([labels for labels, _ in matched])
+        objects.target_labels = target_labels
         objects.related = [sample.related for sample in samples]
         unions = cache(partial(self._unions, images, pairs))
         listed = _as_one_batch(images, pairs, unions)
@@ -248,9 +245,7 @@ class RelationHead(nn.Module):
 
         labels = objects.target_labels[torch.stack([listed.subjects, listed.objects], dim=1)]
         batch = TrainingPairs(scores.logits, predicates, scores.features, images, pairs, labels)
-        if self.is_multi_label:
-            by_image, size = zip(samples, targets, strict=True), self.sampler.num_predicates
-            batch.all_labels = torch.cat([x.all_labels(y.relations, size) for x, y in by_image])
+        batch.all_labels = all_labels
         self.scorings.observe(batch)
         self.training_methods.observe(batch)
         losses = self.training_methods.mean_losses(batch, scores.member_logits) | context.losses
@@ -329,6 +324,30 @@ class RelationHead(nn.Module):
         """
         batch = _as_one_batch(images, pairs, partial(self._unions, images, pairs))
         return self._score(context, batch, images, pairs)
+
+    def _sample(
+        self, images: Sequence[Detections], targets: Sequence[Instances]
+    ) -> tuple[Tensor, list[SampledPairs], Tensor | None]:
+        """Runs the sampler on the host: on a GPU it would wait for each size that it asks for.
+
+        Returns:
+            The (N,) target labels, the pairs of each image, and `TrainingPairs.all_labels`.
+        """
+        device = images[0].boxes.device
+        if device.type != "cpu":
+            images, targets = download(([replace(x, feature_maps={}) for x in images], [*targets]))
+        labels, samples, all_labels = [], [], []
+        for image, target in zip(images, targets, strict=True):
+            matched, sample = self.sampler.sample(image, target, self.convention, self.num_classes)
+            labels.append(matched)
+            samples.append(sample)
+            if self.is_multi_label:
+                all_labels.append(sample.all_labels(target.relations, self.sampler.num_predicates))
+        truths = torch.cat(all_labels) if all_labels else None
+        fields = [vars(sample) for sample in samples]
+        target_labels, fields, truths = upload((torch.cat(labels), fields, truths), device)
+        samples = [replace(sample, **moved) for sample, moved in zip(samples, fields, strict=True)]
+        return target_labels, samples, truths
 
     def _score(
         self,
@@ -419,7 +438,7 @@ class RelationHead(nn.Module):
         """Finds the twins among labelled objects, by the model's own measure of overlap."""
         boxes = objects.pred_boxes.tensor
         ious = self.convention.iou(boxes[:, None], boxes)
-        return self.nms_settings.among(objects.pred_classes.cpu(), ious.detach().cpu())
+        return self.nms_settings.among(*download((objects.pred_classes, ious.detach())))
 
 
 def batch_objects(

@@ -14,11 +14,17 @@ from torch.nn import functional as F
 
 from sgg_d2.debias import FittedScoring, PairPredictions, Scorings
 from sgg_d2.errors import InputError
-from sgg_d2.layers.boxes import ContinuousBoxes
+from sgg_d2.layers.boxes import ContinuousBoxes, enclosures
 from sgg_d2.layers.nms import assign_labels
-from sgg_d2.modeling.features.visual import distinct_enclosures
 from sgg_d2.modeling.predictors import Context, PairBatch, PairScores, RelationPredictor
-from sgg_d2.structures.instances import CallOptions, Detections, Relations
+from sgg_d2.structures.instances import (
+    CallOptions,
+    Detections,
+    Relations,
+    download,
+    host_copy,
+    upload,
+)
 from sgg_d2.structures.relation_nms import Rivalry
 
 
@@ -64,19 +70,23 @@ def label_objects(
 
 def all_pairs(num_objects: int, device: torch.device) -> Tensor:
     """Lists the (N(N - 1), 2) ordered pairs of N distinct objects."""
-    return (~torch.eye(num_objects, dtype=torch.bool, device=device)).nonzero()
+    # By arithmetic, since a mask would make the host wait for a GPU to count.
+    subjects = torch.arange(num_objects, device=device)[:, None]
+    others = subjects[:-1].T
+    objects = others + (others >= subjects)
+    return torch.stack([subjects.expand_as(objects), objects], dim=2).flatten(0, 1)
 
 
 def given_pairs(image: Detections) -> Tensor | None:
     """Lists the (P, 2) distinct pairs that an image's options name, or gives None if they don't."""
     if image.options is None or image.options.pairs is None:
         return None
-    pairs = torch.as_tensor(image.options.pairs, dtype=torch.int64, device=image.boxes.device)
+    pairs = torch.as_tensor(image.options.pairs, dtype=torch.int64).cpu()
     if pairs.numel() == 0:
-        return pairs.reshape(0, 2)
+        return upload(pairs.reshape(0, 2), image.boxes.device)
     if pairs.shape[1:] != (2,) or pairs.min() < 0 or pairs.max() >= len(image):
         raise InputError(f"each given pair must be two positions among the {len(image)} objects")
-    return pairs.unique(dim=0)
+    return upload(pairs.unique(dim=0), image.boxes.device)
 
 
 def in_sharing_order(boxes: Tensor, pairs: Tensor) -> Tensor:
@@ -84,7 +94,10 @@ def in_sharing_order(boxes: Tensor, pairs: Tensor) -> Tensor:
 
     Such pairs share the visual part of their union feature if they are in the same chunk.
     """
-    return pairs[distinct_enclosures(boxes, pairs)[1].argsort(stable=True)]
+    order = torch.arange(len(pairs), device=pairs.device)
+    for coordinate in reversed(enclosures(*boxes[pairs].unbind(dim=1)).unbind(dim=1)):
+        order = order[coordinate[order].argsort(stable=True)]
+    return pairs[order]
 
 
 @dataclass(eq=False)
@@ -181,7 +194,7 @@ def completed_options(
         scorings.check(name)
     if not scorings[scoring].is_ready:
         # Our commands refuse this on loading, but detectron2's predictor gives no such chance.
-        if not (has_started and isinstance(scorings[scoring], FittedScoring)):
+        if not (host_copy(has_started) and isinstance(scorings[scoring], FittedScoring)):
             message = f"The relation head was not trained for {scoring!r} scoring, or at all."
             log_first_n(logging.WARNING, message, name=__name__)
         scoring, strength, others = "biased", None, None
@@ -288,13 +301,13 @@ def _rank_rivals(
     pairs: Tensor, predicate_scores: Tensor, object_scores: Tensor, rivalry: Rivalry
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Ranks with relation NMS. That settles one pair after another, so it is done on the CPU."""
-    ends = pairs.cpu().numpy()
-    arrays = (x.detach().float().cpu().numpy() for x in (predicate_scores[:, :-1], object_scores))
+    scores_on_device = (x.detach().float() for x in (predicate_scores[:, :-1], object_scores))
+    ends, *arrays = (x.numpy() for x in download([pairs, *scores_on_device]))
     predicates, scores = rivalry.triplets(ends, *arrays)
     # The pairs that are left no predicate all tie at 0, and must come in the metric's order.
     order = np.lexsort((ends[:, 1], ends[:, 0], -scores))
-    to_tensor = partial(torch.as_tensor, device=pairs.device)
-    return to_tensor(order), to_tensor(predicates[order]), to_tensor(scores[order])
+    tensor = torch.as_tensor
+    return upload((tensor(order), tensor(predicates[order]), tensor(scores[order])), pairs.device)
 
 
 def rank_without_graph_constraint(

@@ -55,8 +55,9 @@ class PairScreen:
         scored = _first_round(_closeness(subjects, objects) * certainty, first_size)
         unions = scorer.unions_of(pairs[scored])
         for size in sizes:
-            is_left = torch.ones_like(certainty, dtype=torch.bool).index_fill_(0, scored, False)
-            left = is_left.nonzero()[:, 0]
+            # Sorted, since a mask would make the host wait for a GPU to count.
+            is_scored = torch.zeros_like(certainty).index_fill_(0, scored, 1)
+            left = is_scored.argsort(stable=True)[: len(pairs) - len(scored)]
             lenders = torch.cdist(layouts[left], layouts[scored]).argmin(dim=1)
             estimates = score(scorer.predictions_from(pairs[left], unions, lenders))
             chosen = left[self.best(estimates[:, :-1] * certainty[left, None], size)]
@@ -73,7 +74,7 @@ class PairScreen:
         """Returns the `count` rows of (P, K) estimates to score next."""
         priority = estimates.amax(dim=1)
         quota = int(self.reserved * count / estimates.shape[1])
-        priority[estimates.topk(quota, dim=0).indices] = torch.inf
+        priority.index_fill_(0, estimates.topk(quota, dim=0).indices.flatten(), torch.inf)
         return priority.topk(count).indices
 
 

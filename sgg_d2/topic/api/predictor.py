@@ -17,6 +17,7 @@ from sgg_d2.batch.run import FolderRun
 from sgg_d2.errors import InputError
 from sgg_d2.modeling.detector import Detector
 from sgg_d2.structures import GraphObject, SceneGraph, Task
+from sgg_d2.structures.instances import download
 from sgg_d2.topic.api.pretrained import PretrainedTopicPredictor
 from sgg_d2.topic.checkpoints import load_topic_model
 from sgg_d2.topic.graphs import relations_in_words
@@ -175,12 +176,15 @@ class TopicPredictor(LoadedModel):
     def run(
         self, rgb: np.ndarray | None, given: GivenObjects | None = None, top_k: int | None = None
     ) -> dict[str, Any]:
-        """Returns the model's whole output for an (H, W, 3) RGB image; see `TopicRCNN`.
+        """Returns the model's whole output for an (H, W, 3) RGB image, on the CPU.
 
-        All pairs are ranked, and the best `top_k` get sentences. None gives one to all.
+        All pairs are ranked, and the best `top_k` get sentences. None gives one to all. `TopicRCNN`
+        describes the output.
         """
         ranker = replace(self.model.head.ranker, decoded_pairs=top_k)
-        return self.output_for(rgb, given, ranker=ranker)
+        output = download(self.output_for(rgb, given, ranker=ranker))
+        description = output["description"]
+        return output | {"description": replace(description, **download(vars(description)))}
 
     def to_graph(
         self, output: dict[str, Any], given: GivenObjects | None, selection: Selection

@@ -20,7 +20,7 @@ from sgg_d2.modeling import RelationHeads, SceneGraphRCNN
 from sgg_d2.modeling.meta_arch import Inputs, to_original_size
 from sgg_d2.precision import computing_in, without_tensor_float
 from sgg_d2.structures import GraphObject, Task
-from sgg_d2.structures.instances import Detections
+from sgg_d2.structures.instances import Detections, upload
 from sgg_d2.topic.modeling.head import TOPIC_HEAD_REGISTRY, TopicHead, uses_box_head
 from sgg_d2.topic.modeling.validation import validate_topic_config
 from sgg_d2.topic.structures import ImageText, TopicImage
@@ -119,7 +119,7 @@ class TopicRCNN(SceneGraphRCNN):
         for image, inputs in zip(images, batched_inputs, strict=True):
             image.text = inputs["text"].to(self.device)
             if "annotated_boxes" in inputs:
-                annotated = inputs["annotated_boxes"].to(self.device)
+                annotated = upload(inputs["annotated_boxes"], self.device)
                 image.text = inherit_relations(image.text, annotated, image.detections.boxes)
         images = [image for image in images if len(image)]
         return self.head.losses(images) if images else {"loss_none": self.head.zero_loss()}
@@ -159,7 +159,7 @@ class TopicRCNN(SceneGraphRCNN):
         """Runs the frozen detector, and returns each image as the head reads it."""
         heads, given = self.roi_heads, None
         if any("given_objects" in inputs for inputs in batched_inputs):
-            given = [inputs["given_objects"].to(self.device) for inputs in batched_inputs]
+            given = upload([inputs["given_objects"] for inputs in batched_inputs], self.device)
         elif heads.box_head is None:
             raise InputError("a model without a detector needs the objects' boxes")
         images, detections = [], self._detections(batched_inputs, given=given)
@@ -172,7 +172,7 @@ class TopicRCNN(SceneGraphRCNN):
             )
             image.ranker = inputs.get("ranker")
             if "top_relations" in inputs:
-                image.top_relations = inputs["top_relations"].to(self.device)
+                image.top_relations = upload(inputs["top_relations"], self.device)
             images.append(image)
         return images
 

@@ -9,8 +9,8 @@ from detectron2.layers import ShapeSpec
 from detectron2.utils.events import get_event_storage
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
+from sgg_d2.modeling.predictors.motifs import run_on_padded
 from sgg_d2.topic.modeling.head import TOPIC_HEAD_REGISTRY, TopicHead, owner_of_each_row
 from sgg_d2.topic.modeling.layers import Memory, masked_softmax
 from sgg_d2.topic.structures import TopicImage, pad_sentences
@@ -150,7 +150,7 @@ class SCAN(TopicHead):
     def _words(self, tokens: Tensor) -> Memory:
         is_word = tokens != BOUNDARY
         lengths = is_word.sum(dim=1).cpu()
-        packed = pack_padded_sequence(self.embedding(tokens), lengths, True, enforce_sorted=False)
-        both_ways, _ = pad_packed_sequence(self.gru(packed)[0], batch_first=True)
+        padded = self.embedding(tokens).transpose(0, 1)
+        both_ways = run_on_padded(self.gru, padded, lengths).transpose(0, 1)
         vectors = F.normalize(both_ways.unflatten(2, (2, -1)).mean(dim=2), dim=2)
         return Memory(vectors, is_word[:, : vectors.shape[1]])

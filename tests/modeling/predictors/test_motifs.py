@@ -98,3 +98,19 @@ def test_a_new_head_starts_from_counts_word_vectors_and_the_box_head():
     assert predictor.context_model.decoder.embedding.weight[[0, 3], 0].tolist() == [7, 3]
     for features in (heads.relation.object_features, heads.relation.union_features):
         assert torch.equal(features.mlp.fc1.weight, heads.box_head.fc1.weight)
+
+
+def test_the_quick_loop_of_inference_decodes_as_the_plain_one():
+    model = tiny_model("sgcls").eval()
+    head = model.roi_heads.relation
+    for weight in head.predictor.context_model.decoder.parameters():
+        torch.nn.init.normal_(weight, std=0.3)
+    given = [model.roi_heads.reveal(random_input(n, seed=n)["instances"]) for n in (7, 0, 4)]
+    objects = head.object_batch(
+        model.roi_heads.describe({"res3": torch.randn(3, 48, 8, 12)}, given)
+    )
+    plain = head.predictor.encode(objects)  # With gradients, it takes `highway_step`s.
+    with torch.no_grad():
+        quick = head.predictor.encode(objects)
+    assert len(plain.labels.unique()) > 1
+    torch.testing.assert_close(quick.object_logits, plain.object_logits, atol=1e-4, rtol=0)
