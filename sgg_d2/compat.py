@@ -1,5 +1,6 @@
 """Wraps the private names of detectron2 and torch, and what differs between their versions."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
 from datetime import timedelta
@@ -16,6 +17,8 @@ from torch import nn
 
 # Each of cuDNN's switches as (its owner, its name, its value).
 TensorFloatState = list[tuple[Any, str, Any]]
+# The last arguments of oneDNN's int8 layers: the result's step, zero and type, and no activation.
+_INTO_FLOAT32: Any = (1.0, 0, torch.float32, "none", [], "")
 
 
 def load_state(model: nn.Module, checkpoint: dict[str, Any]) -> Any:
@@ -94,6 +97,18 @@ def state_of(tensor: torch.Tensor) -> tuple[int, int]:
     return tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version
 
 
+def state_of_module(module: nn.Module, harmless_hook: object) -> list[tuple[int, int]] | None:
+    """Returns the `state_of` all weights, or None if any layer has another hook than this one."""
+    state, layers = [], [module]
+    for layer in layers:  # A third of the time of `parameters()`, which makes up names.
+        if layer._forward_hooks or set(layer._forward_pre_hooks.values()) - {harmless_hook}:
+            return None
+        layers += (child for child in layer._modules.values() if child is not None)
+        tensors = *layer._parameters.values(), *layer._buffers.values()
+        state += (state_of(tensor) for tensor in tensors if tensor is not None)
+    return state
+
+
 def can_pack_for_onednn() -> bool:
     """Returns whether this build of torch supports `pack_for_onednn` and `onednn_linear`."""
     names = ("_reorder_linear_weight", "_linear_pointwise")
@@ -109,3 +124,43 @@ def pack_for_onednn(weight: torch.Tensor) -> torch.Tensor:
 def onednn_linear(rows: torch.Tensor, packed: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
     """Applies a linear layer whose weight comes from `pack_for_onednn`."""
     return torch.ops.mkldnn._linear_pointwise(rows, packed, bias, "none", [], "")
+
+
+def has_int8_kernels() -> bool:
+    """Returns whether this processor and this build of torch can run the functions below."""
+    is_recent_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return is_recent_x86 and can_pack_for_onednn() and hasattr(torch.ops.onednn, "qlinear_prepack")
+
+
+def pack_int8_linear(weight: torch.Tensor) -> torch.Tensor:
+    """Returns (O, I) int8 weights in the layout that `int8_linear` takes."""
+    return torch.ops.onednn.qlinear_prepack(weight, [512, weight.shape[1]])
+
+
+def int8_linear(
+    rows: torch.Tensor, zero: int, packed: torch.Tensor, steps: torch.Tensor
+) -> torch.Tensor:
+    """Multiplies (N, I) uint8 rows, less `zero`, by weights with (O,) steps, into float32."""
+    weights = packed, steps, torch.zeros_like(steps, dtype=torch.int64), None
+    return torch.ops.onednn.qlinear_pointwise(rows, 1.0, zero, *weights, *_INTO_FLOAT32)
+
+
+def pack_int8_convolution(
+    weight: torch.Tensor, steps: torch.Tensor, geometry: Sequence[object]
+) -> torch.Tensor:
+    """Packs int8 weights. The geometry is a layer's stride, padding, dilation and groups."""
+    return torch.ops.onednn.qconv_prepack(weight, steps, 1.0, 0, *geometry, None)
+
+
+def int8_convolution(
+    maps: torch.Tensor,
+    step: float,
+    zero: int,
+    packed: torch.Tensor,
+    steps: torch.Tensor,
+    bias: torch.Tensor,
+    geometry: Sequence[object],
+) -> torch.Tensor:
+    """Convolves uint8 maps, which stand for `(maps - zero) * step`, into float32."""
+    weights = packed, steps, torch.zeros_like(steps, dtype=torch.int64), bias
+    return torch.ops.onednn.qconv2d_pointwise(maps, step, zero, *weights, *geometry, *_INTO_FLOAT32)

@@ -1,20 +1,74 @@
-"""The number formats that the heavy layers can run in. Statistics and softmax stay float32."""
+"""The number formats and shortcuts of the heavy layers. Statistics and softmax stay float32."""
 
 import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass
 
 import torch
 from detectron2.config import CfgNode
 from detectron2.utils.logger import log_first_n
 
 from sgg_d2 import compat
+from sgg_d2.errors import InputError
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+INT8 = (
+    "int8"  # For inference on a CPU. The layers that it leaves out take the fastest of the above.
+)
 
 _TF32_LOCK = threading.Lock()
 _tf32_settings: list[compat.TensorFloatState] = []  # What each running block found on entry.
+
+
+@dataclass(frozen=True)
+class Shortcuts:
+    """What inference does for speed, beside computing in a format of `PRECISIONS`.
+
+    Attributes:
+        int8: on a CPU, the heavy layers multiply 8-bit integers; see `layers/int8.py`.
+        cuda_graphs: on a GPU, kernels are recorded and replayed; see `layers/cuda_graphs.py`.
+    """
+
+    int8: bool = False
+    cuda_graphs: bool = False
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode) -> "Shortcuts":
+        """Returns those that TEST.PRECISION and TEST.FAST ask for, and the device can take."""
+        test, device = cfg.TEST, torch.device(cfg.MODEL.DEVICE)
+        if test.PRECISION == INT8 and not has_int8(device):
+            raise InputError(
+                f"the precision int8 needs an x86 processor with AVX2, and {device} is none; "
+                "--fast chooses a format that the device has"
+            )
+        wants_int8 = test.PRECISION == INT8 or (test.FAST and not test.PRECISION)
+        return cls(wants_int8 and has_int8(device), test.FAST and test.CUDA_GRAPHS)
+
+    @contextmanager
+    def taken(self) -> Iterator[None]:
+        """Makes these the `current_shortcuts` for a block, in this thread alone."""
+        token = _shortcuts.set(self)
+        try:
+            yield
+        finally:
+            _shortcuts.reset(token)
+
+
+NO_SHORTCUTS = Shortcuts()
+_shortcuts = ContextVar("shortcuts", default=NO_SHORTCUTS)
+
+
+def current_shortcuts() -> Shortcuts:
+    """Returns the shortcuts that the layers now running may take."""
+    return _shortcuts.get()
+
+
+def has_int8(device: torch.device) -> bool:
+    """Says whether the heavy layers can run in 8-bit integers on the device."""
+    return device.type == "cpu" and compat.has_int8_kernels()
 
 
 def has_instructions(dtype: torch.dtype, device: torch.device) -> bool:
@@ -27,7 +81,7 @@ def has_instructions(dtype: torch.dtype, device: torch.device) -> bool:
 
 
 def fastest_precision(device: torch.device) -> torch.dtype:
-    """Returns the narrowest format that is native to the device."""
+    """Returns the narrowest floating-point format that is native to the device."""
     candidates = (torch.bfloat16, torch.float16, torch.float32)
     return next(dtype for dtype in candidates if has_instructions(dtype, device))
 
@@ -40,12 +94,18 @@ def describe_device(name: str) -> str:
         kind = f"{torch.cuda.get_device_name(device)} with {memory:.0f} GiB"
     else:
         kind = f"{torch.get_num_threads()} threads with {torch.backends.cpu.get_cpu_capability()}"
-    return f"{kind}, --fast in {str(fastest_precision(device)).removeprefix('torch.')}"
+    fastest = INT8 if has_int8(device) else str(fastest_precision(device)).removeprefix("torch.")
+    return f"{kind}, --fast in {fastest}"
 
 
 def inference_precision(cfg: CfgNode) -> torch.dtype:
-    """Returns the format that TEST.PRECISION names, or else the one that TEST.FAST implies."""
+    """Returns the format that TEST.PRECISION names, or else the one that TEST.FAST implies.
+
+    It is always a floating-point one. Whether int8 comes on top of it, `Shortcuts` says.
+    """
     device = torch.device(cfg.MODEL.DEVICE)
+    if cfg.TEST.PRECISION == INT8:
+        return fastest_precision(device)
     if cfg.TEST.PRECISION:
         return _asked_for(cfg.TEST.PRECISION, device)
     return fastest_precision(device) if cfg.TEST.FAST else torch.float32

@@ -12,7 +12,7 @@ from sgg_d2.api.given import GivenChecker, GivenObjects, scores_rank
 from sgg_d2.api.names import distinct_names
 from sgg_d2.errors import InputError, abridged
 from sgg_d2.modeling.detector import Detector, build_detector
-from sgg_d2.precision import inference_precision
+from sgg_d2.precision import Shortcuts, inference_precision
 from sgg_d2.structures import Task
 from sgg_d2.structures.instances import Detections
 from sgg_d2.structures.vocabulary import fold
@@ -45,6 +45,7 @@ class ObjectFinder:
     ) -> None:
         if not isinstance(detector, Detector):
             detector = build_detector(detector, cfg.MODEL.DEVICE, inference_precision(cfg))
+            detector.shortcuts = Shortcuts.from_config(cfg)
         self.detector, self._checker = detector, checker
         self._max_boxes = cfg.PREDICT.MAX_BOXES
         self._labels_matter = Task(cfg.MODEL.RELATION_HEAD.TASK) is not Task.SGCLS

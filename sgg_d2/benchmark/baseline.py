@@ -1,8 +1,8 @@
 """Times the heavy operations that the reference implementation runs for one 600 x 800 image.
 
 The layers have the published sizes and random weights, and run the plain way: float32, stock
-backbone, torchvision's ROIAlign, every ordered pair on its own. The pair stage is timed on a sample
-and scaled. LSTMs, NMS and post-processing are left out, so the result flatters the reference.
+backbone, torchvision's ROIAlign, every ordered pair on its own. On a CPU the pair stage is timed on
+a sample. LSTMs, NMS and post-processing are left out, so the result flatters the reference.
 """
 
 import torch
@@ -68,7 +68,7 @@ def stage_seconds(boxes: int, detect: bool, repeats: int = 3) -> Seconds:
         return union * fuse(torch.rand(count, 1024))
 
     pairs = boxes * (boxes - 1)
-    sample = min(pairs, SAMPLED_PAIRS)
+    sample = pairs if image.is_cuda else min(pairs, SAMPLED_PAIRS)  # A sample would idle a GPU.
     pooled = boxes + (PROPOSALS if detect else 0)
     return {
         "backbone": median_seconds(lambda: backbone(image), repeats),

@@ -1,8 +1,5 @@
 """Defines the cases that the benchmark times, and lists them in `GROUPS`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,7 +10,10 @@ from sgg_d2.api import SceneGraphPredictor
 from sgg_d2.batch.inputs import list_requests
 from sgg_d2.batch.run import FolderRun
 from sgg_d2.benchmark import baseline
-from sgg_d2.benchmark.timing import Measurement, median_seconds, median_stages, peak_gib, seconds_of
+from sgg_d2.benchmark.base import Case, Setting
+from sgg_d2.benchmark.built_in import BuiltInDetector, BuiltInRelations, FromPixels, PlainDetector
+from sgg_d2.benchmark.folder import ModelAlone, WholeFolder
+from sgg_d2.benchmark.timing import Measurement, median_stages, peak_gib, seconds_of
 from sgg_d2.benchmark.workload import write_scenes
 from sgg_d2.checkpoint import Checkpoint
 from sgg_d2.checkpoint.models import stored_config
@@ -21,54 +21,6 @@ from sgg_d2.data.images import read_image
 from sgg_d2.engine import SceneGraphTrainer
 from sgg_d2.engine.caching import detector_cache
 from sgg_d2.modeling.features.visual import distinct_enclosures
-
-_PREDCLS = ("MODEL.RELATION_HEAD.TASK", "predcls")
-
-
-@dataclass(frozen=True)
-class Setting:
-    """What all cases of one benchmark run share.
-
-    Attributes:
-        folder: holds each predictor's checkpoint. Cases write their files there too.
-        device: "cpu" or "cuda".
-        repeats: the number of timed runs, of which the median is reported.
-        opts: the user's KEY VALUE pairs.
-    """
-
-    folder: Path
-    device: str
-    repeats: int
-    opts: Sequence[Any] = ()
-
-    def weights(self, predictor: str) -> Path:
-        """Returns the path of the checkpoint for a predictor's name."""
-        return self.folder / f"{predictor}.pth"
-
-
-@dataclass(frozen=True)
-class Case:
-    """One row of the benchmark. Each is measured in a new process, so that peak memory is its own.
-
-    Attributes:
-        name: the row's title.
-        num_boxes: how many boxes are given, for PredCls. With None, 80 objects are detected.
-        predictor: the name of the predictor whose checkpoint it needs, or None.
-        opts: KEY VALUE pairs that change the checkpoint's config.
-    """
-
-    name: str
-    num_boxes: int | None = None
-    predictor: str | None = "MOTIFS"
-    opts: Sequence[Any] = ()
-
-    def measure(self, setting: Setting) -> Measurement:
-        """Runs the case, and returns its times and peak memory."""
-        raise NotImplementedError
-
-    def all_opts(self, setting: Setting) -> list[Any]:
-        """Returns `opts` after the KEY VALUE pairs that set the device and the task."""
-        return ["MODEL.DEVICE", setting.device, *(_PREDCLS if self.num_boxes else ()), *self.opts]
 
 
 class Baseline(Case):
@@ -81,7 +33,7 @@ class Baseline(Case):
 
 
 class Inference(Case):
-    """Times a loaded `SceneGraphPredictor` from an image's file to its graph."""
+    """Times a loaded `SceneGraphPredictor` from a decoded image to its graph."""
 
     def measure(self, setting: Setting) -> Measurement:
         weights = setting.weights(str(self.predictor))
@@ -89,10 +41,10 @@ class Inference(Case):
         (scene,) = write_scenes(setting.folder, 1, self.num_boxes or 0)
         boxes, labels = [x.box for x in scene.objects], [str(x.label) for x in scene.objects]
         given: Any = (boxes, labels) if boxes else ()
-        outputs = []
+        bgr, outputs = read_image(str(scene.file_name))[:, :, ::-1].copy(), []
         predictor.model.register_forward_hook(lambda *call: outputs.append(call[2][0]["instances"]))
         stages = median_stages(
-            lambda: predictor(str(scene.file_name), *given),
+            lambda: predictor(bgr, *given),
             _parts(predictor.model),
             setting.repeats,
         )
@@ -135,39 +87,10 @@ class TrainingStep(Case):
         return Measurement(stages, peak_gib())
 
 
-class BuiltInDetector(Case):
-    """Times the built-in model's detector on its default classes, whose names are cached."""
-
-    def measure(self, setting: Setting) -> Measurement:
-        finder = _built_in(setting).load_detector()
-        assert finder is not None
-        rgb = read_image(str(write_scenes(setting.folder, 1, 0)[0].file_name))
-        seconds = median_seconds(lambda: finder(rgb), setting.repeats)
-        return Measurement({"boxes": seconds}, peak_gib(), {"classes": len(finder.classes)})
-
-
-class BuiltInRelations(Case):
-    """Times the built-in model from boxes to the short graph. Labels all differ, the worst case."""
-
-    def measure(self, setting: Setting) -> Measurement:
-        predictor = _built_in(setting)
-        (scene,) = write_scenes(setting.folder, 1, self.num_boxes or 0)
-        boxes = [item.box for item in scene.objects]
-        labels = predictor.vocabulary.classes[: len(boxes)]
-        seconds = median_seconds(lambda: predictor(None, boxes, labels), setting.repeats)
-        facts = {"objects": len(boxes), "pairs": len(boxes) * (len(boxes) - 1)}
-        return Measurement({"pairs": seconds}, peak_gib(), facts)
-
-
-def _built_in(setting: Setting) -> SceneGraphPredictor:
-    """Loads the built-in model. Its sizes are fixed, so only the user's PREDICT keys apply."""
-    changes = zip(setting.opts[::2], setting.opts[1::2], strict=True)
-    opts = [part for pair in changes if pair[0].startswith("PREDICT.") for part in pair]
-    return SceneGraphPredictor.pretrained(opts=[*opts, "MODEL.DEVICE", setting.device])
-
-
 def _parts(model: Any) -> dict[str, nn.Module]:
     """Returns the module whose forward time counts as each stage."""
+    if model.device.type == "cuda":
+        return {}  # Stopping the clock between stages would keep host and GPU from overlapping.
     heads = model.roi_heads
     return {
         "backbone": model.backbone,
@@ -179,6 +102,7 @@ def _parts(model: Any) -> dict[str, nn.Module]:
 
 _BFLOAT16 = ("TEST.PRECISION", "bfloat16")
 _FAST = ("TEST.FAST", True)
+_FLOAT32 = ("SOLVER.PRECISION", "float32")  # The config would choose float16 on a GPU.
 _CACHED = ("DETECTOR_CACHE.MAX_GIB", 1)
 
 # The first case of a group is the one that the others' ratios refer to.
@@ -188,6 +112,7 @@ GROUPS: dict[str, list[Case]] = {
         Inference("MOTIFS"),
         Inference("MOTIFS, bfloat16", opts=_BFLOAT16),
         Inference("MOTIFS, fast", opts=_FAST),
+        Inference("MOTIFS, fast in bfloat16", opts=(*_FAST, *_BFLOAT16)),
         Inference("MOTIFS, fast in float32", opts=(*_FAST, "TEST.PRECISION", "float32")),
         Inference("VCTree", predictor="VCTree"),
         Inference("VCTree, fast", predictor="VCTree", opts=_FAST),
@@ -197,14 +122,23 @@ GROUPS: dict[str, list[Case]] = {
         Inference("MOTIFS", 30),
         Inference("MOTIFS, bfloat16", 30, opts=_BFLOAT16),
     ],
-    "built-in": [
-        BuiltInDetector("detector", predictor=None),
-        BuiltInRelations("relating 40 boxes", 40, predictor=None),
+    "pixels": [
+        PlainDetector("transformers' detector alone"),
+        FromPixels("built-in model"),
+        FromPixels("built-in model, fast", opts=_FAST),
+    ],
+    "built-in": [BuiltInDetector("detector"), BuiltInRelations("relating 40 boxes", 40)],
+    "folder": [ModelAlone("model alone"), WholeFolder("predict, no pictures")],
+    "fast-folder": [
+        ModelAlone("model alone", opts=_FAST),
+        WholeFolder("predict, no pictures", opts=_FAST),
     ],
     "memory": [Command("predict, 150 boxes", 150)],
     "training": [
-        TrainingStep("step, 2 x 12 boxes", 12),
-        TrainingStep("cached", 12, opts=_CACHED),
+        TrainingStep("step, 2 x 12 boxes", 12, opts=_FLOAT32),
+        TrainingStep("cached", 12, opts=(*_CACHED, *_FLOAT32)),
         TrainingStep("cached, bfloat16", 12, opts=(*_CACHED, "SOLVER.PRECISION", "bfloat16")),
+        TrainingStep("step, bfloat16", 12, opts=("SOLVER.PRECISION", "bfloat16")),
+        TrainingStep("step, float16", 12, opts=("SOLVER.PRECISION", "float16")),
     ],
 }

@@ -4,15 +4,12 @@ import statistics
 from dataclasses import dataclass
 from pathlib import Path
 
-import matplotlib
-import numpy as np
-from PIL import Image
-
 from sgg_d2.api import SceneGraphPredictor
 from sgg_d2.api.pipeline import Pipeline
 from sgg_d2.batch.inputs import open_requests
 from sgg_d2.batch.run import FolderRun, RunSettings
-from sgg_d2.benchmark.cases import Case, Setting
+from sgg_d2.benchmark.base import Setting
+from sgg_d2.benchmark.built_in import BuiltInCase, crowd
 from sgg_d2.benchmark.timing import Measurement, peak_gib, seconds_of
 from sgg_d2.data.images import read_image
 
@@ -20,7 +17,7 @@ _NUM_DISTINCT = 10  # The other files are copies, which take as long to decode.
 
 
 @dataclass(frozen=True)
-class FolderCase(Case):
+class FolderCase(BuiltInCase):
     """The built-in model on JPEG photographs, in the batches that `sgg-d2 predict` would use.
 
     Attributes:
@@ -29,17 +26,13 @@ class FolderCase(Case):
         repeats: the number of timed passes over all of them, of which the median is reported.
     """
 
-    predictor: str | None = None
     num_images: int = 100
     size: tuple[int, int] = (4032, 3024)
     repeats: int = 1
 
     def measure(self, setting: Setting) -> Measurement:
         files = write_photographs(setting.folder, self.num_images, self.size)
-        # The model's sizes are fixed, so of the user's keys only those of PREDICT apply.
-        changes = zip(setting.opts[::2], setting.opts[1::2], strict=True)
-        opts = [part for pair in changes if pair[0].startswith("PREDICT.") for part in pair]
-        predictor = SceneGraphPredictor.pretrained(opts=[*opts, *self.all_opts(setting)])
+        predictor = self.load(setting)
         batch_size = Pipeline(predictor.run, predictor, setting.device).batch_size
         batches = [files[i : i + batch_size] for i in range(0, len(files), batch_size)]
         for batch in (batches[0], batches[-1]):  # Each size of batch may have a first, slow call.
@@ -92,11 +85,7 @@ class WholeFolder(FolderCase):
 
 
 def write_photographs(parent: Path, count: int, size: tuple[int, int]) -> list[Path]:
-    """Writes JPEG files into a folder of their own in `parent`, unless that has them already.
-
-    Each shows a crowd, made of matplotlib's sample portrait, in which the detector finds many
-    objects. A sensor's grain makes the files as large as a camera's.
-    """
+    """Writes JPEG files of crowds into a folder of their own in `parent`, unless it has them."""
     folder = parent / f"{count}_photographs_{size[0]}x{size[1]}"
     folder.mkdir(exist_ok=True)
     files = [folder / f"{number:04d}.jpg" for number in range(count)]
@@ -106,23 +95,5 @@ def write_photographs(parent: Path, count: int, size: tuple[int, int]) -> list[P
         if number >= _NUM_DISTINCT:
             file.write_bytes(files[number % _NUM_DISTINCT].read_bytes())
             continue
-        _crowd(size, np.random.default_rng(number)).save(file, quality=90)
+        crowd(size, number).save(file, quality=90)
     return files
-
-
-def _crowd(size: tuple[int, int], random: np.random.Generator) -> Image.Image:
-    portrait = Image.open(Path(matplotlib.get_data_path(), "sample_data", "grace_hopper.jpg"))
-    crowd = Image.new("RGB", (5 * portrait.width, 3 * portrait.height))
-    for row, column in np.ndindex(3, 5):
-        turned = portrait.rotate(random.uniform(-15, 15))
-        crowd.paste(turned, (column * portrait.width, row * portrait.height))
-    grain = random.integers(16, size=(size[1], size[0], 1), dtype=np.uint8)
-    return Image.fromarray(np.asarray(crowd.resize(size)).clip(max=240) + grain)
-
-
-# The first is the one that the others' ratios refer to.
-CASES: list[Case] = [
-    ModelAlone("model alone"),
-    ModelAlone("model alone, resized before", counts_resizing=False),
-    WholeFolder("predict, no pictures"),
-]

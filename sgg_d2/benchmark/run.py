@@ -15,7 +15,7 @@ from tabulate import tabulate
 from sgg_d2.benchmark.cases import GROUPS, Case, Setting
 from sgg_d2.benchmark.timing import Measurement
 from sgg_d2.benchmark.workload import write_model
-from sgg_d2.precision import has_instructions
+from sgg_d2.precision import PRECISIONS, has_instructions
 from sgg_d2.utils.progress import progress
 
 _Result = TypeVar("_Result")
@@ -46,9 +46,9 @@ def run_benchmark(
         setting = Setting(Path(folder), device, repeats, opts)
         predictors = sorted({case.predictor for _, case in cases if case.predictor})
         for name in progress(predictors, "Making models", unit="model", leave=False):
-            _in_new_process(write_model, setting.weights(name), name, opts)
+            _in_new_process("cpu", write_model, setting.weights(name), name, opts)
         measured = [
-            (group, case, _in_new_process(case.measure, setting))
+            (group, case, _in_new_process(device, case.measure, setting))
             for group, case in progress(cases, "Timing", unit="case", leave=False)
         ]
     return list(_rows(measured))
@@ -62,12 +62,14 @@ def format_rows(rows: Sequence[Row]) -> str:
         + [row["peak_gib"], ", ".join(f"{count} {name}" for name, count in row["facts"].items())]
         for row in rows
     ]
-    return tabulate(table, ["", "", "seconds", "ratio", *_STAGES, "peak GiB", ""], floatfmt=".2f")
+    headers = ["", "", "seconds", "ratio", *_STAGES, "peak GiB", ""]
+    return tabulate(table, headers, floatfmt=["", "", ".3f", *[".2f"] * (len(_STAGES) + 3)])
 
 
 def _is_supported(case: Case, device: str) -> bool:
-    """Returns False for bfloat16 where it is emulated, which takes minutes and tells nothing."""
-    return "bfloat16" not in case.opts or has_instructions(torch.bfloat16, torch.device(device))
+    """Returns False for a format that is emulated, which takes minutes and tells nothing."""
+    formats = (dtype for name, dtype in PRECISIONS.items() if name in case.opts)
+    return all(has_instructions(dtype, torch.device(device)) for dtype in formats)
 
 
 def _rows(measured: Sequence[tuple[str, Case, Measurement]]) -> Iterator[Row]:
@@ -85,13 +87,15 @@ def _rows(measured: Sequence[tuple[str, Case, Measurement]]) -> Iterator[Row]:
         }
 
 
-def _in_new_process(work: Callable[..., _Result], *arguments: Any) -> _Result:
+def _in_new_process(device: str, work: Callable[..., _Result], *arguments: Any) -> _Result:
     context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, context, _set_up, (torch.get_num_threads(),)) as pool:
+    with ProcessPoolExecutor(1, context, _set_up, (torch.get_num_threads(), device)) as pool:
         return pool.submit(work, *arguments).result()
 
 
-def _set_up(num_threads: int) -> None:
+def _set_up(num_threads: int, device: str) -> None:
     torch.set_num_threads(num_threads)
+    if device.startswith("cuda:"):  # The clock waits for the current GPU, whose memory is reported.
+        torch.cuda.set_device(device)
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)  # Such as that one checkpoint serves two tasks.

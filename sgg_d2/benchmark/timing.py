@@ -21,7 +21,7 @@ class Measurement:
 
     Attributes:
         stages: the seconds spent in each stage.
-        peak_gib: the process's peak main memory.
+        peak_gib: the process's peak memory, which is the GPU's if it uses one.
         facts: counts that describe the work, such as of objects and pairs.
     """
 
@@ -50,15 +50,15 @@ def seconds_of(work: Callable[[], object]) -> float:
 
 
 def median_seconds(work: Callable[[], object], repeats: int) -> float:
-    """Returns the median time of `repeats` calls of `work`, after one call to warm up."""
-    work()
+    """Returns the median time of `repeats` calls of `work`, after warming up."""
+    _warm_up(work)
     return statistics.median(seconds_of(work) for _ in range(repeats))
 
 
 def median_stages(
     work: Callable[[], object], parts: Mapping[str, nn.Module], repeats: int
 ) -> Seconds:
-    """Splits the time of the median call of `work` into stages, after one call to warm up.
+    """Splits the time of the median call of `work` into stages, after warming up.
 
     Args:
         parts: for each stage's name, the module whose forward passes make up that stage.
@@ -75,7 +75,7 @@ def median_stages(
 
         return hook
 
-    work()
+    _warm_up(work)
     handles = [part.register_forward_pre_hook(add(name, -1)) for name, part in parts.items()]
     handles += [part.register_forward_hook(add(name, 1)) for name, part in parts.items()]
     runs = []
@@ -88,8 +88,17 @@ def median_stages(
     return sorted(runs, key=lambda run: sum(run.values()))[repeats // 2]
 
 
+def _warm_up(work: Callable[[], object]) -> None:
+    work()
+    if torch.cuda.is_initialized():  # The second call records CUDA graphs.
+        work()
+        work()
+
+
 def peak_gib() -> float:
-    """Returns the most main memory that this process has held, in GiB."""
+    """Returns the most GiB that this process has held, on its GPU or else in main memory."""
+    if torch.cuda.is_initialized() and (on_gpu := torch.cuda.max_memory_reserved()):
+        return on_gpu / 2**30
     status = Path("/proc/self/status")
     if status.exists():  # On Linux, getrusage would include the parent's peak.
         return int(status.read_text().partition("VmHWM:")[2].split()[0]) / 2**20

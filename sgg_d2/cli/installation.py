@@ -22,7 +22,8 @@ from sgg_d2.structures import Task
 from sgg_d2.utils.imports import explain_missing_dependency
 from sgg_d2.utils.ownership import output_path
 
-_GROUPS = ("sgdet", "predcls", "built-in", "memory", "training", "metric")
+_BUILT_IN_GROUPS = ("pixels", "built-in", "folder", "fast-folder")
+_GROUPS = ("sgdet", "predcls", "memory", "training", *_BUILT_IN_GROUPS, "metric")
 # One line of the doctor's report: it returns what it found, or raises what is wrong.
 Check = Callable[[], str]
 
@@ -54,7 +55,7 @@ def run_demo(args: argparse.Namespace) -> None:
 def add_benchmark_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the arguments of `sgg-d2 benchmark`."""
     add = parser.add_argument
-    add("--only", nargs="+", choices=_GROUPS, default=_GROUPS, help="(all, in about ten minutes)")
+    add("--only", nargs="+", choices=_GROUPS, default=_GROUPS, help="(all; on two cores, half an hour)")
     add("--device", choices=["cpu", "cuda"], help="(a GPU if there is one)")
     add("--repeats", type=positive, default=3, metavar="N", help="runs to take the median of (3)")
     add("--metric-data", type=Path, metavar="DIR", help="such as tests/fixtures/evaluator")
@@ -74,10 +75,11 @@ def run_benchmark(args: argparse.Namespace) -> None:
     device = config_from_text("{}", opts).MODEL.DEVICE
     metric = measure_metric(args.metric_data) if "metric" in args.only else None
     groups = [group for group in dict.fromkeys(args.only) if group != "metric"]
-    rows = time_groups([x for x in groups if x != "built-in"], device, args.repeats, args.opts)
-    if "built-in" in groups:
+    built_in = [group for group in groups if group in _BUILT_IN_GROUPS]
+    rows = time_groups([x for x in groups if x not in built_in], device, args.repeats, args.opts)
+    if built_in:
         try:
-            rows += time_groups(["built-in"], device, args.repeats, args.opts)
+            rows += time_groups(built_in, device, args.repeats, args.opts)
         except InputError as error:  # It alone needs a download, and must not cost the others.
             if args.only is not _GROUPS:
                 raise

@@ -48,7 +48,7 @@ def positive(text: str) -> int:
 def add_speed_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds --precision and --fast."""
     add = parser.add_argument_group("speed").add_argument
-    add("--precision", choices=["float32", "bfloat16", "float16"], help="(float32)")
+    add("--precision", choices=["float32", "bfloat16", "float16", "int8"], help="(float32)")
     add("--fast", action="store_true", help="the fastest precision, and only promising pairs")
 
 

@@ -55,6 +55,11 @@ def run(args: argparse.Namespace) -> int:
     system = system_for(config_file)
     opts = speed_opts(args) + relation_nms_opts(args)
     if args.precision and not args.eval_only:
+        if args.precision == "int8":
+            raise InputError(
+                "int8 is for inference; to train in float32 and test in int8, give TEST.PRECISION "
+                "int8 instead of --precision"
+            )
         opts += ["SOLVER.PRECISION", args.precision]
     cfg = load_config(config_file, [*opts, *args.opts], add_keys=system.add_keys)
     config_files = _with_bases(Path(config_file))

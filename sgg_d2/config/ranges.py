@@ -38,7 +38,7 @@ from sgg_d2.config.rules import (
     whole,
 )
 from sgg_d2.errors import InputError
-from sgg_d2.precision import PRECISIONS
+from sgg_d2.precision import INT8, PRECISIONS
 from sgg_d2.structures import Task
 
 MAX_STRENGTH = 3  # Far past any use, and short of where scores overflow.
@@ -214,7 +214,7 @@ _OF_MODELS = {
         "PATCHES.SIZE": RESOLUTION,
     },
     "TEST": {
-        "PRECISION": OneOf(["", *PRECISIONS]),
+        "PRECISION": OneOf(["", *PRECISIONS, INT8]),
         "FAST_PAIRS": COUNT,
         "RELATION_NMS_THRESH": _OVERLAP,
     },

@@ -1,8 +1,8 @@
 """Small layers from which the models are built.
 
-The `Prepared` layers are faster in inference, where they run on a packed, folded or transformed
-copy of their weights. They keep the parameters and keys of the stock layers, and in training they
-are the stock layers.
+The `Prepared` layers are faster in inference, where they run on a packed, folded, rounded or
+transformed copy of their weights. They keep the parameters and keys of the stock layers, and in
+training they are the stock layers.
 """
 
 import math
@@ -17,21 +17,33 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sgg_d2 import compat
+from sgg_d2.layers import int8
+from sgg_d2.precision import current_shortcuts
 from sgg_d2.utils.ranks import sum_over_ranks
 
 # With fewer rows, a product takes as long as reading its weights, whichever library does it.
 _MANY_ROWS = 64
-_MANY_WEIGHTS = 2**20
+_MANY_WEIGHTS = 2**19
 # With fewer channels or maps, the Fourier transforms cost more than they save.
 _MIN_CHANNELS = 64
 _MIN_MAPS = 32
+# In int8 these stay in floating point: layers that read the image or few channels at once, those on
+# maps as small as pooled regions, and a detector's last ones, which are light and place the boxes.
+_MIN_INT8_CHANNELS = 8
+_MIN_INT8_PIXELS = 256
+_OUTPUT_LAYERS = {"objectness_logits", "anchor_deltas", "cls_score", "bbox_pred"}
 
 
 class Prepared(nn.Module):
     """A layer that keeps what `prepare` returns for as long as its weights stay the same.
 
     It keeps one result for each number format, and threads may share it.
+
+    Attributes:
+        may_round: whether it computes in int8 when the current `Shortcuts` ask for that.
     """
+
+    may_round = True
 
     _prepared: tuple[object, dict[torch.dtype, Sequence[Tensor]]] | None = None
 
@@ -39,9 +51,9 @@ class Prepared(nn.Module):
         """Computes from the weights the tensors that inference in this format needs."""
         raise NotImplementedError
 
-    def prepared_for(self, inputs: Tensor) -> Sequence[Tensor]:
-        """Returns the prepared tensors for the format in which these inputs will be computed."""
-        dtype = working_type(inputs)
+    def prepared_for(self, inputs: Tensor, dtype: torch.dtype | None = None) -> Sequence[Tensor]:
+        """Returns the prepared tensors for a format, by default these inputs' `working_type`."""
+        dtype = dtype or working_type(inputs)
         state = [compat.state_of(tensor) for tensor in chain(self.parameters(), self.buffers())]
         # Read only once, since another thread may replace it. At worst both do the same work.
         prepared_state, by_dtype = self._prepared or (None, {})
@@ -51,6 +63,15 @@ class Prepared(nn.Module):
             with torch.no_grad(), torch.autocast(inputs.device.type, enabled=False):
                 by_dtype[dtype] = [tensor.detach() for tensor in self.prepare(dtype)]
         return by_dtype[dtype]
+
+    @property
+    def all_prepared(self) -> object:
+        """All that the layer has prepared. It stays in memory for as long as this is held."""
+        return self._prepared
+
+    def rounds(self, inputs: Tensor) -> bool:
+        """Says whether inference on these inputs is to be in int8."""
+        return current_shortcuts().int8 and self.may_round and inputs.is_cpu and inputs.numel() > 0
 
     def __getstate__(self) -> dict[str, object]:
         return super().__getstate__() | {"_prepared": None}  # Packed tensors cannot be copied.
@@ -74,9 +95,11 @@ def is_inferring(module: nn.Module) -> bool:
 
 
 class PreparedLinear(Prepared, nn.Linear):
-    """An `nn.Linear` that infers on weights already cast to 16 bits, or packed for oneDNN."""
+    """An `nn.Linear` that infers on weights already cast, rounded or packed for oneDNN."""
 
     def prepare(self, dtype: torch.dtype) -> Sequence[Tensor]:
+        if dtype == torch.int8:
+            return int8.prepare_linear(self.weight, self.bias)
         if dtype == torch.float32:
             return [compat.pack_for_onednn(self.weight), self.bias]
         return [self.weight.to(dtype), self.bias.to(dtype)]
@@ -84,17 +107,49 @@ class PreparedLinear(Prepared, nn.Linear):
     def forward(self, rows: Tensor) -> Tensor:
         if not is_inferring(self):
             return super().forward(rows)
+        if self.rounds(rows):
+            return int8.linear(rows, *self.prepared_for(rows, torch.int8))
         dtype = working_type(rows)
         if dtype != torch.float32:
             return F.linear(rows.to(dtype), *self.prepared_for(rows))
-        is_large = len(rows) >= _MANY_ROWS and self.weight.numel() >= _MANY_WEIGHTS
+        has_many_rows = rows.numel() >= _MANY_ROWS * self.in_features
+        is_large = has_many_rows and self.weight.numel() >= _MANY_WEIGHTS
         if is_large and rows.is_cpu and compat.can_pack_for_onednn():
             # MKL, which float32 goes to otherwise, is 40% slower on AMD's processors.
             return compat.onednn_linear(rows, *self.prepared_for(rows))
         return super().forward(rows)
 
 
-class FoldedConv2d(Prepared, Conv2d):
+class PreparedConv2d(Prepared, nn.Conv2d):
+    """An `nn.Conv2d` that can infer in int8, and is otherwise the stock layer."""
+
+    def weights(self) -> tuple[Tensor, Tensor]:
+        """Returns the (O, I, H, W) weights and the (O,) bias of inference."""
+        bias = self.weight.new_zeros(self.out_channels) if self.bias is None else self.bias
+        return self.weight, bias
+
+    def prepare(self, dtype: torch.dtype) -> Sequence[Tensor]:
+        weight, bias = self.weights()
+        if dtype == torch.int8:
+            return int8.prepare_convolution(self, weight, bias)
+        return weight.to(dtype, memory_format=torch.channels_last), bias.to(dtype)
+
+    def rounds(self, inputs: Tensor) -> bool:
+        return (
+            super().rounds(inputs)
+            and self.weight.shape[1] >= _MIN_INT8_CHANNELS
+            and inputs.shape[-2:].numel() >= _MIN_INT8_PIXELS
+            and self.padding_mode == "zeros"
+            and not isinstance(self.padding, str)
+        )
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if is_inferring(self) and self.rounds(maps):
+            return int8.convolve(self, maps, *self.prepared_for(maps, torch.int8))
+        return super().forward(maps)
+
+
+class FoldedConv2d(PreparedConv2d, Conv2d):
     """A `Conv2d` that infers channels-last, with its frozen batch norm folded into its weights."""
 
     weight: Tensor
@@ -102,21 +157,23 @@ class FoldedConv2d(Prepared, Conv2d):
     norm: FrozenBatchNorm2d | None
     activation: Callable[[Tensor], Tensor] | None
 
-    def prepare(self, dtype: torch.dtype) -> Sequence[Tensor]:
-        weight, norm = self.weight, self.norm
-        bias = weight.new_zeros(len(weight)) if self.bias is None else self.bias
+    def weights(self) -> tuple[Tensor, Tensor]:
+        (weight, bias), norm = super().weights(), self.norm
         if norm is not None:
             scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
             weight = weight * scale[:, None, None, None]
             bias = norm.bias + (bias - norm.running_mean) * scale
-        return weight.to(dtype, memory_format=torch.channels_last), bias.to(dtype)
+        return weight, bias
 
     def forward(self, maps: Tensor) -> Tensor:
         if not is_inferring(self):
             return super().forward(maps)
-        weight, bias = self.prepared_for(maps)
-        settings: Any = self.stride, self.padding, self.dilation, self.groups
-        maps = F.conv2d(maps.to(weight.dtype), weight, bias, *settings)
+        if self.rounds(maps):
+            maps = int8.convolve(self, maps, *self.prepared_for(maps, torch.int8))
+        else:
+            weight, bias = self.prepared_for(maps)
+            settings: Any = self.stride, self.padding, self.dilation, self.groups
+            maps = F.conv2d(maps.to(weight.dtype), weight, bias, *settings)
         return maps if self.activation is None else self.activation(maps)
 
 
@@ -186,23 +243,28 @@ class SpectralConv2d(Prepared, nn.Conv2d):
 
 
 def use_prepared_layers(model: nn.Module) -> None:
-    """Turns a model's linear and convolutional layers into `PreparedLinear` and `FoldedConv2d`."""
+    """Turns a model's linear and convolutional layers into their `Prepared` forms."""
     # The classes change in place, since detectron2's FPN also keeps its layers in plain lists.
-    for layer in model.modules():
+    for name, layer in model.named_modules():
         if type(layer) is nn.Linear and layer.bias is not None:
             layer.__class__ = PreparedLinear
         elif type(layer) is Conv2d and isinstance(layer.norm, FrozenBatchNorm2d | None):
             layer.__class__ = FoldedConv2d
+        elif type(layer) is nn.Conv2d:
+            layer.__class__ = PreparedConv2d
+        if isinstance(layer, Prepared) and name.rpartition(".")[2] in _OUTPUT_LAYERS:
+            layer.may_round = False
 
 
 def freeze(module: nn.Module) -> None:
     """Stops a module's gradients, and keeps it in eval mode whatever its parent is told."""
     module.requires_grad_(False)
     use_prepared_layers(module)
-    module.register_forward_pre_hook(_enter_eval_mode)
+    module.register_forward_pre_hook(enter_eval_mode)
 
 
-def _enter_eval_mode(module: nn.Module, _: Any) -> None:
+def enter_eval_mode(module: nn.Module, _: Any) -> None:
+    """The hook that keeps a frozen module in eval mode."""
     if module.training:
         module.eval()
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from sgg_d2.precision import INT8, current_shortcuts
 from sgg_d2.structures.instances import Detections, upload
 from sgg_d2.utils.files import PathLike, atomic_path
 
@@ -62,7 +63,10 @@ class DetectorCache:
     def entry_for(self, device: torch.device, *inputs: Tensor | None) -> Path:
         """Names the entry for the tensors that the detector reads, in the current precision."""
         precision = torch.is_autocast_enabled(device.type) and torch.get_autocast_dtype(device.type)
-        return self.folder / f"{self._detector}-{_digest(inputs, str(precision))}{_SUFFIX}"
+        rounding = INT8 if current_shortcuts().int8 else ""
+        return (
+            self.folder / f"{self._detector}-{_digest(inputs, f'{precision}{rounding}')}{_SUFFIX}"
+        )
 
     def load(self, entry: Path, device: torch.device) -> Detections | None:
         """Reads an entry, or returns None if it has to be computed."""

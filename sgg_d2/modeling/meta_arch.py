@@ -1,21 +1,29 @@
 """`SceneGraphRCNN`: `GeneralizedRCNN` with given boxes, a frozen detector and a cache."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.modeling import META_ARCH_REGISTRY, GeneralizedRCNN
+from detectron2.modeling import FPN, META_ARCH_REGISTRY, GeneralizedRCNN, ResNet
 from detectron2.modeling.proposal_generator import RPN
 from detectron2.structures import ImageList, Instances, ROIMasks
 from torch import Tensor
 
 from sgg_d2.errors import InputError
 from sgg_d2.layers.blocks import freeze
+from sgg_d2.layers.cuda_graphs import replayed
 from sgg_d2.modeling.cache import DetectorCache
 from sgg_d2.modeling.proposals import propose
 from sgg_d2.modeling.roi_heads import POOLED_BOXES, RelationHeads
-from sgg_d2.precision import computing_in, inference_precision, without_tensor_float
+from sgg_d2.precision import (
+    NO_SHORTCUTS,
+    Shortcuts,
+    computing_in,
+    inference_precision,
+    without_tensor_float,
+)
 from sgg_d2.structures.instances import CallOptions, Detections, download, upload
 
 Inputs = dict[str, Any]
@@ -39,16 +47,23 @@ class SceneGraphRCNN(GeneralizedRCNN):
 
     Attributes:
         precision: the default number format of the detector and the visual features in inference.
+        shortcuts: those that inference takes. A call that names a precision takes no int8.
         cache: keeps the detector's output on disk, while a trainer or `compare` has set one.
     """
 
     roi_heads: RelationHeads
 
     @configurable
-    def __init__(self, *, precision: torch.dtype = torch.float32, **kwargs: Any) -> None:
-        """Takes the arguments of `GeneralizedRCNN`, and `precision`."""
+    def __init__(
+        self,
+        *,
+        precision: torch.dtype = torch.float32,
+        shortcuts: Shortcuts = NO_SHORTCUTS,
+        **kwargs: Any,
+    ) -> None:
+        """Takes the arguments of `GeneralizedRCNN`, and `precision` and `shortcuts`."""
         super().__init__(**kwargs)
-        self.precision = precision
+        self.precision, self.shortcuts = precision, shortcuts
         if not isinstance(self.roi_heads, RelationHeads):
             raise InputError("SceneGraphRCNN needs MODEL.ROI_HEADS.NAME RelationHeads")
         freeze_detector(self)
@@ -60,7 +75,8 @@ class SceneGraphRCNN(GeneralizedRCNN):
             cfg = cfg.clone()
             cfg.defrost()
             cfg.MODEL.PROPOSAL_GENERATOR.NAME = "PrecomputedProposals"  # Builds no RPN.
-        return super().from_config(cfg) | {"precision": inference_precision(cfg)}
+        speed = {"precision": inference_precision(cfg), "shortcuts": Shortcuts.from_config(cfg)}
+        return super().from_config(cfg) | speed
 
     def forward(self, batched_inputs: list[Inputs]) -> dict[str, Tensor] | list[Inputs]:
         """Returns the losses in training, and otherwise what `inference` does."""
@@ -99,7 +115,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
             given = upload(list(given), self.device)
         elif self.roi_heads.task.boxes_given:
             raise InputError(f"a {self.roi_heads.task.value} model needs the objects' boxes")
-        with without_tensor_float(self.device):
+        with without_tensor_float(self.device), self._shortcuts_for(batched_inputs).taken():
             with computing_in(self._precision_for(batched_inputs), self.device):
                 detections = self._detections(batched_inputs, given=given)
             for image, inputs in zip(detections, batched_inputs, strict=True):
@@ -117,7 +133,8 @@ class SceneGraphRCNN(GeneralizedRCNN):
     def pool_given_boxes(self, inputs: Inputs) -> Tensor:
         """Gives the (N, D) that the box classifier reads of unlabelled objects in `inference`."""
         given = upload(inputs["given_objects"], self.device)
-        with without_tensor_float(self.device), computing_in(self.precision, self.device):
+        precision = computing_in(self.precision, self.device)
+        with without_tensor_float(self.device), self.shortcuts.taken(), precision:
             (objects,) = self._detections([inputs], given=[given])
         return objects.feature_maps[POOLED_BOXES]
 
@@ -132,6 +149,11 @@ class SceneGraphRCNN(GeneralizedRCNN):
         if others:
             raise InputError("all images of a batch must have the same precision")
         return precision
+
+    def _shortcuts_for(self, batched_inputs: Sequence[Inputs]) -> Shortcuts:
+        if any((inputs.get("options") or CallOptions()).precision for inputs in batched_inputs):
+            return replace(self.shortcuts, int8=False)
+        return self.shortcuts
 
     def _detections(
         self,
@@ -178,7 +200,12 @@ class SceneGraphRCNN(GeneralizedRCNN):
             singles = ([part and part[i : i + 1] for part in batch] for i in range(len(inputs)))
             return [self._run_detector(*single)[0] for single in singles]
         images = self.preprocess_image(inputs)
-        features = self.backbone(images.tensor)
+        # Other backbones may do what a CUDA graph cannot record, such as to wait for a value.
+        is_resnet_fpn = type(self.backbone) is FPN and type(self.backbone.bottom_up) is ResNet
+        if is_resnet_fpn and images.tensor.is_cuda:
+            features = replayed(self.backbone, self.backbone, images.tensor)
+        else:
+            features = self.backbone(images.tensor)
         if given is not None:
             return self.roi_heads.describe(features, given)
         if self.proposal_generator is None:

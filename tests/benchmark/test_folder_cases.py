@@ -1,13 +1,12 @@
 from dataclasses import replace
 
-from sgg_d2.benchmark.cases import Setting
-from sgg_d2.benchmark.folder import CASES
+from sgg_d2.benchmark.cases import GROUPS, Setting
 from tests.support import read_lines
 
 
 def test_the_model_alone_and_the_whole_folder_are_timed(saved, tmp_path):
     setting = Setting(tmp_path, "cpu", 1, ["PREDICT.DETECTOR", str(saved("owlvit"))])
-    for case in CASES:
+    for case in GROUPS["folder"]:
         measured = replace(case, num_images=3, size=(80, 60)).measure(setting)
         assert measured.seconds > 0
         assert measured.facts == {"images": 3, "in a batch": 1}

@@ -5,10 +5,12 @@ from itertools import groupby
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from sgg_d2.errors import InputError
+from sgg_d2.layers.blocks import use_prepared_layers
+from sgg_d2.layers.cuda_graphs import replayed
 from sgg_d2.modeling.detector.embedding_store import EmbeddingStore, Tokens
 from sgg_d2.modeling.detector.model_files import ModelFiles
 from sgg_d2.modeling.detector.pretrained import (
@@ -18,6 +20,7 @@ from sgg_d2.modeling.detector.pretrained import (
     to_corners,
 )
 from sgg_d2.registry import DETECTOR_REGISTRY
+from sgg_d2.structures.instances import constant, upload
 from sgg_d2.structures.vocabulary import fold
 from sgg_d2.utils.progress import progress
 
@@ -42,35 +45,74 @@ class OwlDetector(TransformersDetector):
         super().__init__(files, device, precision)
         self._store = EmbeddingStore(self.weight_files)
         self._embedding_of: dict[str, Tensor] = {}
+        self._is_v2 = self.model.config.model_type == "owlv2"
+        vision = self.model.base_model.vision_model
+        use_prepared_layers(vision.encoder)
+        self._tower = nn.ModuleList([vision, self.model.layer_norm]).eval()
 
     @classmethod
     def fits(cls, model_type: str) -> bool:
         return model_type in ("owlvit", "owlv2")
 
-    @torch.no_grad()
+    def prepare(self, rgb: np.ndarray) -> np.ndarray:
+        side = self.model.config.vision_config.image_size
+        if self._is_v2 or rgb.shape[:2] == (side, side):
+            return rgb
+        resized = self.image_processor(
+            images=as_picture(rgb), do_rescale=False, do_normalize=False, return_tensors="pt"
+        )
+        return resized["pixel_values"][0].byte().permute(1, 2, 0).contiguous().numpy()
+
     def candidates(self, rgb: np.ndarray, classes: tuple[str, ...]) -> tuple[Tensor, ...]:
+        return self.candidates_of_batch([rgb], classes)[0]
+
+    @torch.no_grad()
+    def candidates_of_batch(
+        self, rgbs: Sequence[np.ndarray], classes: tuple[str, ...]
+    ) -> list[tuple[Tensor, ...]]:
         order = alphabetical(classes)
         names = [classes[index] for index in order]
         queries = self.embed(names)
-        config = self.model.config
-        is_v2 = config.model_type == "owlv2"
-        # OWLv2's processor pads and blurs at full size, which is very slow for a large picture.
-        picture = as_picture(rgb, 2 * config.vision_config.image_size) if is_v2 else as_picture(rgb)
+        pixels, extents = zip(*map(self._pixels, rgbs), strict=True)
         with self.computing():
-            grid, _ = self.model.image_embedder(self.image_inputs(picture)["pixel_values"])
+            grids = replayed(self._tower, self._grids, torch.cat(pixels))
+        found = []
         # The heads are light, and 16 bits would move corners by whole pixels.
-        grid = grid.float()
-        patches = grid.flatten(1, 2)
-        by_name = self._logits(patches, queries)
-        logits, best = by_name.max(dim=1) if is_v2 else self._rescored(by_name, names, patches)
+        for grid, extent in zip(grids.float().split(1), extents, strict=True):
+            patches = grid.flatten(1, 2)
+            by_name = self._logits(patches, queries)
+            logits, best = (
+                by_name.max(dim=1) if self._is_v2 else self._rescored(by_name, names, patches)
+            )
+            corners = to_corners(self.model.box_predictor(patches, grid)[0], *extent)
+            found.append((corners, constant(order, best)[best], logits.sigmoid()))
+        return found
 
+    def _pixels(self, rgb: np.ndarray) -> tuple[Tensor, tuple[float, float]]:
+        """Gives the (1, 3, S, S) input, and the width and height that it spans in `rgb`."""
         height, width = map(float, rgb.shape[:2])
-        if is_v2 and self.image_processor.do_pad:
+        processor = self.image_processor
+        if not self._is_v2:  # Normalised on the device, to which bytes travel quickest.
+            image = upload(torch.tensor(self.prepare(rgb)), self.device).permute(2, 0, 1)[None]
+            scale = processor.rescale_factor if processor.do_rescale else 1.0
+            pixels = image.contiguous() * scale
+            if processor.do_normalize:
+                mean, std = (
+                    constant(x, pixels) for x in (processor.image_mean, processor.image_std)
+                )
+                pixels = (pixels - mean.view(-1, 1, 1)) / std.view(-1, 1, 1)
+            return pixels, (width, height)
+        # OWLv2's processor pads and blurs at full size, which is very slow for a large picture.
+        picture = as_picture(rgb, 2 * self.model.config.vision_config.image_size)
+        if processor.do_pad:
             # Its boxes are fractions of a square, of which the picture fills the top left.
             width *= max(picture.size) / picture.width
             height *= max(picture.size) / picture.height
-        corners = to_corners(self.model.box_predictor(patches, grid)[0], width, height)
-        return corners, best.new_tensor(order)[best], logits.sigmoid()
+        return self.image_inputs(picture)["pixel_values"], (width, height)
+
+    def _grids(self, pixels: Tensor) -> Tensor:
+        """Runs the vision tower on (B, 3, S, S), and gives (B, rows, columns, channels)."""
+        return self.model.image_embedder(pixels)[0]
 
     def embed(self, names: Sequence[str]) -> Tensor:
         """Returns the (C, D) unit embeddings of C names, in float32 and on the device."""
@@ -79,7 +121,7 @@ class OwlDetector(TransformersDetector):
                 texts = {name: self._tokenize(name) for name in new}
                 encoded = self._encode(list(texts.values()))
                 self._embedding_of |= {name: encoded[tokens] for name, tokens in texts.items()}
-            return torch.stack([self._embedding_of[name] for name in names]).to(self.device)
+            return upload(torch.stack([self._embedding_of[name] for name in names]), self.device)
 
     def _logits(self, patches: Tensor, queries: Tensor) -> Tensor:
         """Compares (1, M, channels) with the (C, D) names, and gives (M, C)."""
@@ -97,8 +139,8 @@ class OwlDetector(TransformersDetector):
         Returns:
             The (M,) logit of each box's best name, and that name's (M,) column.
         """
-        by_name = by_name + by_name.new_tensor(
-            [_PEOPLE_OFFSET * (fold(x) in _PEOPLE) for x in names]
+        by_name = by_name + constant(
+            [_PEOPLE_OFFSET * (fold(x) in _PEOPLE) for x in names], by_name
         )
         logits, best = by_name.max(dim=1)
         doubt, lag = by_name.logsumexp(dim=1) - logits, by_name.amax(dim=0)[best] - logits

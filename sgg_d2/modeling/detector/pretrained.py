@@ -16,6 +16,7 @@ from sgg_d2.modeling.detector.base import Calibration, Detector
 from sgg_d2.modeling.detector.loading import load_network, load_part, loading
 from sgg_d2.modeling.detector.model_files import ModelFiles
 from sgg_d2.precision import computing_in, without_tensor_float
+from sgg_d2.structures.instances import constant
 
 # By model type. Chosen on photographs of COCO and VRD, with owlvit-base-patch32 and detr-resnet-50.
 CALIBRATIONS = {"owlvit": Calibration(1.2, 3.65, 0.25), "detr": Calibration(1.0, -2.8)}
@@ -63,8 +64,9 @@ class TransformersDetector(Detector):
 
     @contextmanager
     def computing(self) -> Iterator[None]:
-        """Runs the layers that the block calls in this detector's precision."""
-        with torch.no_grad(), without_tensor_float(), computing_in(self.precision, self.device):
+        """Runs the layers that the block calls in this detector's precision and shortcuts."""
+        precision = computing_in(self.precision, self.device)
+        with torch.no_grad(), without_tensor_float(), self.shortcuts.taken(), precision:
             yield
 
     def image_inputs(self, image: Image.Image) -> dict[str, Tensor]:
@@ -88,7 +90,7 @@ def as_picture(rgb: np.ndarray, max_side: int = 4096) -> Image.Image:
 def to_corners(boxes: Tensor, width: float, height: float) -> Tensor:
     """Turns (M, 4) centres and sizes, as fractions of an image, into (M, 4) corners in pixels."""
     corners = box_convert(boxes.float(), "cxcywh", "xyxy")
-    return corners * corners.new_tensor([width, height, width, height])
+    return corners * constant([width, height, width, height], corners)
 
 
 def alphabetical(classes: Sequence[str]) -> list[int]:
