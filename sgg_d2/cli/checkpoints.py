@@ -6,7 +6,8 @@ The docstring of each `run_` function is that command's line in --help.
 import argparse
 from pathlib import Path
 
-from sgg_d2.cli.options import add_opts, add_scoring_arguments
+from sgg_d2.cli.options import add_opts, add_relation_nms_argument, add_scoring_arguments
+from sgg_d2.errors import InputError
 from sgg_d2.structures import Task
 from sgg_d2.utils.ownership import output_file, output_path
 
@@ -128,17 +129,49 @@ def run_strip(args: argparse.Namespace) -> None:
 
 def add_export_onnx_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the arguments of `sgg-d2 export-onnx`."""
-    parser.add_argument("--weights", required=True, metavar="W")
-    parser.add_argument("--output", required=True, type=output_path, metavar="FILE.onnx")
+    add = parser.add_argument
+    add("--weights", metavar="W", help="a path, a URL or hf://OWNER/REPO (the built-in model)")
+    add("--output", required=True, type=output_path, metavar="FILE.onnx")
+    add(
+        "--whole",
+        action=argparse.BooleanOptionalAction,
+        help="take a photograph, resize it and, if the model can, find its objects; otherwise take "
+        "a resized image and boxes (on for the built-in model, and with --detector)",
+    )
+    add("--check-images", nargs="+", default=[], type=Path, metavar="IMAGE", help="check on these")
     add_scoring_arguments(parser)
+    add_relation_nms_argument(parser)
     add_opts(parser)
+
+    add = parser.add_argument_group("detector and names, as for `predict`").add_argument
+    add("--detector", metavar="NAME", help="an OWL-ViT model or folder")
+    add("--classes", metavar="NAMES", help="to look for, or that given labels stand for")
+    add("--predicates", metavar="NAMES", help="to use; `sgg-d2 names` lists what is supported")
+    add("--predicate-map", type=Path, metavar="FILE", help='JSON such as {"astride": "riding"}')
+    add("--label-map", type=Path, metavar="FILE", help='JSON such as {"tv": "screen"}')
 
 
 def run_export_onnx(args: argparse.Namespace) -> None:
-    """Write a MOTIFS model for given boxes as ONNX, and check it with onnxruntime."""
+    """Write a model as ONNX, whole or for given boxes, and check it with onnxruntime."""
+    from sgg_d2.api.given import read_label_map
     from sgg_d2.deploy import export_onnx
 
+    if args.predicate_map is not None and args.predicates is None:
+        raise InputError("--predicate-map needs --predicates")
+    output_file(args.output, [args.predicate_map, args.label_map])
     difference = export_onnx(
-        args.weights, args.output, scoring=args.scoring, strength=args.strength, opts=args.opts
+        args.weights,
+        args.output,
+        scoring=args.scoring,
+        strength=args.strength,
+        opts=args.opts,
+        whole=args.whole,
+        relation_nms=args.relation_nms,
+        detector=args.detector,
+        classes=args.classes,
+        predicates=args.predicates,
+        predicate_map=args.predicate_map and read_label_map(args.predicate_map),
+        label_map=args.label_map and read_label_map(args.label_map),
+        check_images=args.check_images,
     )
     print(f"Wrote {args.output}. Its scores are within {difference:.4%} of PyTorch's.")

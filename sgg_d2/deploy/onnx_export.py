@@ -1,165 +1,240 @@
-"""Writes a given-boxes MOTIFS model as ONNX, and checks it against PyTorch."""
+"""Writes a model as an ONNX file, once that has given PyTorch's results."""
 
 import json
-import warnings
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
-from detectron2.structures import Boxes
-from torch import Tensor
+from detectron2.modeling.proposal_generator import RPN
 
+from sgg_d2 import __version__
 from sgg_d2.api import SceneGraphPredictor
-from sgg_d2.data.preprocessing import given_objects
-from sgg_d2.deploy.traceable import OUTPUTS, TraceableMotifs
-from sgg_d2.errors import InputError
-from sgg_d2.modeling.predictors import MOTIFS
-from sgg_d2.utils.files import PathLike, atomic_path
+from sgg_d2.api.given import LabelMap
+from sgg_d2.api.names import Names, read_names
+from sgg_d2.checkpoint import BUILT_IN_WEIGHTS
+from sgg_d2.data.images import read_image
+from sgg_d2.errors import InputError, is_out_of_memory, located
+from sgg_d2.layers.nms import OnePerProposalFilter
+from sgg_d2.modeling.detector import Detector
+from sgg_d2.modeling.detector.owl import OwlDetector
+from sgg_d2.modeling.legacy import LegacyFilter, LegacyRPN
+from sgg_d2.utils.files import PARTIAL_PREFIX, PathLike, naming_on_failure
 from sgg_d2.utils.imports import explain_missing_dependency
 from sgg_d2.utils.ownership import output_file
 
-_OPSET = 17
-_TOLERANCE = 1e-2  # Relative. Rounding stays far below it, and a wrong graph far above.
-_AXES = {
-    "image": {1: "height", 2: "width"},
-    **{name: {0: "objects"} for name in ("boxes", "labels", "object_labels", "object_scores")},
-    **{name: {0: "pairs"} for name in ("relations", "scores", "predicate_scores")},
-}
+if TYPE_CHECKING:
+    from sgg_d2.deploy.graphs import GivenBoxesGraph
 
-_Inputs = dict[str, Tensor]
+logger = logging.getLogger(__name__)
+
+# Protocol buffers end at 2 GiB, which has to hold the nodes too.
+MAX_WEIGHT_BYTES_IN_ONE_FILE = 2_000_000_000
+_EXACTLY = ("MODEL.DEVICE", "cpu", "TEST.FAST", False, "TEST.PRECISION", "float32")
+_GIVEN_BOXES = "export it for given boxes, with --no-whole"
 
 
 def export_onnx(
-    weights: PathLike,
+    weights: PathLike | None,
     output: PathLike,
     *,
     scoring: str | None = None,
     strength: float | None = None,
     opts: Sequence[Any] = (),
+    whole: bool | None = None,
+    relation_nms: bool | None = None,
+    detector: Detector | PathLike | None = None,
+    classes: Names | None = None,
+    predicates: Names | None = None,
+    predicate_map: Mapping[str, str | None] | None = None,
+    label_map: LabelMap | None = None,
+    check_images: Sequence[PathLike] = (),
 ) -> float:
-    """Writes a MOTIFS checkpoint as an ONNX graph for given boxes. docs/onnx.md lists its tensors.
+    """Writes a model as an ONNX graph that is exact and in float32. docs/onnx.md lists its tensors.
 
     The graph is checked against PyTorch on other image sizes and numbers of boxes than were
     traced, and is written only if it passes.
 
     Args:
-        weights: the checkpoint.
-        output: the .onnx file to write.
-        scoring, strength, opts: as for `SceneGraphPredictor.from_checkpoint`. The graph keeps them.
+        weights: the checkpoint, or None for the built-in model.
+        output: the .onnx file. Weights of more than 2 GB go beside it, into OUTPUT.data.
+        whole: whether the graph takes a photograph, resizes it and, if the model can, finds the
+            objects. Otherwise it takes a resized image and its boxes. The default is True only
+            for the built-in model, and with a `detector`.
+        scoring, strength, opts, relation_nms, detector, classes, predicates, predicate_map,
+            label_map: as for `SceneGraphPredictor.from_checkpoint`. The graph keeps them.
+        check_images: photographs on which to check it too.
 
     Returns:
-        The largest relative difference of onnxruntime's predicate scores from PyTorch's.
+        The largest relative difference of onnxruntime's scores from PyTorch's.
     """
     with explain_missing_dependency():
-        import onnx
+        import onnx  # noqa: F401
         import onnxruntime
 
-    output = output_file(output, [weights])
+    from sgg_d2.deploy.checking import TOLERANCE, Checker
+
+    source = BUILT_IN_WEIGHTS if weights is None else weights
+    read = [x for x in (source, classes, predicates, *check_images) if isinstance(x, str | Path)]
+    output = output_file(output, read)
+    is_chosen = whole is not None
+    if whole is None:
+        whole = weights is None or detector is not None
+    if detector is not None and not whole:
+        raise InputError("--detector finds boxes and --no-whole takes them; use one of the two")
+    photos = [read_image(path) for path in check_images]
     predictor = SceneGraphPredictor.from_checkpoint(
-        weights, [*opts, "MODEL.DEVICE", "cpu"], scoring=scoring, strength=strength
+        source,
+        [*opts, *_EXACTLY],
+        scoring=scoring,
+        strength=strength,
+        relation_nms=relation_nms,
+        detector=detector,
+        classes=classes,
+        predicates=predicates,
+        predicate_map=predicate_map,
+        label_map=label_map,
     )
-    if predictor.model.roi_heads.box_classifier and not predictor.task.labels_given:
-        raise InputError(f"{weights}: a model with MODEL.BOX_CLASSIFIER cannot be exported")
-    if type(kind := predictor.model.roi_heads.relation.predictor) is not MOTIFS:
-        raise InputError(f"{weights}: only MOTIFS can be exported, not {type(kind).__name__}")
-    if predictor.relation_nms:
-        raise InputError(
-            f"{weights}: relation NMS cannot be exported; add --opts TEST.RELATION_NMS False"
-        )
-    if predictor.cfg.MODEL.RELATION_HEAD.OVERLAPPING_PAIRS_ONLY:
-        raise InputError(
-            f"{weights}: the exported graph lists all pairs; add --opts "
-            "MODEL.RELATION_HEAD.OVERLAPPING_PAIRS_ONLY False"
-        )
-    if getattr(predictor.model.backbone, "is_vit", False):
-        raise InputError(f"{weights}: a ViT's resampled position embedding cannot be exported")
-    if predictor.cfg.INPUT.PATCHES.COUNT:
-        raise InputError(
-            f"{weights}: the graph's metadata cannot describe a resize to patches; add --opts "
-            "INPUT.PATCHES.COUNT 0 with an INPUT.MIN_SIZE_TEST that gives about the same size"
-        )
-    with atomic_path(output) as partial:
-        _trace(predictor, partial)
-        graph = onnx.load(partial)
-        onnx.helper.set_model_props(graph, _describe(predictor))
-        onnx.save(graph, partial)
-        del graph
-        session = onnxruntime.InferenceSession(partial, providers=["CPUExecutionProvider"])
-        trials = _example(predictor, 2, 150, 203), _example(predictor, 7, 260, 170)
-        difference = max(_difference(predictor, session, inputs) for inputs in trials)
-        if not difference <= _TOLERANCE:
-            raise InputError(
-                f"{weights}: as ONNX its scores differ by {difference:.1%}, so nothing is written; "
-                "its backbone or scoring may not be traceable"
-            )
+    with located("the built-in model" if weights is None else weights):
+        for reason in _obstacles(predictor, whole):
+            raise InputError(reason)
+        if not (is_chosen or whole or predictor.task.boxes_given):
+            logger.info("The file will take boxes. With --whole it has the detector too.")
+        graph = _graph_of(predictor, whole, classes, has_label_map=label_map is not None)
+        with _written_together(output, read) as partial, _blaming_the_model():
+            _write(graph, _describe(predictor, graph, whole), partial)
+            options = {"providers": ["CPUExecutionProvider"]}
+            checker = Checker(predictor, graph, onnxruntime.InferenceSession(partial, **options))
+            difference = checker.check(photos)
+            if not difference <= TOLERANCE:
+                raise InputError(
+                    "as ONNX it gives other results than in PyTorch, so nothing is written; "
+                    f"{predictor.cfg.MODEL.RELATION_HEAD.PREDICTOR}, its backbone or its scoring "
+                    "may loop over objects or compute in NumPy, which a trace cannot follow"
+                )
     return difference
 
 
-def _trace(predictor: SceneGraphPredictor, path: Path) -> None:
-    inputs = _example(predictor, 4, 192, 224)
-    names = [*inputs, *OUTPUTS]
-    with warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter("ignore")  # Of possible constants, which the check rules out.
-        torch.onnx.register_custom_op_symbolic("aten::asinh", lambda g, x: g.op("Asinh", x), _OPSET)
-        torch.onnx.export(
-            TraceableMotifs(predictor.model).eval(),
-            tuple(inputs.values()),
-            path,
-            input_names=list(inputs),
-            output_names=list(OUTPUTS),
-            dynamic_axes={name: _AXES[name] for name in names},
-            opset_version=_OPSET,
-            dynamo=False,  # The newer exporter unrolls an LSTM to the traced length.
+@contextmanager
+def _written_together(output: Path, inputs: Sequence[PathLike]) -> Iterator[Path]:
+    """Does as `atomic_path`, for a file that may have another beside it and knows its name."""
+    output.parent.mkdir(parents=True, exist_ok=True)
+    parent = output.parent.resolve()
+    with (
+        naming_on_failure(output, parent / PARTIAL_PREFIX),
+        TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=parent) as folder,
+    ):
+        yield Path(folder, output.name)
+        for file in sorted(Path(folder).iterdir(), reverse=True):  # The graph comes last.
+            file.replace(output_file(parent / file.name, inputs))
+
+
+@contextmanager
+def _blaming_the_model() -> Iterator[None]:
+    """Turns the failure of the exporter or of onnxruntime into an `InputError` of one line."""
+    try:
+        yield
+    except Exception as error:  # Each of them fails in ways of its own.
+        if isinstance(error, InputError | OSError) or is_out_of_memory(error):
+            raise
+        reason = str(error).strip().partition("\n")[0][:300] or type(error).__name__
+        raise InputError(f"one of its layers cannot be exported: {reason}") from error
+
+
+def _obstacles(predictor: SceneGraphPredictor, whole: bool) -> Iterator[str]:
+    """Yields a reason for each part of a model that cannot be exported."""
+    cfg, model = predictor.cfg, predictor.model
+    if model.roi_heads.relation.predictor.passes_messages:
+        yield (
+            f"{cfg.MODEL.RELATION_HEAD.PREDICTOR} cannot be exported: it passes messages between "
+            "all pairs, and the graph scores them a chunk at a time. docs/onnx.md lists the "
+            "predictors that can"
         )
+    if not whole:
+        return
+    if finder := predictor.load_detector():
+        detector = finder.detector
+        if type(detector) is not OwlDetector or detector.model.config.model_type != "owlvit":
+            yield (
+                f"{detector.name} cannot be exported: OWL-ViT is the only separate detector whose "
+                "preprocessing and filters the graph has. Use that, or --no-whole for given boxes"
+            )
+    elif not predictor.task.boxes_given:
+        rpn, rule = type(model.proposal_generator), type(model.roi_heads.detection_filter)
+        if rpn not in (RPN, LegacyRPN):
+            name = cfg.MODEL.PROPOSAL_GENERATOR.NAME
+            yield f"the graph has no form of MODEL.PROPOSAL_GENERATOR.NAME {name}; {_GIVEN_BOXES}"
+        if rule not in (OnePerProposalFilter, LegacyFilter):
+            name = rule.__name__
+            yield f"the graph has no form of the detection filter {name}; {_GIVEN_BOXES}"
 
 
-def _example(predictor: SceneGraphPredictor, num_boxes: int, height: int, width: int) -> _Inputs:
-    """Makes random inputs for the graph: an image, boxes and, for PredCls, labels."""
-    random = torch.Generator().manual_seed(num_boxes)
-    corners = torch.rand(num_boxes, 2, 2, generator=random) * torch.tensor([width - 9, height - 9])
-    inputs = {
-        "image": torch.rand(3, height, width, generator=random) * 255,
-        "boxes": torch.cat([corners.amin(dim=1), corners.amax(dim=1) + 8], dim=1),
-    }
-    if predictor.task.labels_given:
-        num_classes = len(predictor.vocabulary.classes)
-        inputs["labels"] = torch.randint(num_classes, (num_boxes,), generator=random)
-    return inputs
+def _graph_of(
+    predictor: SceneGraphPredictor, whole: bool, classes: Names | None, has_label_map: bool
+) -> "GivenBoxesGraph":
+    from sgg_d2.deploy.graphs import GivenBoxesGraph, WholeGraph
+    from sgg_d2.deploy.resizing import ResizeRule
+
+    cfg, has_finder = predictor.cfg, whole and predictor.load_detector()
+    if has_label_map and not has_finder:
+        raise InputError("--label-map renames what a separate detector finds, and there is none")
+    if classes is not None and not (has_finder or predictor.given.labels.takes_any_label):
+        raise InputError("its classes are fixed, so --classes is only for a --detector")
+    if cfg.MODEL.MASK_ON or cfg.MODEL.KEYPOINT_ON:
+        logger.warning("The file will give boxes and relations, but no masks or keypoints.")
+    names = [] if classes is None or has_finder else list(read_names(classes, "classes").values())
+    if not whole:
+        return GivenBoxesGraph(predictor, names).eval()
+    if (resizing := ResizeRule.from_config(cfg)) is None:
+        name = cfg.INPUT.AUGMENTATIONS
+        raise InputError(f"the graph has no form of INPUT.AUGMENTATIONS {name}; {_GIVEN_BOXES}")
+    return WholeGraph(predictor, resizing, names).eval()
 
 
-def _difference(predictor: SceneGraphPredictor, session: Any, inputs: _Inputs) -> float:
-    """Returns the largest relative difference between the two runtimes' scores for these inputs."""
-    labels = inputs["labels"].tolist() if "labels" in inputs else None
-    objects = given_objects(inputs["image"], Boxes(inputs["boxes"]), labels)
-    (output,) = predictor.model([{"image": inputs["image"], "given_objects": objects}])
-    ours = output["instances"].relations
-    relations, scores = session.run(
-        ["relations", "predicate_scores"], {name: value.numpy() for name, value in inputs.items()}
-    )
-    expected = _by_pair(
-        ours.pairs.numpy(), ours.predicate_scores[predictor.scoring].numpy()[:, :-1]
-    )
-    return float((np.abs(_by_pair(relations, scores) - expected) / (expected + 1e-4)).max())
+def _write(graph: "GivenBoxesGraph", facts: Mapping[str, Any], path: Path) -> None:
+    """Traces the graph, and saves it with these facts as JSON in its metadata."""
+    import onnx
+
+    from sgg_d2.deploy.checking import TRACED, example
+    from sgg_d2.deploy.tracing import trace
+
+    logger.info("Tracing the model.")
+    inputs = {name: torch.from_numpy(x) for name, x in example(graph, *TRACED).items()}
+    model = trace(graph, inputs, graph.outputs, graph.shapes)
+    onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in facts.items()})
+    size = sum(len(weight.raw_data) for weight in model.graph.initializer)
+    is_large, beside = size > MAX_WEIGHT_BYTES_IN_ONE_FILE, f"{path.name}.data"
+    if is_large:
+        logger.warning("The weights pass 2 GB, so they go into %s. Keep the two together.", beside)
+    onnx.save(model, path, "protobuf", save_as_external_data=is_large, location=beside)
 
 
-def _by_pair(pairs: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Sorts rows of scores by subject and object, since the runtimes may rank ties differently."""
-    return scores[np.lexsort((pairs[:, 1], pairs[:, 0]))]
+def _describe(
+    predictor: SceneGraphPredictor, graph: "GivenBoxesGraph", whole: bool
+) -> dict[str, Any]:
+    """Returns what a caller needs beside the graph."""
+    from sgg_d2.deploy.resizing import ResizeRule
 
-
-def _describe(predictor: SceneGraphPredictor) -> dict[str, str]:
-    """Returns what a caller needs beside the graph, as ONNX metadata whose values are JSON."""
-    head, settings = predictor.model.roi_heads.relation, predictor.cfg.INPUT
+    cfg, head = predictor.cfg, predictor.model.roi_heads.relation
     method, strength = head.scorings.resolve(head.scoring, head.strength)
-    facts = {
-        "classes": predictor.vocabulary.classes,
-        "predicates": predictor.vocabulary.predicates,
+    resizing, finder = ResizeRule.from_config(cfg), predictor.load_detector() if whole else None
+    return {
+        "format_version": 1,
+        "sgg_d2_version": __version__,
+        "whole": whole,
+        "task": predictor.task.value,
+        "predictor": cfg.MODEL.RELATION_HEAD.PREDICTOR,
+        "detector": finder and Path(finder.detector.name).name,
+        "classes": graph.vocabulary.classes,
+        "predicates": graph.vocabulary.predicates,
         "scoring": method,
         "strength": strength,
-        "channel_order": settings.FORMAT,
-        "min_size": settings.MIN_SIZE_TEST,
-        "max_size": settings.MAX_SIZE_TEST,
+        "relation_nms": head.relation_nms,
+        "channel_order": "RGB" if whole else cfg.INPUT.FORMAT,
+        "resize": resizing and resizing.described(),
+        "min_size": cfg.INPUT.MIN_SIZE_TEST,
+        "max_size": cfg.INPUT.MAX_SIZE_TEST,
     }
-    return {key: json.dumps(value) for key, value in facts.items()}

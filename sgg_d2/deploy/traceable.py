@@ -1,4 +1,7 @@
-"""Runs MOTIFS on one image with given boxes, in a way that a trace can follow for any sizes."""
+"""Runs MOTIFS on one image with given boxes, in a way that a trace can follow for any sizes.
+
+It is for a program that calls `torch.onnx.export` itself. `export_onnx` has `graphs.py` instead.
+"""
 
 from typing import Any
 

@@ -8,10 +8,10 @@ from detectron2.modeling import build_model
 
 from sgg_d2 import SceneGraphPredictor, model_zoo
 from sgg_d2.checkpoint import METADATA_KEY, Metadata, save_checkpoint
-from sgg_d2.cli import main
 from sgg_d2.data.formats.vg150 import VG150
 from sgg_d2.deploy import export_onnx
-from tests.support import HEAD, SHRUNK, read_lines
+from sgg_d2.deploy.traceable import TraceableMotifs
+from tests.support import HEAD, SHRUNK, as_test_input, predict, random_input, read_lines
 
 
 def untrained(config, path):
@@ -68,8 +68,12 @@ def test_the_shipped_architectures_export(config, tmp_path):
     assert export_onnx(untrained(config, tmp_path / "model.pth"), tmp_path / "model.onnx") < 1e-3
 
 
-def test_another_predictor_is_refused_by_name(tmp_path, capsys):
-    weights = untrained("vg150/vctree_predcls_X_101_FPN", tmp_path / "tree.pth")
-    assert main(["export-onnx", "--weights", str(weights), "--output", str(tmp_path / "a")]) == 1
-    assert "tree.pth: only MOTIFS can be exported, not VCTree" in capsys.readouterr().err
-    assert not (tmp_path / "a").exists()
+def test_a_program_can_still_trace_motifs_itself(trained):
+    predictor = SceneGraphPredictor.from_checkpoint(trained("sgcls") / "model_final.pth")
+    inputs = as_test_input(predictor.model, random_input(5))
+    (expected,) = predict(predictor.model, [inputs])
+    tensors = inputs["image"].float(), inputs["given_objects"].pred_boxes.tensor
+    with torch.no_grad():
+        _, scores, _, labels, _ = TraceableMotifs(predictor.model)(*tensors)
+    assert labels.tolist() == expected.pred_classes.tolist()
+    torch.testing.assert_close(scores, expected.relations.scores)

@@ -94,8 +94,8 @@ def test_a_checkpoint_labels_boxes_far_better_than_by_guessing(run, world, tmp_p
         logits = classifier(pooled, objects.pred_boxes.tensor, objects.image_size)
         hits += (logits.argmax(dim=1).numpy() == record_arrays(record)[1]).tolist()
     assert np.mean(hits) > commonest_share(test) + 0.4
-    with pytest.raises(InputError, match="BOX_CLASSIFIER cannot be exported"):
-        export_onnx(weights, tmp_path / "model.onnx")
+    assert classifier.context_weight > 0
+    assert export_onnx(weights, tmp_path / "model.onnx", scoring="biased") < 1e-3
 
 
 def test_predict_labels_the_boxes_of_a_file(world, tmp_path):

@@ -119,9 +119,9 @@ def test_its_checkpoint_opens_offline(world, tmp_path, run, monkeypatch):
     assert len(opened(world / record["file_name"], boxes, top_k=None).relations) == 6
 
 
-def test_onnx_export_is_refused(run, tmp_path):
-    with pytest.raises(InputError, match="ViT's resampled position embedding"):
-        export_onnx(run[1], tmp_path / "model.onnx")
+@pytest.mark.slow
+def test_it_exports_for_images_of_any_size(run, tmp_path):
+    assert export_onnx(run[1], tmp_path / "model.onnx") < 1e-3
 
 
 def test_patches_of_16_can_carry_a_detector():
