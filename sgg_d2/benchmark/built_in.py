@@ -31,10 +31,10 @@ class BuiltInCase(Case):
         changes = zip(setting.opts[::2], setting.opts[1::2], strict=True)
         opts = [part for pair in changes if pair[0].startswith("PREDICT.") for part in pair]
         opts += self.all_opts(setting)
-        names = (
-            num_names and SceneGraphPredictor.pretrained(opts=opts).vocabulary.classes[:num_names]
-        )
-        return SceneGraphPredictor.pretrained(classes=names or None, opts=opts)
+        predictor = SceneGraphPredictor.pretrained(opts=opts)
+        if num_names is None:
+            return predictor
+        return predictor.pretrained(classes=predictor.vocabulary.classes[:num_names], opts=opts)
 
 
 class PlainDetector(BuiltInCase):

@@ -13,7 +13,7 @@ from sgg_d2.benchmark import baseline
 from sgg_d2.benchmark.base import Case, Setting
 from sgg_d2.benchmark.built_in import BuiltInDetector, BuiltInRelations, FromPixels, PlainDetector
 from sgg_d2.benchmark.folder import ModelAlone, WholeFolder
-from sgg_d2.benchmark.timing import Measurement, median_stages, peak_gib, seconds_of
+from sgg_d2.benchmark.timing import Measurement, median_seconds, median_stages, peak_gib, seconds_of
 from sgg_d2.benchmark.workload import write_scenes
 from sgg_d2.checkpoint import Checkpoint
 from sgg_d2.checkpoint.models import stored_config
@@ -21,6 +21,8 @@ from sgg_d2.data.images import read_image
 from sgg_d2.engine import SceneGraphTrainer
 from sgg_d2.engine.caching import detector_cache
 from sgg_d2.modeling.features.visual import distinct_enclosures
+
+_STREAMED_IMAGES = 32
 
 
 class Baseline(Case):
@@ -52,6 +54,18 @@ class Inference(Case):
         enclosures, _ = distinct_enclosures(found, pairs)
         facts = {"objects": len(found), "pairs": len(pairs), "enclosing boxes": len(enclosures)}
         return Measurement(stages, peak_gib(), facts)
+
+
+class Stream(Case):
+    """Times `predict_many` on decoded images, for one of them. Only a GPU takes them in batches."""
+
+    def measure(self, setting: Setting) -> Measurement:
+        weights = setting.weights(str(self.predictor))
+        predictor = SceneGraphPredictor.from_checkpoint(weights, self.all_opts(setting))
+        scenes = write_scenes(setting.folder, _STREAMED_IMAGES, 0)
+        images = [read_image(str(scene.file_name))[:, :, ::-1].copy() for scene in scenes]
+        seconds = median_seconds(lambda: list(predictor.predict_many(images)), setting.repeats)
+        return Measurement({"rest": seconds / len(images)}, peak_gib(), {"images": len(images)})
 
 
 class Command(Case):
@@ -114,6 +128,7 @@ GROUPS: dict[str, list[Case]] = {
         Inference("MOTIFS, fast", opts=_FAST),
         Inference("MOTIFS, fast in bfloat16", opts=(*_FAST, *_BFLOAT16)),
         Inference("MOTIFS, fast in float32", opts=(*_FAST, "TEST.PRECISION", "float32")),
+        Stream("MOTIFS, fast, in batches", opts=_FAST),
         Inference("VCTree", predictor="VCTree"),
         Inference("VCTree, fast", predictor="VCTree", opts=_FAST),
     ],

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import torch
 from tabulate import tabulate
 
-from sgg_d2.benchmark.cases import GROUPS, Case, Setting
+from sgg_d2.benchmark.cases import GROUPS, Case, Setting, Stream
 from sgg_d2.benchmark.timing import Measurement
 from sgg_d2.benchmark.workload import write_model
 from sgg_d2.precision import PRECISIONS, has_instructions
@@ -67,7 +67,9 @@ def format_rows(rows: Sequence[Row]) -> str:
 
 
 def _is_supported(case: Case, device: str) -> bool:
-    """Returns False for a format that is emulated, which takes minutes and tells nothing."""
+    """Returns False for what takes minutes and tells nothing, such as an emulated format."""
+    if isinstance(case, Stream) and device == "cpu":
+        return False
     formats = (dtype for name, dtype in PRECISIONS.items() if name in case.opts)
     return all(has_instructions(dtype, torch.device(device)) for dtype in formats)
 

@@ -55,7 +55,7 @@ def run_demo(args: argparse.Namespace) -> None:
 def add_benchmark_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the arguments of `sgg-d2 benchmark`."""
     add = parser.add_argument
-    add("--only", nargs="+", choices=_GROUPS, default=_GROUPS, help="(all; on two cores, half an hour)")
+    add("--only", nargs="+", choices=_GROUPS, default=_GROUPS, help="(all; about half an hour)")
     add("--device", choices=["cpu", "cuda"], help="(a GPU if there is one)")
     add("--repeats", type=positive, default=3, metavar="N", help="runs to take the median of (3)")
     add("--metric-data", type=Path, metavar="DIR", help="such as tests/fixtures/evaluator")

@@ -1,6 +1,6 @@
 """Measures the built-in model through its public interface, with each data set's own names.
 
-Usage: python -m tools.open_prior.measure DATA val|test [--only NAME ...] [--weights FILE]
+Usage: python -m tools.open_prior.measure DATA val|test [--only NAME ...] [--weights FILE] [--fast]
 
 "val" is the data that choices are made on. Run "test" only once they are all made.
 """
@@ -82,13 +82,16 @@ def measure(
     dataset: Annotations,
     rename: Callable[[str], str] | None = str,
     reword: Callable[[str], str] = str,
+    fast: bool = False,
 ) -> Figures:
     """Gives the model each label as `rename` spells it or, if that is None, only the image."""
     classes, predicates = (
         dataset.vocabulary.classes,
         list(map(reword, dataset.vocabulary.predicates)),
     )
-    predictor = SceneGraphPredictor.from_checkpoint(weights, classes=classes, predicates=predicates)
+    predictor = SceneGraphPredictor.from_checkpoint(
+        weights, classes=classes, predicates=predicates, fast=fast
+    )
     metric = SceneGraphRecall(len(predicates), "predcls" if rename else "sgdet")
     scores: list[float | None] = []
     hits: list[bool] = []
@@ -131,10 +134,12 @@ def _detections(
     return found, overlaps & (labels[:, None] == gt_labels)
 
 
-def _rows(weights: str, data: Path, split: str, name: str) -> Iterator[tuple[str, Figures]]:
+def _rows(
+    weights: str, data: Path, split: str, name: str, fast: bool
+) -> Iterator[tuple[str, Figures]]:
     dataset = load(data, SOURCES[split][name])
     rename = None if name == "pixels" else str
-    yield name, measure(weights, dataset, rename, plain_verb if name == "vcoco" else str)
+    yield name, measure(weights, dataset, rename, plain_verb if name == "vcoco" else str, fast)
     if name != "vrd":
         return
     listed = yaml.safe_load((FOLDER / "other_names.yaml").read_text())[split]
@@ -166,13 +171,14 @@ def main() -> None:
     parser.add_argument("split", choices=list(SOURCES))
     parser.add_argument("--only", nargs="+", choices=list(SOURCES["test"]))
     parser.add_argument("--weights", default=BUILT_IN_WEIGHTS)
+    parser.add_argument("--fast", action="store_true", help="as in `sgg-d2 predict`")
     args = parser.parse_args()
     logging.disable(logging.WARNING)  # Of names that it does not know, which is being measured.
     table = [
         [title, *figures.row()]
         for name in SOURCES[args.split]
         if name in (args.only or [name])
-        for title, figures in _rows(args.weights, args.data, args.split, name)
+        for title, figures in _rows(args.weights, args.data, args.split, name, args.fast)
     ]
     print("The last columns are the percentage annotated, of the triplets from each score upwards.")
     headers = ["", "R@20", "R@50", "mR@50", *map(str, SCORE_BANDS[:-1])]
