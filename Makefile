@@ -24,7 +24,7 @@ env: $(READY)
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
 
-# Both are arguments of `pip install`. Naming either on the command line installs both anew.
+# Both are arguments of `pip install`. Naming either on the command line installs it anew.
 TORCH := torch torchvision
 DETECTRON2 := git+https://github.com/facebookresearch/detectron2.git
 ifneq ($(origin TORCH) $(origin DETECTRON2),file file)
@@ -38,7 +38,8 @@ $(VENV)/.detectron2:
 	@# pip would keep a release of another build, and a detectron2 that was compiled against that.
 	$(BIN)/python -m pip uninstall --quiet --yes detectron2 $(if $(filter file,$(origin TORCH)),,torch torchvision)
 	@# setuptools 82 has no pkg_resources, by which detectron2's zoo finds its configs.
-	$(BIN)/python -m pip install $(TORCH) "setuptools>=77,<82" wheel ninja
+	$(BIN)/python -m pip install "setuptools>=77,<82" wheel ninja
+	$(BIN)/python -m pip install $(TORCH)
 	@# With the GPU hidden it compiles no CUDA code, which we do not use, and so needs no nvcc.
 	CUDA_VISIBLE_DEVICES= PATH="$(ENV)/bin:$$PATH" \
 		$(BIN)/python -m pip install --no-build-isolation --no-cache-dir $(DETECTRON2)
