@@ -28,6 +28,7 @@ from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.modeling import SceneGraphRCNN
 from sgg_d2.modeling.detector import Detector
 from sgg_d2.structures import CallOptions, SceneGraph, Task, Vocabulary
+from sgg_d2.structures.instances import download
 from sgg_d2.structures.relation_nms import RelationNMS
 from sgg_d2.structures.vocabulary import fold
 from sgg_d2.utils import checks
@@ -557,7 +558,7 @@ class SceneGraphPredictor(BasePredictor):
         options: CallOptions,
     ) -> Instances:
         """Fetches an output, with a separate detector's scores and only the chosen predicates."""
-        instances = output["instances"].to("cpu")
+        instances = download(output["instances"])
         if found and found.classes is not None:
             instances.box_scores = torch.tensor(found.scores)
         if choice:

@@ -280,17 +280,25 @@ class BatchNorm(nn.BatchNorm1d):
     def __init__(self, num_features: int, momentum: float = 0.1) -> None:
         super().__init__(num_features, momentum=momentum)
         self._final_momentum = momentum
+        self._counted: tuple[object, int] = None, 0
 
     def forward(self, rows: Tensor) -> Tensor:
         has_variance = self.training and rows.numel() > self.num_features
         momentum = self._final_momentum
         if has_variance and self.num_batches_tracked is not None:
-            momentum = max(momentum, 10 / (10 + int(self.num_batches_tracked)))
-            self.num_batches_tracked += 1
+            momentum = max(momentum, 10 / (10 + self._count_batch(self.num_batches_tracked)))
         statistics = self.running_mean, self.running_var
         return F.batch_norm(
             rows, *statistics, self.weight, self.bias, has_variance, momentum, self.eps
         )
+
+    def _count_batch(self, counter: Tensor) -> int:
+        """Adds 1 to the counter and returns what it was, without asking a GPU in each step."""
+        state, count = self._counted
+        if state != compat.state_of(counter):  # It has been loaded or moved.
+            count = int(counter)
+        self._counted = compat.state_of(counter.add_(1)), count + 1
+        return count
 
 
 class RowDropout(nn.Module):

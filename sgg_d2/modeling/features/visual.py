@@ -4,6 +4,7 @@ In shapes there are N objects and P pairs, and a pooled region is R x R.
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -183,15 +184,14 @@ class UnionFeatures(nn.Module):
 
     def _visual_maps(self, by_image: list[tuple[Detections, Tensor]]) -> Tensor:
         """Returns the (P, channels, R, R) union regions. Each distinct box is computed once."""
-        pooled, rows, offset = [], [], 0
-        for image, pairs in by_image:
-            boxes, box_of_pair = distinct_enclosures(image.boxes, pairs)
-            pooled.append(self.pooler.pool_levels(image.feature_maps, boxes))
-            rows.append(box_of_pair + offset)
-            offset += len(boxes)
+        distinct, rows = _distinct_by_image(by_image)
+        pooled = [
+            self.pooler.pool_levels(image.feature_maps, boxes)
+            for (image, _), boxes in zip(by_image, distinct, strict=True)
+        ]
         reduced = self.reduce_channels(*map(cat, zip(*pooled, strict=True))).relu_()
         # Rows of channels-last maps are copied fastest in the order that they have in memory.
-        return reduced.permute(0, 2, 3, 1).index_select(0, cat(rows)).permute(0, 3, 1, 2)
+        return reduced.permute(0, 2, 3, 1).index_select(0, rows).permute(0, 3, 1, 2)
 
     def _mask_maps(self, by_image: list[tuple[Detections, Tensor]], dtype: torch.dtype) -> Tensor:
         """Returns the (P, channels, R, R) encoded masks."""
@@ -235,6 +235,28 @@ def build_visual_features(
 def distinct_enclosures(boxes: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
     """Returns the (U, 4) distinct union boxes of (P, 2) pairs, and each pair's (P,) row in them."""
     return enclosures(*boxes[pairs].unbind(dim=1)).unique(dim=0, return_inverse=True)
+
+
+def _distinct_by_image(by_image: list[tuple[Detections, Tensor]]) -> tuple[list[Tensor], Tensor]:
+    """Returns each image's `distinct_enclosures`, and each pair's (P,) row among all of those."""
+    if by_image[0][0].boxes.is_cpu:
+        found = [distinct_enclosures(image.boxes, pairs) for image, pairs in by_image]
+        starts = accumulate((len(boxes) for boxes, _ in found), initial=0)
+        rows = [of_pairs + start for (_, of_pairs), start in zip(found, starts, strict=False)]
+        return [boxes for boxes, _ in found], cat(rows)
+    # On a GPU, one wait for all images: sort by image and corners, and count where those change.
+    unions = (enclosures(*image.boxes[pairs].unbind(dim=1)) for image, pairs in by_image)
+    regions = cat([F.pad(boxes, (1, 0), value=index) for index, boxes in enumerate(unions)])
+    order = torch.arange(len(regions), device=regions.device)
+    for column in reversed(regions.unbind(dim=1)):
+        order = order[column[order].argsort(stable=True)]
+    regions = regions[order]
+    is_new = F.pad((regions[1:] != regions[:-1]).any(dim=1), (1, 0), value=True)[: len(regions)]
+    places = is_new.cumsum(0) - 1
+    counts = places.new_zeros(len(by_image)).index_add_(0, regions[:, 0].long(), is_new.long())
+    sizes = counts.tolist()
+    boxes = regions.new_empty(sum(sizes), 4).index_copy_(0, places, regions[:, 1:])
+    return list(boxes.split(sizes)), torch.empty_like(places).index_copy_(0, order, places)
 
 
 def _geometry_encoder(feature_dim: int) -> nn.Module:
