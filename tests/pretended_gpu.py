@@ -2,7 +2,7 @@
 
 Tensors stay in main memory, and a mark on their storage says "cuda" or "pinned", so views and
 parameters keep it. A call raises where CUDA would, and is counted where the host would wait for the
-device. It holds in the calling thread alone. docs/training.md says what it cannot show.
+device. It holds in the calling thread alone. docs/architecture.md says what it cannot show.
 """
 
 import sys

@@ -42,12 +42,14 @@ def random_boxes(*shape, reach=200):
 @pytest.mark.parametrize(("name", "ratio"), [("ROIAlign", 2), ("ROIAlignV2", 0), ("ROIPool", 0)])
 def test_each_box_is_pooled_from_its_own_level(kind, name, ratio):
     pooler = kind(3, [1 / 8, 1 / 16, 1 / 32], ratio, name)
-    maps = [torch.randn(2, 2, side, side) for side in (64, 32, 16)]
+    maps = [torch.randn(2, 2, side, side, requires_grad=True) for side in (64, 32, 16)]
     boxes = [Boxes(random_boxes(count)) for count in (40, 15)]
     expected = pooler(maps, boxes)
     pooled = gathering(pooler)([x.cuda() for x in maps], [x.to("cuda") for x in boxes])
     assert set(pooler.levels_of(boxes).tolist()) == {0, 1, 2}
     torch.testing.assert_close(pooled.cpu(), expected, atol=1e-4, rtol=0)
+    gradients = (torch.autograd.grad(x.cpu().sum(), maps) for x in (pooled, expected))
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-4)
 
 
 @pytest.mark.usefixtures("gpu")
@@ -67,13 +69,13 @@ def test_the_proposals_are_those_of_detectron2():
     rpn = build_model(model_zoo.get_config("vg150/faster_rcnn_R_50_FPN", opts=opts))
     rpn = rpn.proposal_generator.eval()
     maps = {f"p{n}": 300 * torch.randn(2, 8, 128 >> n, 192 >> n) for n in range(2, 7)}
-    maps["p3"][0, :, 4, 4] = torch.nan
+    rpn.rpn_head.anchor_deltas.bias.data[0] = torch.nan  # For one shape of anchor.
     images = ImageList(torch.zeros(2, 3, 128, 192), [(128, 192), (90, 100)])
     expected, _ = rpn(images, maps)
     with without_tensor_float():
         found = propose(rpn.cuda(), images, {name: x.cuda() for name, x in maps.items()})
     for ours, stock in zip(found, expected, strict=True):
-        assert len(ours) > 20
+        assert len(ours) > 10
         boxes = ours.proposal_boxes.tensor.cpu(), stock.proposal_boxes.tensor
         torch.testing.assert_close(*boxes, atol=1e-2, rtol=0)
 

@@ -15,7 +15,7 @@ from tests.support import HEAD, ON_GPU, SHRUNK, random_input, read_lines, tiny_m
 
 CUDA = torch.device("cuda")
 # The most waits in a training step of four images, and in predicting one image without and with
-# --fast. docs/training.md has the same figures.
+# --fast.
 CAPS = {
     "motifs_predcls_X_101_FPN": (9, 8, 10),
     "motifs_sgdet_X_101_FPN": (25, 13, 15),

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from functools import reduce
 from typing import Any
 
 import torch
@@ -69,8 +68,8 @@ _OUTSIDE = -1e5  # A coordinate that lies before the first cell of any map.
 class PyramidPooler(ROIPooler):
     """An `ROIPooler` that does not wait for a GPU to learn which boxes each level has.
 
-    There every level pools all boxes, but those of other levels are first moved off the map. For
-    them it reads nothing and gives zeros, so the sum over the levels is the result.
+    There every level pools all boxes, and each box takes the result of its own. The boxes of other
+    levels are first moved off the map, where pooling reads nothing.
     """
 
     def forward(self, maps: list[Tensor], boxes_by_image: list[Boxes]) -> Tensor:
@@ -85,8 +84,11 @@ class PyramidPooler(ROIPooler):
         is_on_level = self.levels_of(boxes_by_image) == numbers[:, None]
         outside = F.pad(regions[:, :1], (0, regions.shape[1] - 1), value=_OUTSIDE)
         by_level = torch.where(is_on_level[:, :, None], regions, outside)
-        levels = zip(self.level_poolers, maps, by_level, strict=True)
-        return reduce(Tensor.add_, (pool(*of_level) for pool, *of_level in levels))
+        pooled = self.level_poolers[0](maps[0], by_level[0])
+        for level in range(1, len(maps)):
+            of_level = self.level_poolers[level](maps[level], by_level[level])
+            pooled = torch.where(is_on_level[level, :, None, None, None], of_level, pooled)
+        return pooled
 
     def levels_of(self, boxes_by_image: list[Boxes]) -> Tensor:
         """Returns the (N,) position among the maps of the level that suits each box."""
