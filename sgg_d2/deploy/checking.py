@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from random import Random
 from typing import Any
 
 import numpy as np
+import onnxruntime
 import torch
 from detectron2.structures import Boxes, Instances
 
@@ -29,7 +31,7 @@ Arrays = Mapping[str, np.ndarray]
 
 
 def example(
-    graph: GivenBoxesGraph, num_boxes: int, height: int, width: int, seed: int = 0
+    graph: GivenBoxesGraph, num_boxes: int, height: int, width: int, *, seed: int = 0
 ) -> dict[str, np.ndarray]:
     """Makes the inputs of a graph: a drawn scene, in which detectors find more than in noise."""
     random = np.random.default_rng([num_boxes, seed])
@@ -53,6 +55,13 @@ def inputs_for(
     return {name: inputs[name] for name in graph.inputs}
 
 
+def open_session(file: Path) -> Any:
+    """Loads a file into onnxruntime, on the CPU and with as many threads as PyTorch has."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    return onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+
+
 @dataclass(frozen=True)
 class Checker:
     """Compares the `session` of a file with the `predictor` from which its `graph` was traced."""
@@ -68,7 +77,7 @@ class Checker:
             # Rounding may tip a near tie in NMS or in a tree. Only a wrong graph does so twice.
             for seed in range(2):
                 if isinstance(trial, tuple):
-                    inputs = example(self.graph, *trial, seed)
+                    inputs = example(self.graph, *trial, seed=seed)
                 else:
                     rgb = np.ascontiguousarray(trial[:, ::-1] if seed else trial)
                     inputs = inputs_for(self.graph, rgb, 5, np.random.default_rng(seed))

@@ -66,7 +66,8 @@ def survivors(boxes: Tensor, scores: Tensor, iou: float, least: float) -> Tensor
 
 def _best(scores: Tensor, count: int) -> Tensor:
     """Returns the indices of the highest `count` of (R,) scores, or of all, best first."""
-    return scores.topk(torch.tensor([scores.shape[0], count]).min()).indices
+    within_reach: Any = torch.tensor([scores.shape[0], count]).min()
+    return scores.topk(within_reach).indices
 
 
 def propose(rpn: RPN, maps: Mapping[str, Tensor], size: tuple[int, int]) -> Tensor:
@@ -171,6 +172,7 @@ class OwlFinder(nn.Module):
     """
 
     order: Tensor
+    queries: Tensor
 
     def __init__(self, detector: OwlDetector, classes: Sequence[str], max_boxes: int) -> None:
         super().__init__()

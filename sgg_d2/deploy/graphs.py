@@ -132,7 +132,7 @@ class WholeGraph(GivenBoxesGraph):
         takes_boxes = self.task.boxes_given and not finder
         self.inputs = ["photo", *self.inputs[1:] * takes_boxes]
 
-    def forward(  # type: ignore[override]
+    def forward(
         self, photo: Tensor, boxes: Tensor | None = None, labels: Tensor | None = None
     ) -> tuple[Tensor, ...]:
         """Gives the `outputs` for (H, W, 3) 8-bit RGB, with any (N, 4) boxes and (N,) labels."""
@@ -181,7 +181,7 @@ def _renamed(predictor: SceneGraphPredictor, names: Vocabulary) -> RelationHead:
     cfg.MODEL.ROI_HEADS.NUM_CLASSES = len(names.classes)
     cfg.MODEL.RELATION_HEAD.NUM_PREDICATES = len(names.predicates)
     head = deepcopy(original)
-    head.predictor = type(original.predictor)(cfg).eval()  # type: ignore[call-arg]
+    head.predictor = type(original.predictor)(cfg).eval()
     head.predictor.load_renamed(original.predictor.state_dict(), names)
     head.num_classes = len(names.classes)
     return head

@@ -12,6 +12,8 @@ import torch
 from onnx import GraphProto, NodeProto, TensorProto, helper
 from torch import Tensor
 
+_Kinds = Sequence[tuple[torch.dtype, int]]  # The type and the rank of each of some tensors.
+
 _MARKER_DOMAIN = "sgg_d2"
 _ELEMENT_TYPES = {
     torch.bool: TensorProto.BOOL,
@@ -53,26 +55,57 @@ def repeat(
     return after
 
 
+def collect(count: Tensor | int, step: Callable[[Tensor], Tensor]) -> Tensor:
+    """Stacks `step(index)`, always of one shape, for each index below a `count` of at least 1."""
+    if not torch.jit.is_tracing():
+        return torch.stack([step(index) for index in torch.arange(int(count))])
+    count = count if isinstance(count, Tensor) else torch.tensor(count)
+    index, goes_on = _mark("LoopStart", count, torch.tensor(True))
+    ends = index, goes_on, step(index)
+    return _Stack.apply(_kinds(ends), count, *ends)
+
+
+def _kinds(tensors: Sequence[Tensor]) -> _Kinds:
+    return [(tensor.dtype, tensor.ndim) for tensor in tensors]
+
+
 def _mark(name: str, *tensors: Tensor) -> Sequence[Tensor]:
-    return _Marker.apply(name, [(x.dtype, x.ndim) for x in tensors], *tensors)
+    return _Marker.apply(name, _kinds(tensors), *tensors)
+
+
+def _add_marker(graph: Any, name: str, kinds: _Kinds, values: Any, of_outputs: _Kinds) -> Any:
+    """Adds a node that notes the `kinds` of its inputs, and whose outputs may have any sizes."""
+    types, ranks = [_ELEMENT_TYPES[dtype] for dtype, _ in kinds], [rank for _, rank in kinds]
+    node, count = f"{_MARKER_DOMAIN}::{name}", len(of_outputs)
+    outputs = graph.op(node, *values, types_i=types, ranks_i=ranks, outputs=count)
+    for output, (dtype, rank) in zip(outputs if count > 1 else [outputs], of_outputs, strict=True):
+        output.setType(values[0].type().with_dtype(dtype).with_sizes([None] * rank))
+    return outputs
 
 
 class _Marker(torch.autograd.Function):
     """Passes on a number of steps or an index, a condition and a state, by way of one node."""
 
     @staticmethod
-    def forward(_: Any, name: str, kinds: Any, count: Tensor, *rest: Tensor) -> Any:
+    def forward(_: Any, name: str, kinds: _Kinds, count: Tensor, *rest: Tensor) -> Any:
         return torch.zeros_like(count), *(tensor.clone() for tensor in rest)
 
     @staticmethod
-    def symbolic(graph: Any, name: str, kinds: Any, *values: Any) -> Any:
-        types, ranks = [_ELEMENT_TYPES[dtype] for dtype, _ in kinds], [rank for _, rank in kinds]
-        outputs = graph.op(
-            f"{_MARKER_DOMAIN}::{name}", *values, types_i=types, ranks_i=ranks, outputs=len(values)
-        )
-        for output, value, (dtype, rank) in zip(outputs, values, kinds, strict=True):
-            output.setType(value.type().with_dtype(dtype).with_sizes([None] * rank))
-        return outputs
+    def symbolic(graph: Any, name: str, kinds: _Kinds, *values: Any) -> Any:
+        return _add_marker(graph, name, kinds, values, kinds)
+
+
+class _Stack(torch.autograd.Function):
+    """Ends a loop that has no state, and stands for the results of all its steps."""
+
+    @staticmethod
+    def forward(_: Any, kinds: _Kinds, count: Tensor, *ends: Tensor) -> Tensor:
+        return torch.stack([ends[-1]] * int(count))
+
+    @staticmethod
+    def symbolic(graph: Any, kinds: _Kinds, count: Any, *ends: Any) -> Any:
+        dtype, rank = kinds[-1]
+        return _add_marker(graph, "LoopEnd", kinds, ends, [(dtype, rank + 1)])
 
 
 class _Use(torch.autograd.Function):
@@ -123,18 +156,18 @@ def names_read(nodes: Iterable[NodeProto]) -> Iterator[str]:
 
 
 def _loop(start: NodeProto, body: list[NodeProto], end: NodeProto) -> NodeProto:
-    types, ranks = (helper.get_node_attr_value(start, key) for key in ("types", "ranks"))
     # A body's outputs have to be its own, and a step may hand on a value that it did not make.
-    results = [f"{name}/next" for name in start.output]
+    results = [f"{end.name}/next_{number}" for number in range(len(end.input))]
     copies = [
         helper.make_node("Identity", [value], [result])
         for value, result in zip(end.input[1:], results[1:], strict=True)
     ]
-
-    def described(names: Sequence[str]) -> list[onnx.ValueInfoProto]:
-        shapes = ([None] * rank for rank in ranks)
-        return list(map(helper.make_tensor_value_info, names, types, shapes))
-
-    inputs, outputs = described(start.output), described(results)[1:]
+    inputs, outputs = _described(start.output, start), _described(results, end)[1:]
     step = helper.make_graph([*body, *copies], f"{start.name}/step", inputs, outputs)
-    return helper.make_node("Loop", start.input, end.output[2:], start.name, body=step)
+    finals = end.output[2 - len(end.input) :]  # All but the index and the condition.
+    return helper.make_node("Loop", start.input, finals, start.name, body=step)
+
+
+def _described(names: Sequence[str], marker: NodeProto) -> list[onnx.ValueInfoProto]:
+    types, ranks = (helper.get_node_attr_value(marker, key) for key in ("types", "ranks"))
+    return list(map(helper.make_tensor_value_info, names, types, ([None] * x for x in ranks)))

@@ -73,9 +73,9 @@ def export_onnx(
     """
     with explain_missing_dependency():
         import onnx  # noqa: F401
-        import onnxruntime
+        import onnxruntime  # noqa: F401
 
-    from sgg_d2.deploy.checking import TOLERANCE, Checker
+    from sgg_d2.deploy.checking import TOLERANCE, Checker, open_session
 
     source = BUILT_IN_WEIGHTS if weights is None else weights
     read = [x for x in (source, classes, predicates, *check_images) if isinstance(x, str | Path)]
@@ -106,9 +106,7 @@ def export_onnx(
         graph = _graph_of(predictor, whole, classes, has_label_map=label_map is not None)
         with _written_together(output, read) as partial, _blaming_the_model():
             _write(graph, _describe(predictor, graph, whole), partial)
-            options = {"providers": ["CPUExecutionProvider"]}
-            checker = Checker(predictor, graph, onnxruntime.InferenceSession(partial, **options))
-            difference = checker.check(photos)
+            difference = Checker(predictor, graph, open_session(partial)).check(photos)
             if not difference <= TOLERANCE:
                 raise InputError(
                     "as ONNX it gives other results than in PyTorch, so nothing is written; "
@@ -205,11 +203,17 @@ def _write(graph: "GivenBoxesGraph", facts: Mapping[str, Any], path: Path) -> No
     inputs = {name: torch.from_numpy(x) for name, x in example(graph, *TRACED).items()}
     model = trace(graph, inputs, graph.outputs, graph.shapes)
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in facts.items()})
-    size = sum(len(weight.raw_data) for weight in model.graph.initializer)
-    is_large, beside = size > MAX_WEIGHT_BYTES_IN_ONE_FILE, f"{path.name}.data"
-    if is_large:
-        logger.warning("The weights pass 2 GB, so they go into %s. Keep the two together.", beside)
-    onnx.save(model, path, "protobuf", save_as_external_data=is_large, location=beside)
+    weights = model.graph.initializer
+    if sum(len(weight.raw_data) for weight in weights) > MAX_WEIGHT_BYTES_IN_ONE_FILE:
+        beside = path.with_name(f"{path.name}.data")
+        logger.warning("The weights pass 2 GB, so they go into %s. Keep both files.", beside.name)
+        # `onnx.save` would refuse that name if the current folder has it from an earlier export.
+        with beside.open("wb") as file:
+            for weight in (x for x in weights if len(x.dims) > 1):
+                start, length = file.tell(), file.write(weight.raw_data)
+                onnx.external_data_helper.set_external_data(weight, beside.name, start, length)
+                weight.ClearField("raw_data")
+    path.write_bytes(model.SerializeToString())
 
 
 def _describe(

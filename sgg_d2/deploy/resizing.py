@@ -103,7 +103,7 @@ def resize_maps(maps: Tensor, size: Any, filter: str) -> Tensor:
     return maps
 
 
-def _resize_rows(pixels: Tensor, length: Tensor, filter: str, as_torch: bool) -> Tensor:
+def _resize_rows(pixels: Tensor, length: Any, filter: str, as_torch: bool) -> Tensor:
     """Resizes (L, M, 3) 8-bit pixels to (length, M, 3), one tap at a time to bound the memory."""
     sources, weights = _taps(pixels.shape[0], length, filter)
     unit = doubles(2**_PILLOW_BITS)
@@ -131,7 +131,8 @@ def _taps(old: Any, new: Any, filter: str) -> tuple[Tensor, Tensor]:
     centers = (torch.arange(new).double() + 0.5) * scale
     firsts = (centers - reach + 0.5).long().clamp(min=0)
     ends = (centers + reach + 0.5).long().minimum(old)
-    sources = firsts[:, None] + torch.arange((ends - firsts).max())
+    num_taps: Any = (ends - firsts).max()
+    sources = firsts[:, None] + torch.arange(num_taps)
     x = ((sources.double() - centers[:, None] + 0.5) * (doubles(1) / widening)).abs()
     if filter == "bilinear":
         weights = 1 - x

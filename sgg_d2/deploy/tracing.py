@@ -62,8 +62,7 @@ def trace(
         for name in (*inputs, *outputs)
     }
     file = io.BytesIO()
-    with _ONE_AT_A_TIME, _twins_in_place(module), warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter("ignore")  # Of possible constants, which the check rules out.
+    with _ONE_AT_A_TIME, _twins_in_place(module), _quietly(), torch.no_grad():
         torch.onnx.export(
             _WithExportableOperators(module).eval(),
             tuple(inputs.values()),
@@ -85,6 +84,14 @@ def trace(
     _declare(model.graph, inputs, shapes)
     _add_weights(model.graph, module.state_dict(prefix="model."))
     return model
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Holds back the exporter's warnings, and the whole graph that it prints if it fails."""
+    with warnings.catch_warnings(), patch.object(torch._C, "_jit_onnx_log", create=True):
+        warnings.simplefilter("ignore")  # They are of possible constants, which the check finds.
+        yield
 
 
 def _add_weights(graph: onnx.GraphProto, weights: Mapping[str, Tensor]) -> None:

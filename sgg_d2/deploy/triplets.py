@@ -13,7 +13,7 @@ from torch import Tensor
 
 from sgg_d2.debias import PairPredictions
 from sgg_d2.deploy import contexts, trees  # noqa: F401  They register the predictors' twins.
-from sgg_d2.deploy.loops import repeat
+from sgg_d2.deploy.loops import collect, repeat
 from sgg_d2.deploy.tracing import at_least_one
 from sgg_d2.layers.boxes import overlapping
 from sgg_d2.modeling.predictors import Context, PairBatch
@@ -66,16 +66,17 @@ def _score_in_chunks(
     head: RelationHead, context: Context, image: Detections, pairs: Tensor, columns: Tensor
 ) -> Tensor:
     """Gives these (K + 1,) columns of the scores of (P, 2) pairs, a chunk in each step."""
-    count, size = pairs.shape[0], head.pairs_per_chunk
+    count = pairs.shape[0]
+    num_chunks = (count + head.pairs_per_chunk - 1) // head.pairs_per_chunk
+    # The chunks have to be of one size, so the last pair fills up the last of them.
+    size = (count + num_chunks - 1) // num_chunks
 
-    def score_chunk(index: Tensor, scores: Tensor) -> list[Tensor]:
-        start, end = index * size, (index + 1) * size
-        predictions = _predictions(head, context, image, pairs[start:end])
-        of_chunk = head.scorings.score(predictions, head.scoring, head.strength)
-        return [torch.cat([scores[:start], of_chunk[:, columns], scores[end:]])]
+    def score_chunk(index: Tensor) -> Tensor:
+        chunk = pairs[(index * size + torch.arange(size)).clamp(max=count - 1)]
+        predictions = _predictions(head, context, image, chunk)
+        return head.scorings.score(predictions, head.scoring, head.strength)[:, columns]
 
-    blank = torch.zeros(count, len(columns))
-    return repeat((count + size - 1) // size, score_chunk, blank)[0]
+    return collect(num_chunks, score_chunk).flatten(0, 1)[:count]
 
 
 def _predictions(

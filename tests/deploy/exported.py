@@ -3,7 +3,6 @@
 import json
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from detectron2.modeling import build_model
@@ -12,6 +11,7 @@ from sgg_d2 import SceneGraphPredictor
 from sgg_d2.checkpoint import METADATA_KEY, Metadata, save_checkpoint
 from sgg_d2.config.loading import SHIPPED_CONFIGS
 from sgg_d2.deploy import export_onnx
+from sgg_d2.deploy.checking import open_session
 from sgg_d2.modeling.predictors.pair_table import PairTableModule
 from sgg_d2.structures import Vocabulary
 from tests.support import HEAD, tiny_config
@@ -55,7 +55,7 @@ class Exported:
     def __init__(self, weights, file, **options):
         export_onnx(weights, file, whole=True, **options)
         self.file = file
-        self.session = onnxruntime.InferenceSession(file)
+        self.session = open_session(file)
         metadata = self.session.get_modelmeta().custom_metadata_map
         self.facts = {key: json.loads(value) for key, value in metadata.items()}
         self.predictor = SceneGraphPredictor.from_checkpoint(weights, **options)

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from sgg_d2.data.preprocessing import build_augmentations, transform_boxes
 from sgg_d2.deploy.detection import late_nms
-from sgg_d2.deploy.loops import repeat
+from sgg_d2.deploy.loops import collect, repeat
 from sgg_d2.deploy.resizing import ResizeRule, resize_maps, resize_photo
 from sgg_d2.deploy.tracing import trace
 from sgg_d2.deploy.trees import spanning_tree
@@ -50,6 +50,11 @@ def test_loops_nest_and_may_take_no_step():
 
     run = in_onnx(triangle, torch.tensor([2]))
     assert [run([count])[0].item() for count in (0, 1, 4)] == [0, 0, 0 + 1 + 3 + 6]
+
+
+def test_a_loop_collects_the_results_of_its_steps():
+    run = in_onnx(lambda x: [collect(x.shape[0], lambda i: x * x[i])], torch.tensor([1, 2]))
+    assert run([1, 2, 3])[0].tolist() == [[1, 2, 3], [2, 4, 6], [3, 6, 9]]
 
 
 def test_the_tree_is_vctrees():

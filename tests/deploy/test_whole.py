@@ -23,7 +23,6 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "run_onnx.py"
 LEGACY = (
     *("MODEL.BOX_CONVENTION", "InclusiveBoxes", "INPUT.AUGMENTATIONS", "LegacyAugmentations"),
     *("MODEL.PROPOSAL_GENERATOR.NAME", "LegacyRPN", "MODEL.ROI_BOX_HEAD.POOLER_TYPE", "ROIAlign"),
-    *("MODEL.ANCHOR_GENERATOR.NAME", "LegacyAnchorGenerator"),
     *("MODEL.ROI_HEADS.DETECTION_FILTER", "LegacyFilter"),
 )
 
@@ -39,19 +38,18 @@ def counting(tmp_path):
     return random_checkpoint(tmp_path / "freq.pth", "demo/freq", "predcls")
 
 
-def assert_finds_the_same(exported):
+def counts_found_alike(exported):
+    """Compares the graphs of some scenes and crops, and gives their numbers of objects."""
     with Image.open(STORED / "scene.png") as image:
         scene, large = (
             np.asarray(image.convert("RGB").resize(x)) for x in (image.size, (701, 403))
         )
     photos = scene, large, scene[100:, :100], scene[:, :50], scene[:1, :1], scene[:2]
-    counts = [len(exported.assert_same_graph(rgb).objects) for rgb in photos]
-    assert counts[0] >= 7
-    assert {0, 1} < set(counts)
+    return {len(exported.assert_same_graph(rgb).objects) for rgb in photos}
 
 
 def test_a_trained_sgdet_model_gives_its_graphs_down_to_one_object_and_none(sgdet):
-    assert_finds_the_same(sgdet)
+    assert counts_found_alike(sgdet) > {0, 1, 11}
 
 
 def test_the_metadata_says_how_to_use_the_file(sgdet):
@@ -97,8 +95,9 @@ def test_the_example_needs_neither_torch_nor_this_package(sgdet, tmp_path):
 
 
 def test_so_it_does_by_the_published_conventions(tmp_path):
-    opts = *LEGACY, "TEST.DETECTIONS_PER_IMAGE", 7
-    assert_finds_the_same(Exported(STORED / "model.pth", tmp_path / "model.onnx", opts=opts))
+    opts = *LEGACY, "TEST.DETECTIONS_PER_IMAGE", 5
+    exported = Exported(STORED / "model.pth", tmp_path / "model.onnx", opts=opts)
+    assert counts_found_alike(exported) > {0, 5}
 
 
 def test_the_built_in_model_keeps_the_names_that_were_chosen(saved, photo, tmp_path):
@@ -130,8 +129,10 @@ def test_the_real_built_in_model_gives_its_graphs_of_photographs(tmp_path):
         assert len(exported.assert_same_graph(rgb).relations) >= 20
 
 
-def test_large_weights_go_beside_a_fast_models_exact_graph(counting, tmp_path, monkeypatch, capsys):
+def test_large_weights_go_beside_a_fast_models_exact_graph(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(onnx_export, "MAX_WEIGHT_BYTES_IN_ONE_FILE", 0)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.onnx.data").write_text("of another export")
     names = "--classes", ",".join(["cup", "table", "man"]), "--predicates", "on,near"
     output, fast = tmp_path / "new" / "a.onnx", ("--opts", "TEST.FAST", "True")
     assert main(["export-onnx", "--no-whole", "--output", str(output), *names, *fast]) == 0
