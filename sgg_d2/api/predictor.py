@@ -149,8 +149,8 @@ class SceneGraphPredictor(BasePredictor):
             scoring: "biased", "dlfe", "auto" or another of docs/debiasing.md. The default is the
                 checkpoint's own.
             strength: of that scoring's correction, from 0 for none to 1 for all of it.
-            precision: "float32", "bfloat16" or "float16". The default is float32 or, with `fast`,
-                the fastest that the hardware has.
+            precision: "float32", "bfloat16", "float16" or, on a CPU, "int8". The default is float32
+                or, with `fast`, the fastest that the hardware has.
             fast: score only the promising pairs of a crowded image, and list no others.
             relation_nms: give different predicates to pairs that show the same two objects; see
                 docs/metrics.md. The default is the checkpoint's own.

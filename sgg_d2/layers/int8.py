@@ -17,12 +17,14 @@ from sgg_d2 import compat
 # take all 8 bits get the same weights, so that what is measured on one holds for the others.
 _LARGEST_WEIGHT = 64
 _ROTATED_FEATURES = 32
+_WEIGHTS_PER_BLOCK = 2**18  # Twice as quick as a whole layer, since it stays in the cache.
 _TINY = 1e-20  # A step for values that are all zero.
 
 
 def prepare_linear(weight: Tensor, bias: Tensor) -> list[Tensor]:
     """Turns (O, I) weights and an (O,) bias into what `linear` takes."""
-    rounded, steps = _round_weights(_rotate(weight))
+    blocks = weight.split(max(_WEIGHTS_PER_BLOCK // weight.shape[1], 1))
+    rounded, steps = map(torch.cat, zip(*(_round_weights(_rotate(x)) for x in blocks), strict=True))
     return [compat.pack_int8_linear(rounded), steps, bias]
 
 
@@ -47,7 +49,8 @@ def convolve(layer: nn.Conv2d, maps: Tensor, packed: Tensor, steps: Tensor, bias
     """Convolves (B, I, H, W) maps as the layer does, into channels-last float32."""
     results = []
     for image in maps.float().permute(0, 2, 3, 1).contiguous().split(1):
-        low, high = min(image.amin().item(), 0), max(image.amax().item(), 0)
+        least, most = image.aminmax()
+        low, high = min(least.item(), 0), max(most.item(), 0)
         if not math.isfinite(high - low):
             low, high = 0, math.nan  # Spoils the result, as it would in floating point.
         # Zero must be one of the 256 values, since the padding is. A step is spared for that.
