@@ -17,10 +17,10 @@ CUDA = torch.device("cuda")
 # The most waits in a training step of four images, and in predicting one image without and with
 # --fast.
 CAPS = {
-    "motifs_predcls_X_101_FPN": (9, 8, 10),
-    "motifs_sgdet_X_101_FPN": (25, 13, 15),
-    "motifs_sgdet_R_50_FPN": (26, 14, 16),
-    "vctree_sgdet_X_101_FPN": (28, 14, 16),
+    "motifs_predcls_X_101_FPN": (3, 2, 4),
+    "motifs_sgdet_X_101_FPN": (19, 7, 9),
+    "motifs_sgdet_R_50_FPN": (20, 8, 10),
+    "vctree_sgdet_X_101_FPN": (20, 8, 10),
 }
 
 
