@@ -170,7 +170,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
         if self.cache is None:
             return self._run_detector(inputs, given, targets)
         # One image at a time: padding to a batch would make an entry depend on its batch mates.
-        singles = [
+        singles: list[Any] = [
             (image, *(batch and batch[index : index + 1] for batch in (given, targets)))
             for index, image in enumerate(inputs)
         ]

@@ -157,7 +157,7 @@ class RelationHead(nn.Module):
         if cfg.TEST.FAST and predictor.passes_messages:
             logger.warning(
                 "%s passes messages along all pairs, so --fast leaves none out. It only runs the "
-                "detector and the visual features in 16 bits, where the hardware has them.",
+                "detector and the visual features in the fastest precision that the hardware has.",
                 head.PREDICTOR,
             )
         scene_tokens = SceneTokens.build(cfg, input_shape) if predictor.reads_scene else None

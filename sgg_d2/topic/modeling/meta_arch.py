@@ -143,7 +143,8 @@ class TopicRCNN(SceneGraphRCNN):
 
     def _describe(self, batched_inputs: list[Inputs]) -> list[Inputs]:
         outputs = []
-        with computing_in(self._precision_for(batched_inputs), self.device):
+        precision = computing_in(self._precision_for(batched_inputs), self.device)
+        with precision, self._shortcuts_for(batched_inputs).taken():
             images = self.see(batched_inputs)
         for image, inputs in zip(images, batched_inputs, strict=True):
             instances = _objects_of(image.detections, inputs)
