@@ -123,7 +123,7 @@ class _Use(torch.autograd.Function):
 def close_loops(graph: GraphProto) -> None:
     """Replaces each pair of markers by a `Loop`, inner ones first.
 
-    The body is what the end of a step needs, and depends on its start. Whatever is the same in all
+    The body has the nodes that depend on the step's index or state. Whatever is the same in all
     steps thus stays outside and is computed once, since a body may read its graph's values.
     """
     nodes: list[NodeProto] = []
