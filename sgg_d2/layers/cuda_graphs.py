@@ -84,7 +84,7 @@ def _record(
     with torch.inference_mode(False):  # Later calls write to them, in any mode.
         kept = [torch.empty_like(tensor).copy_(tensor) for tensor in inputs]
     # Weights that autocast has cast and cached are freed at the end of its block.
-    casting = {"enabled": torch.is_autocast_enabled("cuda"), "cache_enabled": False}
+    casting: Any = {"enabled": torch.is_autocast_enabled("cuda"), "cache_enabled": False}
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream), torch.autocast("cuda", **casting):
         torch.clear_autocast_cache()

@@ -76,7 +76,7 @@ class OwlDetector(TransformersDetector):
         pixels, extents = zip(*map(self._pixels, rgbs), strict=True)
         with self.computing():
             grids = replayed(self._tower, self._grids, torch.cat(pixels))
-        found = []
+        found: list[tuple[Tensor, ...]] = []
         # The heads are light, and 16 bits would move corners by whole pixels.
         for grid, extent in zip(grids.float().split(1), extents, strict=True):
             patches = grid.flatten(1, 2)
