@@ -20,10 +20,10 @@ from sgg_d2.layers.boxes import ContinuousBoxes
 from sgg_d2.layers.pooling import gathering
 from sgg_d2.modeling.legacy.boxes import INCLUSIVE
 from sgg_d2.modeling.predictors.motifs import run_on_padded
-from sgg_d2.modeling.proposals import propose
+from sgg_d2.modeling.proposals import is_stock_rpn, propose
 from sgg_d2.precision import without_tensor_float
 from tests.pretended_gpu import pretended_gpu
-from tests.support import SHRUNK, random_input, tiny_config, tiny_model
+from tests.support import SHRUNK, predict, random_input, tiny_config, tiny_model
 from tests.uneven_ranks import in_two_ranks
 
 
@@ -78,6 +78,15 @@ def test_the_proposals_are_those_of_detectron2():
         assert len(ours) > 10
         boxes = ours.proposal_boxes.tensor.cpu(), stock.proposal_boxes.tensor
         torch.testing.assert_close(*boxes, atol=1e-2, rtol=0)
+
+
+@pytest.mark.usefixtures("gpu")
+def test_a_hook_on_the_rpn_is_not_passed_over():
+    model, proposals = tiny_model("sgdet", "MODEL.DEVICE", "cuda"), []
+    assert is_stock_rpn(model.proposal_generator)
+    model.proposal_generator.register_forward_hook(lambda *call: proposals.extend(call[-1][0]))
+    predict(model, [{"image": random_input(2)["image"]}])
+    assert [x.has("proposal_boxes") for x in proposals] == [True]
 
 
 @pytest.mark.usefixtures("gpu")

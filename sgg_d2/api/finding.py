@@ -12,7 +12,8 @@ from sgg_d2.api.given import GivenChecker, GivenObjects, scores_rank
 from sgg_d2.api.names import distinct_names
 from sgg_d2.errors import InputError, abridged
 from sgg_d2.modeling.detector import Detector, build_detector
-from sgg_d2.precision import Shortcuts, inference_precision
+from sgg_d2.modeling.detector.owl import OwlDetector
+from sgg_d2.precision import INT8, Shortcuts, inference_precision
 from sgg_d2.structures import Task
 from sgg_d2.structures.instances import Detections
 from sgg_d2.structures.vocabulary import fold
@@ -46,6 +47,8 @@ class ObjectFinder:
         if not isinstance(detector, Detector):
             detector = build_detector(detector, cfg.MODEL.DEVICE, inference_precision(cfg))
             detector.shortcuts = Shortcuts.from_config(cfg)
+            if not isinstance(detector, OwlDetector):
+                warn_without_int8(cfg, detector.name)
         self.detector, self._checker = detector, checker
         self._max_boxes = cfg.PREDICT.MAX_BOXES
         self._labels_matter = Task(cfg.MODEL.RELATION_HEAD.TASK) is not Task.SGCLS
@@ -111,3 +114,10 @@ class ObjectFinder:
             lacking = abridged(map(repr, refused), 100)
             logger.warning("The model lacks %s, so they are not looked for. %s.", lacking, advice)
         return tuple(name for name in names if name not in left_out)
+
+
+def warn_without_int8(cfg: CfgNode, network: str) -> None:
+    """Says which format a network without int8 layers computes in, if int8 was asked for."""
+    if cfg.TEST.PRECISION == INT8:
+        instead = str(inference_precision(cfg)).removeprefix("torch.")
+        logger.warning("%s has no int8 form, so it computes in %s.", network, instead)

@@ -2,10 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from itertools import repeat
 from typing import Any
 
 import numpy as np
+import torch
+from detectron2.structures import Boxes
 from PIL import Image
 
 from sgg_d2.api.base import ImageLike
@@ -35,8 +38,8 @@ def side_by_side(images: Iterable[Any], **columns: Iterable[Any] | None) -> Iter
     def calls() -> Iterator[Call]:
         for number, image in enumerate(images):
             objects = {name: next(column, _ENDED) for name, column in entries.items()}
-            for name in (name for name, entry in objects.items() if entry is _ENDED):
-                raise InputError(f"{name} has no entry for image {number}")
+            if ended := [name for name, entry in objects.items() if entry is _ENDED]:
+                raise InputError(f"{ended[0]} has no entry for image {number}")
             yield image, objects
         for name, column in entries.items():
             if columns[name] is not None and next(column, _ENDED) is not _ENDED:
@@ -46,18 +49,35 @@ def side_by_side(images: Iterable[Any], **columns: Iterable[Any] | None) -> Iter
 
 
 def picture_of_call(
-    number: int, image: ImageLike | None, read: Callable[[], Contents], about: object
+    number: int,
+    image: ImageLike | None,
+    objects: dict[str, Any],
+    read: Callable[..., Contents],
+    about: object,
 ) -> Picture:
-    """Makes the `Picture` of the image with this number, which `read` reads with its objects.
+    """Makes the `Picture` of the image with this number, which `read(**objects)` reads.
 
     Only a file is read later. A camera may put its next frame into the same array, and a PIL
-    image may be closed or moved to another frame.
+    image may be closed or moved to another frame. A tracker may likewise move its boxes in place.
     """
     place = f"image {number}"
     if isinstance(image, str | os.PathLike):
-        return Picture(place, read, pixels_in_file(image), about)
+        return Picture(place, partial(read, **_as_it_is_now(objects)), pixels_in_file(image), about)
     try:
-        rgb, given = read()
+        rgb, given = read(**objects)
     except InputError as error:
         return Picture(place, about=about, unreadable=error)
     return Picture(place, lambda: (rgb, given), about=about, rgb=rgb)
+
+
+def _as_it_is_now(value: Any) -> Any:
+    """Copies the arrays, tensors, lists and dictionaries of boxes or labels, however nested."""
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if isinstance(value, torch.Tensor | Boxes):
+        return value.clone()
+    if type(value) is dict:
+        return {key: _as_it_is_now(part) for key, part in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_as_it_is_now, value))
+    return value

@@ -96,12 +96,9 @@ class Pipeline:
     ) -> None:
         self._infer, self._batch_model, self._options = infer, batch_model, options
         is_cpu = torch.device(device).type == "cpu"
-        self.batch_size = 1 if is_cpu or batch_model is None else _BATCH_SIZE_ON_A_GPU
-        if batch_size is not None and checks.as_integer(batch_size, "batch_size", minimum=1):
-            if batch_model is not None:
-                self.batch_size = batch_size
-            elif batch_size > 1:
-                logger.warning("This model takes one image at a time, whatever the batch size.")
+        check_batch_size(batch_size, takes_batches=batch_model is not None)
+        usual_size = 1 if is_cpu else _BATCH_SIZE_ON_A_GPU
+        self.batch_size = 1 if batch_model is None else batch_size or usual_size
         cores = usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         # On a CPU the model needs the cores itself.
         threads = min(cores // 2, _THREADS_ON_A_CPU) if is_cpu else min(cores, _THREADS_ON_A_GPU)
@@ -157,6 +154,13 @@ class Pipeline:
             outputs = self._batch_model.run_batch(prepared, **self._options)
         for picture, output in zip(pictures, outputs, strict=True):
             picture.output, picture.prepared = output, None
+
+
+def check_batch_size(batch_size: int | None, takes_batches: bool) -> None:
+    """Refuses a size that is no positive integer, and warns of one that will have no effect."""
+    size = 1 if batch_size is None else checks.as_integer(batch_size, "batch_size", minimum=1)
+    if size > 1 and not takes_batches:
+        logger.warning("This model takes one image at a time, whatever the batch size.")
 
 
 def pixels_in(picture: Picture) -> int:

@@ -19,7 +19,7 @@ from sgg_d2.api.finding import ObjectFinder
 from sgg_d2.api.given import GivenChecker, GivenObjects, LabelMap
 from sgg_d2.api.many import picture_of_call, side_by_side
 from sgg_d2.api.names import Names, PredicateChoice, read_names
-from sgg_d2.api.pipeline import Pipeline, keeps_methods
+from sgg_d2.api.pipeline import Pipeline, check_batch_size, keeps_methods
 from sgg_d2.api.selection import Selection, to_scene_graph, with_predicates
 from sgg_d2.checkpoint import BUILT_IN_WEIGHTS, Checkpoint
 from sgg_d2.checkpoint.models import required_metadata, restore_model, stored_config
@@ -300,6 +300,7 @@ class SceneGraphPredictor(BasePredictor):
             scores, options["box_scores"] = None, scores
         calls = side_by_side(images, boxes=boxes, labels=labels, scores=scores, pairs=pairs)
         if not keeps_methods(self, _CALL):  # A subclass's own call can only be made in a loop.
+            check_batch_size(batch_size, takes_batches=False)
             options |= _those_set(exif=None if exif else False, class_names=class_names)
             return (self(image, **_those_set(**objects), **options) for image, objects in calls)
         selection, extras = self._settle(False, **options)
@@ -313,8 +314,8 @@ class SceneGraphPredictor(BasePredictor):
                 if objects["boxes"] is None:
                     self.load_detector()  # On this thread, which knows the current GPU.
                 chosen = selection if objects["pairs"] is None else self._settle(True, **options)[0]
-                read = partial(self._read, image, **objects, **shared)
-                yield picture_of_call(number, image, read, (image, chosen))
+                read = partial(self._read, image, **shared)
+                yield picture_of_call(number, image, objects, read, (image, chosen))
 
         def graphs() -> Iterator[SceneGraph]:
             with closing(pipeline(pictures())) as done:
@@ -417,7 +418,7 @@ class SceneGraphPredictor(BasePredictor):
             return PreparedImage(None, given)
         if given is None and (finder := self.load_detector()):
             is_read = self.model.roi_heads.reads_pixels or self.task is Task.SGCLS
-            for_detector = finder.detector.prepare(rgb)
+            for_detector = finder.detector.input_for(rgb)
         else:
             is_read, for_detector = given is None or self.needs_image(given), None
         return PreparedImage(rgb, given, self._resize(rgb) if is_read else None, for_detector)
@@ -600,6 +601,7 @@ _STEPS_OF_RUN = (
     SceneGraphPredictor.run,
     SceneGraphPredictor.load_detector,
     SceneGraphPredictor.output_for,
+    SceneGraphPredictor.prepare,  # Which `run` never calls, so a subclass may mean anything by it.
 )
 
 

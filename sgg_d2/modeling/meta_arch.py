@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.modeling import FPN, META_ARCH_REGISTRY, GeneralizedRCNN, ResNet
-from detectron2.modeling.proposal_generator import RPN
 from detectron2.structures import ImageList, Instances, ROIMasks
 from torch import Tensor
 
@@ -15,7 +14,7 @@ from sgg_d2.errors import InputError
 from sgg_d2.layers.blocks import freeze
 from sgg_d2.layers.cuda_graphs import replayed
 from sgg_d2.modeling.cache import DetectorCache
-from sgg_d2.modeling.proposals import propose
+from sgg_d2.modeling.proposals import is_stock_rpn, propose
 from sgg_d2.modeling.roi_heads import POOLED_BOXES, RelationHeads
 from sgg_d2.precision import (
     NO_SHORTCUTS,
@@ -52,6 +51,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
     """
 
     roi_heads: RelationHeads
+    shortcuts = NO_SHORTCUTS  # For a model that was pickled without any.
 
     @configurable
     def __init__(
@@ -215,7 +215,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
                     "MODEL.PROPOSAL_GENERATOR.NAME to RPN"
                 )
             proposals = upload([image["proposals"] for image in inputs], self.device)
-        elif images.tensor.is_cuda and type(self.proposal_generator) is RPN:
+        elif images.tensor.is_cuda and is_stock_rpn(self.proposal_generator):
             proposals = propose(self.proposal_generator, images, features)
         else:
             proposals, _ = self.proposal_generator(images, features)

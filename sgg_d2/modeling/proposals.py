@@ -5,10 +5,19 @@ from collections.abc import Mapping
 import torch
 from detectron2.modeling.proposal_generator import RPN
 from detectron2.structures import Boxes, ImageList, Instances
-from torch import Tensor
+from torch import Tensor, nn
 
+from sgg_d2 import compat
+from sgg_d2.layers.blocks import enter_eval_mode
 from sgg_d2.layers.boxes import ContinuousBoxes
 from sgg_d2.layers.nms import exact_batched_nms
+
+
+def is_stock_rpn(generator: nn.Module) -> bool:
+    """Says whether `propose` would pass over nothing: no subclass, patched method or hook."""
+    if type(generator) is not RPN or vars(generator).keys() & {"forward", "predict_proposals"}:
+        return False
+    return compat.state_of_module(generator, harmless_hook=enter_eval_mode) is not None
 
 
 @torch.no_grad()
@@ -16,7 +25,7 @@ def propose(rpn: RPN, images: ImageList, features: Mapping[str, Tensor]) -> list
     """Gives the proposals that the RPN does in eval mode, with one wait and one for each image.
 
     Args:
-        rpn: a stock `RPN`, and no subclass, whose changes would be passed over.
+        rpn: one that `is_stock_rpn`.
         images: the batch of B images.
         features: the backbone's (B, channels, H, W) maps.
     """

@@ -20,6 +20,7 @@ from sgg_d2.data.images import read_image
 from sgg_d2.data.videos import VideoPlayer
 from sgg_d2.modeling import SceneGraphRCNN
 from sgg_d2.modeling.detector import Detector
+from sgg_d2.precision import has_int8
 from sgg_d2.structures import SceneGraph
 from tests.support import read_lines
 
@@ -132,6 +133,27 @@ def test_an_endless_camera_may_reuse_its_array(predictor, files):
     assert_same(graphs, list(map(predictor, frames)))
 
 
+@pytest.mark.parametrize("make", [np.array, torch.tensor, list])
+def test_a_tracker_may_move_its_boxes_in_place(predictor, files, make, monkeypatch):
+    steps = [[[x + step for x in box] for box in BOXES] for step in range(2)]
+    expected = [predictor(file, boxes) for file, boxes in zip(files, steps, strict=False)]
+    has_moved, read_call = threading.Event(), predictor.read_call
+
+    def tracker():
+        boxes = make(steps[0])
+        yield boxes
+        boxes[:] = make(steps[1])
+        has_moved.set()
+        yield boxes
+
+    def read_late(*arguments, **options):
+        assert has_moved.wait(10)
+        return read_call(*arguments, **options)
+
+    monkeypatch.setattr(predictor, "read_call", read_late)
+    assert_same(predictor.predict_many(files[:2], tracker()), expected)
+
+
 def test_a_bad_image_raises_after_the_earlier_graphs(predictor, files):
     files[2].write_text("no image")
     graphs = []
@@ -161,9 +183,12 @@ class Halving(Detector):
 
 
 class Doubtful(Halving):
+    """Knows nothing of `prepare`, so it expects the whole image, as one that cuts tiles would."""
+
     def candidates(self, rgb, classes):
-        corners, labels, scores = super().candidates(rgb, classes)
-        return corners, labels, scores / 2
+        assert rgb.shape[1::-1] in SIZES
+        corners, labels, scores = super().candidates(rgb[::2, ::2], classes)
+        return corners * 2, labels, scores / 2
 
 
 @pytest.mark.parametrize(("kind", "sizes"), [(Halving, [3, 2]), (Doubtful, [])])
@@ -172,13 +197,14 @@ def test_a_separate_detector_gets_batches_that_other_threads_resized(weights, fi
     predictor = SceneGraphPredictor.from_checkpoint(weights, OPTS, detector=detector)
     graphs = list(predictor.predict_many(files, batch_size=3))
     assert detector.sizes == sizes
-    assert (threading.current_thread() in detector.threads) == (kind is Doubtful)
+    assert threading.current_thread() not in detector.threads
+    assert bool(detector.threads) == (kind is Halving)
     assert sorted(list(x.box) for x in graphs[0].objects) == sorted(BOXES)
     assert_same(graphs, list(map(predictor, files)))
 
 
 @pytest.mark.parametrize("method", ["__call__", "run", "output_for"])
-def test_no_method_of_a_subclass_is_passed_over(weights, files, method):
+def test_no_method_of_a_subclass_is_passed_over(weights, files, method, monkeypatch):
     calls = []
 
     def counted(*arguments, **options):
@@ -186,8 +212,29 @@ def test_no_method_of_a_subclass_is_passed_over(weights, files, method):
         return getattr(SceneGraphPredictor, method)(*arguments, **options)
 
     subclass = type("Counting", (SceneGraphPredictor,), {method: counted})
-    assert len(list(subclass.from_checkpoint(weights, OPTS).predict_many(files, batch_size=4))) == 5
+    predictor, warnings = subclass.from_checkpoint(weights, OPTS), []
+    monkeypatch.setattr("sgg_d2.api.pipeline.logger.warning", warnings.append)
+    assert len(list(predictor.predict_many(files, batch_size=4))) == 5
     assert calls == [threading.current_thread()] * 5
+    assert warnings == ["This model takes one image at a time, whatever the batch size."]
+    with pytest.raises(InputError, match="batch_size"):
+        predictor.predict_many(files, batch_size=0)
+
+
+def test_a_subclass_may_have_a_prepare_of_its_own(weights, predictor, files):
+    subclass = type("Warming", (SceneGraphPredictor,), {"prepare": lambda self: None})
+    graphs = subclass.from_checkpoint(weights, OPTS).predict_many(files[:2])
+    assert_same(graphs, list(map(predictor, files[:2])))
+
+
+@pytest.mark.skipif(not has_int8(torch.device("cpu")), reason="this processor has no int8")
+def test_a_detector_without_int8_says_so(weights, monkeypatch):
+    warnings = []
+    monkeypatch.setattr("sgg_d2.api.finding.build_detector", lambda *arguments: Halving())
+    monkeypatch.setattr("sgg_d2.api.finding.logger.warning", lambda *x: warnings.append(x))
+    for speed in ({"fast": True}, {"precision": "int8"}):
+        SceneGraphPredictor.from_checkpoint(weights, OPTS, detector="halving", **speed)
+    assert [name for text, name, *_ in warnings if "no int8" in text] == ["halving"]
 
 
 def test_a_runs_own_steps_come_in_order_on_the_callers_thread(predictor, files, tmp_path):

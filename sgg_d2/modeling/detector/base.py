@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -86,9 +85,14 @@ class Detector:
         """Resizes an (H, W, 3) 8-bit image to the one that the network is to get in its place.
 
         In a folder, other threads do this while the network is busy, so slow resizing belongs
-        here. Corners that are found in the result are scaled back to `rgb`.
+        here. Corners that are found in the result are scaled back to `rgb`. A subclass that
+        replaces `candidates` but not this method gets the whole image, and may pass that on.
         """
         return rgb
+
+    def input_for(self, rgb: np.ndarray) -> np.ndarray:
+        """Gives the image that `candidates` gets for an (H, W, 3) one; see `prepare`."""
+        return rgb if self._has_newer_candidates_than("prepare") else self.prepare(rgb)
 
     def candidates_of_batch(
         self, rgbs: Sequence[np.ndarray], classes: tuple[str, ...]
@@ -102,7 +106,7 @@ class Detector:
 
         Their boxes are in pixels of `rgb`, and their `given_labels` index `vocabulary.classes`.
         """
-        classes, prepared = tuple(classes), self.prepare(rgb)
+        classes, prepared = tuple(classes), self.input_for(rgb)
         return self._distinct(self.candidates(prepared, classes), rgb, prepared, classes, max_boxes)
 
     @torch.no_grad()
@@ -115,23 +119,26 @@ class Detector:
     ) -> list[Detections]:
         """Gives what a call gives for each (H, W, 3) image, whatever their sizes.
 
-        `prepared` has what `prepare` made of each of them, if that is done already.
+        `prepared` has the `input_for` each of them, if that is made already.
         """
-        if not self._batches_as_it_calls():
+        has_changed_call = type(self).__call__ is not Detector.__call__
+        if has_changed_call or self._has_newer_candidates_than("candidates_of_batch"):
             return [self(rgb, classes, max_boxes) for rgb in rgbs]
-        classes, prepared = tuple(classes), prepared or list(map(self.prepare, rgbs))
+        classes, prepared = tuple(classes), prepared or list(map(self.input_for, rgbs))
         found = self.candidates_of_batch(prepared, classes)
         return [
             self._distinct(candidates, rgb, seen, classes, max_boxes)
             for candidates, rgb, seen in zip(found, rgbs, prepared, strict=True)
         ]
 
-    def _batches_as_it_calls(self) -> bool:
-        """Says whether no subclass has changed single calls and left batches as they were."""
-        kind = type(self)
-        owner: Any = next(base for base in kind.__mro__ if "candidates_of_batch" in vars(base))
-        has_same_candidates = owner is Detector or kind.candidates is owner.candidates
-        return has_same_candidates and kind.__call__ is Detector.__call__
+    def _has_newer_candidates_than(self, method: str) -> bool:
+        """Says whether `candidates` was replaced, and a method written for the old one was not."""
+        owners = [self, *type(self).__mro__]
+        of_candidates, of_method = (
+            next(index for index, owner in enumerate(owners) if name in vars(owner))
+            for name in ("candidates", method)
+        )
+        return of_candidates < of_method and owners[of_method] is not Detector
 
     def _distinct(
         self,

@@ -5,6 +5,7 @@ In shapes there are N objects, L of them in one level, and a cell's hidden state
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sgg_d2.errors import InputError
-from sgg_d2.layers.blocks import use_prepared_layers
+from sgg_d2.layers.blocks import Prepared, use_prepared_layers
 from sgg_d2.modeling.predictors.base import ObjectBatch
 from sgg_d2.modeling.predictors.context import ContextSizes, LabelDecoder
 from sgg_d2.structures.instances import download, upload
@@ -151,8 +152,9 @@ class _TreeCell(nn.Module):
             layer = _orthogonal_blocks(hidden_dim, hidden_dim, num_gates)
             nn.init.constant_(layer.bias[2 * hidden_dim : -2 * hidden_dim], 1 / num_neighbours)
             self.from_neighbours.append(layer)
-        use_prepared_layers(self.from_input)
-        use_prepared_layers(self.carry)
+        for projection in (self.from_input, self.carry):
+            use_prepared_layers(projection)
+            cast(Prepared, projection).may_round = False  # Context stays float32.
 
     def project(self, inputs: Tensor) -> Tensor:
         """Computes all that depends on the (N, D) inputs alone, as `forward` takes it.

@@ -15,6 +15,7 @@ from PIL import Image
 
 from sgg_d2.api import SceneGraphPredictor
 from sgg_d2.api.base import ImageLike, as_rgb
+from sgg_d2.api.finding import warn_without_int8
 from sgg_d2.api.given import GivenObjects
 from sgg_d2.api.selection import Selection
 from sgg_d2.batch.checking import fingerprint
@@ -135,6 +136,7 @@ class PretrainedTopicPredictor:
                 cfg = self.triplets.cfg
                 settings = cfg.MODEL.DEVICE, inference_precision(cfg)
                 self._image_text = ImageTextModel(self.image_text_name, *settings)
+                warn_without_int8(cfg, self._image_text.name)
         return self._image_text
 
     def rank(
