@@ -7,6 +7,7 @@ Write the file with `sgg-d2 export-onnx`: for the built-in model, or with --whol
 
 import argparse
 import json
+import os
 import sys
 
 import numpy as np
@@ -17,9 +18,11 @@ from PIL import Image, ImageOps
 def read_photo(path: str) -> np.ndarray:
     """Gives the (H, W, 3) 8-bit RGB pixels of a file, upright, and white where it is clear."""
     with Image.open(path) as image:
-        upright = ImageOps.exif_transpose(image).convert("RGBA")
+        upright = ImageOps.exif_transpose(image)
+    if upright.mode.startswith("I"):  # Pillow would clip 16-bit grey, and make nearly all white.
+        upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
     white = Image.new("RGBA", upright.size, "white")
-    return np.asarray(Image.alpha_composite(white, upright).convert("RGB"))
+    return np.asarray(Image.alpha_composite(white, upright.convert("RGBA")).convert("RGB"))
 
 
 def main() -> None:
@@ -28,10 +31,14 @@ def main() -> None:
     parser.add_argument("photos", nargs="+")
     parser.add_argument("--top-k", type=int, default=20, help="triplets to print (20)")
     args = parser.parse_args()
+    if args.top_k < 0:
+        parser.error("--top-k cannot be negative")
+    if not os.path.isfile(args.model):
+        parser.error(f"{args.model} is not a file")
 
     session = onnxruntime.InferenceSession(args.model, providers=["CPUExecutionProvider"])
     if [tensor.name for tensor in session.get_inputs()] != ["photo"]:
-        sys.exit(f"{args.model} has no detector; export an SGDet model with --whole")
+        sys.exit(f"{args.model} takes boxes; export it with --whole (SGDet) or --detector")
     metadata = session.get_modelmeta().custom_metadata_map
     classes, predicates = json.loads(metadata["classes"]), json.loads(metadata["predicates"])
 

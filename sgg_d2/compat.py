@@ -1,7 +1,7 @@
 """Wraps the private names of detectron2 and torch, and what differs between their versions."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from copy import copy
 from datetime import timedelta
 from typing import Any
@@ -92,6 +92,13 @@ def restore_tensor_float(state: TensorFloatState) -> None:
         setattr(owner, name, value)
 
 
+def without_onnx_log() -> AbstractContextManager[Any]:
+    """Keeps `torch.onnx.export` from printing the whole graph when it fails."""
+    from unittest.mock import patch  # It imports asyncio, which only an export should wait for.
+
+    return patch.object(torch._C, "_jit_onnx_log", create=True)
+
+
 def state_of(tensor: torch.Tensor) -> tuple[int, int]:
     """Returns a value that changes when the tensor is moved or written to."""
     return tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version
@@ -99,7 +106,8 @@ def state_of(tensor: torch.Tensor) -> tuple[int, int]:
 
 def state_of_module(module: nn.Module, harmless_hook: object) -> list[tuple[int, int]] | None:
     """Returns the `state_of` all weights, or None if any layer has another hook than this one."""
-    state, layers = [], [module]
+    state: list[tuple[int, int]] = []
+    layers = [module]
     for layer in layers:  # A third of the time of `parameters()`, which makes up names.
         if layer._forward_hooks or set(layer._forward_pre_hooks.values()) - {harmless_hook}:
             return None

@@ -7,7 +7,6 @@ import argparse
 from pathlib import Path
 
 from sgg_d2.cli.options import add_opts, add_relation_nms_argument, add_scoring_arguments
-from sgg_d2.errors import InputError
 from sgg_d2.structures import Task
 from sgg_d2.utils.ownership import output_file, output_path
 
@@ -156,8 +155,6 @@ def run_export_onnx(args: argparse.Namespace) -> None:
     from sgg_d2.api.given import read_label_map
     from sgg_d2.deploy import export_onnx
 
-    if args.predicate_map is not None and args.predicates is None:
-        raise InputError("--predicate-map needs --predicates")
     output_file(args.output, [args.predicate_map, args.label_map])
     difference = export_onnx(
         args.weights,

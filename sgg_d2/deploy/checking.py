@@ -14,7 +14,7 @@ from detectron2.structures import Boxes, Instances
 
 from sgg_d2.api import SceneGraphPredictor
 from sgg_d2.api.selection import names_of, with_predicates
-from sgg_d2.data.preprocessing import given_objects
+from sgg_d2.data.preprocessing import build_augmentations, given_objects, transform_image
 from sgg_d2.data.synthetic.dataset import render
 from sgg_d2.data.synthetic.world import sample_scene
 from sgg_d2.deploy.graphs import GivenBoxesGraph
@@ -79,12 +79,17 @@ class Checker:
                 if isinstance(trial, tuple):
                     inputs = example(self.graph, *trial, seed=seed)
                 else:
-                    rgb = np.ascontiguousarray(trial[:, ::-1] if seed else trial)
-                    inputs = inputs_for(self.graph, rgb, 5, np.random.default_rng(seed))
+                    pixels = self._as_taken(trial[:, ::-1] if seed else trial)
+                    inputs = inputs_for(self.graph, pixels, 5, np.random.default_rng(seed))
                 found = dict(zip(self.graph.outputs, self.session.run(None, inputs), strict=True))
                 if (difference := self.difference(inputs, found)) <= TOLERANCE:
                     break
-                logger.info("The file and PyTorch differ on an image of the check.")
+                if not seed:
+                    logger.warning(
+                        "The file and PyTorch differ on %s, perhaps by a near tie. Trying a "
+                        "variation of it.",
+                        "a drawn scene" if isinstance(trial, tuple) else "one of your photographs",
+                    )
             differences.append(difference)
             num_pairs += len(found["relations"])
         if num_pairs == 0:
@@ -127,6 +132,15 @@ class Checker:
         )
         relative = ((np.abs(x - y) / (np.abs(y) + 1e-4)).max(initial=0) for x, y in compared)
         return float(np.max([shift, *relative]))
+
+    def _as_taken(self, rgb: np.ndarray) -> np.ndarray:
+        """Gives (H, W, 3) pixels as a file's user would: resized, unless the graph does that."""
+        rgb, cfg = np.ascontiguousarray(rgb), self.predictor.cfg
+        if "photo" in self.graph.inputs:
+            return rgb
+        steps = build_augmentations(cfg, is_train=False)
+        inputs, _, _ = transform_image(rgb, np.empty((0, 4)), steps, cfg.INPUT.FORMAT)
+        return inputs["image"].permute(1, 2, 0).numpy()
 
     def _predict(self, inputs: Arrays) -> Instances:
         predictor, names = self.predictor, self.graph.vocabulary

@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -33,7 +34,7 @@ logger = logging.getLogger(__name__)
 
 # Protocol buffers end at 2 GiB, which has to hold the nodes too.
 MAX_WEIGHT_BYTES_IN_ONE_FILE = 2_000_000_000
-_EXACTLY = ("MODEL.DEVICE", "cpu", "TEST.FAST", False, "TEST.PRECISION", "float32")
+_EXACT = {"TEST.FAST": False, "TEST.PRECISION": "float32"}
 _GIVEN_BOXES = "export it for given boxes, with --no-whole"
 
 
@@ -85,10 +86,12 @@ def export_onnx(
         whole = weights is None or detector is not None
     if detector is not None and not whole:
         raise InputError("--detector finds boxes and --no-whole takes them; use one of the two")
+    if predicate_map is not None and predicates is None:
+        raise InputError("--predicate-map needs --predicates")
     photos = [read_image(path) for path in check_images]
     predictor = SceneGraphPredictor.from_checkpoint(
         source,
-        [*opts, *_EXACTLY],
+        _made_exact(opts),
         scoring=scoring,
         strength=strength,
         relation_nms=relation_nms,
@@ -101,7 +104,8 @@ def export_onnx(
     with located("the built-in model" if weights is None else weights):
         for reason in _obstacles(predictor, whole):
             raise InputError(reason)
-        if not (is_chosen or whole or predictor.task.boxes_given):
+        can_detect = predictor.cfg.PREDICT.DETECTOR or not predictor.task.boxes_given
+        if can_detect and not (is_chosen or whole):
             logger.info("The file will take boxes. With --whole it has the detector too.")
         graph = _graph_of(predictor, whole, classes, has_label_map=label_map is not None)
         with _written_together(output, read) as partial, _blaming_the_model():
@@ -116,18 +120,41 @@ def export_onnx(
     return difference
 
 
+def _made_exact(opts: Sequence[Any]) -> Sequence[Any]:
+    """Adds the KEY VALUE pairs for the exact model on the CPU, which overrule the caller's."""
+    if len(opts) % 2:
+        return opts  # They will be refused, and the message should name none of ours.
+    if overruled := ", ".join(key for key in _EXACT if key in opts):
+        logger.warning("The file is exact and in float32, whatever is set for %s.", overruled)
+    return [*opts, "MODEL.DEVICE", "cpu", *chain(*_EXACT.items())]
+
+
 @contextmanager
 def _written_together(output: Path, inputs: Sequence[PathLike]) -> Iterator[Path]:
-    """Does as `atomic_path`, for a file that may have another beside it and knows its name."""
+    """Does as `atomic_path`, for a graph that may have its weights beside it, under a set name."""
     output.parent.mkdir(parents=True, exist_ok=True)
     parent = output.parent.resolve()
     with (
         naming_on_failure(output, parent / PARTIAL_PREFIX),
         TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=parent) as folder,
     ):
-        yield Path(folder, output.name)
-        for file in sorted(Path(folder).iterdir(), reverse=True):  # The graph comes last.
-            file.replace(output_file(parent / file.name, inputs))
+        partial, beside = Path(folder, output.name), _weights_file(output)
+        yield partial
+        if _weights_file(partial).exists():
+            # A graph that was renamed still reads its weights under their old name.
+            if beside.exists() and not output.exists():
+                raise InputError(
+                    f"{beside}: may hold another graph's weights, and would be overwritten; "
+                    "move it away, or choose another output"
+                )
+            _weights_file(partial).replace(output_file(beside, inputs))
+        elif beside.exists():
+            logger.warning("The new file has its weights inside, and does not need %s.", beside)
+        partial.replace(output)
+
+
+def _weights_file(graph_file: Path) -> Path:
+    return graph_file.with_name(f"{graph_file.name}.data")
 
 
 @contextmanager
@@ -183,13 +210,24 @@ def _graph_of(
         raise InputError("its classes are fixed, so --classes is only for a --detector")
     if cfg.MODEL.MASK_ON or cfg.MODEL.KEYPOINT_ON:
         logger.warning("The file will give boxes and relations, but no masks or keypoints.")
-    names = [] if classes is None or has_finder else list(read_names(classes, "classes").values())
+    names = [] if classes is None or has_finder else _in_label_order(classes)
     if not whole:
         return GivenBoxesGraph(predictor, names).eval()
     if (resizing := ResizeRule.from_config(cfg)) is None:
         name = cfg.INPUT.AUGMENTATIONS
         raise InputError(f"the graph has no form of INPUT.AUGMENTATIONS {name}; {_GIVEN_BOXES}")
     return WholeGraph(predictor, resizing, names).eval()
+
+
+def _in_label_order(classes: Names) -> list[str]:
+    """Reads the names that a file's `labels` stand for, each at the position of its number."""
+    names = read_names(classes, "classes")
+    if gaps := set(range(len(names))) - names.keys():
+        raise InputError(
+            f"--classes has no name for the number {min(gaps)}, and the file's labels are "
+            "positions in a list; number the classes from 0 without gaps, or leave the numbers out"
+        )
+    return [names[label] for label in range(len(names))]
 
 
 def _write(graph: "GivenBoxesGraph", facts: Mapping[str, Any], path: Path) -> None:
@@ -205,7 +243,7 @@ def _write(graph: "GivenBoxesGraph", facts: Mapping[str, Any], path: Path) -> No
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in facts.items()})
     weights = model.graph.initializer
     if sum(len(weight.raw_data) for weight in weights) > MAX_WEIGHT_BYTES_IN_ONE_FILE:
-        beside = path.with_name(f"{path.name}.data")
+        beside = _weights_file(path)
         logger.warning("The weights pass 2 GB, so they go into %s. Keep both files.", beside.name)
         # `onnx.save` would refuse that name if the current folder has it from an earlier export.
         with beside.open("wb") as file:

@@ -20,6 +20,7 @@ import torch
 from onnx import numpy_helper
 from torch import Tensor, nn
 
+from sgg_d2.compat import without_onnx_log
 from sgg_d2.deploy.loops import close_loops, names_read
 from sgg_d2.deploy.operators import OPSET, ExportableOperators
 from sgg_d2.structures.instances import Detections
@@ -89,7 +90,7 @@ def trace(
 @contextmanager
 def _quietly() -> Iterator[None]:
     """Holds back the exporter's warnings, and the whole graph that it prints if it fails."""
-    with warnings.catch_warnings(), patch.object(torch._C, "_jit_onnx_log", create=True):
+    with warnings.catch_warnings(), without_onnx_log():
         warnings.simplefilter("ignore")  # They are of possible constants, which the check finds.
         yield
 

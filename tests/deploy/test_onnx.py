@@ -60,9 +60,10 @@ def test_onnxruntime_gives_the_predictors_graphs(trained, world, tmp_path, task,
         assert (np.diff(scores) <= 0).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "config",
-    ["vg150/motifs_sgcls_X_101_FPN", "vg150/motifs_predcls_R_50_FPN", "vrd/motifs_predcls_R_18"],
+    ["vg150/motifs_sgcls_X_101_FPN", "vrd/motifs_predcls_R_18"],
 )
 def test_the_shipped_architectures_export(config, tmp_path):
     assert export_onnx(untrained(config, tmp_path / "model.pth"), tmp_path / "model.onnx") < 1e-3

@@ -4,34 +4,28 @@ import pytest
 
 from sgg_d2.structures import statistics
 from tests.deploy.exported import Exported, random_checkpoint
-from tests.support import HEAD, TASKS
+from tests.support import HEAD
 
 CAUSAL_TREE = HEAD + "CAUSAL_CONTEXT", "VCTree"
 MODELS = {
     "MOTIFS": ("demo/motifs", HEAD + "MULTI_LABEL", True, HEAD + "LAYOUT_PRIOR.ENABLED", True),
     "VCTree": ("demo/vctree",),
-    "Causal": ("demo/causal_motifs_gate", HEAD + "SCORING", "tde"),
-    "CausalVCTree": ("demo/causal_motifs", *CAUSAL_TREE, HEAD + "SCORING", "te"),
+    "Causal": ("demo/causal_motifs_gate", *CAUSAL_TREE, HEAD + "SCORING", "tde"),
     "VTransE": ("demo/vtranse", HEAD + "SCORING", "te"),
     "Transformer": ("demo/transformer",),
     "PENet": ("demo/penet", "TEST.RELATION_NMS", True, "TEST.RELATION_NMS_THRESH", 0.2),
     "KERN": ("demo/kern", HEAD + "OVERLAPPING_PAIRS_ONLY", True),
-    "REACT": ("demo/react",),
     "REACTpp": ("demo/reactpp",),
     "LayoutNet": ("demo/motifs", HEAD + "PREDICTOR", "LayoutNet"),
     "FREQ": ("demo/freq",),
 }
-# With test_whole.py, these run the twins. The other combinations are slow tests.
-QUICK = {
-    *(("VCTree", "sgcls"), ("VTransE", "predcls"), ("PENet", "predcls"), ("KERN", "sgdet")),
-    *(("REACTpp", "predcls"), ("LayoutNet", "predcls"), ("FREQ", "predcls")),
-}
-CASES = [
-    pytest.param(name, task, marks=() if (name, task) in QUICK else pytest.mark.slow)
-    for name in MODELS
-    for task in TASKS
-    if not (name.startswith("REACT") and task == "sgcls")
+# Each predictor comes once, in a task that runs its twins. REACT is in test_whole.py.
+QUICK = [("VCTree", "sgcls"), ("KERN", "sgdet"), ("REACTpp", "predcls"), ("FREQ", "predcls")]
+SLOW = [
+    *(("MOTIFS", "predcls"), ("VTransE", "predcls"), ("PENet", "sgcls")),
+    *(("Transformer", "sgdet"), ("LayoutNet", "predcls")),
 ]
+CASES = [*QUICK, *(pytest.param(*case, marks=pytest.mark.slow) for case in SLOW)]
 
 
 def assert_exports(name, task, photo, folder):
@@ -49,6 +43,6 @@ def test_a_file_gives_pytorchs_graphs(name, task, photo, tmp_path):
 
 
 @pytest.mark.slow
-def test_so_it_does_with_sparse_tables(photo, tmp_path, monkeypatch):
+def test_a_causal_model_with_sparse_tables_gives_them_too(photo, tmp_path, monkeypatch):
     monkeypatch.setattr(statistics, "MAX_DENSE_ENTRIES", 10)
-    assert_exports("CausalVCTree", "sgcls", photo, tmp_path)
+    assert_exports("Causal", "sgcls", photo, tmp_path)

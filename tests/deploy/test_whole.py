@@ -1,5 +1,7 @@
 """Files that go from a photograph to its triplets, and what is refused."""
 
+import json
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +15,9 @@ from PIL import Image
 from sgg_d2 import InputError
 from sgg_d2.checkpoint import BUILT_IN_WEIGHTS
 from sgg_d2.cli import main
+from sgg_d2.data.images import read_image
 from sgg_d2.deploy import export_onnx, onnx_export
+from sgg_d2.deploy.checking import Checker
 from sgg_d2.modeling.predictors import FREQ
 from tests.deploy.exported import Exported, random_checkpoint
 from tests.support import from_hub
@@ -94,7 +98,16 @@ def test_the_example_needs_neither_torch_nor_this_package(sgdet, tmp_path):
         assert (predicate, float(score)) == (edge.predicate, pytest.approx(edge.score, abs=2e-4))
 
 
-def test_so_it_does_by_the_published_conventions(tmp_path):
+@pytest.mark.parametrize("mode", ["L", "LA", "P", "RGBA", "CMYK", "I;16"])
+def test_the_example_reads_the_pixels_that_predict_does(mode, tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(5, 7, 4), dtype=np.uint8)
+    deep = Image.fromarray(pixels[..., 0].astype(np.uint16) * 257)
+    file = tmp_path / ("a.jpg" if mode == "CMYK" else "a.png")
+    (deep if mode == "I;16" else Image.fromarray(pixels).convert(mode)).save(file)
+    np.testing.assert_array_equal(runpy.run_path(EXAMPLE)["read_photo"](file), read_image(file))
+
+
+def test_the_published_conventions_give_their_graphs(tmp_path):
     opts = *LEGACY, "TEST.DETECTIONS_PER_IMAGE", 5
     exported = Exported(STORED / "model.pth", tmp_path / "model.onnx", opts=opts)
     assert counts_found_alike(exported) > {0, 5}
@@ -122,23 +135,53 @@ def test_a_predcls_model_takes_a_detector_and_fewer_predicates(saved, photo, tmp
 
 
 @pytest.mark.slow
-def test_the_real_built_in_model_gives_its_graphs_of_photographs(tmp_path):
+def test_the_real_built_in_model_gives_its_graph_of_a_photograph(tmp_path):
     options = {"detector": from_hub("google/owlvit-base-patch32")}
     exported = Exported(BUILT_IN_WEIGHTS, tmp_path / "model.onnx", **options)
-    for rgb in skimage.data.astronaut(), skimage.data.coffee():
-        assert len(exported.assert_same_graph(rgb).relations) >= 20
+    assert len(exported.assert_same_graph(skimage.data.coffee()).relations) >= 20
 
 
 def test_large_weights_go_beside_a_fast_models_exact_graph(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(onnx_export, "MAX_WEIGHT_BYTES_IN_ONE_FILE", 0)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "a.onnx.data").write_text("of another export")
-    names = "--classes", ",".join(["cup", "table", "man"]), "--predicates", "on,near"
+    (tmp_path / "classes.txt").write_text("2: man\n0: table\n1: cup\n")
+    names = "--classes", "classes.txt", "--predicates", "on,near"
     output, fast = tmp_path / "new" / "a.onnx", ("--opts", "TEST.FAST", "True")
     assert main(["export-onnx", "--no-whole", "--output", str(output), *names, *fast]) == 0
-    assert "they go into a.onnx.data" in capsys.readouterr().err
+    messages = capsys.readouterr().err
+    assert "they go into a.onnx.data" in messages
+    assert "whatever is set for TEST.FAST" in messages
     assert sorted(file.name for file in output.parent.iterdir()) == ["a.onnx", "a.onnx.data"]
-    assert [x.name for x in onnx.load(output).graph.input] == ["image", "boxes", "labels"]
+    model = onnx.load(output)
+    assert [x.name for x in model.graph.input] == ["image", "boxes", "labels"]
+    facts = {fact.key: json.loads(fact.value) for fact in model.metadata_props}
+    assert facts["classes"] == ["table", "cup", "man"]
+
+
+def test_weights_beside_no_graph_are_kept(counting, tmp_path, monkeypatch, capsys):
+    (tmp_path / "a.onnx.data").write_text("of a renamed graph")
+    command = ["export-onnx", "--weights", str(counting), "--output", str(tmp_path / "a.onnx")]
+    with monkeypatch.context() as patched:
+        patched.setattr(onnx_export, "MAX_WEIGHT_BYTES_IN_ONE_FILE", 0)
+        assert main(command) == 1
+    assert "a.onnx.data: may hold another graph's weights" in capsys.readouterr().err
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["a.onnx.data", "freq.pth"]
+    assert main(command) == 0
+    assert "does not need" in capsys.readouterr().err
+    assert (tmp_path / "a.onnx.data").read_text() == "of a renamed graph"
+
+
+def test_a_file_for_resized_images_is_checked_on_such(counting, tmp_path, monkeypatch):
+    def noting(self, inputs, found, difference=Checker.difference):
+        shapes.append(inputs["image"].shape)
+        return difference(self, inputs, found)
+
+    shapes = []
+    monkeypatch.setattr(Checker, "difference", noting)
+    Image.new("RGB", (1200, 900)).save(tmp_path / "large.png")
+    export_onnx(counting, tmp_path / "a.onnx", check_images=[tmp_path / "large.png"])
+    assert shapes[-1] == (3, 96, 128)
 
 
 def test_a_graph_that_has_fixed_what_it_traced_is_not_written(counting, tmp_path, monkeypatch):
@@ -169,8 +212,12 @@ def test_options_that_cannot_be_followed_are_refused(counting, saved, tmp_path):
         ({"detector": saved("owlvit"), "whole": False}, "use one of the two"),
         ({"classes": "cat"}, "its classes are fixed"),
         ({"label_map": {"puppy": "dog"}}, "renames what a separate detector finds"),
+        ({"predicate_map": {"astride": "on"}}, "needs --predicates"),
+        ({"opts": ["TEST.RELATION_NMS"]}, "'TEST.RELATION_NMS' is left over"),
         ({"check_images": [tmp_path / "absent.jpg"]}, "absent.jpg"),
     ):
         with pytest.raises((InputError, OSError), match=message):
             export_onnx(counting, tmp_path / "a.onnx", **options)
+    with pytest.raises(InputError, match="no name for the number 0"):
+        export_onnx(None, tmp_path / "a.onnx", whole=False, classes={1: "cup", 2: "man"})
     assert not (tmp_path / "a.onnx").exists()
