@@ -115,6 +115,7 @@ _RENAMED = {
     "evaluation.traps": {"Traps": "evaluation.prediction_checks:PredictionChecks"},
     "evaluation.names": {"OpenVocabulary": "evaluation.ground_truth:GrowingVocabulary"},
     "export.table": {"inert": "export.writers:escape_formula"},
+    "layers.blocks": {"_enter_eval_mode": "layers.blocks:enter_eval_mode"},  # In pickled models.
     "modeling.dry_start": {"DryStart": "errors:EmptyStartWarning"},
     "modeling.predictors.base": {
         "RELATION_PREDICTOR_REGISTRY": "registry:RELATION_PREDICTOR_REGISTRY"

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 import torch
 from detectron2.engine import CallbackHook
-from detectron2.structures import Boxes
+from detectron2.structures import Boxes, Instances
 
 from sgg_d2 import SceneGraphPredictor, SceneGraphTrainer, model_zoo
 from sgg_d2.data.loading import EvaluationLoader
@@ -113,3 +113,13 @@ def test_a_buffer_is_read_again_only_once_it_has_changed(pretended):
 def test_a_loader_pins_images_if_asked(pin_memory):
     loader = EvaluationLoader([{}], lambda _: random_input(2), pin_memory=pin_memory)
     assert [image["image"].is_pinned() for (image,) in loader] == [pin_memory]
+
+
+def test_a_field_of_another_kind_moves_by_its_own_method(pretended):
+    class Depths(list):
+        def to(self, device):
+            return Depths(depth.to(device) for depth in self)
+
+    there = upload(Instances((1, 1), depths=Depths([torch.ones(2)])), CUDA)
+    assert there.depths[0].is_cuda
+    assert download(there).depths[0].is_cpu

@@ -8,6 +8,7 @@ import filecmp
 import os
 import re
 import struct
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -61,6 +62,7 @@ AXES_OF_ORIENTATION = {
 _HEIF_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypheim", b"ftypmif1", b"ftypmsf1")
 # PIL raises each of these for some kind of damage.
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, OverflowError, struct.error)
+_CHANGING_WARNINGS = threading.Lock()  # The filters are one for all threads.
 
 
 @contextmanager
@@ -68,7 +70,7 @@ def _open_image(path: PathLike) -> Iterator[ImageFile.ImageFile]:
     try:
         if not os.path.isfile(path) and os.path.exists(path):
             raise InputError("is not an image")  # Opening a pipe would wait for ever.
-        with warnings.catch_warnings():
+        with _CHANGING_WARNINGS, warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # We have a limit.
             image = _identify(path)
         with image:

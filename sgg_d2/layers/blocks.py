@@ -277,10 +277,11 @@ class BatchNorm(nn.BatchNorm1d):
     A batch with one value per channel has no variance, so it uses the running statistics.
     """
 
+    _counted: tuple[object, int] = None, 0
+
     def __init__(self, num_features: int, momentum: float = 0.1) -> None:
         super().__init__(num_features, momentum=momentum)
         self._final_momentum = momentum
-        self._counted: tuple[object, int] = None, 0
 
     def forward(self, rows: Tensor) -> Tensor:
         has_variance = self.training and rows.numel() > self.num_features

@@ -41,7 +41,6 @@ class _Recordings:
     state: object
     by_inputs: dict[object, _Recording] = field(default_factory=dict)
     seen: set[object] = field(default_factory=set)
-    pool: Any = field(default_factory=torch.cuda.graph_pool_handle)
     has_finished: torch.cuda.Event = field(default_factory=torch.cuda.Event)
 
 
@@ -73,7 +72,8 @@ def replayed(module: nn.Module, function: Callable[..., _Result], *inputs: Tenso
             if key not in recordings.seen or len(recordings.by_inputs) >= MAX_RECORDINGS:
                 recordings.seen.add(key)
                 return function(*inputs)
-            recordings.by_inputs[key] = _record(module, function, inputs, recordings.pool)
+            pool = next((other.graph.pool() for other in recordings.by_inputs.values()), None)
+            recordings.by_inputs[key] = _record(module, function, inputs, pool)
         return _replay(recordings.by_inputs[key], inputs, recordings.has_finished)
 
 

@@ -21,6 +21,7 @@ from sgg_d2.structures.relation_nms import Rivalry
 from sgg_d2.structures.vocabulary import Vocabulary
 
 _Value = TypeVar("_Value")
+_HOST = torch.device("cpu")
 _MOST_VALUES_TO_JOIN = 2**14  # Larger tensors are worth an upload of their own.
 _host_copies = WeakTensorKeyDictionary()  # For each buffer, its state and what it then held.
 
@@ -198,7 +199,7 @@ def upload(value: _Value, device: torch.device) -> _Value:
         device: where they go. Tensors that are there already are not copied.
     """
     if device.type != "cuda":
-        return _map_tensors(value, lambda tensor: tensor.to(device))
+        return _map_tensors(value, lambda tensor: tensor.to(device), device)
     moved: dict[int, Tensor] = {}
     by_type: dict[torch.dtype, list[Tensor]] = {}
     for tensor in _tensors_in(value):
@@ -210,7 +211,7 @@ def upload(value: _Value, device: torch.device) -> _Value:
         joined = _send(torch.cat([tensor.reshape(-1) for tensor in tensors]), device)
         parts = joined.split([tensor.numel() for tensor in tensors])
         moved |= {id(x): part.view(x.shape) for x, part in zip(tensors, parts, strict=True)}
-    return _map_tensors(value, lambda tensor: moved[id(tensor)])
+    return _map_tensors(value, lambda tensor: moved[id(tensor)], device)
 
 
 def download(value: _Value) -> _Value:
@@ -220,7 +221,7 @@ def download(value: _Value) -> _Value:
     """
     away = [tensor for tensor in _tensors_in(value) if not tensor.is_cpu]
     if not away:
-        return _map_tensors(value, lambda tensor: tensor)
+        return _map_tensors(value, lambda tensor: tensor, _HOST)
     # As bytes they can be joined whatever their types.
     flat = [x.detach().contiguous().as_strided([x.numel()], [1]).view(torch.uint8) for x in away]
     parts = torch.cat(flat).cpu().split([len(part) for part in flat])
@@ -228,7 +229,7 @@ def download(value: _Value) -> _Value:
         id(tensor): part.clone().view(tensor.dtype).view(tensor.shape)
         for tensor, part in zip(away, parts, strict=True)
     }
-    return _map_tensors(value, lambda tensor: arrived.get(id(tensor), tensor))
+    return _map_tensors(value, lambda tensor: arrived.get(id(tensor), tensor), _HOST)
 
 
 def constant(values: Sequence[float], like: Tensor) -> Tensor:
@@ -265,18 +266,27 @@ def _tensors_in(value: Any) -> list[Tensor]:
     return list(found.values())
 
 
-def _map_tensors(value: Any, function: Callable[[Tensor], Tensor]) -> Any:
-    """Returns a copy of a value in which each tensor is replaced by the function's result."""
+def _map_tensors(
+    value: Any, function: Callable[[Tensor], Tensor], device: torch.device | None = None
+) -> Any:
+    """Returns a copy of a value in which each tensor is replaced by the function's result.
+
+    A field of `Instances` whose tensors it cannot find goes to `device` by its own `to`.
+    """
     if isinstance(value, Tensor):
         return function(value)
     if isinstance(value, Relations):
         return value._map(function)
     if isinstance(value, dict):
-        return {key: _map_tensors(part, function) for key, part in value.items()}
+        return {key: _map_tensors(part, function, device) for key, part in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(_map_tensors(part, function) for part in value)
+        return type(value)(_map_tensors(part, function, device) for part in value)
     if isinstance(value, Instances):
-        return Instances(value.image_size, **_map_tensors(value.get_fields(), function))
+        fields = _map_tensors(value.get_fields(), function)
+        for name, field in fields.items():
+            if device is not None and field is value.get(name) and hasattr(field, "to"):
+                fields[name] = field.to(device)
+        return Instances(value.image_size, **fields)
     # Boxes, masks and keypoints each wrap one tensor.
     if isinstance(value, Detections) or isinstance(getattr(value, "tensor", None), Tensor):
         mapped = copy(value)

@@ -169,7 +169,7 @@ class Halving(Detector):
         super().__init__("halving", LABELS)
         self.sizes, self.threads = [], set()
 
-    def prepare(self, rgb):
+    def resize_ahead(self, rgb):
         self.threads.add(threading.current_thread())
         return rgb[::2, ::2]
 
@@ -183,7 +183,7 @@ class Halving(Detector):
 
 
 class Doubtful(Halving):
-    """Knows nothing of `prepare`, so it expects the whole image, as one that cuts tiles would."""
+    """Knows nothing of `resize_ahead`, and expects the whole image, as one that tiles would."""
 
     def candidates(self, rgb, classes):
         assert rgb.shape[1::-1] in SIZES

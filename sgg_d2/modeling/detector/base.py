@@ -35,8 +35,8 @@ class Calibration:
 class Detector:
     """Finds, names and scores the objects of a photograph, for any relation model to relate.
 
-    A subclass implements `load` and `candidates`. With `prepare` and `candidates_of_batch` it can
-    make folders quicker. Calls change nothing in a detector, so threads may share one.
+    A subclass implements `load` and `candidates`. With `resize_ahead` and `candidates_of_batch` it
+    can make folders quicker. Calls change nothing in a detector, so threads may share one.
 
     Attributes:
         name: what the user called it, for messages.
@@ -81,7 +81,7 @@ class Detector:
         """
         raise NotImplementedError
 
-    def prepare(self, rgb: np.ndarray) -> np.ndarray:
+    def resize_ahead(self, rgb: np.ndarray) -> np.ndarray:
         """Resizes an (H, W, 3) 8-bit image to the one that the network is to get in its place.
 
         In a folder, other threads do this while the network is busy, so slow resizing belongs
@@ -91,8 +91,8 @@ class Detector:
         return rgb
 
     def input_for(self, rgb: np.ndarray) -> np.ndarray:
-        """Gives the image that `candidates` gets for an (H, W, 3) one; see `prepare`."""
-        return rgb if self._has_newer_candidates_than("prepare") else self.prepare(rgb)
+        """Gives the image that `candidates` gets for an (H, W, 3) one; see `resize_ahead`."""
+        return rgb if self._has_newer_candidates_than("resize_ahead") else self.resize_ahead(rgb)
 
     def candidates_of_batch(
         self, rgbs: Sequence[np.ndarray], classes: tuple[str, ...]

@@ -54,10 +54,10 @@ class OwlDetector(TransformersDetector):
     def fits(cls, model_type: str) -> bool:
         return model_type in ("owlvit", "owlv2")
 
-    def prepare(self, rgb: np.ndarray) -> np.ndarray:
-        side = self.model.config.vision_config.image_size
-        if self._is_v2 or rgb.shape[:2] == (side, side):
-            return rgb
+    def resize_ahead(self, rgb: np.ndarray) -> np.ndarray:
+        has_own_inputs = type(self).image_inputs is not TransformersDetector.image_inputs
+        if self._is_v2 or has_own_inputs or self.image_processor.do_center_crop:
+            return rgb  # Only a plain resizing changes nothing when it is done again.
         resized = self.image_processor(
             images=as_picture(rgb), do_rescale=False, do_normalize=False, return_tensors="pt"
         )
@@ -91,20 +91,11 @@ class OwlDetector(TransformersDetector):
     def _pixels(self, rgb: np.ndarray) -> tuple[Tensor, tuple[float, float]]:
         """Gives the (1, 3, S, S) input, and the width and height that it spans in `rgb`."""
         height, width = map(float, rgb.shape[:2])
-        processor = self.image_processor
-        if not self._is_v2:  # Normalised on the device, to which bytes travel quickest.
-            image = upload(torch.tensor(self.prepare(rgb)), self.device).permute(2, 0, 1)[None]
-            scale = processor.rescale_factor if processor.do_rescale else 1.0
-            pixels = image.contiguous() * scale
-            if processor.do_normalize:
-                mean, std = (
-                    constant(x, pixels) for x in (processor.image_mean, processor.image_std)
-                )
-                pixels = (pixels - mean.view(-1, 1, 1)) / std.view(-1, 1, 1)
-            return pixels, (width, height)
+        if not self._is_v2:
+            return self.image_inputs(as_picture(rgb))["pixel_values"], (width, height)
         # OWLv2's processor pads and blurs at full size, which is very slow for a large picture.
         picture = as_picture(rgb, 2 * self.model.config.vision_config.image_size)
-        if processor.do_pad:
+        if self.image_processor.do_pad:
             # Its boxes are fractions of a square, of which the picture fills the top left.
             width *= max(picture.size) / picture.width
             height *= max(picture.size) / picture.height

@@ -16,7 +16,7 @@ from sgg_d2.modeling.detector.base import Calibration, Detector
 from sgg_d2.modeling.detector.loading import load_network, load_part, loading
 from sgg_d2.modeling.detector.model_files import ModelFiles
 from sgg_d2.precision import computing_in, without_tensor_float
-from sgg_d2.structures.instances import constant
+from sgg_d2.structures.instances import constant, upload
 
 # By model type. Chosen on photographs of COCO and VRD, with owlvit-base-patch32 and detr-resnet-50.
 CALIBRATIONS = {"owlvit": Calibration(1.2, 3.65, 0.25), "detr": Calibration(1.0, -2.8)}
@@ -71,7 +71,7 @@ class TransformersDetector(Detector):
 
     def image_inputs(self, image: Image.Image) -> dict[str, Tensor]:
         """Returns (1, 3, H, W) "pixel_values" on the device, and a mask if the model takes one."""
-        return dict(self.image_processor(images=image, return_tensors="pt").to(self.device))
+        return upload(dict(self.image_processor(images=image, return_tensors="pt")), self.device)
 
 
 def as_picture(rgb: np.ndarray, max_side: int = 4096) -> Image.Image:
