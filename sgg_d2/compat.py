@@ -129,7 +129,9 @@ def pack_for_onednn(weight: torch.Tensor) -> torch.Tensor:
     return torch.ops.mkldnn._reorder_linear_weight(weight, 512)
 
 
-def onednn_linear(rows: torch.Tensor, packed: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+def onednn_linear(
+    rows: torch.Tensor, packed: torch.Tensor, bias: torch.Tensor | None
+) -> torch.Tensor:
     """Applies a linear layer whose weight comes from `pack_for_onednn`."""
     return torch.ops.mkldnn._linear_pointwise(rows, packed, bias, "none", [], "")
 
@@ -137,7 +139,15 @@ def onednn_linear(rows: torch.Tensor, packed: torch.Tensor, bias: torch.Tensor) 
 def has_int8_kernels() -> bool:
     """Returns whether this processor and this build of torch can run the functions below."""
     is_recent_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    return is_recent_x86 and can_pack_for_onednn() and hasattr(torch.ops.onednn, "qlinear_prepack")
+    has_all = hasattr(torch.ops.onednn, "qlinear_prepack") and hasattr(torch, "quantize_per_tensor")
+    return is_recent_x86 and can_pack_for_onednn() and has_all
+
+
+def round_to_bytes(values: torch.Tensor, step: float, zero: int) -> torch.Tensor:
+    """Gives contiguous `values / step + zero` as uint8, in a quarter of the time of arithmetic."""
+    rounded = torch.quantize_per_tensor(values, step, zero, torch.quint8)
+    # `int_repr` would copy them, which takes longer than the rounding.
+    return torch.empty(0, dtype=torch.uint8).set_(rounded.untyped_storage()).view(values.shape)
 
 
 def pack_int8_linear(weight: torch.Tensor) -> torch.Tensor:

@@ -17,13 +17,16 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sgg_d2 import compat
-from sgg_d2.layers import int8
+from sgg_d2.layers import fewer_products, int8
 from sgg_d2.precision import current_shortcuts
 from sgg_d2.utils.ranks import sum_over_ranks
 
 # With fewer rows, a product takes as long as reading its weights, whichever library does it.
-_MANY_ROWS = 64
+_MANY_ROWS = 160
 _MANY_WEIGHTS = 2**19
+# From these sizes on, fewer multiplications save more than the additions in their place cost.
+_MIN_STRASSEN_WEIGHTS = 2**23
+_MIN_WINOGRAD_CHANNELS, _MIN_WINOGRAD_PIXELS = 128, 1024
 # With fewer channels or maps, the Fourier transforms cost more than they save.
 _MIN_CHANNELS = 64
 _MIN_MAPS = 32
@@ -100,6 +103,8 @@ class PreparedLinear(Prepared, nn.Linear):
     def prepare(self, dtype: torch.dtype) -> Sequence[Tensor]:
         if dtype == torch.int8:
             return int8.prepare_linear(self.weight, self.bias)
+        if dtype == torch.float32 and self._suits_strassen:
+            return fewer_products.prepare_strassen(self.weight)
         if dtype == torch.float32:
             return [compat.pack_for_onednn(self.weight), self.bias]
         return [self.weight.to(dtype), self.bias.to(dtype)]
@@ -115,9 +120,18 @@ class PreparedLinear(Prepared, nn.Linear):
         has_many_rows = rows.numel() >= _MANY_ROWS * self.in_features
         is_large = has_many_rows and self.weight.numel() >= _MANY_WEIGHTS
         if is_large and rows.is_cpu and compat.can_pack_for_onednn():
+            if self._suits_strassen:
+                flat = rows.flatten(0, -2)
+                products = fewer_products.strassen(flat, [*self.prepared_for(rows)], self.bias)
+                return products.unflatten(0, rows.shape[:-1])
             # MKL, which float32 goes to otherwise, is 40% slower on AMD's processors.
             return compat.onednn_linear(rows, *self.prepared_for(rows))
         return super().forward(rows)
+
+    @property
+    def _suits_strassen(self) -> bool:
+        can_halve = self.in_features % 2 == self.out_features % 2 == 0
+        return can_halve and self.weight.numel() >= _MIN_STRASSEN_WEIGHTS
 
 
 class PreparedConv2d(Prepared, nn.Conv2d):
@@ -165,16 +179,34 @@ class FoldedConv2d(PreparedConv2d, Conv2d):
             bias = norm.bias + (bias - norm.running_mean) * scale
         return weight, bias
 
+    def prepare(self, dtype: torch.dtype) -> Sequence[Tensor]:
+        prepared = super().prepare(dtype)
+        if dtype == torch.float32 and self._suits_winograd:
+            return [*prepared, *fewer_products.prepare_winograd(prepared[0])]
+        return prepared
+
+    @property
+    def _suits_winograd(self) -> bool:
+        geometry = self.kernel_size, self.stride, self.padding, self.dilation, self.groups
+        is_plain = geometry == ((3, 3), (1, 1), (1, 1), (1, 1), 1)
+        is_wide = min(self.in_channels, self.out_channels) >= _MIN_WINOGRAD_CHANNELS
+        return is_plain and is_wide and self.weight.is_cpu
+
     def forward(self, maps: Tensor) -> Tensor:
         if not is_inferring(self):
             return super().forward(maps)
         if self.rounds(maps):
             maps = int8.convolve(self, maps, *self.prepared_for(maps, torch.int8))
         else:
-            weight, bias = self.prepared_for(maps)
-            settings: Any = self.stride, self.padding, self.dilation, self.groups
-            maps = F.conv2d(maps.to(weight.dtype), weight, bias, *settings)
+            maps = self._convolve(maps, *self.prepared_for(maps))
         return maps if self.activation is None else self.activation(maps)
+
+    def _convolve(self, maps: Tensor, weight: Tensor, bias: Tensor, *tiled: Tensor) -> Tensor:
+        maps = maps.to(weight.dtype)
+        if tiled and maps.ndim == 4 and maps.shape[2:].numel() >= _MIN_WINOGRAD_PIXELS:
+            return fewer_products.winograd(maps, bias, *tiled)
+        settings: Any = self.stride, self.padding, self.dilation, self.groups
+        return F.conv2d(maps, weight, bias, *settings)
 
 
 def transforms(resolution: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -51,13 +51,16 @@ def convolve(layer: nn.Conv2d, maps: Tensor, packed: Tensor, steps: Tensor, bias
     for image in maps.float().permute(0, 2, 3, 1).contiguous().split(1):
         least, most = image.aminmax()
         low, high = min(least.item(), 0), max(most.item(), 0)
-        if not math.isfinite(high - low):
-            low, high = 0, math.nan  # Spoils the result, as it would in floating point.
+        is_finite = math.isfinite(high - low)
         # Zero must be one of the 256 values, since the padding is. A step is spared for that.
-        step = max((high - low) / 254, _TINY)
-        zero = math.ceil(-low / step) if low else 0
-        rounded = torch.add(torch.tensor(zero + 0.5), image, alpha=1 / step).byte()
-        inputs = rounded.permute(0, 3, 1, 2), step, zero
+        step = max((high - low) / 254, _TINY) if is_finite else 1.0
+        zero = math.ceil(-low / step) if is_finite else 0
+        rounded = compat.round_to_bytes(image, step, zero).permute(0, 3, 1, 2)
+        inputs = (
+            rounded,
+            step if is_finite else math.nan,
+            zero,
+        )  # As floating point would spread it.
         results.append(compat.int8_convolution(*inputs, packed, steps, bias, _geometry(layer)))
     return results[0] if len(results) == 1 else torch.cat(results)
 
