@@ -104,17 +104,9 @@ def state_of(tensor: torch.Tensor) -> tuple[int, int]:
     return tensor.data_ptr(), 0 if tensor.is_inference() else tensor._version
 
 
-def state_of_module(module: nn.Module, harmless_hook: object) -> list[tuple[int, int]] | None:
-    """Returns the `state_of` all weights, or None if any layer has another hook than this one."""
-    state: list[tuple[int, int]] = []
-    layers = [module]
-    for layer in layers:  # A third of the time of `parameters()`, which makes up names.
-        if layer._forward_hooks or set(layer._forward_pre_hooks.values()) - {harmless_hook}:
-            return None
-        layers += (child for child in layer._modules.values() if child is not None)
-        tensors = *layer._parameters.values(), *layer._buffers.values()
-        state += (state_of(tensor) for tensor in tensors if tensor is not None)
-    return state
+def forward_hooks_of(module: nn.Module) -> list[object]:
+    """Returns the hooks that run before and after a module's `forward`."""
+    return [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
 
 
 def can_pack_for_onednn() -> bool:

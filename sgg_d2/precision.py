@@ -1,11 +1,10 @@
-"""The number formats and shortcuts of the heavy layers. Statistics and softmax stay float32."""
+"""The number formats that the heavy layers can run in. Statistics and softmax stay float32."""
 
 import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass
 
 import torch
 from detectron2.config import CfgNode
@@ -19,51 +18,37 @@ INT8 = (
     "int8"  # For inference on a CPU. The layers that it leaves out take the fastest of the above.
 )
 
+_is_in_int8 = ContextVar("is_in_int8", default=False)
 _TF32_LOCK = threading.Lock()
 _tf32_settings: list[compat.TensorFloatState] = []  # What each running block found on entry.
 
 
-@dataclass(frozen=True)
-class Shortcuts:
-    """What inference does for speed, beside computing in a format of `PRECISIONS`.
-
-    Attributes:
-        int8: on a CPU, the heavy layers multiply 8-bit integers; see `layers/int8.py`.
-        cuda_graphs: on a GPU, kernels are recorded and replayed; see `layers/cuda_graphs.py`.
-    """
-
-    int8: bool = False
-    cuda_graphs: bool = False
-
-    @classmethod
-    def from_config(cls, cfg: CfgNode) -> "Shortcuts":
-        """Returns those that TEST.PRECISION and TEST.FAST ask for, and the device can take."""
-        test, device = cfg.TEST, torch.device(cfg.MODEL.DEVICE)
-        if test.PRECISION == INT8 and not has_int8(device):
-            raise InputError(
-                f"the precision int8 needs an x86 processor with AVX2, and {device} is none; "
-                "--fast chooses a format that the device has"
-            )
-        wants_int8 = test.PRECISION == INT8 or (test.FAST and not test.PRECISION)
-        return cls(wants_int8 and has_int8(device), test.FAST and test.CUDA_GRAPHS)
-
-    @contextmanager
-    def taken(self) -> Iterator[None]:
-        """Makes these the `current_shortcuts` for a block, in this thread alone."""
-        token = _shortcuts.set(self)
-        try:
-            yield
-        finally:
-            _shortcuts.reset(token)
+def uses_int8(cfg: CfgNode) -> bool:
+    """Says whether TEST.PRECISION or TEST.FAST has the heavy layers multiply 8-bit integers."""
+    device = torch.device(cfg.MODEL.DEVICE)
+    if cfg.TEST.PRECISION == INT8 and not has_int8(device):
+        raise InputError(
+            f"the precision int8 needs an x86 processor with AVX2, and {device} is none; "
+            "--fast chooses a format that the device has"
+        )
+    return cfg.TEST.PRECISION == INT8 or (
+        cfg.TEST.FAST and not cfg.TEST.PRECISION and has_int8(device)
+    )
 
 
-NO_SHORTCUTS = Shortcuts()
-_shortcuts = ContextVar("shortcuts", default=NO_SHORTCUTS)
+@contextmanager
+def in_int8(is_on: bool = True) -> Iterator[None]:
+    """Has the `Prepared` layers of a block infer in int8 or not, in this thread alone."""
+    token = _is_in_int8.set(is_on)
+    try:
+        yield
+    finally:
+        _is_in_int8.reset(token)
 
 
-def current_shortcuts() -> Shortcuts:
-    """Returns the shortcuts that the layers now running may take."""
-    return _shortcuts.get()
+def is_in_int8() -> bool:
+    """Says whether the layers that are running stand within `in_int8`."""
+    return _is_in_int8.get()
 
 
 def has_int8(device: torch.device) -> bool:
@@ -101,7 +86,7 @@ def describe_device(name: str) -> str:
 def inference_precision(cfg: CfgNode) -> torch.dtype:
     """Returns the format that TEST.PRECISION names, or else the one that TEST.FAST implies.
 
-    It is always a floating-point one. Whether int8 comes on top of it, `Shortcuts` says.
+    It is always a floating-point one. Whether int8 comes on top of it, `uses_int8` says.
     """
     device = torch.device(cfg.MODEL.DEVICE)
     if cfg.TEST.PRECISION == INT8:

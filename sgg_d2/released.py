@@ -115,7 +115,6 @@ _RENAMED = {
     "evaluation.traps": {"Traps": "evaluation.prediction_checks:PredictionChecks"},
     "evaluation.names": {"OpenVocabulary": "evaluation.ground_truth:GrowingVocabulary"},
     "export.table": {"inert": "export.writers:escape_formula"},
-    "layers.blocks": {"_enter_eval_mode": "layers.blocks:enter_eval_mode"},  # In pickled models.
     "modeling.dry_start": {"DryStart": "errors:EmptyStartWarning"},
     "modeling.predictors.base": {
         "RELATION_PREDICTOR_REGISTRY": "registry:RELATION_PREDICTOR_REGISTRY"
@@ -146,7 +145,7 @@ ADDED_KEYS = {
     "MODEL.DEBIAS.AUTO": "HELD_OUT MAX_RECALL_LOSS",
     "DATASETS": "IMAGES_OPTIONAL",
     "SOLVER": "EPSILON LR_FACTORS",
-    "TEST": "RELATION_NMS RELATION_NMS_THRESH RELATION_NMS_AS_PUBLISHED CUDA_GRAPHS",
+    "TEST": "RELATION_NMS RELATION_NMS_THRESH RELATION_NMS_AS_PUBLISHED",
 }
 
 

@@ -35,7 +35,7 @@ WIDENED = {
     *("softmax", "log_softmax", "sum", "prod", "cumsum", "norm", "normalize", "layer_norm"),
     *("group_norm", "cdist", "cross_entropy", "nll_loss", "kl_div", "mse_loss", "l1_loss"),
     *("smooth_l1_loss", "softplus", "logsumexp", "binary_cross_entropy_with_logits"),
-    *("cosine_similarity", "interpolate", "nms", "roi_align"),
+    *("cosine_similarity", "interpolate", "nms", "roi_align", "grid_sample"),
 }
 PACKING = {"_pack_padded_sequence", "_pad_packed_sequence"}  # Their lengths stay on the host.
 MAY_MIX = {

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from sgg_d2.modeling.predictors.trees import _TreeCell
-from sgg_d2.precision import Shortcuts, has_int8, without_tensor_float
+from sgg_d2.precision import has_int8, in_int8, without_tensor_float
 from tests.support import predict, random_input, tiny_model
 
 CUDNN = torch.backends.cudnn
@@ -24,5 +24,5 @@ def test_a_program_may_use_the_newer_switches_of_tensor_float(monkeypatch):
 def test_a_trees_context_stays_float32_under_int8():
     cell, rows = _TreeCell(32, 8, 2).eval(), torch.linspace(-1, 1, 96).view(3, 32)
     exact = cell.project(rows)
-    with Shortcuts(int8=True).taken():
+    with in_int8():
         assert torch.equal(cell.project(rows), exact)

@@ -13,7 +13,7 @@ from sgg_d2.api.names import distinct_names
 from sgg_d2.errors import InputError, abridged
 from sgg_d2.modeling.detector import Detector, build_detector
 from sgg_d2.modeling.detector.owl import OwlDetector
-from sgg_d2.precision import INT8, Shortcuts, inference_precision
+from sgg_d2.precision import INT8, inference_precision, uses_int8
 from sgg_d2.structures import Task
 from sgg_d2.structures.instances import Detections
 from sgg_d2.structures.vocabulary import fold
@@ -46,7 +46,7 @@ class ObjectFinder:
     ) -> None:
         if not isinstance(detector, Detector):
             detector = build_detector(detector, cfg.MODEL.DEVICE, inference_precision(cfg))
-            detector.shortcuts = Shortcuts.from_config(cfg)
+            detector.int8 = uses_int8(cfg)
             if not isinstance(detector, OwlDetector):
                 warn_without_int8(cfg, detector.name)
         self.detector, self._checker = detector, checker

@@ -35,8 +35,7 @@ class FolderCase(BuiltInCase):
         predictor = self.load(setting)
         batch_size = Pipeline(predictor.run, predictor, setting.device).batch_size
         batches = [files[i : i + batch_size] for i in range(0, len(files), batch_size)]
-        # Each size of batch has a slow first call, and on a GPU a second that records CUDA graphs.
-        for batch in [batches[0], batches[-1]] * (1 if setting.device == "cpu" else 3):
+        for batch in (batches[0], batches[-1]):  # Each size of batch has a slow first call.
             predictor.run_batch([predictor.prepare(read_image(file)) for file in batch])
         passes = (self.seconds(predictor, batches, setting) for _ in range(self.repeats))
         facts = {"images": len(files), "in a batch": batch_size}

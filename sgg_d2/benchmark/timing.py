@@ -50,15 +50,15 @@ def seconds_of(work: Callable[[], object]) -> float:
 
 
 def median_seconds(work: Callable[[], object], repeats: int) -> float:
-    """Returns the median time of `repeats` calls of `work`, after warming up."""
-    _warm_up(work)
+    """Returns the median time of `repeats` calls of `work`, after one call to warm up."""
+    work()
     return statistics.median(seconds_of(work) for _ in range(repeats))
 
 
 def median_stages(
     work: Callable[[], object], parts: Mapping[str, nn.Module], repeats: int
 ) -> Seconds:
-    """Splits the time of the median call of `work` into stages, after warming up.
+    """Splits the time of the median call of `work` into stages, after one call to warm up.
 
     Args:
         parts: for each stage's name, the module whose forward passes make up that stage.
@@ -75,7 +75,7 @@ def median_stages(
 
         return hook
 
-    _warm_up(work)
+    work()
     handles = [part.register_forward_pre_hook(add(name, -1)) for name, part in parts.items()]
     handles += [part.register_forward_hook(add(name, 1)) for name, part in parts.items()]
     runs = []
@@ -86,13 +86,6 @@ def median_stages(
     for handle in handles:
         handle.remove()
     return sorted(runs, key=lambda run: sum(run.values()))[repeats // 2]
-
-
-def _warm_up(work: Callable[[], object]) -> None:
-    work()
-    if torch.cuda.is_initialized():  # The second call records CUDA graphs.
-        work()
-        work()
 
 
 def peak_gib() -> float:

@@ -330,8 +330,6 @@ def _add_test_keys(test: CfgNode) -> None:
     # Score only the FAST_PAIRS most promising pairs of an image, and list no others.
     test.FAST = False
     test.FAST_PAIRS = 640
-    # With FAST on a GPU, record the kernels for inputs of a size that recurs, and replay them.
-    test.CUDA_GRAPHS = True
     # Pairs of equally labelled boxes that overlap by at least RELATION_NMS_THRESH get different
     # predicates. AS_PUBLISHED also ranks by the subject's score squared, as PE-Net's code does.
     test.RELATION_NMS = False

@@ -18,7 +18,7 @@ from torch.nn import functional as F
 
 from sgg_d2 import compat
 from sgg_d2.layers import fewer_products, int8
-from sgg_d2.precision import current_shortcuts
+from sgg_d2.precision import is_in_int8
 from sgg_d2.utils.ranks import sum_over_ranks
 
 # With fewer rows, a product takes as long as reading its weights, whichever library does it.
@@ -43,7 +43,7 @@ class Prepared(nn.Module):
     It keeps one result for each number format, and threads may share it.
 
     Attributes:
-        may_round: whether it computes in int8 when the current `Shortcuts` ask for that.
+        may_round: whether it computes in int8 within `precision.in_int8`.
     """
 
     may_round = True
@@ -67,14 +67,9 @@ class Prepared(nn.Module):
                 by_dtype[dtype] = [tensor.detach() for tensor in self.prepare(dtype)]
         return by_dtype[dtype]
 
-    @property
-    def all_prepared(self) -> object:
-        """All that the layer has prepared. It stays in memory for as long as this is held."""
-        return self._prepared
-
     def rounds(self, inputs: Tensor) -> bool:
         """Says whether inference on these inputs is to be in int8."""
-        return current_shortcuts().int8 and self.may_round and inputs.is_cpu and inputs.numel() > 0
+        return is_in_int8() and self.may_round and inputs.is_cpu and inputs.numel() > 0
 
     def __getstate__(self) -> dict[str, object]:
         return super().__getstate__() | {"_prepared": None}  # Packed tensors cannot be copied.
@@ -292,11 +287,16 @@ def freeze(module: nn.Module) -> None:
     """Stops a module's gradients, and keeps it in eval mode whatever its parent is told."""
     module.requires_grad_(False)
     use_prepared_layers(module)
-    module.register_forward_pre_hook(enter_eval_mode)
+    module.register_forward_pre_hook(_enter_eval_mode)
 
 
-def enter_eval_mode(module: nn.Module, _: Any) -> None:
-    """The hook that keeps a frozen module in eval mode."""
+def has_other_hooks(module: nn.Module) -> bool:
+    """Says whether a module or one of its layers has a forward hook beside that of `freeze`."""
+    hooks = (hook for layer in module.modules() for hook in compat.forward_hooks_of(layer))
+    return any(hook is not _enter_eval_mode for hook in hooks)
+
+
+def _enter_eval_mode(module: nn.Module, _: Any) -> None:
     if module.training:
         module.eval()
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from sgg_d2.precision import INT8, current_shortcuts
+from sgg_d2.precision import INT8, is_in_int8
 from sgg_d2.structures.instances import Detections, upload
 from sgg_d2.utils.files import PathLike, atomic_path
 
@@ -63,7 +63,7 @@ class DetectorCache:
     def entry_for(self, device: torch.device, *inputs: Tensor | None) -> Path:
         """Names the entry for the tensors that the detector reads, in the current precision."""
         precision = torch.is_autocast_enabled(device.type) and torch.get_autocast_dtype(device.type)
-        rounding = INT8 if current_shortcuts().int8 else ""
+        rounding = INT8 if is_in_int8() else ""
         return (
             self.folder / f"{self._detector}-{_digest(inputs, f'{precision}{rounding}')}{_SUFFIX}"
         )

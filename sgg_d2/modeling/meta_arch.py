@@ -1,26 +1,24 @@
 """`SceneGraphRCNN`: `GeneralizedRCNN` with given boxes, a frozen detector and a cache."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.modeling import FPN, META_ARCH_REGISTRY, GeneralizedRCNN, ResNet
+from detectron2.modeling import META_ARCH_REGISTRY, GeneralizedRCNN
 from detectron2.structures import ImageList, Instances, ROIMasks
 from torch import Tensor
 
 from sgg_d2.errors import InputError
 from sgg_d2.layers.blocks import freeze
-from sgg_d2.layers.cuda_graphs import replayed
 from sgg_d2.modeling.cache import DetectorCache
 from sgg_d2.modeling.proposals import is_stock_rpn, propose
 from sgg_d2.modeling.roi_heads import POOLED_BOXES, RelationHeads
 from sgg_d2.precision import (
-    NO_SHORTCUTS,
-    Shortcuts,
     computing_in,
+    in_int8,
     inference_precision,
+    uses_int8,
     without_tensor_float,
 )
 from sgg_d2.structures.instances import CallOptions, Detections, download, upload
@@ -46,24 +44,20 @@ class SceneGraphRCNN(GeneralizedRCNN):
 
     Attributes:
         precision: the default number format of the detector and the visual features in inference.
-        shortcuts: those that inference takes. A call that names a precision takes no int8.
+        int8: whether their heavy layers then use 8-bit integers, unless a call names a precision.
         cache: keeps the detector's output on disk, while a trainer or `compare` has set one.
     """
 
     roi_heads: RelationHeads
-    shortcuts = NO_SHORTCUTS  # For a model that was pickled without any.
+    int8 = False  # For a model that was pickled without it.
 
     @configurable
     def __init__(
-        self,
-        *,
-        precision: torch.dtype = torch.float32,
-        shortcuts: Shortcuts = NO_SHORTCUTS,
-        **kwargs: Any,
+        self, *, precision: torch.dtype = torch.float32, int8: bool = False, **kwargs: Any
     ) -> None:
-        """Takes the arguments of `GeneralizedRCNN`, and `precision` and `shortcuts`."""
+        """Takes the arguments of `GeneralizedRCNN`, and `precision` and `int8`."""
         super().__init__(**kwargs)
-        self.precision, self.shortcuts = precision, shortcuts
+        self.precision, self.int8 = precision, int8
         if not isinstance(self.roi_heads, RelationHeads):
             raise InputError("SceneGraphRCNN needs MODEL.ROI_HEADS.NAME RelationHeads")
         freeze_detector(self)
@@ -75,7 +69,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
             cfg = cfg.clone()
             cfg.defrost()
             cfg.MODEL.PROPOSAL_GENERATOR.NAME = "PrecomputedProposals"  # Builds no RPN.
-        speed = {"precision": inference_precision(cfg), "shortcuts": Shortcuts.from_config(cfg)}
+        speed = {"precision": inference_precision(cfg), "int8": uses_int8(cfg)}
         return super().from_config(cfg) | speed
 
     def forward(self, batched_inputs: list[Inputs]) -> dict[str, Tensor] | list[Inputs]:
@@ -115,7 +109,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
             given = upload(list(given), self.device)
         elif self.roi_heads.task.boxes_given:
             raise InputError(f"a {self.roi_heads.task.value} model needs the objects' boxes")
-        with without_tensor_float(self.device), self._shortcuts_for(batched_inputs).taken():
+        with without_tensor_float(self.device), in_int8(self._int8_for(batched_inputs)):
             with computing_in(self._precision_for(batched_inputs), self.device):
                 detections = self._detections(batched_inputs, given=given)
             for image, inputs in zip(detections, batched_inputs, strict=True):
@@ -134,7 +128,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
         """Gives the (N, D) that the box classifier reads of unlabelled objects in `inference`."""
         given = upload(inputs["given_objects"], self.device)
         precision = computing_in(self.precision, self.device)
-        with without_tensor_float(self.device), self.shortcuts.taken(), precision:
+        with without_tensor_float(self.device), in_int8(self.int8), precision:
             (objects,) = self._detections([inputs], given=[given])
         return objects.feature_maps[POOLED_BOXES]
 
@@ -150,10 +144,9 @@ class SceneGraphRCNN(GeneralizedRCNN):
             raise InputError("all images of a batch must have the same precision")
         return precision
 
-    def _shortcuts_for(self, batched_inputs: Sequence[Inputs]) -> Shortcuts:
-        if any((inputs.get("options") or CallOptions()).precision for inputs in batched_inputs):
-            return replace(self.shortcuts, int8=False)
-        return self.shortcuts
+    def _int8_for(self, batched_inputs: Sequence[Inputs]) -> bool:
+        asked = (inputs.get("options") or CallOptions() for inputs in batched_inputs)
+        return self.int8 and not any(options.precision for options in asked)
 
     def _detections(
         self,
@@ -200,12 +193,7 @@ class SceneGraphRCNN(GeneralizedRCNN):
             singles = ([part and part[i : i + 1] for part in batch] for i in range(len(inputs)))
             return [self._run_detector(*single)[0] for single in singles]
         images = self.preprocess_image(inputs)
-        # Other backbones may do what a CUDA graph cannot record, such as to wait for a value.
-        is_resnet_fpn = type(self.backbone) is FPN and type(self.backbone.bottom_up) is ResNet
-        if is_resnet_fpn and images.tensor.is_cuda:
-            features = replayed(self.backbone, self.backbone, images.tensor)
-        else:
-            features = self.backbone(images.tensor)
+        features = self.backbone(images.tensor)
         if given is not None:
             return self.roi_heads.describe(features, given)
         if self.proposal_generator is None:

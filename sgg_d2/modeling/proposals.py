@@ -7,8 +7,7 @@ from detectron2.modeling.proposal_generator import RPN
 from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor, nn
 
-from sgg_d2 import compat
-from sgg_d2.layers.blocks import enter_eval_mode
+from sgg_d2.layers.blocks import has_other_hooks
 from sgg_d2.layers.boxes import ContinuousBoxes
 from sgg_d2.layers.nms import exact_batched_nms
 
@@ -17,7 +16,7 @@ def is_stock_rpn(generator: nn.Module) -> bool:
     """Says whether `propose` would pass over nothing: no subclass, patched method or hook."""
     if type(generator) is not RPN or vars(generator).keys() & {"forward", "predict_proposals"}:
         return False
-    return compat.state_of_module(generator, harmless_hook=enter_eval_mode) is not None
+    return not has_other_hooks(generator)
 
 
 @torch.no_grad()

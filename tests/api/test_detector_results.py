@@ -120,8 +120,7 @@ def test_boxes_alone(boxes):
     assert read_detector_result(boxes) == FoundObjects(BOXES, None, None, None)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-def test_tensors_on_a_gpu():
+def test_tensors_on_a_gpu(gpu):
     found = read_detector_result(instances().to("cuda"), torch.tensor([0, 1], device="cuda"))
     assert found == FoundObjects(BOXES, [0, 1], SCORES, SIZE)
 

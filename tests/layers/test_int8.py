@@ -13,7 +13,7 @@ from sgg_d2.cli import main
 from sgg_d2.errors import InputError
 from sgg_d2.layers.blocks import freeze
 from sgg_d2.modeling.cache import DetectorCache
-from sgg_d2.precision import Shortcuts, has_int8, inference_precision
+from sgg_d2.precision import has_int8, in_int8, inference_precision
 from sgg_d2.structures import CallOptions
 from tests.support import (
     DEMO_CONFIG,
@@ -36,16 +36,16 @@ def _seeded_inference():
         yield
 
 
-def in_int8(layer, inputs):
+def rounded_by(layer, inputs):
     rounding = copy.deepcopy(layer).eval()
     freeze(rounding)
-    with Shortcuts(int8=True).taken():
+    with in_int8():
         return rounding(inputs)
 
 
 def error(layer, inputs):
     exact = layer.eval()(inputs)
-    return ((in_int8(layer, inputs) - exact).norm() / exact.norm()).item()
+    return ((rounded_by(layer, inputs) - exact).norm() / exact.norm()).item()
 
 
 @pytest.mark.parametrize("width", [7, 48, 256])
@@ -65,7 +65,7 @@ def test_one_huge_feature_leaves_steps_for_the_others():
 def test_the_largest_products_do_not_overflow(sign):
     layer = nn.Conv2d(64, 8, 1, bias=False)
     layer.weight.fill_(sign)
-    found = in_int8(layer, torch.ones(1, 64, 16, 16))
+    found = rounded_by(layer, torch.ones(1, 64, 16, 16))
     torch.testing.assert_close(found, torch.full_like(found, 64 * sign))
 
 
@@ -110,11 +110,11 @@ def test_what_stays_in_floating_point(layer, shape):
 def test_batch_mates_change_nothing_and_odd_inputs_give_what_float32_does(layer, shape):
     inputs = torch.randn(shape)
     inputs[1], inputs[2] = 0, torch.inf
-    together = in_int8(layer, inputs)
-    torch.testing.assert_close(together[:1], in_int8(layer, inputs[:1]))
+    together = rounded_by(layer, inputs)
+    torch.testing.assert_close(together[:1], rounded_by(layer, inputs[:1]))
     torch.testing.assert_close(together[1:2], layer(inputs[1:2]))
     assert not together[2].isfinite().any()
-    assert in_int8(layer, inputs[:0]).shape == layer(inputs[:0]).shape
+    assert rounded_by(layer, inputs[:0]).shape == layer(inputs[:0]).shape
 
 
 def scores_of(model, **other_inputs):
@@ -164,7 +164,7 @@ def test_a_detector_of_your_own_is_still_told_a_floating_point_format():
 
 def test_the_cache_keeps_rounded_entries_apart(tmp_path):
     cache, image = DetectorCache(tmp_path, 1, {}, ""), torch.zeros(3)
-    with Shortcuts(int8=True).taken():
+    with in_int8():
         rounded = cache.entry_for(CPU, image)
     assert rounded != cache.entry_for(CPU, image)
 
@@ -172,7 +172,7 @@ def test_the_cache_keeps_rounded_entries_apart(tmp_path):
 def test_without_the_kernels_fast_does_without_and_int8_is_refused(monkeypatch):
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     assert not compat.has_int8_kernels()
-    assert not tiny_model("predcls", "TEST.FAST", True).shortcuts.int8
+    assert not tiny_model("predcls", "TEST.FAST", True).int8
     with pytest.raises(InputError, match="int8 needs an x86 processor"):
         tiny_model("predcls", "TEST.PRECISION", "int8")
 

@@ -9,7 +9,6 @@ from detectron2.layers import batched_nms, nms
 from detectron2.structures import Boxes
 from torch import Tensor
 
-from sgg_d2.precision import NO_SHORTCUTS
 from sgg_d2.structures import Vocabulary
 from sgg_d2.structures.instances import Detections
 
@@ -42,7 +41,7 @@ class Detector:
         name: what the user called it, for messages.
         classes: all that it can find, or None if it looks for whatever names it is given.
         calibration: corrects the scores of `candidates`, if it is set.
-        shortcuts: those that it may take, if it knows how. `--fast` sets them after `load`.
+        int8: whether it may compute in int8, if it knows how. `--fast` sets it after `load`.
     """
 
     # Boxes of one name that overlap this much are one object, and so are boxes of any two names
@@ -51,7 +50,7 @@ class Detector:
     any_name_iou = 0.85
     min_score = 0.02
     calibration: Calibration | None = None
-    shortcuts = NO_SHORTCUTS
+    int8 = False
 
     def __init__(self, name: str, classes: Sequence[str] | None) -> None:
         self.name = name

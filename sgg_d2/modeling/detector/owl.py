@@ -5,12 +5,11 @@ from itertools import groupby
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import normalize
 
 from sgg_d2.errors import InputError
 from sgg_d2.layers.blocks import use_prepared_layers
-from sgg_d2.layers.cuda_graphs import replayed
 from sgg_d2.modeling.detector.embedding_store import EmbeddingStore, Tokens
 from sgg_d2.modeling.detector.model_files import ModelFiles
 from sgg_d2.modeling.detector.pretrained import (
@@ -46,9 +45,7 @@ class OwlDetector(TransformersDetector):
         self._store = EmbeddingStore(self.weight_files)
         self._embedding_of: dict[str, Tensor] = {}
         self._is_v2 = self.model.config.model_type == "owlv2"
-        vision = self.model.base_model.vision_model
-        use_prepared_layers(vision.encoder)
-        self._tower = nn.ModuleList([vision, self.model.layer_norm]).eval()
+        use_prepared_layers(self.model.base_model.vision_model.encoder)
 
     @classmethod
     def fits(cls, model_type: str) -> bool:
@@ -75,7 +72,7 @@ class OwlDetector(TransformersDetector):
         queries = self.embed(names)
         pixels, extents = zip(*map(self._pixels, rgbs), strict=True)
         with self.computing():
-            grids = replayed(self._tower, self._grids, torch.cat(pixels))
+            grids, _ = self.model.image_embedder(torch.cat(pixels))
         found: list[tuple[Tensor, ...]] = []
         # The heads are light, and 16 bits would move corners by whole pixels.
         for grid, extent in zip(grids.float().split(1), extents, strict=True):
@@ -100,10 +97,6 @@ class OwlDetector(TransformersDetector):
             width *= max(picture.size) / picture.width
             height *= max(picture.size) / picture.height
         return self.image_inputs(picture)["pixel_values"], (width, height)
-
-    def _grids(self, pixels: Tensor) -> Tensor:
-        """Runs the vision tower on (B, 3, S, S), and gives (B, rows, columns, channels)."""
-        return self.model.image_embedder(pixels)[0]
 
     def embed(self, names: Sequence[str]) -> Tensor:
         """Returns the (C, D) unit embeddings of C names, in float32 and on the device."""

@@ -15,7 +15,7 @@ from sgg_d2.errors import InputError
 from sgg_d2.modeling.detector.base import Calibration, Detector
 from sgg_d2.modeling.detector.loading import load_network, load_part, loading
 from sgg_d2.modeling.detector.model_files import ModelFiles
-from sgg_d2.precision import computing_in, without_tensor_float
+from sgg_d2.precision import computing_in, in_int8, without_tensor_float
 from sgg_d2.structures.instances import constant, upload
 
 # By model type. Chosen on photographs of COCO and VRD, with owlvit-base-patch32 and detr-resnet-50.
@@ -64,9 +64,9 @@ class TransformersDetector(Detector):
 
     @contextmanager
     def computing(self) -> Iterator[None]:
-        """Runs the layers that the block calls in this detector's precision and shortcuts."""
+        """Runs the layers that the block calls in this detector's precision."""
         precision = computing_in(self.precision, self.device)
-        with torch.no_grad(), without_tensor_float(), self.shortcuts.taken(), precision:
+        with torch.no_grad(), without_tensor_float(), in_int8(self.int8), precision:
             yield
 
     def image_inputs(self, image: Image.Image) -> dict[str, Tensor]:

@@ -12,7 +12,6 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from sgg_d2.layers.blocks import is_inferring
 from sgg_d2.layers.boxes import ContinuousBoxes, build_box_convention
-from sgg_d2.layers.cuda_graphs import replayed
 from sgg_d2.layers.nms import assign_labels
 from sgg_d2.modeling.predictors.base import ObjectBatch
 from sgg_d2.modeling.predictors.context import (
@@ -21,12 +20,10 @@ from sgg_d2.modeling.predictors.context import (
     LabelDecoder,
 )
 from sgg_d2.modeling.predictors.labelling import ContextSizes
-from sgg_d2.precision import current_shortcuts, in_float32
+from sgg_d2.precision import in_float32
 from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 from sgg_d2.structures import Task
 from sgg_d2.structures.instances import upload
-
-_RECORDED_STEPS = 16
 
 
 class Sequences:
@@ -175,13 +172,7 @@ class HighwayDecoder(LabelDecoder):
         object_terms, label_terms = self.input_terms(inputs)
         is_autocast = torch.is_autocast_enabled(inputs.device.type)
         if targets is None and is_inferring(self) and not is_autocast:
-            terms = sequences.pad(object_terms)
-            if terms.is_cuda and current_shortcuts().cuda_graphs:
-                # With steps to spare, a few recordings serve any number of objects.
-                terms = F.pad(terms, (0, 0, 0, 0, 0, -len(terms) % _RECORDED_STEPS))
-                guessed = sequences.unpad(replayed(self, self.decode, terms, label_terms))
-            else:
-                guessed = sequences.unpad(self.decode(terms, label_terms))
+            guessed = sequences.unpad(self.decode(sequences.pad(object_terms), label_terms))
             return guessed, guessed[:, :-1].argmax(dim=1)
         if targets is None:
             targets = torch.full_like(sequences.steps, self.num_classes)

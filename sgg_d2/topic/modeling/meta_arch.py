@@ -18,7 +18,7 @@ from sgg_d2.layers.nms import build_detection_filter
 from sgg_d2.layers.pooling import RegionPooler
 from sgg_d2.modeling import RelationHeads, SceneGraphRCNN
 from sgg_d2.modeling.meta_arch import Inputs, to_original_size
-from sgg_d2.precision import computing_in, without_tensor_float
+from sgg_d2.precision import computing_in, in_int8, without_tensor_float
 from sgg_d2.structures import GraphObject, Task
 from sgg_d2.structures.instances import Detections, upload
 from sgg_d2.topic.modeling.head import TOPIC_HEAD_REGISTRY, TopicHead, uses_box_head
@@ -144,7 +144,7 @@ class TopicRCNN(SceneGraphRCNN):
     def _describe(self, batched_inputs: list[Inputs]) -> list[Inputs]:
         outputs = []
         precision = computing_in(self._precision_for(batched_inputs), self.device)
-        with precision, self._shortcuts_for(batched_inputs).taken():
+        with precision, in_int8(self._int8_for(batched_inputs)):
             images = self.see(batched_inputs)
         for image, inputs in zip(images, batched_inputs, strict=True):
             instances = _objects_of(image.detections, inputs)

@@ -178,9 +178,10 @@ def test_odd_images_work(loaded, model_type):
 
 @pytest.mark.parametrize("model_type", MODEL_TYPES)
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_device_and_precision_are_honoured(saved, photo, model_type, device):
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("there is no GPU")
+def test_device_and_precision_are_honoured(saved, photo, model_type, device, request):
+    saved(model_type)
+    if device == "cuda":
+        request.getfixturevalue("gpu")
     detector, seen = build_detector(saved(model_type), device, torch.bfloat16), set()
     for layer in detector.model.modules():
         if isinstance(layer, torch.nn.Conv2d):
