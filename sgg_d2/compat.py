@@ -1,5 +1,6 @@
 """Wraps the private names of detectron2 and torch, and what differs between their versions."""
 
+import warnings
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from copy import copy
@@ -19,6 +20,9 @@ from torch import nn
 TensorFloatState = list[tuple[Any, str, Any]]
 # The last arguments of oneDNN's int8 layers: the result's step, zero and type, and no activation.
 _INTO_FLOAT32: Any = (1.0, 0, torch.float32, "none", [], "")
+
+# Newer versions of torch deprecate what `round_to_bytes` calls, which no user can act on.
+warnings.filterwarnings("ignore", r"torch\.quantize_per_tensor, ", module=__name__)
 
 
 def load_state(model: nn.Module, checkpoint: dict[str, Any]) -> Any:

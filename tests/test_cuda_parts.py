@@ -10,6 +10,7 @@ from detectron2.modeling import build_model
 from detectron2.modeling.poolers import ROIPooler
 from detectron2.structures import Boxes, ImageList
 from detectron2.utils import comm
+from detectron2.utils.events import EventStorage
 
 from sgg_d2 import InputError, compat, model_zoo
 from sgg_d2.data.loading import derive_seed
@@ -21,9 +22,10 @@ from sgg_d2.layers.pooling import gathering
 from sgg_d2.modeling.legacy.boxes import INCLUSIVE
 from sgg_d2.modeling.predictors.motifs import run_on_padded
 from sgg_d2.modeling.proposals import is_stock_rpn, propose
+from sgg_d2.modeling.relation.sampling import PairSampler
 from sgg_d2.precision import without_tensor_float
 from tests.pretended_gpu import pretended_gpu
-from tests.support import SHRUNK, predict, random_input, tiny_config, tiny_model
+from tests.support import ON_GPU, SHRUNK, predict, random_input, tiny_config, tiny_model
 from tests.uneven_ranks import in_two_ranks
 
 
@@ -148,3 +150,17 @@ def test_ranks_gather_with_our_timeout_and_may_not_name_the_same_gpu(tmp_path):
         assert timeout == 77
         assert "each of several processes needs its own GPU" in refusal
         assert accepted == ["cuda", f"cuda:{rank}"]
+
+
+def test_a_sampler_of_your_own_still_sees_the_feature_maps(gpu):
+    model, seen = tiny_model("sgdet", *ON_GPU).train(), []
+
+    class Looking(PairSampler):
+        def sample(self, image, *others):
+            seen.extend(maps.is_cuda for maps in image.feature_maps.values())
+            return super().sample(image, *others)
+
+    object.__setattr__(model.roi_heads.relation.sampler, "__class__", Looking)
+    with EventStorage():
+        assert model([random_input(4)])["loss_predicate"].isfinite()
+    assert set(seen) == {True}

@@ -330,11 +330,13 @@ class RelationHead(nn.Module):
     ) -> tuple[Tensor, list[SampledPairs], Tensor | None]:
         """Runs the sampler on the host: on a GPU it would wait for each size that it asks for.
 
+        A subclass of the sampler may read feature maps, and so runs where those are.
+
         Returns:
             The (N,) target labels, the pairs of each image, and `TrainingPairs.all_labels`.
         """
         device = images[0].boxes.device
-        if device.type != "cpu":
+        if device.type != "cpu" and type(self.sampler) is PairSampler:
             images, targets = download(([replace(x, feature_maps={}) for x in images], [*targets]))
         labels, samples, all_labels = [], [], []
         for image, target in zip(images, targets, strict=True):
