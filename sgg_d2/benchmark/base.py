@@ -28,7 +28,7 @@ class Setting:
 
     def weights(self, predictor: str) -> Path:
         """Returns the path of the checkpoint for a predictor's name."""
-        return self.folder / f"{predictor}.pth"
+        return self.folder / f"{predictor.replace('/', '_')}.pth"
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Case:
     Attributes:
         name: the row's title.
         num_boxes: how many boxes are given, for PredCls. With None, 80 objects are detected.
-        predictor: the name of the predictor whose checkpoint it needs, or None.
+        predictor: the predictor or the config whose checkpoint it needs, or None.
         opts: KEY VALUE pairs that change the checkpoint's config.
     """
 

@@ -1,5 +1,6 @@
 """Defines the cases that the benchmark times, and lists them in `GROUPS`."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -21,8 +22,6 @@ from sgg_d2.data.images import read_image
 from sgg_d2.engine import SceneGraphTrainer
 from sgg_d2.engine.caching import detector_cache
 from sgg_d2.modeling.features.visual import distinct_enclosures
-
-_STREAMED_IMAGES = 32
 
 
 class Baseline(Case):
@@ -56,13 +55,16 @@ class Inference(Case):
         return Measurement(stages, peak_gib(), facts)
 
 
+@dataclass(frozen=True)
 class Stream(Case):
     """Times `predict_many` on decoded images, for one of them. Only a GPU takes them in batches."""
+
+    num_images: int = 32
 
     def measure(self, setting: Setting) -> Measurement:
         weights = setting.weights(str(self.predictor))
         predictor = SceneGraphPredictor.from_checkpoint(weights, self.all_opts(setting))
-        scenes = write_scenes(setting.folder, _STREAMED_IMAGES, 0)
+        scenes = write_scenes(setting.folder, self.num_images, 0)
         images = [read_image(str(scene.file_name))[:, :, ::-1].copy() for scene in scenes]
         seconds = median_seconds(lambda: list(predictor.predict_many(images)), setting.repeats)
         return Measurement({"rest": seconds / len(images)}, peak_gib(), {"images": len(images)})
@@ -106,17 +108,19 @@ def _parts(model: Any) -> dict[str, nn.Module]:
     if model.device.type == "cuda":
         return {}  # Stopping the clock between stages would keep host and GPU from overlapping.
     heads = model.roi_heads
-    return {
+    parts = {
         "backbone": model.backbone,
         "rpn": model.proposal_generator,
         "boxes": heads.box_head,
         "pairs": heads.relation.union_features,
     }
+    return {stage: part for stage, part in parts.items() if part is not None}
 
 
 _BFLOAT16 = ("TEST.PRECISION", "bfloat16")
 _FAST = ("TEST.FAST", True)
 _FLOAT32 = ("SOLVER.PRECISION", "float32")  # The config would choose float16 on a GPU.
+_R50 = "vg150/motifs_sgdet_R_50_FPN"
 _CACHED = ("DETECTOR_CACHE.MAX_GIB", 1)
 
 # The first case of a group is the one that the others' ratios refer to.
@@ -136,6 +140,14 @@ GROUPS: dict[str, list[Case]] = {
         Baseline("baseline, 30 boxes", 30, predictor=None),
         Inference("MOTIFS", 30),
         Inference("MOTIFS, bfloat16", 30, opts=_BFLOAT16),
+    ],
+    "r50": [
+        Inference("MOTIFS, SGDet", predictor=_R50),
+        Inference("MOTIFS, SGDet, fast", predictor=_R50, opts=_FAST),
+    ],
+    "custom": [
+        Inference("R-18, SGDet", predictor="custom/motifs_sgdet_R_18_FPN"),
+        Inference("R-18, PredCls", 30, predictor="custom/motifs_predcls_R_18"),
     ],
     "pixels": [
         PlainDetector("transformers' detector alone"),

@@ -21,18 +21,21 @@ WIDTH, HEIGHT = 800, 600
 
 
 def write_model(path: Path, predictor: str, opts: Sequence[Any] = ()) -> None:
-    """Writes the checkpoint of a random SGDet model with DLFE, which finds its limit of objects.
+    """Writes the checkpoint of a random model with DLFE. For SGDet it finds its limit of objects.
 
     The objects lie all over the image.
 
     Args:
-        predictor: "MOTIFS" or "VCTree".
-        opts: KEY VALUE pairs that change its shipped VG150 config.
+        predictor: "MOTIFS" or "VCTree" on X-101, or the name of a shipped config.
+        opts: KEY VALUE pairs that change that config.
     """
     torch.manual_seed(0)
     changes: list[Any] = ["MODEL.WEIGHTS", "", "MODEL.DEVICE", "cpu", "MODEL.PIXEL_STD", [64.0] * 3]
     changes += ["MODEL.ROI_HEADS.SCORE_THRESH_TEST", 0.007]  # Just above an even share.
-    name = f"vg150/{predictor.lower()}_sgdet_X_101_FPN"
+    name = predictor if "/" in predictor else f"vg150/{predictor.lower()}_sgdet_X_101_FPN"
+    if name.startswith("custom/"):  # These take their classes from the data, and download weights.
+        changes += ["MODEL.ROI_HEADS.NUM_CLASSES", len(VG150.classes)]
+        changes += ["MODEL.TIMM.PRETRAINED", False]
     cfg = model_zoo.get_config(name, opts=[*changes, *opts])
     model = build_model(cfg)
     for block in model.modules():

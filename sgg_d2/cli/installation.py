@@ -22,8 +22,9 @@ from sgg_d2.structures import Task
 from sgg_d2.utils.imports import explain_missing_dependency
 from sgg_d2.utils.ownership import output_path
 
-_BUILT_IN_GROUPS = ("pixels", "built-in", "folder", "fast-folder")
-_GROUPS = ("sgdet", "predcls", "memory", "training", *_BUILT_IN_GROUPS, "metric")
+# These need an extra or a download.
+_OPTIONAL_GROUPS = ("custom", "pixels", "built-in", "folder", "fast-folder")
+_GROUPS = ("sgdet", "predcls", "r50", "memory", "training", *_OPTIONAL_GROUPS, "metric")
 # One line of the doctor's report: it returns what it found, or raises what is wrong.
 Check = Callable[[], str]
 
@@ -75,15 +76,15 @@ def run_benchmark(args: argparse.Namespace) -> None:
     device = config_from_text("{}", opts).MODEL.DEVICE
     metric = measure_metric(args.metric_data) if "metric" in args.only else None
     groups = [group for group in dict.fromkeys(args.only) if group != "metric"]
-    built_in = [group for group in groups if group in _BUILT_IN_GROUPS]
-    rows = time_groups([x for x in groups if x not in built_in], device, args.repeats, args.opts)
-    if built_in:
+    timing = device, args.repeats, args.opts
+    rows = time_groups([group for group in groups if group not in _OPTIONAL_GROUPS], *timing)
+    for group in (group for group in groups if group in _OPTIONAL_GROUPS):
         try:
-            rows += time_groups(built_in, device, args.repeats, args.opts)
-        except InputError as error:  # It alone needs a download, and must not cost the others.
+            rows += time_groups([group], *timing)
+        except InputError as error:  # It must not cost the others.
             if args.only is not _GROUPS:
                 raise
-            logging.getLogger(__name__).warning("The built-in model is not timed: %s", error)
+            logging.getLogger(__name__).warning("The group %s is not timed: %s", group, error)
     machine = describe_device(device)
     if args.json:
         print(json.dumps({"machine": machine, "cases": rows, "metric": metric and asdict(metric)}))

@@ -1,13 +1,14 @@
 """That the benchmark runs and adds up. Speed itself is not tested."""
 
 import json
+import re
 import time
 from dataclasses import replace
 
 import pytest
 import torch
 
-from sgg_d2.benchmark.cases import GROUPS, Setting
+from sgg_d2.benchmark.cases import GROUPS, Setting, Stream
 from sgg_d2.benchmark.run import format_rows
 from sgg_d2.benchmark.timing import median_stages
 from sgg_d2.benchmark.workload import write_model
@@ -68,3 +69,27 @@ def test_the_command(capsys):
     assert 0.1 < row["peak_gib"] < 3.5
     assert report["metric"]
     assert "predict, 150 boxes" in format_rows([row])
+
+
+def test_the_command_offers_every_group(capsys):
+    with pytest.raises(SystemExit):
+        main(["benchmark", "--help"])
+    offered = re.search(r"--only \{(.*?)\}", capsys.readouterr().out)[1].split(",")
+    assert set(offered) == {*GROUPS, "metric"}
+
+
+def test_a_shipped_config_without_a_detector_is_timed(setting):
+    case = GROUPS["custom"][1]
+    write_model(setting.weights(case.predictor), case.predictor)
+    assert set(case.measure(setting).stages) == {"backbone", "pairs", "rest"}
+
+
+def test_the_built_in_model_is_timed_from_pixels_beside_transformers(setting, saved):
+    setting = replace(setting, opts=["PREDICT.DETECTOR", str(saved("owlvit"))])
+    assert [case.measure(setting).facts["classes"] for case in GROUPS["pixels"]] == [100] * 3
+
+
+def test_a_stream_is_timed_for_each_image(setting):
+    (case,) = (case for case in GROUPS["sgdet"] if isinstance(case, Stream))
+    measured = replace(case, num_images=2).measure(setting)
+    assert measured.facts == {"images": 2}
