@@ -1,8 +1,10 @@
 """The demo as a newcomer runs it, held to the figures that the manual promises."""
 
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import cv2
 import pytest
@@ -19,12 +21,16 @@ from tests.support import read_lines
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("demo")
+    """Runs the demo, unless an earlier pass of `.ci/run` has left it in SGG_D2_TEST_DEMO."""
+    folder = Path(os.environ.get("SGG_D2_TEST_DEMO") or tmp_path_factory.mktemp("demo"))
+    if (folder / "passed").exists():
+        return folder
     command = [sys.executable, "-m", "sgg_d2", "demo", "--output", folder]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "Traceback" not in done.stderr
     assert done.stdout.splitlines()[1].split() == ["biased", "dlfe", "auto", "counting"]
+    (folder / "passed").touch()
     return folder
 
 

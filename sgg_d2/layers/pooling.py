@@ -14,25 +14,35 @@ from torch.nn import functional as F
 
 from sgg_d2.errors import located, unknown_name
 from sgg_d2.layers.boxes import build_box_convention
+from sgg_d2.precision import in_float32
+
+# From this mean share of the map on, adaptive sampling of boxes costs more than dense products.
+_LARGE_SHARE = 0.05
+_BOXES_PER_PRODUCT = 16
 
 
 class GatheringROIAlign(ROIAlign):
     """Computes `ROIAlign` as a weighted gather of pixels, which is faster on a CPU.
 
     The result is in channels-last memory, and the maps should be too. It falls back to `ROIAlign`
-    on other devices, in a trace, for maps that need a gradient and for an adaptive sampling ratio.
+    on other devices, in a trace, for maps that need a gradient, and for small boxes under an
+    adaptive sampling ratio.
     """
 
     def forward(self, maps: Tensor, regions: Tensor) -> Tensor:
         """Pools (N, C, R, R) from (B, C, H, W) maps for (N, 5) rows of image index and box."""
-        can_gather = self.sampling_ratio > 0 and not torch.jit.is_tracing()
-        if not can_gather or maps.device.type != "cpu" or maps.requires_grad:
+        is_adaptive = self.sampling_ratio <= 0
+        is_stock = torch.jit.is_tracing() or maps.device.type != "cpu" or maps.requires_grad
+        if is_stock or (is_adaptive and not self._are_large(maps, regions)):
             return super().forward(maps.float(), regions.float()).to(maps.dtype)
         _, channels, height, width = maps.shape
         num_rows, num_columns = self.output_size
         corners = regions[:, 1:].float() * self.spatial_scale - 0.5 * self.aligned
         rows, row_weights = self._taps(corners[:, 1], corners[:, 3], num_rows, height)
         columns, column_weights = self._taps(corners[:, 0], corners[:, 2], num_columns, width)
+        if is_adaptive:
+            along_y = _as_matrices(rows, row_weights, height)
+            return _pool_densely(maps, along_y, _as_matrices(columns, column_weights, width))
         rows = rows + regions[:, 0, None, None].long() * height
 
         # Each bin is a weighted sum of pixels, and each pixel a contiguous row of the table.
@@ -46,20 +56,44 @@ class GatheringROIAlign(ROIAlign):
         )
         return bins.view(len(regions), num_rows, num_columns, channels).permute(0, 3, 1, 2)
 
+    def _are_large(self, maps: Tensor, regions: Tensor) -> bool:
+        """Says whether boxes cover much of one image's map, as union boxes do, and not far more."""
+        sizes = (regions[:, 3:] - regions[:, 1:3]) * self.spatial_scale
+        shares = sizes / torch.tensor([maps.shape[3], maps.shape[2]])
+        is_sane = len(maps) == 1 and bool(((shares >= 0) & (shares <= 2)).all())
+        return is_sane and bool(shares.prod(dim=1).mean() >= _LARGE_SHARE)
+
     def _taps(
         self, starts: Tensor, ends: Tensor, num_bins: int, size: int
     ) -> tuple[Tensor, Tensor]:
         """Returns the pixels that each bin reads on one axis and weights, (N, bins, 2 * ratio)."""
-        ratio = self.sampling_ratio
         lengths = ends - starts if self.aligned else (ends - starts).clamp(min=1)
-        steps = (torch.arange(num_bins * ratio).view(num_bins, ratio) + 0.5) / ratio
-        points = starts[:, None, None] + steps * (lengths / num_bins)[:, None, None]
-        weights = ((points >= -1) & (points <= size)) / ratio
+        bin_sizes = (lengths / num_bins)[:, None, None]
+        # An adaptive ratio takes about one sample a pixel, and none in a box without extent.
+        ratios = bin_sizes.ceil() if self.sampling_ratio <= 0 else torch.tensor(self.sampling_ratio)
+        samples, counts = torch.arange(int(ratios.max())), ratios.clamp(min=1)
+        steps = (torch.arange(num_bins)[:, None] * counts + samples + 0.5) / counts
+        points = starts[:, None, None] + steps * bin_sizes
+        weights = ((samples < ratios) & (points >= -1) & (points <= size)) / counts
         points = points.nan_to_num().clamp(0, size - 1)
         low = points.floor()
         beyond = points - low
         pixels = torch.cat([low, (low + 1).clamp(max=size - 1)], dim=2).long()
         return pixels, torch.cat([weights * (1 - beyond), weights * beyond], dim=2)
+
+
+def _as_matrices(pixels: Tensor, weights: Tensor, size: int) -> Tensor:
+    """Adds up the (N, bins, T) taps of one axis into the (N, bins, size) weight of each pixel."""
+    return weights.new_zeros(*weights.shape[:2], size).scatter_add_(2, pixels, weights)
+
+
+def _pool_densely(maps: Tensor, along_y: Tensor, along_x: Tensor) -> Tensor:
+    """Pools (1, C, H, W) into (N, C, R, S), by products with (N, R, H) and (N, S, W) weights."""
+    pixels = maps[0].permute(1, 2, 0).float().contiguous()
+    blocks = zip(along_y.split(_BOXES_PER_PRODUCT), along_x.split(_BOXES_PER_PRODUCT), strict=True)
+    with in_float32(maps):
+        pooled = [of_x[:, None] @ torch.tensordot(of_y, pixels, dims=1) for of_y, of_x in blocks]
+    return torch.cat(pooled).permute(0, 3, 1, 2).to(maps.dtype)
 
 
 _OUTSIDE = -1e5  # A coordinate that lies before the first cell of any map.
