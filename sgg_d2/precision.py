@@ -14,9 +14,8 @@ from sgg_d2 import compat
 from sgg_d2.errors import InputError
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
-INT8 = (
-    "int8"  # For inference on a CPU. The layers that it leaves out take the fastest of the above.
-)
+# For inference on a CPU. The layers that it leaves out take the fastest of the above.
+INT8 = "int8"
 
 _is_in_int8 = ContextVar("is_in_int8", default=False)
 _TF32_LOCK = threading.Lock()
@@ -31,9 +30,9 @@ def uses_int8(cfg: CfgNode) -> bool:
             f"the precision int8 needs an x86 processor with AVX2, and {device} is none; "
             "--fast chooses a format that the device has"
         )
-    return cfg.TEST.PRECISION == INT8 or (
-        cfg.TEST.FAST and not cfg.TEST.PRECISION and has_int8(device)
-    )
+    if cfg.TEST.PRECISION:
+        return cfg.TEST.PRECISION == INT8
+    return cfg.TEST.FAST and has_int8(device)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Times a whole folder of photographs against its model alone, both without loading the model."""
 
-import statistics
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,12 +22,10 @@ class FolderCase(BuiltInCase):
     Attributes:
         num_images: how many photographs there are.
         size: their width and height. The default is a phone's 12 megapixels.
-        repeats: the number of timed passes over all of them, of which the median is reported.
     """
 
     num_images: int = 100
     size: tuple[int, int] = (4032, 3024)
-    repeats: int = 1
 
     def measure(self, setting: Setting) -> Measurement:
         files = write_photographs(setting.folder, self.num_images, self.size)
@@ -37,9 +34,9 @@ class FolderCase(BuiltInCase):
         batches = [files[i : i + batch_size] for i in range(0, len(files), batch_size)]
         for batch in (batches[0], batches[-1]):  # Each size of batch has a slow first call.
             predictor.run_batch([predictor.prepare(read_image(file)) for file in batch])
-        passes = (self.seconds(predictor, batches, setting) for _ in range(self.repeats))
+        seconds = self.seconds(predictor, batches, setting)
         facts = {"images": len(files), "in a batch": batch_size}
-        return Measurement({"rest": statistics.median(passes)}, peak_gib(), facts)
+        return Measurement({"rest": seconds}, peak_gib(), facts)
 
     def seconds(
         self, predictor: SceneGraphPredictor, batches: list[list[Path]], setting: Setting
@@ -48,16 +45,8 @@ class FolderCase(BuiltInCase):
         raise NotImplementedError
 
 
-@dataclass(frozen=True)
 class ModelAlone(FolderCase):
-    """Times the model from decoded images to its output. The clock stops for decoding.
-
-    Attributes:
-        counts_resizing: whether it runs while the images are resized, which is the model's first
-            step. Without that, the time is the least that any pipeline could take.
-    """
-
-    counts_resizing: bool = True
+    """Times the model with its resizing, from decoded images. The clock stops for decoding."""
 
     def seconds(
         self, predictor: SceneGraphPredictor, batches: list[list[Path]], setting: Setting
@@ -65,9 +54,8 @@ class ModelAlone(FolderCase):
         return sum(self._batch_seconds(predictor, batch) for batch in batches)
 
     def _batch_seconds(self, predictor: SceneGraphPredictor, files: list[Path]) -> float:
-        resizing = map(predictor.prepare, list(map(read_image, files)))
-        prepared = resizing if self.counts_resizing else list(resizing)
-        return seconds_of(lambda: predictor.run_batch(list(prepared)))
+        decoded = list(map(read_image, files))
+        return seconds_of(lambda: predictor.run_batch(list(map(predictor.prepare, decoded))))
 
 
 class WholeFolder(FolderCase):

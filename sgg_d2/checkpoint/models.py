@@ -155,7 +155,7 @@ def _look_up(settings: Any, key: str) -> Any:
 
 
 # Prediction is exact by default, whatever the run that wrote the checkpoint was tested with.
-EXACT_INFERENCE = ("TEST.PRECISION", "", "TEST.FAST", False)
+EXACT_INFERENCE: tuple[Any, ...] = ("TEST.PRECISION", "", "TEST.FAST", False)
 
 
 def required_metadata(checkpoint: Checkpoint) -> Metadata:

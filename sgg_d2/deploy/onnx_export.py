@@ -4,7 +4,6 @@ import json
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -17,6 +16,7 @@ from sgg_d2.api import SceneGraphPredictor
 from sgg_d2.api.given import LabelMap
 from sgg_d2.api.names import Names, read_names
 from sgg_d2.checkpoint import BUILT_IN_WEIGHTS
+from sgg_d2.checkpoint.models import EXACT_INFERENCE
 from sgg_d2.data.images import read_image
 from sgg_d2.errors import InputError, is_out_of_memory, located
 from sgg_d2.layers.nms import OnePerProposalFilter
@@ -34,7 +34,6 @@ logger = logging.getLogger(__name__)
 
 # Protocol buffers end at 2 GiB, which has to hold the nodes too.
 MAX_WEIGHT_BYTES_IN_ONE_FILE = 2_000_000_000
-_EXACT = {"TEST.FAST": False, "TEST.PRECISION": "float32"}
 _GIVEN_BOXES = "export it for given boxes, with --no-whole"
 
 
@@ -124,9 +123,9 @@ def _made_exact(opts: Sequence[Any]) -> Sequence[Any]:
     """Adds the KEY VALUE pairs for the exact model on the CPU, which overrule the caller's."""
     if len(opts) % 2:
         return opts  # They will be refused, and the message should name none of ours.
-    if overruled := ", ".join(key for key in _EXACT if key in opts):
+    if overruled := ", ".join(key for key in sorted(EXACT_INFERENCE[::2]) if key in opts):
         logger.warning("The file is exact and in float32, whatever is set for %s.", overruled)
-    return [*opts, "MODEL.DEVICE", "cpu", *chain(*_EXACT.items())]
+    return [*opts, "MODEL.DEVICE", "cpu", *EXACT_INFERENCE]
 
 
 @contextmanager

@@ -66,6 +66,14 @@ def build_box_convention(cfg: CfgNode) -> ContinuousBoxes:
     return BOX_CONVENTION_REGISTRY.get(cfg.MODEL.BOX_CONVENTION)()
 
 
+def lexical_order(rows: Tensor) -> Tensor:
+    """Gives the (P,) stable order of (P, D) rows, first column first, without waiting for a GPU."""
+    order = torch.arange(len(rows), device=rows.device)
+    for column in reversed(rows.unbind(dim=1)):
+        order = order[column[order].argsort(stable=True)]
+    return order
+
+
 def enclosures(first: Tensor, second: Tensor) -> Tensor:
     """Returns the union boxes: elementwise, the smallest box that holds both."""
     top_left = torch.minimum(first[..., :2], second[..., :2])

@@ -29,6 +29,7 @@ from sgg_d2.layers.boxes import (
     draw_masks,
     enclosures,
     encode_pairs,
+    lexical_order,
 )
 from sgg_d2.layers.pooling import RegionPooler
 from sgg_d2.modeling.predictors import RelationPredictor
@@ -247,9 +248,7 @@ def _distinct_by_image(by_image: list[tuple[Detections, Tensor]]) -> tuple[list[
     # On a GPU, one wait for all images: sort by image and corners, and count where those change.
     unions = (enclosures(*image.boxes[pairs].unbind(dim=1)) for image, pairs in by_image)
     regions = cat([F.pad(boxes, (1, 0), value=index) for index, boxes in enumerate(unions)])
-    order = torch.arange(len(regions), device=regions.device)
-    for column in reversed(regions.unbind(dim=1)):
-        order = order[column[order].argsort(stable=True)]
+    order = lexical_order(regions)
     regions = regions[order]
     is_new = F.pad((regions[1:] != regions[:-1]).any(dim=1), (1, 0), value=True)[: len(regions)]
     places = is_new.cumsum(0) - 1

@@ -138,8 +138,7 @@ class HighwayDecoder(LabelDecoder):
         """Gives the (T, B, C + 1) logits of inference, in which each guess feeds the next step.
 
         On a GPU the time of this loop is that of starting its kernels. So it computes what
-        `highway_step` does in as few as it can, twelve a step, and in place. It never reads a value
-        on the host, and later steps do not change earlier ones.
+        `highway_step` does in as few as it can, twelve a step, and in place.
 
         Args:
             object_terms, label_terms: (T, B, 6H) and (C + 2, 6H), from `input_terms`.

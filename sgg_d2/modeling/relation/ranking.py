@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from sgg_d2.debias import FittedScoring, PairPredictions, Scorings
 from sgg_d2.errors import InputError
-from sgg_d2.layers.boxes import ContinuousBoxes, enclosures
+from sgg_d2.layers.boxes import ContinuousBoxes, enclosures, lexical_order
 from sgg_d2.layers.nms import assign_labels
 from sgg_d2.modeling.predictors import Context, PairBatch, PairScores, RelationPredictor
 from sgg_d2.structures.instances import (
@@ -94,10 +94,7 @@ def in_sharing_order(boxes: Tensor, pairs: Tensor) -> Tensor:
 
     Such pairs share the visual part of their union feature if they are in the same chunk.
     """
-    order = torch.arange(len(pairs), device=pairs.device)
-    for coordinate in reversed(enclosures(*boxes[pairs].unbind(dim=1)).unbind(dim=1)):
-        order = order[coordinate[order].argsort(stable=True)]
-    return pairs[order]
+    return pairs[lexical_order(enclosures(*boxes[pairs].unbind(dim=1)))]
 
 
 @dataclass(eq=False)
