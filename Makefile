@@ -21,6 +21,8 @@ env: $(READY)
 	@# conda-forge's ijson lacks the C parser that makes large files quick to read.
 	$(BIN)/python -m pip install --quiet ijson
 	$(BIN)/python -m pip install --quiet --no-deps pycocoevalcap
+	@# The extras `serve` and `ray`, and the two libraries with which the tests open our tables.
+	$(BIN)/python -m pip install --quiet fastapi uvicorn "ray[data]" duckdb pandas
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
 
@@ -46,8 +48,8 @@ $(VENV)/.detectron2:
 	touch $@
 
 $(VENV)/.ready: $(VENV)/.detectron2 pyproject.toml setup.py
-	$(BIN)/python -m pip install --no-build-isolation --editable ".[detr,meteor,nltk,onnx,timm]" \
-		scikit-image hypothesis pytest pytest-xdist scipy selenium ruff mypy
+	$(BIN)/python -m pip install --no-build-isolation --editable ".[detr,meteor,nltk,onnx,ray,serve,timm]" \
+		duckdb pandas scikit-image hypothesis pytest pytest-xdist scipy selenium ruff mypy
 	$(BIN)/sgg-d2 doctor
 	touch $@
 
