@@ -15,7 +15,7 @@ _COMMANDS = {
     **{f"topic_{x}": ("topic", x) for x in _TOPIC_COMMANDS},
     **{f"{x}_checkpoint": ("checkpoints", x) for x in ("import", "strip")},
     **{x: ("checkpoints", x) for x in ("fit_scorings", "export_onnx")},
-    **{x: ("evaluation", x) for x in ("score", "compare")},
+    "score": ("evaluation", "score"),
     **{x: ("installation", x) for x in ("demo", "benchmark", "doctor")},
 }
 # Each module, and the released ones that it took the place of. A leading dot is its own package.
@@ -107,6 +107,10 @@ _REPLACES = {
 }
 # For a released module, where each of its names is now that does not simply follow it.
 _RENAMED = {
+    "cli.evaluation": {
+        "add_compare_arguments": "cli.compare:add_arguments",
+        "run_compare": "cli.compare:run",
+    },
     "compare.report": {
         x: f"compare.estimates:{x}" for x in ("estimates_to_csv", "judge_estimates")
     },

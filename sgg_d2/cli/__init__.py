@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sgg_d2 import __version__
-from sgg_d2.cli import checkpoints, data, evaluation, installation, predict, topic, train
+from sgg_d2.cli import checkpoints, compare, data, evaluation, installation, predict, topic, train
 from sgg_d2.cli.console import run_reporting_mistakes
 from sgg_d2.utils.ownership import output_path
 
@@ -19,7 +19,7 @@ _COMMANDS: dict[str, tuple[Callable[..., None], Callable[..., int | None]]] = {
     "predict": (predict.add_arguments, predict.run),
     "names": (checkpoints.add_names_arguments, checkpoints.run_names),
     "score": (evaluation.add_score_arguments, evaluation.run_score),
-    "compare": (evaluation.add_compare_arguments, evaluation.run_compare),
+    "compare": (compare.add_arguments, compare.run),
     "fit-scorings": (checkpoints.add_fit_scorings_arguments, checkpoints.run_fit_scorings),
     "data": (data.add_arguments, data.run),
     "import-checkpoint": (checkpoints.add_import_arguments, checkpoints.run_import),

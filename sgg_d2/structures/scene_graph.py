@@ -36,6 +36,11 @@ class GraphObject:
     score: float | None = None
     extras: Mapping[str, Any] | None = field(default=None, compare=False, repr=False)
 
+    @property
+    def id(self) -> Any:
+        """The key "id" of `extras`, or None. It stays the same through the frames of a video."""
+        return self.extras.get("id") if self.extras else None
+
     @classmethod
     def from_dict(cls, record: Any) -> "GraphObject":
         """Builds an object from parsed JSON, and raises an `InputError` for a wrong value."""
