@@ -329,6 +329,12 @@ class SceneGraphPredictor(BasePredictor):
 
         return graphs()
 
+    def batch(
+        self, images: Iterable[ImageLike | None], *objects: Any, **options: Any
+    ) -> list[SceneGraph]:
+        """Returns the graphs of several images as a list. It takes what `predict_many` does."""
+        return list(self.predict_many(images, *objects, **options))
+
     def selection(
         self,
         top_k: int | Literal["default"] | None = "default",
