@@ -32,6 +32,9 @@ def add_score_arguments(parser: argparse.ArgumentParser) -> None:
     add("--zero-shot", type=Path, metavar="FILE.json", help="the name triplets that zR@K is on")
     add("--names", type=Path, metavar="FILE.json", help="all classes and predicates, if G has some")
     add("--classes", metavar="NAMES", help="what the class numbers of P stand for, if it has those")
+    add("--c", dest="classes", help=argparse.SUPPRESS)  # Released, as short for --classes.
+    cutoffs_help = "any values of K (20 50 100, or 50 100 with --protocol vrd)"
+    add("--cutoffs", nargs="+", action="extend", type=positive, metavar="K", help=cutoffs_help)
     add("--open-images", action="store_true", help="add the Open Images score and its parts")
     add("--json", action="store_true", help="print one JSON object")
 
@@ -58,13 +61,17 @@ def run_score(args: argparse.Namespace) -> None:
 def _score_task(args: argparse.Namespace, names: Mapping[int, str] | None) -> "ScoreReport":
     from sgg_d2.evaluation.ground_truth import Benchmark
     from sgg_d2.evaluation.scoring import score_predictions
+    from sgg_d2.evaluation.sums import CUTOFFS
 
     for option in ("predicates_per_pair", "by_rows"):
         if getattr(args, option, None):
             raise InputError(
                 f"--{option.replace('_', '-')} needs --protocol vrd in place of --task"
             )
-    benchmark = Benchmark(args.ground_truth, args.task, args.training, args.zero_shot, args.names)
+    cutoffs = getattr(args, "cutoffs", None) or CUTOFFS
+    benchmark = Benchmark(
+        args.ground_truth, args.task, args.training, args.zero_shot, args.names, cutoffs=cutoffs
+    )
     return score_predictions(
         benchmark, args.predictions, with_open_images=args.open_images, class_names=names
     )
@@ -72,10 +79,15 @@ def _score_task(args: argparse.Namespace, names: Mapping[int, str] | None) -> "S
 
 def _score_by_vrd(args: argparse.Namespace, names: Mapping[int, str] | None) -> "ScoreReport":
     from sgg_d2.evaluation.vrd import VRDBenchmark
+    from sgg_d2.evaluation.vrd_report import CUTOFFS
 
     if args.open_images:
         raise InputError("--open-images needs --task in place of --protocol vrd")
-    return VRDBenchmark(args.ground_truth, args.training, args.zero_shot, args.names).score(
+    cutoffs = getattr(args, "cutoffs", None) or CUTOFFS
+    benchmark = VRDBenchmark(
+        args.ground_truth, args.training, args.zero_shot, args.names, cutoffs=cutoffs
+    )
+    return benchmark.score(
         args.predictions,
         predicates_per_pair=args.predicates_per_pair,
         by_rows=args.by_rows,

@@ -3,11 +3,15 @@
 An error names the argument, and a result never shares memory with the caller's array.
 """
 
+from collections.abc import Iterable
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sgg_d2.errors import InputError
+
+MAX_CUTOFF = 10**9
 
 
 class Objects(NamedTuple):
@@ -53,6 +57,14 @@ def check_indices(indices: np.ndarray, name: str, count: int, of: str) -> None:
     if np.count_nonzero(indices >= count):  # On small arrays, a fraction of the time of `max`.
         largest = indices.max()
         raise InputError(f"{name} refers to {largest}, but there are {count} {of}, numbered from 0")
+
+
+def as_cutoffs(values: Iterable[int]) -> tuple[int, ...]:
+    """Checks the values of K that a metric is asked for, and returns each once, smallest first."""
+    listed = list(values) if isinstance(values, Iterable) else [values]
+    if not listed or not all(isinstance(k, Integral) and 1 <= k <= MAX_CUTOFF for k in listed):
+        raise InputError(f"cutoffs must be whole numbers from 1 to {MAX_CUTOFF:,}, not {values!r}")
+    return tuple(sorted(set(map(int, listed))))
 
 
 def as_relations(value: object, num_objects: int, num_predicates: int) -> np.ndarray:

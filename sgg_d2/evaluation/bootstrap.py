@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sgg_d2.evaluation.recall import SceneGraphRecall
-from sgg_d2.evaluation.sums import CUTOFFS, Mean, Recalls, by_cutoff
+from sgg_d2.evaluation.sums import Mean, Recalls, by_cutoff
 
 
 def draw_resamples(num_images: int, num_resamples: int, seed: int = 0) -> np.ndarray:
@@ -78,7 +78,7 @@ class _PerImageMean(Mean):
     def add(self, total: np.ndarray, count: np.ndarray | int = 1) -> None:
         super().add(total, count)
         positions = np.flatnonzero(count)
-        totals = total.reshape(len(CUTOFFS), -1)[:, positions]
+        totals = total.reshape(len(total), -1)[:, positions]
         self.rows.frombytes(np.vstack([positions, totals]).T.astype(np.float32).tobytes())
         self.rows_per_image.append(len(positions))
 
@@ -90,9 +90,9 @@ class _PerImageMean(Mean):
 
     def resampled(self, weights: np.ndarray) -> Mean:
         """Returns the mean under (B, I) weights of images. Axis B follows that of the cutoffs."""
-        positions, *totals = np.array(self.rows).reshape(-1, 1 + len(CUTOFFS)).T
+        positions, *totals = np.array(self.rows).reshape(-1, 1 + len(self.total)).T
         images = np.repeat(np.arange(len(self.rows_per_image)), self.rows_per_image)
-        dense = np.zeros((1 + len(CUTOFFS), weights.shape[1], self.count.size), np.float32)
+        dense = np.zeros((1 + len(totals), weights.shape[1], self.count.size), np.float32)
         dense[:, images, positions.astype(int)] = [np.ones_like(positions), *totals]
         sums = (weights @ dense).astype(float).reshape(len(dense), -1, *self.count.shape)
         return Mean(sums[1:], sums[0])
@@ -118,4 +118,4 @@ class BootstrapRecall(SceneGraphRecall):
         for prefix, recalls in self._recalls.items():
             means = (mean.resampled(weights) for mean in vars(recalls).values())
             figures |= Recalls(*means).figures(prefix, self._groups)
-        return by_cutoff(figures)
+        return by_cutoff(figures, self.cutoffs)

@@ -2,7 +2,7 @@
 
 import logging
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -18,11 +18,13 @@ from sgg_d2.data.catalog import concatenate, load_annotations
 from sgg_d2.data.counting import count_label_pairs, count_triplets
 from sgg_d2.data.records import GraphTable, headers_of, pack
 from sgg_d2.errors import InputError, located
+from sgg_d2.evaluation.arrays import as_cutoffs
 from sgg_d2.evaluation.detection import DetectionAP
 from sgg_d2.evaluation.matching import IOU_THRESHOLD, inclusive_iou
 from sgg_d2.evaluation.protocol import order_by_frequency, zero_shot_triplets
 from sgg_d2.evaluation.recall import SceneGraphRecall
 from sgg_d2.evaluation.report import RELATION_NMS, relation_nms_note
+from sgg_d2.evaluation.sums import CUTOFFS
 from sgg_d2.structures import Task, Vocabulary
 from sgg_d2.structures.relation_nms import RelationNMS
 from sgg_d2.structures.scored_image import ScoredImage
@@ -134,6 +136,7 @@ class SceneGraphEvaluator(DetectionEvaluator):
         predicates_by_frequency: all predicates, commonest first, for head, middle and tail.
         label_pair_counts: the table of `count_label_pairs`. With it, the baseline that predicts
             predicates from two labels alone is reported too, as the scoring "counting".
+        cutoffs: the values of K. It may also follow `cfg` and the name.
     """
 
     @configurable
@@ -145,8 +148,9 @@ class SceneGraphEvaluator(DetectionEvaluator):
         zero_shot_triplets: np.ndarray | None = None,
         predicates_by_frequency: Sequence[int] | None = None,
         label_pair_counts: LabelPairCounts | None = None,
+        cutoffs: Iterable[int] = CUTOFFS,
     ) -> None:
-        self.task = Task(task)
+        self.task, self.cutoffs = Task(task), as_cutoffs(cutoffs)
         self._zero_shot_triplets = zero_shot_triplets
         self._predicates_by_frequency = predicates_by_frequency
         self._label_pair_counts = label_pair_counts
@@ -244,6 +248,7 @@ class SceneGraphEvaluator(DetectionEvaluator):
                 self._zero_shot_triplets,
                 self._predicates_by_frequency,
                 num_predicted,
+                cutoffs=self.cutoffs,
             )
         return self._recalls[scoring]
 

@@ -20,7 +20,9 @@ from sgg_d2.data.path_endings import Fit, PathEndings
 from sgg_d2.data.records import PackedRecords, pack
 from sgg_d2.errors import InputError
 from sgg_d2.evaluation import protocol
+from sgg_d2.evaluation.arrays import as_cutoffs
 from sgg_d2.evaluation.recall import SceneGraphRecall
+from sgg_d2.evaluation.sums import CUTOFFS
 from sgg_d2.structures import Task
 from sgg_d2.structures.vocabulary import NameIndex, Vocabulary
 from sgg_d2.utils.files import PathLike
@@ -149,9 +151,11 @@ class Benchmark:
             triplets are zero-shot. A list of them is joined.
         zero_shot_list: a JSON list of name triplets, which are the zero-shot ones instead.
         names: a file of all class and predicate names, for annotations that use only some.
+        cutoffs: the values of K.
 
     Attributes:
         source: the path `ground_truth`.
+        cutoffs: the values of K, each once and smallest first.
         vocabulary: the names of all these files.
         records: the ground truth, numbered by `vocabulary`.
     """
@@ -163,8 +167,10 @@ class Benchmark:
         training: PathLike | Sequence[PathLike] | None = None,
         zero_shot_list: PathLike | None = None,
         names: PathLike | None = None,
+        *,
+        cutoffs: Iterable[int] = CUTOFFS,
     ) -> None:
-        self.source, self.task = ground_truth, Task(task)
+        self.source, self.task, self.cutoffs = ground_truth, Task(task), as_cutoffs(cutoffs)
         sources = [training] if isinstance(training, str | os.PathLike) else list(training or ())
         self._training, self._zero_shot_list = " and ".join(map(str, sources)), zero_shot_list
         truth = read_annotations(ground_truth, require_images=False, strict=True)
@@ -188,10 +194,10 @@ class Benchmark:
         if zero_shot_list:
             self._zero_shot = self._read_zero_shot_list(zero_shot_list)
 
-    def new_recall(self) -> SceneGraphRecall:
-        """Returns an empty metric with this benchmark's task, zero-shot triplets and groups."""
-        num_predicates = len(self.vocabulary.predicates)
-        return SceneGraphRecall(num_predicates, self.task, self._zero_shot, self._by_frequency)
+    def new_recall(self, kind: type[SceneGraphRecall] = SceneGraphRecall) -> SceneGraphRecall:
+        """Returns an empty metric of the class `kind`, with all of this benchmark's settings."""
+        settings = self.task, self._zero_shot, self._by_frequency
+        return kind(len(self.vocabulary.predicates), *settings, cutoffs=self.cutoffs)
 
     def describe(self) -> dict[str, str]:
         """Returns each rule of the protocol in words, for the report."""
@@ -227,7 +233,7 @@ class Benchmark:
             )
 
     def _vg150_warnings(self, figures: dict[str, float]) -> Iterator[str]:
-        if figures["R@100"] > _VG150_SUSPICIOUS_RECALL:
+        if figures.get("R@100", 0) > _VG150_SUSPICIOUS_RECALL:
             yield (
                 f"R@100 is {figures['R@100']:.1f}, which is suspiciously high for VG150 under the "
                 "graph constraint; check for duplicate boxes and for annotations that leaked"

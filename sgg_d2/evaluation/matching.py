@@ -13,8 +13,8 @@ import numpy as np
 from sgg_d2.structures.relation_nms import Rivalry
 
 IOU_THRESHOLD = 0.5
-MAX_RANK = 100
-_MANY_PAIRS = 4 * MAX_RANK  # Among fewer, narrowing the field first takes longer than it saves.
+MAX_RANK = 100  # The length of a ranking, unless `max_rank` says otherwise.
+_MANY_PAIRS = 400  # Among fewer, narrowing the field first takes longer than it saves.
 
 
 def inclusive_iou(boxes: np.ndarray, others: np.ndarray) -> np.ndarray:
@@ -44,6 +44,7 @@ def rank_constrained(
     predicate_scores: np.ndarray,
     object_scores: np.ndarray,
     rivalry: Rivalry | None = None,
+    max_rank: int = MAX_RANK,
 ) -> np.ndarray:
     """Ranks relations under the graph constraint: each pair offers only its best predicate.
 
@@ -54,11 +55,12 @@ def rank_constrained(
         predicate_scores: (Q, P).
         object_scores: (N,).
         rivalry: lets relation NMS choose each pair's predicate instead.
+        max_rank: how many relations to keep.
 
     Returns:
-        (at most MAX_RANK, 3) relations, best first.
+        (at most max_rank, 3) relations, best first.
     """
-    return best_first(pairs, *offers(pairs, predicate_scores, object_scores, rivalry))
+    return best_first(pairs, *offers(pairs, predicate_scores, object_scores, rivalry), max_rank)
 
 
 def offers(
@@ -77,22 +79,28 @@ def offers(
 
 
 def rank_unconstrained(
-    pairs: np.ndarray, predicate_scores: np.ndarray, object_scores: np.ndarray
+    pairs: np.ndarray,
+    predicate_scores: np.ndarray,
+    object_scores: np.ndarray,
+    max_rank: int = MAX_RANK,
 ) -> np.ndarray:
     """Ranks relations as `rank_constrained` does, but every predicate of every pair competes."""
     ends = object_scores.take(pairs)
     scores = (ends[:, 0] * ends[:, 1])[:, None] * predicate_scores
     if len(pairs) > _MANY_PAIRS:
         # A pair whose best predicate is not among the top scores has no other among them.
-        kept = _top_positions(scores.max(axis=1))
+        kept = _top_positions(scores.max(axis=1), max_rank)
         pairs, scores = pairs[kept], scores[kept]
-    cells = _top_positions(scores.ravel())
+    cells = _top_positions(scores.ravel(), max_rank)
     rows, predicates = np.divmod(cells, scores.shape[1])
-    return best_first(pairs.take(rows, 0), predicates, scores.take(cells))
+    return best_first(pairs.take(rows, 0), predicates, scores.take(cells), max_rank)
 
 
 def first_hit_ranks(
-    rankings: Sequence[np.ndarray], gt_relations: np.ndarray, object_matches: np.ndarray
+    rankings: Sequence[np.ndarray],
+    gt_relations: np.ndarray,
+    object_matches: np.ndarray,
+    max_rank: int = MAX_RANK,
 ) -> np.ndarray:
     """Finds where each annotated relation first appears in each of K rankings.
 
@@ -100,20 +108,23 @@ def first_hit_ranks(
         rankings: each (R, 3) predicted relations, best first.
         gt_relations: (M, 3).
         object_matches: (N, G), from `match_objects`.
+        max_rank: how far down each ranking is searched.
 
     Returns:
-        (K, M) ranks counted from 1. A relation that is missed has the rank MAX_RANK + 1.
+        (K, M) ranks counted from 1. A relation that is missed has the rank max_rank + 1.
     """
+    depth = min(max_rank, max([MAX_RANK, *map(len, rankings)]))  # A huge K takes no memory.
     # What is left of a row finds nothing, since no predicate is negative.
-    columns = np.full((3, len(rankings), MAX_RANK + 1), -1)
+    columns = np.full((3, len(rankings), depth + 1), -1)
     for number, ranked in enumerate(rankings):
-        columns[:, number, : min(len(ranked), MAX_RANK)] = ranked[:MAX_RANK].T
+        columns[:, number, : min(len(ranked), depth)] = ranked[:depth].T
     hits = gt_relations[:, 2, None, None] == columns[2]
     if object_matches.size:
         for end in (0, 1):
             hits &= object_matches.T.take(gt_relations[:, end], 0).take(columns[end], 1)
-    hits[..., MAX_RANK] = True
-    return hits.argmax(axis=2).T + 1
+    hits[..., depth] = True
+    ranks = hits.argmax(axis=2).T + 1
+    return ranks if depth == max_rank else np.where(ranks > depth, max_rank + 1, ranks)
 
 
 def is_annotated(pairs: np.ndarray, gt_relations: np.ndarray) -> np.ndarray:
@@ -178,18 +189,20 @@ def _pair_keys(rows: np.ndarray) -> np.ndarray:
     return rows[:, 0].astype(np.int64, copy=False) << 32 | rows[:, 1]
 
 
-def _top_positions(scores: np.ndarray) -> np.ndarray:
-    """Returns the positions of the MAX_RANK highest scores and of ties with them, unsorted."""
-    if len(scores) <= MAX_RANK:
+def _top_positions(scores: np.ndarray, count: int) -> np.ndarray:
+    """Returns the positions of the `count` highest scores and of ties with them, unsorted."""
+    if len(scores) <= count:
         return np.arange(len(scores))
-    return (scores >= np.partition(scores, -MAX_RANK)[-MAX_RANK]).nonzero()[0]
+    return (scores >= np.partition(scores, -count)[-count]).nonzero()[0]
 
 
-def best_first(pairs: np.ndarray, predicates: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """Sorts relations by score, and returns the best as (at most MAX_RANK, 3)."""
+def best_first(
+    pairs: np.ndarray, predicates: np.ndarray, scores: np.ndarray, max_rank: int = MAX_RANK
+) -> np.ndarray:
+    """Sorts relations by score, and returns the best as (at most max_rank, 3)."""
     if len(scores) > _MANY_PAIRS:
-        rows = _top_positions(scores)
+        rows = _top_positions(scores, max_rank)
         pairs, predicates, scores = pairs[rows], predicates[rows], scores[rows]
     # Ties go to the lower indices, so that the order of the input rows never matters.
-    order = np.lexsort((predicates, _pair_keys(pairs), -scores))[:MAX_RANK]
+    order = np.lexsort((predicates, _pair_keys(pairs), -scores))[:max_rank]
     return np.concatenate((pairs, predicates[:, None]), axis=1).take(order, 0)

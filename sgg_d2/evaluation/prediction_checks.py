@@ -1,13 +1,13 @@
 """Looks in a file of predictions for signs that its metrics do not mean what they seem to."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from sgg_d2.evaluation import matching
+from sgg_d2.evaluation import matching, vrd_report
 from sgg_d2.evaluation.listing import BOX_TOLERANCE, Listing, corner_distances
-from sgg_d2.evaluation.recall import CUTOFFS
+from sgg_d2.evaluation.sums import CUTOFFS
 from sgg_d2.structures import Task
 
 NEAR_DUPLICATE_IOU = 0.8
@@ -27,10 +27,14 @@ class PredictionChecks:
     """Inspects predictions one image at a time, and words what it finds as warnings.
 
     It keeps only counts, and the first place of each finding.
+
+    Args:
+        task: what the model was given.
+        cutoffs: the values of K that the file is scored at, smallest first.
     """
 
-    def __init__(self, task: Task) -> None:
-        self._task = task
+    def __init__(self, task: Task, cutoffs: Sequence[int] = CUTOFFS) -> None:
+        self._task, self._cutoffs = task, cutoffs
         self._num_records: Counter[str] = Counter()
         self._first_places: dict[str, str] = {}
         self._totals: dict[str, int] = defaultdict(int)
@@ -77,18 +81,19 @@ class PredictionChecks:
                 "a pair is repeated; only its best predicate counts under the graph constraint, "
                 "whereas evaluators that count each row report more"
             )
-        best = image.ranked[: matching.MAX_RANK]
+        best = image.ranked[: self._cutoffs[-1]]
         if len(np.unique(best, axis=0)) < len(best):
             yield "a triplet is repeated; each copy uses up a rank in the ng- figures"
         # Duplicates among given boxes are the annotations' doing, and the same for every model.
         chose_boxes = not self._task.boxes_given or _has_unannotated_objects(image)
-        if chose_boxes and _has_near_duplicates(image, pairs[: matching.MAX_RANK]):
+        compared = pairs[: min(self._cutoffs[-1], matching.MAX_RANK)]  # Each with every other.
+        if chose_boxes and _has_near_duplicates(image, compared):
             yield (
                 "near-duplicate boxes put one real pair in several triplets, which evades the "
                 "graph constraint and can inflate R@K and mR@K"
             )
-        if len(pairs) < min(_count_possible_pairs(image), CUTOFFS[-1]):
-            cutoff = min(k for k in CUTOFFS if k > len(pairs))
+        if len(pairs) < min(_count_possible_pairs(image), self._cutoffs[-1]):
+            cutoff = min(k for k in self._cutoffs if k > len(pairs))
             yield (
                 f"fewer than {cutoff} pairs are listed though the objects make more, so figures "
                 f"at K >= {cutoff} may be too low"
@@ -129,17 +134,16 @@ class PredictionChecks:
 class VRDChecks(PredictionChecks):
     """The checks for VRD's protocol, in which repeats and annotated pairs are no mistake."""
 
-    _LACKS_PAIRS = (
-        f"fewer than {matching.MAX_RANK} triplets are listed though the objects make more pairs, "
-        "so the figures may be too low; `sgg-d2 predict --top-k 100` lists enough"
-    )
-    _LACKS_GIVEN_PAIRS = (
-        f"fewer than {matching.MAX_RANK} triplets are listed and annotated pairs are left out, so "
-        "the figures may be too low; `sgg-d2 predict --given-pairs` lists all without --top-k"
-    )
-
-    def __init__(self) -> None:
-        super().__init__(Task.SGDET)
+    def __init__(self, cutoffs: Sequence[int] = vrd_report.CUTOFFS) -> None:
+        super().__init__(Task.SGDET, cutoffs)
+        self._lacks_pairs = (
+            f"fewer than {cutoffs[-1]} triplets are listed though the objects make more pairs, so "
+            f"the figures may be too low; `sgg-d2 predict --top-k {cutoffs[-1]}` lists enough"
+        )
+        self._lacks_given_pairs = (
+            f"fewer than {cutoffs[-1]} triplets are listed and annotated pairs are left out, so "
+            "the figures may be too low; `sgg-d2 predict --given-pairs` lists all without --top-k"
+        )
 
     @property
     def were_pairs_given(self) -> bool:
@@ -165,12 +169,12 @@ class VRDChecks(PredictionChecks):
         if image.scores is None:
             self.note(_NO_SCORES, place)
         ranked = image.on_annotated_objects(image.ranked)
-        if len(ranked) < matching.MAX_RANK:
+        if len(ranked) < self._cutoffs[-1]:
             num_pairs = (matching.places_within_pairs(image.ranked) == 0).sum()
             if num_pairs < _count_possible_pairs(image):
-                self.note(self._LACKS_PAIRS, place)
+                self.note(self._lacks_pairs, place)
             if not matching.is_annotated(image.relations, ranked).all():
-                self.note(self._LACKS_GIVEN_PAIRS, place)
+                self.note(self._lacks_given_pairs, place)
         totals, num_rows = self._totals, image.count_rows(image.ranked)
         totals["triplets"] += len(ranked)
         totals["triplets on annotated pairs"] += int((num_rows > 0).sum())
@@ -179,7 +183,7 @@ class VRDChecks(PredictionChecks):
 
     def warnings(self) -> list[str]:
         # Which pairs a list should have is known only once the whole file has been seen.
-        unfounded = self._LACKS_PAIRS if self.were_pairs_given else self._LACKS_GIVEN_PAIRS
+        unfounded = self._lacks_pairs if self.were_pairs_given else self._lacks_given_pairs
         self._num_records.pop(unfounded, None)
         return super().warnings()
 

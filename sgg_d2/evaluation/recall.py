@@ -10,6 +10,7 @@ from sgg_d2.errors import InputError
 from sgg_d2.evaluation import matching
 from sgg_d2.evaluation.arrays import (
     Objects,
+    as_cutoffs,
     as_integers,
     as_predicate_scores,
     as_relations,
@@ -23,7 +24,6 @@ from sgg_d2.utils.checks import as_integer
 logger = logging.getLogger(__name__)
 
 _RANKINGS = ("", "ng-")  # The prefixes of keys, with the graph constraint and without.
-_CUTOFF_COLUMN = np.array(CUTOFFS)[:, None]
 
 
 class SceneGraphRecall:
@@ -39,8 +39,10 @@ class SceneGraphRecall:
         predicates_by_frequency: all P predicates, commonest first, for head, middle and tail.
         num_predicted: how many predicates the model has, if the annotations have more. They are
             the first ones and the columns of its scores, and the others count as missed.
+        cutoffs: the values of K, which may be any positive whole numbers.
 
     Attributes:
+        cutoffs: those values, each once and smallest first.
         num_scored: images that had an annotated relation.
         num_skipped: images that had none, and so affect no figure.
     """
@@ -54,7 +56,11 @@ class SceneGraphRecall:
         zero_shot_triplets: ArrayLike | Iterable[tuple[int, int, int]] | None = None,
         predicates_by_frequency: ArrayLike | None = None,
         num_predicted: int | None = None,
+        *,
+        cutoffs: Iterable[int] = CUTOFFS,
     ) -> None:
+        self.cutoffs = as_cutoffs(cutoffs)
+        self._cutoff_column = np.array(self.cutoffs)[:, None]
         self.num_predicates = as_integer(num_predicates, "num_predicates", minimum=1)
         self._num_predicted = min(num_predicted or self.num_predicates, self.num_predicates)
         self.task = Task(task)
@@ -67,10 +73,12 @@ class SceneGraphRecall:
         """Forgets all images."""
         self.num_scored = 0
         self.num_skipped = 0
+        num_cutoffs = len(self.cutoffs)
         self._recalls = {
-            prefix: Recalls.empty(self.num_predicates, self._mean) for prefix in _RANKINGS
+            prefix: Recalls.empty(self.num_predicates, self._mean, num_cutoffs)
+            for prefix in _RANKINGS
         }
-        self._pair_accuracy = Mean.empty()
+        self._pair_accuracy = Mean.empty(num_cutoffs=num_cutoffs)
 
     def update(
         self,
@@ -124,13 +132,15 @@ class SceneGraphRecall:
             return
         self._warn_of_repeats(pairs)
         offered = pairs, *matching.offers(pairs, scores, ranking.scores, rivalry)
+        max_rank = self.cutoffs[-1]
         rankings = [
-            matching.best_first(*offered),
-            matching.rank_unconstrained(pairs, scores, pred.scores),
+            matching.best_first(*offered, max_rank),
+            matching.rank_unconstrained(pairs, scores, pred.scores, max_rank),
         ]
         if self.task.boxes_given:
             kept = matching.is_annotated(pairs, relations).nonzero()[0]
-            rankings.append(matching.best_first(*(column.take(kept, 0) for column in offered)))
+            pairs, predicates, scores = (column.take(kept, 0) for column in offered)
+            rankings.append(matching.best_first(pairs, predicates, scores, max_rank))
         self._score(gt, relations, pred, rankings)
 
     def update_ranked(
@@ -160,6 +170,7 @@ class SceneGraphRecall:
             "num_predicates": self.num_predicates == other.num_predicates,
             "task": self.task == other.task,
             "zero_shot_triplets": self._zero_shot == other._zero_shot,
+            "cutoffs": self.cutoffs == other.cutoffs,
         }.items():
             if not agrees:
                 raise InputError(f"cannot merge metrics that differ in {setting}")
@@ -176,12 +187,13 @@ class SceneGraphRecall:
             figures |= recalls.figures(prefix, self._groups)
         if self.task.boxes_given:
             figures["A"] = self._pair_accuracy.percent()
-        return {key: float(value) for key, value in by_cutoff(figures).items()}
+        return {key: float(value) for key, value in by_cutoff(figures, self.cutoffs).items()}
 
     def per_predicate(self) -> dict[str, np.ndarray]:
         """Returns the (P,) recalls in percent that mR@K averages, under "R@K" and "ng-R@K"."""
         rankings = self._recalls.items()
-        return by_cutoff({f"{prefix}R": sums.by_predicate_percent() for prefix, sums in rankings})
+        figures = {f"{prefix}R": sums.by_predicate_percent() for prefix, sums in rankings}
+        return by_cutoff(figures, self.cutoffs)
 
     def _score(
         self, gt: Objects, relations: np.ndarray, pred: Objects, rankings: list[np.ndarray]
@@ -192,7 +204,8 @@ class SceneGraphRecall:
         ranking of the annotated pairs alone.
         """
         matches = matching.match_objects(pred.boxes, pred.labels, gt.boxes, gt.labels)
-        hits = matching.first_hit_ranks(rankings, relations, matches)[:, None] <= _CUTOFF_COLUMN
+        ranks = matching.first_hit_ranks(rankings, relations, matches, self.cutoffs[-1])
+        hits = ranks[:, None] <= self._cutoff_column
         is_zero_shot = self._is_zero_shot(gt.labels, relations)
         shares, is_present = recall_by_subset(
             hits[: len(_RANKINGS)], relations[:, 2], is_zero_shot, self.num_predicates

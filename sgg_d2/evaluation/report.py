@@ -2,12 +2,13 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tabulate import tabulate
 
-from sgg_d2.evaluation.recall import CUTOFFS
+from sgg_d2.evaluation.sums import CUTOFFS
 from sgg_d2.structures.relation_nms import RelationNMS
 from sgg_d2.utils.files import nan_to_none
 
@@ -24,10 +25,11 @@ def format_results(results: _Results) -> str:
     Detection AP and the number of images follow it.
     """
     scorings = _scorings(results)
+    cutoffs = cutoffs_of(next(iter(scorings.values()), {}))
     rows = [
         [key, *(figures[key] for figures in scorings.values())]
-        for key in [f"{metric}@{k}" for metric in _METRICS for k in CUTOFFS]
-        + [f"{group}@50" for group in _GROUPS]
+        for key in [f"{metric}@{k}" for metric in _METRICS for k in cutoffs]
+        + [f"{group}@{_usual(cutoffs)}" for group in _GROUPS]
         if any(not math.isnan(figures.get(key, math.nan)) for figures in scorings.values())
     ]
     lines = [tabulate(rows, ["", *scorings], floatfmt=".1f")] if rows else []
@@ -42,6 +44,11 @@ def format_results(results: _Results) -> str:
     return "\n".join(lines)
 
 
+def cutoffs_of(figures: Mapping[str, object]) -> list[int]:
+    """Returns the values of K that a metric's figures, under keys such as "R@50", are at."""
+    return sorted(int(key[2:]) for key in figures if re.fullmatch(r"R@\d+", key))
+
+
 def relation_nms_note(settings: RelationNMS) -> str:
     """Returns the line by which a report says that its figures were ranked with relation NMS."""
     return f"Relation NMS: on, {settings}, in all recalls but the ng- ones"
@@ -49,10 +56,10 @@ def relation_nms_note(settings: RelationNMS) -> str:
 
 def summarize(results: _Results) -> str:
     """Returns R@50, mR@50 and ng-mR@50 of each scoring on one line, or AP50 for a detector."""
-    parts = [
-        f"{name} " + " ".join(f"{key} {figures[key]:.1f}" for key in ("R@50", "mR@50", "ng-mR@50"))
-        for name, figures in _scorings(results).items()
-    ]
+    parts = []
+    for name, figures in _scorings(results).items():
+        keys = (f"{metric}@{_usual(cutoffs_of(figures))}" for metric in ("R", "mR", "ng-mR"))
+        parts.append(f"{name} " + " ".join(f"{key} {figures[key]:.1f}" for key in keys))
     if settings := _relation_nms(results):
         parts.append(f"relation NMS {settings}")
     return "; ".join(parts) or f"AP50 {results['bbox']['AP50']:.1f}"
@@ -86,10 +93,13 @@ class ScoreReport:
 
     def _tables(self) -> list[str]:
         defined = {key: value for key, value in self.figures.items() if not math.isnan(value)}
-        recalls = [key.removesuffix("@20") for key in defined if key.endswith("@20")]
-        rows = [[name, *(defined.pop(f"{name}@{k}") for k in CUTOFFS)] for name in recalls]
+        cutoffs = cutoffs_of(self.figures) or list(CUTOFFS)
+        # The Open Images score has a recall of its own, which is always at 50.
+        keys = (key for key in defined if key.endswith(f"@{cutoffs[0]}") and key != "oi-R@50")
+        recalls = [key.partition("@")[0] for key in keys]
+        rows = [[name, *(defined.pop(f"{name}@{k}") for k in cutoffs)] for name in recalls]
         return [
-            tabulate(rows, ["", *(f"@{k}" for k in CUTOFFS)], floatfmt=".2f"),
+            tabulate(rows, ["", *(f"@{k}" for k in cutoffs)], floatfmt=".2f"),
             tabulate(defined.items(), tablefmt="plain", floatfmt=".2f"),
         ]
 
@@ -105,4 +115,9 @@ def _relation_nms(results: _Results) -> RelationNMS | None:
 
 
 def _scorings(results: _Results) -> _Results:
-    return {name: figures for name, figures in results.items() if "R@20" in figures}
+    return {name: figures for name, figures in results.items() if cutoffs_of(figures)}
+
+
+def _usual(cutoffs: list[int]) -> int:
+    """Returns the K to show where there is room for one: 50, or else the nearest to it."""
+    return min(cutoffs, key=lambda k: abs(k - 50), default=50)

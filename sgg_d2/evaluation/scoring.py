@@ -39,7 +39,7 @@ class _ScoringPass(FilePass):
     """Accumulates the recalls, and any box AP, object accuracy and Open Images score."""
 
     def __init__(self, benchmark: Benchmark, index: ImageIndex, with_open_images: bool) -> None:
-        super().__init__(benchmark, index, PredictionChecks(benchmark.task))
+        super().__init__(benchmark, index, PredictionChecks(benchmark.task, benchmark.cutoffs))
         vocabulary = benchmark.vocabulary
         self._recall = benchmark.new_recall()
         self._box_ap = None if benchmark.task.labels_given else DetectionAP(len(vocabulary.classes))

@@ -1,6 +1,7 @@
-"""Keeps the running sums behind the recalls. The first axis of every total runs over CUTOFFS."""
+"""Keeps the running sums behind the recalls. The first axis of every total runs over cutoffs."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,9 +23,9 @@ class Mean:
     count: np.ndarray
 
     @classmethod
-    def empty(cls, *shape: int) -> "Mean":
+    def empty(cls, *shape: int, num_cutoffs: int = len(CUTOFFS)) -> "Mean":
         """Returns means of this shape to which nothing has been added."""
-        return cls(np.zeros((len(CUTOFFS), *shape)), np.zeros(shape, np.int64))
+        return cls(np.zeros((num_cutoffs, *shape)), np.zeros(shape, np.int64))
 
     def add(self, total: np.ndarray, count: np.ndarray | int = 1) -> None:
         """Adds (cutoffs, ...) `total`, which is the sum of `count` values."""
@@ -56,9 +57,12 @@ class Recalls:
     by_predicate: Mean
 
     @classmethod
-    def empty(cls, num_predicates: int, mean: type[Mean] = Mean) -> "Recalls":
+    def empty(
+        cls, num_predicates: int, mean: type[Mean] = Mean, num_cutoffs: int = len(CUTOFFS)
+    ) -> "Recalls":
         """Returns the recalls of no images, kept in means of the class `mean`."""
-        return cls(mean.empty(), mean.empty(), mean.empty(num_predicates))
+        shapes = (), (), (num_predicates,)
+        return cls(*(mean.empty(*shape, num_cutoffs=num_cutoffs) for shape in shapes))
 
     def add_image(self, shares: np.ndarray, is_present: np.ndarray) -> None:
         """Adds the result of `recall_by_subset` for one ranking.
@@ -124,12 +128,14 @@ def recall_by_subset(
     return (hits.astype(float) @ members) / np.maximum(sizes, 1), sizes > 0
 
 
-def by_cutoff(figures: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+def by_cutoff(
+    figures: dict[str, np.ndarray], cutoffs: Sequence[int] = CUTOFFS
+) -> dict[str, np.ndarray]:
     """Splits the first axis of each array into keys of its own, such as "R" into "R@20"."""
     return {
         f"{name}@{cutoff}": value
         for name, values in figures.items()
-        for cutoff, value in zip(CUTOFFS, values, strict=True)
+        for cutoff, value in zip(cutoffs, values, strict=True)
     }
 
 

@@ -5,7 +5,7 @@ row, and recall is the share of all images' rows that are taken. In shapes there
 M rows, each of them a subject index, an object index and a predicate.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -17,7 +17,7 @@ from sgg_d2.evaluation.file_pass import FilePass, pass_over
 from sgg_d2.evaluation.ground_truth import Benchmark, ImageIndex
 from sgg_d2.evaluation.listing import Listing
 from sgg_d2.evaluation.prediction_checks import VRDChecks
-from sgg_d2.evaluation.vrd_report import CUTOFFS, FIGURES, VRDReport
+from sgg_d2.evaluation.vrd_report import CUTOFFS, VRDReport, figures_at
 from sgg_d2.structures import SceneGraph, Task
 from sgg_d2.utils import checks
 from sgg_d2.utils.files import PathLike
@@ -68,9 +68,11 @@ class VRDBenchmark(Benchmark):
         training: PathLike | Sequence[PathLike] | None = None,
         zero_shot_list: PathLike | None = None,
         names: PathLike | None = None,
+        *,
+        cutoffs: Iterable[int] = CUTOFFS,
     ) -> None:
         # As in SGDet, listed objects are matched by their labels and overlap alone.
-        super().__init__(ground_truth, Task.SGDET, training, zero_shot_list, names)
+        super().__init__(ground_truth, Task.SGDET, training, zero_shot_list, names, cutoffs=cutoffs)
         unseen = [] if self._zero_shot is None else self._zero_shot.tolist()
         self._unseen = set(map(tuple, unseen))
 
@@ -128,7 +130,7 @@ class VRDBenchmark(Benchmark):
                 "--training. Of VRD's own files name annotations_train.json, since the split "
                 ":train leaves a tenth out"
             )
-        if figures[f"phrase-R@{CUTOFFS[-1]}"] == 0:
+        if figures[f"phrase-R@{self.cutoffs[-1]}"] == 0:
             yield "no row is taken; are the names and the boxes' scale those of the annotations?"
 
 
@@ -145,27 +147,30 @@ class _VRDPass(FilePass):
         predicates_per_pair: int | None,
         by_rows: bool,
     ) -> None:
-        super().__init__(benchmark, index, VRDChecks())
+        super().__init__(benchmark, index, VRDChecks(benchmark.cutoffs))
+        self._figures = figures_at(benchmark.cutoffs)
         self._predicates_per_pair, self._by_rows = predicates_per_pair, by_rows
         self._taken, self._totals = (
-            {key: np.zeros(len(benchmark.records), np.int64) for key in FIGURES} for _ in range(2)
+            {key: np.zeros(len(benchmark.records), np.int64) for key in self._figures}
+            for _ in range(2)
         )
         self._most_predicates = 0  # That any pair has entered with.
 
     def finish(self) -> VRDReport:
         """Scores the images that have no record as missed, and returns the report."""
         self._measure_unpredicted()
-        for key, figure in FIGURES.items():
+        cutoffs = self._benchmark.cutoffs
+        for key, figure in self._figures.items():
             if figure.detection == "predicate" and not self._checks.were_pairs_given:
                 self._taken[key][:] = self._totals[key][:] = 0
-        has_rows = self._totals[f"relationship-R@{CUTOFFS[0]}"] > 0
+        has_rows = self._totals[f"relationship-R@{cutoffs[0]}"] > 0
         figures = VRDReport.pooled(self._taken, self._totals)
         missed = [position for position in self._unpredicted if has_rows[position]]
         warnings = [*self._warnings(figures, missed), *self._check_options()]
         counts = self._counts(int(has_rows.sum()))
         images = list(self._index.paths)
         return VRDReport(
-            figures, self._describe(), counts, warnings, images, self._taken, self._totals
+            figures, self._describe(), counts, warnings, images, self._taken, self._totals, cutoffs
         )
 
     def _listing(self, graph: SceneGraph, truth: Record) -> Listing:
@@ -185,13 +190,14 @@ class _VRDPass(FilePass):
         if self._by_rows:
             ranked = once_for_each_row(image, ranked)
 
-        as_relationships, as_phrases = map(taking_ranks, image.overlaps(ranked[: CUTOFFS[-1]]))
+        best = ranked[: self._benchmark.cutoffs[-1]]
+        as_relationships, as_phrases = map(taking_ranks, image.overlaps(best))
         subjects, objects, predicates = image.relations.T
         names = np.column_stack([image.gt.labels[subjects], predicates, image.gt.labels[objects]])
         # The protocol deletes the other rows before it matches zero-shot ones. That changes
         # nothing, since rows compete only with those that have the same three names.
         is_zero_shot = self._benchmark.are_zero_shot(names)
-        for key, figure in FIGURES.items():
+        for key, figure in self._figures.items():
             ranks = as_phrases if figure.detection == "phrase" else as_relationships
             ranks = ranks[is_zero_shot] if figure.zero_shot else ranks
             self._taken[key][position] = (ranks < figure.cutoff).sum()

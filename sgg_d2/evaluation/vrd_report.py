@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
@@ -28,37 +28,44 @@ class Figure(NamedTuple):
     cutoff: int
 
 
-FIGURES = {
-    f"{detection}-{'z' * zero_shot}R@{cutoff}": Figure(detection, zero_shot, cutoff)
-    for detection, zero_shot, cutoff in product(
-        ("predicate", "phrase", "relationship"), (False, True), CUTOFFS
-    )
-}
+def figures_at(cutoffs: Iterable[int]) -> dict[str, Figure]:
+    """Returns the protocol's recalls at these values of K, under keys such as "phrase-zR@50"."""
+    return {
+        f"{detection}-{'z' * zero_shot}R@{cutoff}": Figure(detection, zero_shot, cutoff)
+        for detection, zero_shot, cutoff in product(
+            ("predicate", "phrase", "relationship"), (False, True), cutoffs
+        )
+    }
+
+
+FIGURES = figures_at(CUTOFFS)
 
 
 @dataclass(frozen=True, eq=False)
 class VRDReport(ScoreReport):
     """A `ScoreReport` that keeps the counts of each of the I annotated images.
 
-    Its keys are those of `FIGURES`, such as "relationship-R@50" and "phrase-zR@100". A figure is
-    NaN, and has no rows, if it is zero-shot and there is no such set, or if it is of predicate
+    Its keys are those of `figures_at`, such as "relationship-R@50" and "phrase-zR@100". A figure
+    is NaN, and has no rows, if it is zero-shot and there is no such set, or if it is of predicate
     detection and the file lists pairs that are not annotated.
 
     Attributes:
         images: the paths of the annotated images, in the order of the ground truth.
         taken, totals: under each key, (I,) how many rows of each image are taken, and of how many.
+        cutoffs: the values of K.
     """
 
     images: list[str] = field(repr=False)
     taken: dict[str, np.ndarray] = field(repr=False)
     totals: dict[str, np.ndarray] = field(repr=False)
+    cutoffs: tuple[int, ...] = CUTOFFS
 
     @staticmethod
     def pooled(
         taken: Mapping[str, np.ndarray], totals: Mapping[str, np.ndarray]
     ) -> dict[str, float]:
         """Returns the `figures` that belong to these counts."""
-        return {key: float(_percent(taken[key].sum(), totals[key].sum())) for key in FIGURES}
+        return {key: float(_percent(taken[key].sum(), totals[key].sum())) for key in taken}
 
     def estimate(self, key: str) -> Interval:
         """Returns a recall in percent, with its 95% bootstrap interval over the images."""
@@ -69,7 +76,7 @@ class VRDReport(ScoreReport):
 
         Both must have been scored against the same annotations, whose resamples they then share.
         """
-        resampled = self._resampled(key)
+        ours, theirs = self._resampled(key), baseline._resampled(key)
         names = (list(map(os.path.basename, report.images)) for report in (self, baseline))
         totals = self.totals[key], baseline.totals[key]
         is_defined = all(total.any() for total in totals)
@@ -78,11 +85,12 @@ class VRDReport(ScoreReport):
                 f"the two reports have other images or rows for {key}; score both files with one "
                 "VRDBenchmark"
             )
-        return Interval.of(resampled - baseline._resampled(key))
+        return Interval.of(ours - theirs)
 
     def to_json(self) -> str:
         """Returns one JSON object: a `ScoreReport`'s, and the `rows` behind each defined figure."""
-        rows = [FIGURES[key]._asdict() | details for key, details in self._details()]
+        figures = figures_at(self.cutoffs)
+        rows = [figures[key]._asdict() | details for key, details in self._details()]
         return json.dumps(json.loads(super().to_json()) | {"rows": rows}, indent=2)
 
     def _tables(self) -> list[str]:
@@ -102,14 +110,14 @@ class VRDReport(ScoreReport):
 
     def _resampled(self, key: str) -> np.ndarray:
         """Returns the (1 + B,) recall of the images as they are, and of each resample."""
-        if key not in FIGURES:
-            raise unknown_name("figure", key, FIGURES)
+        if key not in self.taken:
+            raise unknown_name("figure", key, self.taken)
         return self._resamples[key]
 
     @cached_property
     def _resamples(self) -> dict[str, np.ndarray]:
-        counts = np.array([[of[key] for key in FIGURES] for of in (self.taken, self.totals)])
-        return dict(zip(FIGURES, _percent(*resampled_sums(counts, NUM_RESAMPLES)), strict=True))
+        counts = np.array([[of[key] for key in self.taken] for of in (self.taken, self.totals)])
+        return dict(zip(self.taken, _percent(*resampled_sums(counts, NUM_RESAMPLES)), strict=True))
 
 
 def _percent(taken: np.ndarray, total: np.ndarray) -> np.ndarray:

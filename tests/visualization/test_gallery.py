@@ -1,5 +1,3 @@
-import os
-import shutil
 import tracemalloc
 from html.parser import HTMLParser
 from itertools import permutations
@@ -10,11 +8,8 @@ import pytest
 from sgg_d2.errors import InputError
 from sgg_d2.structures import GraphObject, GraphRelation, SceneGraph
 from sgg_d2.visualization import write_gallery
-
-CHROMIUM_FLAGS = (
-    *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
-    *("--disable-background-networking", "--disable-component-update", "--disable-dev-shm-usage"),
-)
+from tests.browser import act, find, visit
+from tests.browser import browser as browser
 
 
 def scene(width=400, height=200, label="man", **fields):
@@ -33,43 +28,14 @@ def crowd():
     return scene()[0], SceneGraph(objects, relations)
 
 
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    webdriver = pytest.importorskip("selenium.webdriver")
-    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (chromium and driver):
-        pytest.skip("chromium and chromedriver are not both installed")
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    for flag in (*CHROMIUM_FLAGS, f"--user-data-dir={tmp_path_factory.mktemp('profile')}"):
-        options.add_argument(flag)
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        options.add_argument("--no-sandbox")  # Chromium does not start as root otherwise.
-    options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
-        yield chrome
-
-
 @pytest.fixture
 def show(browser, tmp_path):
     def show(items, total=None, window=(1200, 800)):
         write_gallery(tmp_path / "gallery.html", items, total)
-        size = {"width": window[0], "height": window[1], "deviceScaleFactor": 1, "mobile": False}
-        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
-        browser.get((tmp_path / "gallery.html").as_uri())
+        visit(browser, (tmp_path / "gallery.html").as_uri(), window)
 
     yield show
     assert browser.get_log("browser") == []
-
-
-def find(browser, selector):
-    return browser.find_elements("css selector", selector)
-
-
-def act(browser):
-    from selenium.webdriver import ActionChains
-
-    return ActionChains(browser, duration=0)
 
 
 def visible_tags(browser):
