@@ -163,7 +163,11 @@ def pack_int8_convolution(
     weight: torch.Tensor, steps: torch.Tensor, geometry: Sequence[object]
 ) -> torch.Tensor:
     """Packs int8 weights. The geometry is a layer's stride, padding, dilation and groups."""
-    return torch.ops.onednn.qconv_prepack(weight, steps, 1.0, 0, *geometry, None)
+    # The layout is chosen for an input's size. Without one it suits only tiny maps on AVX-512, and
+    # every call lays the weights out anew, which takes ten times as long as the convolution.
+    groups: Any = geometry[-1]
+    usual_input = [1, weight.shape[1] * groups, 64, 64]
+    return torch.ops.onednn.qconv_prepack(weight, steps, 1.0, 0, *geometry, usual_input)
 
 
 def int8_convolution(

@@ -11,6 +11,7 @@ from torch import nn
 from sgg_d2 import SceneGraphPredictor, compat
 from sgg_d2.cli import main
 from sgg_d2.errors import InputError
+from sgg_d2.layers import int8
 from sgg_d2.layers.blocks import freeze
 from sgg_d2.modeling.cache import DetectorCache
 from sgg_d2.precision import has_int8, in_int8, inference_precision
@@ -180,3 +181,14 @@ def test_without_the_kernels_fast_does_without_and_int8_is_refused(monkeypatch):
 def test_training_in_int8_is_refused(capsys):
     assert main(["train", "--config-file", str(DEMO_CONFIG), "--precision", "int8"]) != 0
     assert "int8 is for inference" in capsys.readouterr().err
+
+
+def test_a_wide_convolution_does_not_lay_its_weights_out_in_each_call(capfd):
+    layer, maps = torch.nn.Conv2d(1024, 1024, 1), torch.rand(1, 1024, 64, 64)
+    with torch.no_grad():
+        prepared = int8.prepare_convolution(layer, layer.weight, layer.bias)
+        with torch.backends.mkldnn.verbose(torch.backends.mkldnn.VERBOSE_ON):
+            int8.convolve(layer, maps, *prepared)
+    steps = capfd.readouterr().out
+    assert ",convolution," in steps
+    assert ",reorder,simple" not in steps
