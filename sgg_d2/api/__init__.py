@@ -1,5 +1,6 @@
-"""Scene graphs for single images."""
+"""Scene graphs for single images, and for the frames of a video."""
 
 from sgg_d2.api.predictor import SceneGraphPredictor
+from sgg_d2.api.stream import GraphStream
 
-__all__ = ["SceneGraphPredictor"]
+__all__ = ["GraphStream", "SceneGraphPredictor"]

@@ -141,6 +141,7 @@ class GivenObjects:
         scores_rank: whether those enter the triplets' scores.
         image_size: height and width, for a model that is given no image.
         pairs: the positions of subject and object of the only pairs to score, or None for all.
+        dropped: the positions, among the boxes of a call, of those that are left out.
     """
 
     boxes: list[tuple[float, float, float, float]]
@@ -151,6 +152,7 @@ class GivenObjects:
     scores_rank: bool = field(default=False, repr=False)
     image_size: tuple[int, int] | None = field(default=None, repr=False)
     pairs: list[tuple[int, int]] | None = field(default=None, repr=False)
+    dropped: frozenset[int] = field(default=frozenset(), repr=False, compare=False)
 
     def refuse_fractions(self, height: int, width: int) -> None:
         """Raises an `InputError` if the boxes are fractions of an image of this size."""
@@ -318,7 +320,9 @@ class GivenChecker:
             scores = read_detector_result({"boxes": boxes, "scores": scores}).scores
         given = (check or self)(boxes, names)
         assert given is not None
-        given = self.with_pairs(replace(given, image_size=found.image_size), names, pairs)
+        dropped = frozenset(range(count)).difference(self._kept(names))
+        given = replace(given, image_size=found.image_size, dropped=dropped)
+        given = self.with_pairs(given, names, pairs)
         return self.with_scores(given, names, scores or found.scores or [None] * count, box_scores)
 
     def from_instances(

@@ -1,5 +1,6 @@
 """`SceneGraphPredictor`: from an image, and optionally its boxes, to a `SceneGraph`."""
 
+import logging
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,6 +22,7 @@ from sgg_d2.api.many import picture_of_call, side_by_side
 from sgg_d2.api.names import Names, PredicateChoice, read_names
 from sgg_d2.api.pipeline import Pipeline, check_batch_size, keeps_methods
 from sgg_d2.api.selection import Selection, to_scene_graph, with_predicates
+from sgg_d2.api.stream import Frames, GraphStream
 from sgg_d2.checkpoint import BUILT_IN_WEIGHTS, Checkpoint
 from sgg_d2.checkpoint.models import required_metadata, restore_model, stored_config
 from sgg_d2.config.validation import check_strength
@@ -35,6 +37,8 @@ from sgg_d2.utils import checks
 from sgg_d2.utils.files import PathLike
 
 __all__ = ["ImageLike", "SceneGraphPredictor", "Selection"]
+
+logger = logging.getLogger(__name__)
 
 _LOADING = threading.Lock()  # Not an attribute, which would stop a predictor from being pickled.
 
@@ -334,6 +338,24 @@ class SceneGraphPredictor(BasePredictor):
     ) -> list[SceneGraph]:
         """Returns the graphs of several images as a list. It takes what `predict_many` does."""
         return list(self.predict_many(images, *objects, **options))
+
+    def stream(self, frames: Frames, **options: Any) -> Iterator[SceneGraph]:
+        """Yields a graph for each frame of one video, with steady object ids and smoothed scores.
+
+        It reads no frame ahead. `GraphStream` explains the events that the graphs report.
+
+        Args:
+            frames: images, or dictionaries of `image`, `boxes`, `labels` and optionally `scores`
+                and `ids`; see `GraphStream.update`. Or a video's path, or a camera's number.
+            options: `smoothing`, and a call's keywords, such as `top_k`.
+        """
+        return self.open_stream(**options).graphs(frames)
+
+    def open_stream(self, **options: Any) -> GraphStream:
+        """Returns a stream whose `update` takes one frame at a time, as a callback needs it."""
+        if not keeps_methods(self, _CALL):
+            logger.warning("A stream uses `run` and `to_graph`, but no subclass's own `__call__`.")
+        return GraphStream(self, **options)
 
     def selection(
         self,

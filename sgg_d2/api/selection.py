@@ -68,6 +68,11 @@ class Selection:
         """Whether relation NMS applies. A short graph relates just one box of each object."""
         return self.graph_constraint and not self.short
 
+    @property
+    def reads_boxes(self) -> bool:
+        """Whether the objects' boxes and scores help to decide which relations are listed."""
+        return self.short or self.merge_iou is not None
+
     def check_relation_nms(self) -> None:
         """Refuses a caller who asks for relation NMS and for a graph that it cannot apply to."""
         if not self.takes_relation_nms:
@@ -128,6 +133,19 @@ def with_predicates(
     )
 
 
+def graph_objects(
+    instances: Instances, given: GivenObjects | None, built_with: Vocabulary
+) -> list[GraphObject]:
+    """Names all objects of a model's output. The arguments are those of `to_scene_graph`."""
+    boxes = given.boxes if given else map(tuple, instances.pred_boxes.tensor.tolist())
+    scores = instances.get_fields().get("box_scores", instances.scores).tolist()
+    if given and given.scores:
+        scores = [x if y is None else y for x, y in zip(scores, given.scores, strict=True)]
+    classes = names_of(instances, built_with).classes
+    labels = [classes[label] for label in instances.pred_classes.tolist()]
+    return list(map(GraphObject, boxes, labels, scores))
+
+
 def to_scene_graph(
     instances: Instances,
     given: GivenObjects | None,
@@ -145,13 +163,7 @@ def to_scene_graph(
         scoring: the one of the output's scorings that ranks.
     """
     names = names_of(instances, built_with)
-    boxes = given.boxes if given else map(tuple, instances.pred_boxes.tensor.tolist())
-    scores = instances.get_fields().get("box_scores", instances.scores).tolist()
-    if given and given.scores:
-        scores = [x if y is None else y for x, y in zip(scores, given.scores, strict=True)]
-    labels = [names.classes[label] for label in instances.pred_classes.tolist()]
-    objects = list(map(GraphObject, boxes, labels, scores))
-
+    objects = graph_objects(instances, given, built_with)
     pairs, by_predicate = instances.relations.pairs, instances.relations.predicate_scores[scoring]
     rivalry = instances.relations.rivalry
     if rivalry and not selection.takes_relation_nms:
@@ -168,7 +180,7 @@ def to_scene_graph(
         fits = by_predicate[rows, predicates] >= _LEAST_PREDICATE_SCORE
         if given is None and selection.merge_iou is None:
             # `apply` would drop these too, but only after thousands of them have been named.
-            is_possible = fits.new_tensor([score >= _POSSIBLE for score in scores])
+            is_possible = fits.new_tensor([(item.score or 0) >= _POSSIBLE for item in objects])
             fits &= is_possible[pairs[rows]].all(dim=1)
         rows, predicates, best = rows[fits], predicates[fits], best[fits]
     relations = [
