@@ -1,8 +1,9 @@
-"""Parts from outside the package. The extensions are the examples of docs/extensions.md.
+"""Parts from outside the package. The extensions are those that docs/extensions.md shows or names.
 
 What is registered stays so, and therefore every test that registers runs in a process of its own.
 """
 
+import ast
 import json
 import os
 import re
@@ -15,20 +16,33 @@ import pytest
 import torch
 
 from sgg_d2 import InputError, SceneGraphPredictor, load_extensions
+from sgg_d2.calibration.refitting import fit_scorings
 from sgg_d2.checkpoint import Checkpoint
 from sgg_d2.checkpoint.format import strip_checkpoint
-from sgg_d2.cli import build_parser
+from sgg_d2.checkpoint.models import stored_value
+from sgg_d2.cli import build_parser, main
+from sgg_d2.config import add_sgg_config, config_from_text, register_config_keys
+from sgg_d2.config.extension_keys import EXTENSION_KEYS
+from sgg_d2.config.validation import drop_added_defaults
 from tests import processes
 from tests.compatibility import surface
 from tests.support import HEAD, read_lines, run_config
 from tests.test_docs import PINNED, ROOT, blocks, commands
 
 PAGE = blocks(ROOT / "docs" / "extensions.md")
-FILES = {code.split()[1]: code for language, code in PAGE if language == "python"}
+EXAMPLES = {
+    name: (ROOT / "examples" / name).read_text()
+    for name in ("foreground.py", "halves.py", "triplet_lines.py", "counts.py")
+}
+FILES = {code.split()[1]: code for language, code in PAGE if language == "python"} | EXAMPLES
+_SCRIPTS = [code for language, code in PAGE if language == "sh"] + [
+    re.sub(r"(?m)^ +", "", ast.get_docstring(ast.parse(code))) for code in EXAMPLES.values()
+]
 COMMANDS = {
     arguments[arguments.index("--import") + 1]: arguments
-    for _, code in PAGE
-    for _, arguments in commands(code)
+    for script in _SCRIPTS
+    for _, arguments in commands(script)
+    if "--import" in arguments
 }
 TRIPLET = "photo.jpg cup 40 10 60 32 on table 0 30 90 60\n"
 
@@ -145,6 +159,89 @@ def test_a_predictor_from_a_file_reaches_ranks_and_their_workers(folder, world):
     assert (folder / "out" / "counts.json").is_file()
 
 
+COUNTING_STEPS = """
+import torch
+@DEBIASING_REGISTRY.register()
+class Steps(TrainingMethod):
+    name = "steps"
+    def __init__(self, num_predicates):
+        super().__init__(num_predicates)
+        self.register_buffer("count", torch.tensor(0.0))
+    def update(self, sums):
+        self.count += 1
+"""
+
+
+def test_a_loss_with_a_key_trains_a_model_that_predicts_without_its_file(folder, world):
+    with open(folder / "margin.py", "a") as file:
+        file.write(COUNTING_STEPS)
+    cfg = run_config(world, folder / "run", "predcls", "SOLVER.MAX_ITER", 2, "DATASETS.TEST", [])
+    cfg.MODEL.DEBIAS.TRAIN_EST.MAX_IMAGES = 0
+    (folder / "config.yaml").write_text(cfg.dump())
+    *start, _, methods, _, key, _ = COMMANDS["margin.py"]
+    train = [*start, "config.yaml", methods, "[margin,steps]", key]
+    assert command(folder, *train, "wide") == (1, f"error: {key} must be float, not 'wide'\n")
+    status, log = command(folder, *train, 1000)
+    assert status == 0, log
+    assert key not in log  # Which a warning of an unread key would name.
+    # Beside such a margin the logits hardly count, and the cross-entropy is the margin itself.
+    logged = read_lines(folder / "run" / "metrics.json")[0]
+    assert logged["total_loss"] == pytest.approx(1000, abs=20)
+
+    weights, boxes = folder / "run" / "model_final.pth", world / "test.jsonl"
+    predict = ["predict", "--weights", weights, "--boxes", boxes, "--no-pictures", "--output"]
+    assert command(folder, *predict, "with", "--import", "margin.py")[0] == 0
+    assert main(list(map(str, [*predict, folder / "without"]))) == 0
+    assert read_lines(folder / "without/graphs.jsonl") == read_lines(folder / "with/graphs.jsonl")
+
+    fit_scorings(weights, folder / "fitted.pth", training=str(world / "train.jsonl"))
+    fitted = Checkpoint.read(folder / "fitted.pth")
+    assert fitted.contents["model"]["roi_heads.relation.training_methods.steps.count"] == 2
+    assert stored_value(fitted, key) == 1000
+
+
+@pytest.fixture
+def no_keys():
+    yield
+    EXTENSION_KEYS.clear()
+
+
+@pytest.mark.usefixtures("no_keys")
+def test_keys_at_their_defaults_leave_the_fingerprint_of_a_run_as_it_was():
+    before = config_from_text("{}")
+    drop_added_defaults(before)
+    register_config_keys({"MODEL.ACME.SIZES": (1, 2), "MODEL.ACME.RATE": 0.5, "SOLVER.ACME": ""})
+    add_sgg_config(twice := config_from_text("{}"))
+    drop_added_defaults(twice)
+    assert twice == before
+    changed = config_from_text("{}", ["MODEL.ACME.RATE", "2"])
+    drop_added_defaults(changed)
+    assert changed.MODEL.ACME == {"RATE": 2.0}
+
+
+@pytest.mark.usefixtures("no_keys")
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"SOLVER.BASE_LR": 1.0}, "key SOLVER.BASE_LR, but SOLVER.BASE_LR exists"),
+        ({"MODEL.DLFE": 1}, r"key MODEL.DLFE, but MODEL.DLFE.\w+ exists"),
+        ({"ACME.RATE.START": 1}, "key ACME.RATE.START, but ACME.RATE exists"),
+        ({"ACME.RATE": 2}, "ACME.RATE is registered already, as 1"),
+        ({"ACME..X": 1}, "is no config key"),
+        ({"TOPIC.ACME": 1}, "use a group of your own"),
+        ({"OTHER": {"X": 1}}, "not a dict"),
+    ],
+)
+def test_a_key_that_would_replace_another_is_refused(keys, message):
+    def register_and_load():
+        register_config_keys(keys)
+        config_from_text("{}")
+
+    register_config_keys({"ACME.RATE": 1})
+    with pytest.raises(InputError, match=message):
+        register_and_load()
+
+
 FROM_PYTHON = """
 import sys
 import sgg_d2
@@ -219,7 +316,6 @@ def test_a_broken_file_is_named_and_not_passed_on(tmp_path, monkeypatch, name, c
     [
         ("MODEL.BACKBONE.NAME", "Acme"),
         ("MODEL.PROPOSAL_GENERATOR.NAME", "Acme"),
-        ("MODEL.DEBIAS.TRAINING", ["Acme"]),
         (HEAD + "PREDICTOR", "Acme"),
         ("TOPIC.CAPTIONER", "Acme"),
     ],

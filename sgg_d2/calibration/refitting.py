@@ -11,7 +11,7 @@ import torch
 
 from sgg_d2.calibration.choosing import Choice
 from sgg_d2.calibration.fitting import check_objective, fit_on_training, fit_on_validation
-from sgg_d2.checkpoint import METADATA_KEY, Checkpoint, save_checkpoint
+from sgg_d2.checkpoint import METADATA_KEY, RELATION_PREFIX, Checkpoint, save_checkpoint
 from sgg_d2.checkpoint.models import (
     refuse_untrained,
     required_metadata,
@@ -98,7 +98,7 @@ def fit_scorings(
             head.check_scoring()
 
     metadata = replace(metadata, config=with_changes(metadata.config, lasting))
-    contents = {"model": model.cpu().state_dict(), METADATA_KEY: metadata.state_dict()}
+    contents = {"model": _fitted_weights(model, checkpoint), METADATA_KEY: metadata.state_dict()}
     save_checkpoint(output, checkpoint.contents | contents)
     return choice
 
@@ -123,8 +123,17 @@ def fit_if_skipped(source: PathLike, opts: Sequence[Any] = ()) -> Choice | None:
         return None
     choice = fit_on_validation(cfg, model, validation, metadata.triplet_counts)
     logger.info("%s", choice)
-    save_checkpoint(source, checkpoint.contents | {"model": model.cpu().state_dict()})
+    save_checkpoint(source, checkpoint.contents | {"model": _fitted_weights(model, checkpoint)})
     return choice
+
+
+def _fitted_weights(model: Any, checkpoint: Checkpoint) -> dict[str, Any]:
+    """Returns the model's weights, with the stored state of a training method that it lacks."""
+    weights = model.cpu().state_dict()
+    for key, value in checkpoint.contents["model"].items():
+        if key.startswith(f"{RELATION_PREFIX}training_methods."):
+            weights.setdefault(key, value)
+    return weights
 
 
 def _annotation_files(*datasets: str | None) -> Iterator[PathLike]:

@@ -15,6 +15,7 @@ from sgg_d2.config import config_from_text, predicts_relations, use_own_architec
 from sgg_d2.config.conflicts import SIGMOID_KEY, SIGMOID_REFUSAL, labels_by_softmax
 from sgg_d2.config.text import parse_yaml, stored_keys
 from sgg_d2.config.validation import refuse_meta_device, warn_of_unread_options
+from sgg_d2.debias import TrainingMethod, registered
 from sgg_d2.errors import InputError, located
 from sgg_d2.registry import RELATION_PREDICTOR_REGISTRY
 from sgg_d2.structures import Vocabulary
@@ -217,10 +218,21 @@ def build_with_weights(cfg: CfgNode, checkpoint: Checkpoint) -> Any:
     """Does as `restore_model` for a model of any family, whatever task it was trained for."""
     refuse_meta_device(cfg)
     with checkpoint.explaining_errors(), SkippingRandomStart():
-        model = build_model(cfg)
+        model = build_model(_without_absent_training_methods(cfg, checkpoint))
     adopt(model, checkpoint.contents["model"])
     checkpoint.load_into(model)
     return model.eval()
+
+
+def _without_absent_training_methods(cfg: CfgNode, checkpoint: Checkpoint) -> CfgNode:
+    """Leaves out an extension's loss that trained these weights, since prediction needs none."""
+    named, known = cfg.MODEL.DEBIAS.TRAINING, registered(TrainingMethod)
+    if all(name in known for name in named):
+        return cfg
+    stored = stored_value(checkpoint, "MODEL.DEBIAS.TRAINING") or ()
+    cfg = cfg.clone()
+    cfg.MODEL.DEBIAS["TRAINING"] = [name for name in named if name in known or name not in stored]
+    return cfg
 
 
 def miscounted_names(cfg: CfgNode, vocabulary: Vocabulary) -> list[tuple[str, int, int]]:

@@ -1,17 +1,27 @@
 """Defines every config key that this package adds. The model's defaults are the published sizes."""
 
 import torch
-from detectron2.config import CfgNode
+from detectron2.config import CfgNode, get_cfg
 
+from sgg_d2.config.extension_keys import EXTENSION_KEYS, add_extension_keys
+from sgg_d2.config.text import flatten
 from sgg_d2.registry import register_everything
 
 
 def add_sgg_config(cfg: CfgNode) -> None:
     """Adds this package's keys to `cfg`, and registers its models, data set names and extensions.
 
-    It reads no data. Without a GPU, it also sets MODEL.DEVICE to "cpu".
+    It adds the extensions' keys too, and reads no data. Without a GPU, it also sets MODEL.DEVICE
+    to "cpu".
     """
     register_everything()
+    _add_own_keys(cfg)
+    if EXTENSION_KEYS:
+        _add_own_keys(plain := get_cfg())  # `cfg` may have them from an earlier call.
+        add_extension_keys(cfg, taken=dict(flatten(plain)))
+
+
+def _add_own_keys(cfg: CfgNode) -> None:
     _add_detector_keys(cfg.MODEL)
     _add_box_classifier_keys(cfg.MODEL)
     _add_relation_keys(cfg.MODEL)

@@ -18,6 +18,7 @@ from detectron2.config import CfgNode, get_cfg
 
 from sgg_d2.config import conflicts, ranges
 from sgg_d2.config.defaults import add_sgg_config
+from sgg_d2.config.extension_keys import EXTENSION_KEYS, drop_extension_defaults
 from sgg_d2.config.ranges import MAX_STRENGTH as MAX_STRENGTH
 from sgg_d2.config.ranges import check_strength as check_strength
 from sgg_d2.config.rules import PATH_RULES, Rule
@@ -56,12 +57,16 @@ class Schema:
     conflicts_of_runs: Conflicts = ()
     unread: Sequence[Unread] = ()
 
-    @cached_property
+    @property
     def defaults(self) -> dict[str, Any]:
-        """The default of each dotted key."""
+        """The default of each dotted key, with those of the extensions that are loaded by now."""
+        return self._own_defaults | EXTENSION_KEYS
+
+    @cached_property
+    def _own_defaults(self) -> dict[str, Any]:
         cfg = get_cfg()
         self.add_keys(cfg)
-        return dict(flatten(cfg))
+        return {key: value for key, value in flatten(cfg) if key not in EXTENSION_KEYS}
 
     @cached_property
     def rules(self) -> dict[str, Rule]:
@@ -180,7 +185,8 @@ def warn_of_unread_keys(cfg: CfgNode, among: Collection[str] | None = None) -> N
 
 
 def drop_added_defaults(cfg: CfgNode) -> None:
-    """Deletes each of `released.ADDED_KEYS` that is at its default, as if it did not exist yet."""
+    """Deletes the keys of `released.ADDED_KEYS` and of extensions that are at their defaults."""
+    drop_extension_defaults(cfg)
     values, defaults = dict(flatten(cfg)), SCENE_GRAPH_SCHEMA.defaults
     for group, names in ADDED_KEYS.items():
         for name in names.split():
