@@ -6,30 +6,30 @@ import pickle
 import weakref
 from array import array
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
-from itertools import filterfalse
-from pathlib import Path
+from itertools import count, filterfalse
+from pathlib import Path, PureWindowsPath
 from tempfile import TemporaryFile
 from typing import overload
 
 import numpy as np
 
 from sgg_d2.api.given import pairs_among
-from sgg_d2.batch.output_folder import OutputFolder
+from sgg_d2.batch.listing import name_files
+from sgg_d2.batch.shards import Shard
 from sgg_d2.data.findings import Findings, Suspicious
 from sgg_d2.data.formats import coco, coco_results, jsonl, open_dataset
-from sgg_d2.data.formats.base import Candidate
+from sgg_d2.data.formats.base import Candidate, Format, Reading
 from sgg_d2.data.formats.dataset_files import DatasetFiles
 from sgg_d2.data.formats.scene import Scene
-from sgg_d2.data.images import IMAGE_SUFFIXES, check_image_size, read_image, read_picture_size
+from sgg_d2.data.images import check_image_size, check_size, read_image, read_picture_size
 from sgg_d2.data.path_endings import match_by_ending
 from sgg_d2.data.survey import Survey, refuse
-from sgg_d2.data.videos import VIDEO_SUFFIXES, VideoPlayer, is_video
+from sgg_d2.data.videos import VideoPlayer, is_video
 from sgg_d2.errors import InputError, abridged, located
 from sgg_d2.structures import SceneGraph
-from sgg_d2.utils.files import walk_files
 
 logger = logging.getLogger(__name__)
 
@@ -43,8 +43,9 @@ class Request:
 
     Attributes:
         path: an image or a video.
-        place: names the file, or the record of its boxes, in messages.
-        given: that record, if boxes are given. For a video they are those of one frame.
+        place: names the file, its line in a list, or the record of its boxes, in messages.
+        given: that record, if boxes are given. For a video they are those of one frame. Its
+            relations are those of `pairs` that have keys of the user's own.
         pairs: the only pairs of its objects to score, or None for all.
     """
 
@@ -82,10 +83,11 @@ class Request:
         """
         player = player or VideoPlayer()
         if self.given is None:
-            if self.is_video:
-                yield from player.read_every(self.path, frame_step)
-            else:
-                yield None, read_image(self.path)
+            with nullcontext() if self.place == str(self.path) else located(self.place):
+                if self.is_video:
+                    yield from player.read_every(self.path, frame_step)
+                else:
+                    yield None, read_image(self.path)
             return
         with located(self.place):
             if self.is_video:
@@ -94,6 +96,14 @@ class Request:
                 rgb = read_image(self.path, self.exif)
             check_image_size(rgb, str(self.path), self.given.width, self.given.height)
         yield self.frame, rgb
+
+    def read_size(self) -> tuple[int, int]:
+        """Returns an image's height and width from its header, and checks them as `read` does."""
+        with located(self.place):
+            width, height = read_picture_size(self.path, self.exif)
+            if self.given is not None:
+                check_size((width, height), str(self.path), self.given.width, self.given.height)
+        return height, width
 
 
 class SpooledRequests(Sequence[Request]):
@@ -162,42 +172,53 @@ def open_requests(
     output: Path | None = None,
     class_names: Mapping[int, str] | None = None,
     given_pairs: bool = False,
+    *,
+    shard: Shard | None = None,
 ) -> Sequence[Request]:
     """Lists the images and videos of a run, each with its boxes if those are given.
 
     The boxes are read once, and checked as all annotations are.
 
     Args:
-        inputs: files and folders. If there are none, the boxes file names the images.
+        inputs: files, folders and lists of paths; see `name_files`. If there are none, the boxes
+            file names the images.
         boxes_file: anything that `open_dataset` reads.
         coco_annotations: has the file and class names that COCO results lack.
         min_box_score: boxes with a lower score are left out.
         output: the run's own folder, whose drawings are no input.
         class_names: what the boxes' class numbers stand for.
         given_pairs: whether to score only the pairs that the records' relations name.
+        shard: lists only this part of the files, and looks at no other. It may have none.
     """
     if given_pairs and boxes_file is None:
         raise InputError("--given-pairs needs --boxes, whose relations name the pairs")
-    files = [file for path in inputs for file in _find_files(path, output)]
+    named = name_files(inputs, output, is_for_shards=shard is not None)
+    own = (shard or Shard(0, 1)).positions(len(named))
     if boxes_file is None:
-        if not files:
+        if not named:
             raise InputError("name an image or a folder, or give --boxes")
-        return [Request(file, str(file)) for file in files]
+        return [Request(named[at].find(), named[at].place) for at in own]
+    # Records find their images by the ends of their paths, so other shards' files have a say.
+    files = [x.find() if at in own else Path(x.name) for at, x in enumerate(named)]
     dataset = _open_boxes(boxes_file, coco_annotations, files, class_names)
-    dataset.needs_predicates = not given_pairs
+    dataset.needs_predicates, format_ = not given_pairs, dataset.format
+    has_other_records = shard is not None and _keep_shard(
+        dataset, shard, files[own.start : own.stop]
+    )
     survey = Survey(dataset.findings, needs_pairs=False)  # Unknown labels are named first.
     scenes = survey.watch(dataset.scenes_in_pixels(keep_unreadable=True))
     requests = SpooledRequests(_request_for(scene, min_box_score, given_pairs) for scene in scenes)
-    if not requests:
+    if not requests and not has_other_records:
         is_plain = not dataset.findings.counts
         raise InputError(f"{boxes_file}: has no records") if is_plain else dataset.nothing_read()
-    if dataset.format is coco.FORMAT and not survey.num_boxes:
+    if format_ is coco.FORMAT and not survey.num_boxes and not has_other_records:
         raise InputError(f"{boxes_file}: has no 'annotations'")
     dataset.conclude(survey, strict=True, quiet_about=_NO_CONCERN)
     chosen = list(enumerate(requests.paths))
     if files:
         # Other tools leave out an image that has no boxes, or that was skipped.
-        chosen = _match(files, requests.paths, boxes_file, dataset.format is not jsonl.FORMAT)
+        may_lack = format_ is not jsonl.FORMAT
+        chosen = _match(files, own, requests.paths, boxes_file, may_lack)
         refuse(boxes_file, _survey_moved(requests, chosen))
     requests.keep(_in_playing_order(chosen, requests.frames))
     requests.sources = [part.path for part in dataset.parts]
@@ -243,35 +264,64 @@ def _request_for(scene: Scene, min_score: float | None, given_pairs: bool) -> Re
         if min_score is None or item.score is None or item.score >= min_score
     ]
     given = replace(graph, objects=[graph.objects[position] for position in kept], relations=[])
-    named = ((edge.subject, edge.object) for edge in graph.relations)
-    pairs = pairs_among(kept, named) if given_pairs else None
+    if not given_pairs:
+        return Request(Path(scene.file_name), scene.place, given)
+    moved = {old: new for new, old in enumerate(kept)}
+    given.relations = [
+        replace(edge, subject=moved[edge.subject], object=moved[edge.object])
+        for edge in graph.relations
+        if edge.extras and edge.subject in moved and edge.object in moved
+    ]
+    pairs = pairs_among(kept, ((edge.subject, edge.object) for edge in graph.relations))
     return Request(Path(scene.file_name), scene.place, given, pairs)
 
 
-def _find_files(path: Path, output: Path | None) -> list[Path]:
-    if not path.exists():
-        raise InputError(f"{path}: no such file or folder")
-    if not path.is_dir():
-        return [path]
-    found, known = sorted(walk_files(path)), IMAGE_SUFFIXES | VIDEO_SUFFIXES
-    files = [file for file in found if file.suffix.lower() in known]
-    if len(files) < len(found):
-        suffixes = abridged(sorted({file.suffix.lower() or file.name for file in found} - known))
-        logger.info("%s: passing over %d other files (%s)", path, len(found) - len(files), suffixes)
-    if output is not None:
-        files = list(filterfalse(OutputFolder(output).holds_as_drawing, files))
-    if not files:
-        raise InputError(f"{path}: holds no images or videos")
-    return files
+def _keep_shard(dataset: DatasetFiles, shard: Shard, own_files: Sequence[Path]) -> bool:
+    """Makes a data set pass over the records of other shards, before it looks for their images.
+
+    Args:
+        own_files: the shard's files, if the user has named any. If not, the records are split.
+
+    Returns:
+        Whether the shard may have no record although the data set has some.
+    """
+    if dataset.image_files:
+        stems = {x.stem for file in own_files for x in (file, file.resolve())}
+        dataset.format = _filtered(dataset.format, lambda name: PureWindowsPath(name).stem in stems)
+        return shard.count > 1
+    if any(part.path.is_fifo() for part in dataset.parts):
+        raise InputError(f"{dataset.name}: is a pipe, and --shard reads it twice; save it first")
+    file_of_record, numbers = array("q"), count()
+    videos: dict[str, int] = defaultdict(numbers.__next__)  # All records of one are one file.
+
+    def note(name: str) -> bool:
+        file_of_record.append(videos[os.path.normpath(name)] if is_video(name) else next(numbers))
+        return False
+
+    counting = replace(dataset, format=_filtered(dataset.format, note), findings=Findings())
+    deque(counting.scenes_in_pixels(), maxlen=0)
+    own, files = shard.positions(next(numbers)), iter(file_of_record)
+    dataset.format = _filtered(dataset.format, lambda _: next(files) in own)
+    return any(number not in own for number in file_of_record)
+
+
+def _filtered(format_: Format, keeps: Callable[[str], bool]) -> Format:
+    """Returns a format that yields only the scenes whose images' names pass a test."""
+
+    def read(reading: Reading) -> Iterator[Scene]:
+        return (scene for scene in format_.read(reading) if keeps(str(scene.file_name)))
+
+    return replace(format_, read=read)
 
 
 def _match(
-    files: list[Path], recorded: list[str], boxes_file: Path, may_lack: bool
+    files: list[Path], own: range, recorded: list[str], boxes_file: Path, may_lack: bool
 ) -> list[tuple[int, str]]:
     """Finds each file's records by their path or, failing that, by a unique ending of the path.
 
     Args:
         files: what the user has named.
+        own: the positions of those that this run is to do.
         recorded: the path of each record.
         boxes_file: the records' file, for messages.
         may_lack: whether some files may have no record. They are then counted and passed over.
@@ -286,13 +336,13 @@ def _match(
     names = list(dict.fromkeys(map(str, files)))
     moved = {file: name for name, file in match_by_ending(lost, names).items()}
     chosen, lacking = [], []
-    for file in map(str, files):
+    for file in (str(files[at]) for at in own):
         matches = by_path.get(os.path.realpath(file), [])
         if not matches and file in moved:
             matches = by_path[os.path.realpath(moved[file])]
         chosen += [(position, file) for position in matches]
         lacking += [file] * (not matches)
-    if lacking and not (may_lack and chosen):
+    if lacking and not (may_lack and (chosen or len(own) < len(files))):
         raise InputError(f"{boxes_file}: has no record for {abridged(lacking, 3)}")
     if lacking:
         message = "%s: has no record for %d of the files, which are passed over: %s"

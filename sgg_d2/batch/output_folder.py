@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import accumulate, count
@@ -33,6 +33,7 @@ class EarlierLines:
     def __init__(self, base: Path) -> None:
         self._base = base
         self._numbers: dict[tuple[str, int | None], deque[int]] = defaultdict(deque)
+        self._frames: dict[str, set[int]] = defaultdict(set)
 
     def key(self, file_name: str | None, frame: int | None) -> tuple[str, int | None]:
         """Identifies a picture, however its path is spelt."""
@@ -40,7 +41,21 @@ class EarlierLines:
 
     def add(self, graph: SceneGraph, number: int) -> None:
         """Notes that the line of this number, counted from 0, holds this graph."""
-        self._numbers[self.key(graph.file_name, graph.frame)].append(number)
+        path, frame = self.key(graph.file_name, graph.frame)
+        self._numbers[path, frame].append(number)
+        if frame is not None:
+            self._frames[path].add(frame)
+
+    def split_off(self, file_names: Iterable[str]) -> "EarlierLines":
+        """Moves the lines of these images and videos into a new object, for another process."""
+        part = EarlierLines(self._base)
+        for name in file_names if self._numbers else ():
+            path, _ = self.key(name, None)
+            if (line := self.take(name, None)) is not None:
+                part._numbers[path, None].append(line)
+            for frame in self._frames.pop(path, ()):
+                part._numbers[path, frame] = self._numbers.pop((path, frame))
+        return part
 
     def take(self, file_name: str, frame: int | None) -> int | None:
         """Returns a picture's line number, if any. One listed twice gets its lines in turn."""
@@ -131,24 +146,26 @@ _MARK = ("Software", "sgg_d2")
 _LONGEST_STEM = 60  # Leaves room within 255 bytes for a number and the suffix.
 _FILE_NAME = re.compile(rb'\{"file_name": ("(?:[^"\\]|\\.)*")')
 RUN, GRAPHS, CUSTOM_LINES = "run.json", "graphs.jsonl", ".custom_prediction.jsonl"
-GALLERY = "gallery.html"
+GALLERY, EVENTS = "gallery.html", "events.csv"
+PICTURES, VIDEOS = "pictures", "videos"
 CUSTOM_PREDICTION = "custom-prediction"
+# The files of each export, with how each begins. A killed run may leave a file of lines empty.
 _FILES_OF_EXPORTS = {
-    "dot": ["graphs.dot"],
-    "sentences": ["sentences.txt"],
-    "csv": ["triplets.csv"],
-    CUSTOM_PREDICTION: [CUSTOM_LINES, "custom_prediction.json", "custom_data_info.json"],
+    "dot": {"graphs.dot": r"digraph \{\n  graph \[label="},
+    "sentences": {"sentences.txt": r"\S.*\.\w+\b.*\n(  .+\n|\n)"},
+    "csv": {"triplets.csv": r"file_name,frame,rank,subject,predicate,object,score,subject_index,"},
+    CUSTOM_PREDICTION: {
+        CUSTOM_LINES: r'\["|\Z',
+        "custom_prediction.json": r'\{"0": \{"bbox": ',
+        "custom_data_info.json": r'\{"idx_to_files": ',
+    },
 }
-# How each file that lies beside a run.json begins. A killed run may leave the first two empty.
+# How each file that lies beside a run.json begins.
 _BEGINNINGS = {
     GRAPHS: r'\{"file_name": |\Z',
-    CUSTOM_LINES: r'\["|\Z',
     GALLERY: r"(?s)<!doctype html>.{0,400}<title>Scene graphs</title>",
-    "graphs.dot": r"digraph \{\n  graph \[label=",
-    "sentences.txt": r"\S.*\.\w+\b.*\n(  .+\n|\n)",
-    "triplets.csv": r"file_name,frame,rank,subject,predicate,object,score,subject_index,",
-    "custom_prediction.json": r'\{"0": \{"bbox": ',
-    "custom_data_info.json": r'\{"idx_to_files": ',
+    EVENTS: r"file_name,frame,",
+    **{file: start for files in _FILES_OF_EXPORTS.values() for file, start in files.items()},
 }
 _describes_a_run = begins_like(r'(?s)\{(?=.*"frame_step": )(?=.*"working_folder": )')
 
@@ -162,10 +179,12 @@ def _is_result(beginning: str, file: Path) -> bool:
 _FORMS = {RUN: _describes_a_run} | {x: partial(_is_result, y) for x, y in _BEGINNINGS.items()}
 
 
-def result_files(pictures: bool = True, exports: Sequence[str] = ()) -> list[str]:
+def result_files(
+    pictures: bool = True, exports: Sequence[str] = (), events: bool = False
+) -> list[str]:
     """Names the files that a run writes, but for its drawings and the exports of extensions."""
     exported = [file for name in exports for file in _FILES_OF_EXPORTS.get(name, ())]
-    return list(dict.fromkeys([RUN, GRAPHS, *[GALLERY] * pictures, *exported]))
+    return list(dict.fromkeys([RUN, GRAPHS, *[GALLERY] * pictures, *[EVENTS] * events, *exported]))
 
 
 def results_folder(
@@ -182,6 +201,15 @@ def is_drawing(path: Path) -> bool:
     return False
 
 
+def is_drawn_by_a_run(file: str) -> bool:
+    """Says whether a file is, or was until just now, a drawing or video in any run's folder."""
+    if f"{PICTURES}{os.sep}" not in file and f"{VIDEOS}{os.sep}" not in file:
+        return False
+    folders = [x.parent for x in Path(file).parents[:2] if x.name in (PICTURES, VIDEOS)]
+    runs = [OutputFolder(folder) for folder in folders if (folder / RUN).is_file()]
+    return any(run.holds_as_drawing(Path(file)) or not os.path.lexists(file) for run in runs)
+
+
 def encode_drawing(drawing: Image.Image) -> bytes:
     """Encodes a drawing as PNG, with the mark by which `is_drawing` knows it."""
     mark, buffer = PngImagePlugin.PngInfo(), io.BytesIO()
@@ -191,7 +219,7 @@ def encode_drawing(drawing: Image.Image) -> bytes:
 
 
 class OutputFolder:
-    """The folder of a run: its run.json, which describes the run, and the drawings in pictures/.
+    """The folder of a run: its run.json, which describes the run, pictures/ and videos/.
 
     A run calls `continued_from` or `begin`, and later `make_room_for_exports`, all within `held`.
     """
@@ -200,7 +228,7 @@ class OutputFolder:
         self.path = path = output_path(path)
         if path.exists() and not path.is_dir():
             raise InputError(f"{path}: is a file, not a folder")
-        self.pictures = path / "pictures"
+        self.pictures, self.videos = path / PICTURES, path / VIDEOS
         self._run_file = path / RUN
         self._owned, self._files = results_folder(path), result_files(pictures=False)
         self._taken_names: set[str] = set()
@@ -220,15 +248,33 @@ class OutputFolder:
         with self._owned.held(files):
             yield
 
+    @property
+    def has_drawings(self) -> bool:
+        """Whether `holds_as_drawing`, which is slow for many files, can be true of any."""
+        return self.pictures.is_dir() or self.videos.is_dir()
+
     def holds_as_drawing(self, file: Path) -> bool:
-        """Says whether a file is one of this folder's drawings, which a new run would remove."""
-        return self.pictures.resolve() in file.resolve().parents and is_drawing(file)
+        """Says whether a file is a drawing or video of this folder's, which a new run removes."""
+        file = file.resolve()
+        if file.suffix == ".mp4" and file.parent == self.videos.resolve():
+            return self._owned.owns(f"{VIDEOS}/{file.name}")
+        return self.pictures.resolve() in file.parents and is_drawing(file)
+
+    def refuse_other_shard(self, shard: str) -> None:
+        """Raises an `InputError` if the folder has the results of a shard other than this one."""
+        has_run = self._run_file.is_file() and _describes_a_run(self._run_file)
+        if has_run and (other := read_json(self._run_file).get("shard")) not in (None, shard):
+            raise InputError(
+                f"{self.path}: holds shard {other}, which shard {shard} would replace; "
+                "give each shard its own --output"
+            )
 
     def begin(self, description: Mapping[str, Any]) -> None:
         """Removes what an earlier run wrote, and records the new one."""
         self._owned.check(self._files)
         drawings = self._earlier_drawings()
-        self._owned.remove(_BEGINNINGS)
+        videos = [f"{VIDEOS}/{file.name}" for file in self.videos.glob("*.mp4")]
+        self._owned.remove([*_BEGINNINGS, *videos])
         self._owned.make_room(self._files)
         for drawing in drawings:
             if not self._owned.is_input(drawing.relative_to(self.path).as_posix()):
@@ -284,6 +330,17 @@ class OutputFolder:
         file = f"{name}.png" if frame is None else f"{name}/frame_{frame:06d}.png"
         with atomic_path(self.pictures / file) as unfinished:
             unfinished.write_bytes(encoded)
+
+    def video_file(self, name: str) -> Path:
+        """Makes room for an annotated video under a name from `reserve_name`, and gives its path.
+
+        Call it just before writing the file. A later run then removes that, unless it was changed.
+        """
+        if self.videos.exists() and not self.videos.is_dir():
+            raise InputError(f"{self.videos}: is a file; move it, or choose another --output")
+        self.videos.mkdir(exist_ok=True)
+        self._owned.make_room([f"{VIDEOS}/{name}.mp4"])
+        return self.videos / f"{name}.mp4"
 
     def _earlier_drawings(self) -> list[Path]:
         """Lists the drawings of the images in graphs.jsonl, and no copy under another name."""

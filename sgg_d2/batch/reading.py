@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -83,10 +83,13 @@ class RankPictures:
         if (line := self._earlier.take(str(request.path), request.frame)) is not None:
             return Picture(request.place, about=Origin(request, position, request.frame, line))
         given = self._objects_of(request)
-        needs_file = self._needs_image(request, given) or request.path.exists()
+        needs_pixels = self._needs_image(request, given)
+        needs_file = needs_pixels or request.path.exists()
         origin = Origin(request, position, request.frame, needs_file=needs_file)
         if not (needs_file or self._is_shown):
             return Picture(request.place, lambda: (None, given), about=origin)
+        if given and not (self._is_shown or request.is_video or needs_pixels):
+            return Picture(request.place, partial(_measured, request, given), about=origin)
 
         def read() -> Contents:
             ((_, rgb),) = request.read(self._frame_step, self._player)
@@ -117,6 +120,11 @@ class RankPictures:
 
 def _contents(rgb: np.ndarray, given: GivenObjects | None) -> Contents:
     return rgb, given
+
+
+def _measured(request: Request, given: GivenObjects) -> Contents:
+    """Does without the pixels, but takes the image's size from its file's header."""
+    return None, replace(given, image_size=request.read_size())
 
 
 def _is_our_turn(turn: int) -> bool:

@@ -36,10 +36,11 @@ from sgg_d2.batch.output_folder import (
     result_files,
 )
 from sgg_d2.batch.reading import Origin, RankPictures
+from sgg_d2.batch.shards import Shard
 from sgg_d2.config.validation import drop_added_defaults
 from sgg_d2.data.images import read_orientation
 from sgg_d2.data.videos import VideoPlayer
-from sgg_d2.errors import InputError, located, unknown_name
+from sgg_d2.errors import InputError, abridged, located, unknown_name
 from sgg_d2.export import EXPORTS
 from sgg_d2.registry import load_extensions
 from sgg_d2.structures import SceneGraph, Vocabulary
@@ -68,16 +69,33 @@ def with_pixels(
         frame_step: see `RunSettings`.
         lines: says whether two paths name the same picture.
     """
-    graph, player = next(graphs, None), VideoPlayer()
-    for request in requests:
+    return ((rgb, graph) for _, rgb, graph in _read_again(graphs, requests, frame_step, lines))
+
+
+def _read_again(
+    graphs: Iterator[SceneGraph], requests: Sequence[Request], frame_step: int, lines: EarlierLines
+) -> Iterator[tuple[int, np.ndarray, SceneGraph]]:
+    """Does `with_pixels`, and puts the position of its request before each picture."""
+    graph, player, lost = next(graphs, None), VideoPlayer(), []
+    for number, request in enumerate(requests):
+        if graph is None:
+            break
         path = os.path.realpath(request.path)
-        if graph is None or lines.key(graph.file_name, None) != (path, None):
+        if lines.key(graph.file_name, None) != (path, None):
             continue
-        with suppress(InputError):  # Reported when it was first read.
+        with suppress(InputError):  # Reported when it was first read, or below.
             for frame, rgb in request.read(frame_step, player):
-                if graph and lines.key(graph.file_name, graph.frame) == (path, frame):
-                    yield rgb, graph
-                    graph = next(graphs, None)
+                if lines.key(graph.file_name, graph.frame) == (path, frame):
+                    yield number, rgb, graph
+                    if (graph := next(graphs, None)) is None:
+                        break
+            continue
+        # A model that reads no pixels has made a graph even so.
+        if graph and lines.key(graph.file_name, graph.frame) == (path, request.frame):
+            lost.append(graph.file_name)
+            graph = next(graphs, None)
+    if lost:
+        logger.warning("The gallery lacks what cannot be read: %s", abridged(lost, 3))
 
 
 class Predictor(Protocol):
@@ -113,6 +131,8 @@ class RunSettings:
         gallery_size: how many pictures the gallery holds, from the first.
         exports: names of `EXPORTS`, or "custom-prediction".
         batch_size: the most pictures that the model gets at once. None lets `Pipeline` choose.
+        only_gallery: whether pictures/ gets only the pictures of the gallery, at the run's end.
+        shard: which part of a larger job the requests are. Such a run may have none.
     """
 
     selection: Selection = field(default_factory=Selection)
@@ -121,6 +141,13 @@ class RunSettings:
     gallery_size: int = 200
     exports: Sequence[str] = ()
     batch_size: int | None = None
+    only_gallery: bool = False
+    shard: Shard | None = None
+
+    @property
+    def draws_all(self) -> bool:
+        """Whether every picture is drawn, as soon as its graph is made."""
+        return self.pictures and not self.only_gallery
 
     def __post_init__(self) -> None:
         load_extensions()
@@ -130,7 +157,7 @@ class RunSettings:
 
 
 @dataclass(frozen=True)
-class _Result:
+class Result:
     """A picture's records, one for each file of the journal, or its line from an earlier run."""
 
     position: Position
@@ -144,16 +171,23 @@ class _Result:
 class _Undrawn:
     """A result, and the function that makes its drawing from `num_pixels`, if that is to come."""
 
-    result: _Result
+    result: Result
     place: str = ""
     draw: Callable[[], Image.Image] | None = None
     num_pixels: int = 0
 
-    def drawn(self) -> _Result:
+    def drawn(self) -> Result:
         if self.draw is None:
             return self.result
         with located(self.place):
             return replace(self.result, drawing=encode_drawing(self.draw()))
+
+
+class Workers(Protocol):
+    """Does the predicting of a run in other processes, each of which calls `FolderRun.results`."""
+
+    def __call__(self, run: "FolderRun", earlier: EarlierLines) -> Generator[Result, None, None]:
+        """Yields all results, a video's in order, and adds to the run's `num_failed`."""
 
 
 class FolderRun:
@@ -179,6 +213,7 @@ class FolderRun:
         num_graphs, num_failed: after `run`, how many graphs the file has, and how many inputs
             could not be read.
         relation_nms: its settings, if that ranks the graphs.
+        workers: if set, they predict in place of this process, which only checks and writes.
     """
 
     def __init__(
@@ -192,19 +227,22 @@ class FolderRun:
         self.settings = settings or RunSettings()
         self.other_inputs: list[PathLike] = list(getattr(requests, "sources", ()))
         self.num_graphs = self.num_failed = 0
+        self.workers: Workers | None = None
         self._folder = OutputFolder(folder)
         self.graphs_file = self._folder.path / GRAPHS
         self._custom_lines = self._folder.path / CUSTOM_LINES
         self._writes_custom = CUSTOM_PREDICTION in self.settings.exports
         self._has_begun = False
         self._warnings: set[str] = set()
+        self._names: list[str] = []  # Of the first requests' drawings.
         # Only a SceneGraphPredictor may use another detector, or do without the images.
         self._graph_predictor = predictor if isinstance(predictor, SceneGraphPredictor) else None
         self.relation_nms = None
         if self._graph_predictor and self.settings.selection.takes_relation_nms:
             self.relation_nms = self._graph_predictor.relation_nms
-        for request in requests:
-            self._check_source(request)
+        if self._writes_custom or self._folder.has_drawings:
+            for request in requests:
+                self._check_source(request)
         self._checked = CheckedRequests(predictor, requests, self.settings.selection)
         self._finder = None
         if self._graph_predictor and self._checked.needs_detection:
@@ -221,7 +259,8 @@ class FolderRun:
     def _run(self, resume: bool) -> None:
         journal = self._open_journal(resume) if comm.is_main_process() else None
         earlier = comm.all_gather(journal.earlier if journal is not None else None)[0]
-        with closing(self._results_of_rank(earlier)) as of_rank:
+        results = self.workers(self, earlier) if self.workers else self.results(earlier)
+        with closing(results) as of_rank:
             if journal is None:
                 deque(gathered(of_rank), maxlen=0)
             else:
@@ -229,7 +268,9 @@ class FolderRun:
         self.num_failed = sum(comm.all_gather(self.num_failed))
         if journal is None:
             return
-        if not len(journal):
+        if self.settings.shard and not self.requests:
+            self._begin(journal)
+        elif not len(journal):
             raise InputError("no image could be read")
         self.num_graphs = journal.finish()
         if self.num_graphs > len(journal):
@@ -278,6 +319,7 @@ class FolderRun:
         for key in [key for key in cfg.TEST if key.startswith("RELATION_NMS")]:
             del cfg.TEST[key]  # It has an entry of its own.
         max_boxes, finder = cfg.pop("PREDICT").MAX_BOXES, self._finder
+        shard = self.settings.shard
         extras = {
             "detector": finder and [finder.detector.name, finder.classes, max_boxes],
             "detector's scores": self._graph_predictor
@@ -296,6 +338,9 @@ class FolderRun:
             "config": fingerprint(cfg.dump()),
             "frame_step": self.settings.frame_step,
             CUSTOM_PREDICTION: self._writes_custom,
+            "shard": shard and str(shard),
+            # With other input the shards would part elsewhere, and two might have one image.
+            "files in the shard": shard and fingerprint([x.path.name for x in self.requests]),
         }
 
     def _check_source(self, request: Request) -> None:
@@ -309,6 +354,8 @@ class FolderRun:
 
     def _open_journal(self, resume: bool) -> Journal:
         files = [self.graphs_file] + [self._custom_lines] * self._writes_custom
+        if self.settings.shard:
+            self._folder.refuse_other_shard(str(self.settings.shard))
         begun_in = self._folder.continued_from(self.describe()) if resume else None
         self._has_begun = begun_in is not None
         if begun_in not in (None, Path.cwd()) and not all(
@@ -317,8 +364,12 @@ class FolderRun:
             raise InputError(f"{self._folder.path}: resume from {begun_in}, or with absolute paths")
         return Journal(files, resume=self._has_begun, base=begun_in or Path.cwd())
 
-    def _results_of_rank(self, earlier: EarlierLines) -> Generator[_Result, None, None]:
-        """Yields the results of this rank's share, in order."""
+    def results(self, earlier: EarlierLines) -> Generator[Result, None, None]:
+        """Yields the results of this rank's share of `requests`, in order, and writes no file.
+
+        One of the `workers` calls it again and again, each time with other `requests`, which have
+        all records of their videos. `earlier` has the lines that need not be made again.
+        """
         settings, predictor = self.settings, self._graph_predictor
         takes_batches = predictor and predictor.takes_batches and keeps_methods(self, _INFER)
         device, batch_model = self.predictor.cfg.MODEL.DEVICE, predictor if takes_batches else None
@@ -329,11 +380,11 @@ class FolderRun:
             settings.frame_step,
             self._checked.objects_of,
             self.needs_image,
-            is_shown=settings.pictures or self._writes_custom,
+            is_shown=settings.draws_all or self._writes_custom,
         )
         with closing(pictures), closing(pipeline(pictures)) as predicted:
             undrawn = filter(None, map(self._undrawn, predicted))
-            if not settings.pictures:
+            if not settings.draws_all:
                 yield from (x.result for x in undrawn)
                 return
             yield from map_ahead(
@@ -356,13 +407,11 @@ class FolderRun:
             self.num_failed += 1
             return None
         if origin.earlier_line is not None:
-            return _Undrawn(
-                _Result(origin.position, origin.frame, earlier_line=origin.earlier_line)
-            )
+            return _Undrawn(Result(origin.position, origin.frame, earlier_line=origin.earlier_line))
         with located(picture.place):
             graph, records = self._records(picture, origin.request, origin.frame)
-            result = _Result(origin.position, origin.frame, records)
-            if picture.rgb is None or not self.settings.pictures:
+            result = Result(origin.position, origin.frame, records)
+            if picture.rgb is None or not self.settings.draws_all:
                 return _Undrawn(result)
             draw = partial(self.draw, picture.rgb, graph, picture.output)
             if not keeps_methods(self, _DRAW):  # A subclass's may not be fit for other threads.
@@ -374,7 +423,8 @@ class FolderRun:
     ) -> tuple[SceneGraph, list[object]]:
         """Returns one picture's graph, and its record for each file of the journal."""
         rgb, given, output = picture.rgb, picture.given, picture.output
-        warning = given.coordinate_warning(rgb) if given and rgb is not None else None
+        size = given and given.image_size if rgb is None else rgb.shape[:2]
+        warning = given and size and given.coordinate_warning(np.broadcast_to(0, size))
         if warning and warning not in self._warnings:
             self._warnings.add(warning)
             logger.warning("%s: %s", request.place, warning)
@@ -384,29 +434,36 @@ class FolderRun:
         if request.given:
             graph = self._with_users_keys(graph, request.given)
             if rgb is None:
-                graph = replace(graph, width=request.given.width, height=request.given.height)
+                height, width = size or (request.given.height, request.given.width)
+                graph = replace(graph, width=width, height=height)
         records: list[object] = [graph.to_dict()]
         if self._writes_custom:
             turn = read_orientation(request.path) if request.exif else 1
             names = names_of(output, self.predictor.vocabulary).classes
             output.pred_classes = output.pred_classes.new_tensor(
-                self._all_names.class_indices(names[x] for x in output.pred_classes.tolist())
+                self.all_names.class_indices(names[x] for x in output.pred_classes.tolist())
             )
             custom = custom_record(output, self.predictor.scoring, turn, bool(graph.relation_nms))
             records.append([graph.file_name, custom])
         return graph, records
 
     def _with_users_keys(self, graph: SceneGraph, record: SceneGraph) -> SceneGraph:
-        """Gives a graph and its objects the keys that only their record has, such as track ids."""
-        kept = [x for x in record.objects if not self.predictor.given.labels.drops(x.label)]
-        objects = graph.objects
+        """Gives a graph, its objects and its given pairs the keys that only their record has."""
+        drops = self.predictor.given.labels.drops
+        kept = [at for at, item in enumerate(record.objects) if not drops(item.label)]
+        objects, relations = graph.objects, graph.relations
         if len(kept) == len(objects):
             pairs = zip(objects, kept, strict=True)
-            objects = [replace(found, extras=given.extras) for found, given in pairs]
-        return replace(graph, objects=objects, extras=record.extras)
+            objects = [replace(found, extras=record.objects[at].extras) for found, at in pairs]
+            # Of a pair that is named twice, the first relation's keys pass.
+            if keys := {(x.subject, x.object): x.extras for x in reversed(record.relations)}:
+                relations = [
+                    replace(x, extras=keys.get((kept[x.subject], kept[x.object])))
+                    for x in relations
+                ]
+        return replace(graph, objects=objects, relations=relations, extras=record.extras)
 
-    def _write(self, results: Iterable[_Result], journal: Journal) -> None:
-        names = self._names_of_drawings() if self.settings.pictures else []
+    def _write(self, results: Iterable[Result], journal: Journal) -> None:
         with progress(None, "Predicting", total=len(self.requests), unit="file") as bar:
             for result in results:
                 number, frame = result.position[0], result.frame
@@ -415,24 +472,25 @@ class FolderRun:
                 else:
                     self._begin(journal)
                     if result.drawing is not None:
-                        name, is_video = names[number]
-                        self._folder.save_drawing(result.drawing, name, frame if is_video else None)
+                        self._save_drawing(result.drawing, number, frame)
                     journal.append(result.position, result.records)
                 bar.set_postfix_str("" if frame is None else f"frame {frame}", refresh=False)
                 bar.update(max(number + (frame is None) - bar.n, 0))
 
-    def _names_of_drawings(self) -> list[tuple[str, bool]]:
-        """Lists the name of each request's drawings, and whether it is a folder of frames."""
-        names: list[tuple[str, bool]] = []
-        last: Request | None = None
-        for request in self.requests:
-            is_same_video = last and last.path == request.path and last.frame != request.frame
+    def _name_of_drawings(self, number: int) -> str:
+        """Returns the name of a request's drawing, or of the folder of its video's frames."""
+        while (count := len(self._names)) <= number:  # In order, whichever result comes first.
+            request, last = self.requests[count], self.requests[max(count - 1, 0)]
+            is_same_video = last.path == request.path and last.frame != request.frame
             if is_same_video and request.is_video:
-                names.append(names[-1])
+                self._names.append(self._names[-1])
             else:
-                names.append((self._folder.reserve_name(request.path.stem), request.is_video))
-            last = request
-        return names
+                self._names.append(self._folder.reserve_name(request.path.stem))
+        return self._names[number]
+
+    def _save_drawing(self, drawing: bytes, number: int, frame: int | None) -> None:
+        frame = frame if self.requests[number].is_video else None
+        self._folder.save_drawing(drawing, self._name_of_drawings(number), frame)
 
     def _begin(self, journal: Journal) -> None:
         """Clears an earlier run away, which waits until there is a first result to replace it."""
@@ -448,16 +506,30 @@ class FolderRun:
             if name in EXPORTS:
                 EXPORTS[name](finished_graphs(self.graphs_file), folder)
         if self._writes_custom:
-            write_custom_prediction(folder, self._custom_lines, self._all_names)
+            write_custom_prediction(folder, self._custom_lines, self.all_names)
         if settings.pictures and settings.gallery_size:
             size = min(settings.gallery_size, len(journal))
-            graphs = finished_graphs(self.graphs_file)
-            pictures = with_pixels(graphs, self.requests, settings.frame_step, journal.earlier)
-            shown = progress(islice(pictures, size), "Writing the gallery", total=size)
+            pictures = self._pictures_of_gallery(size, journal.earlier)
+            shown = progress(pictures, "Writing the gallery", total=size)
             write_gallery(folder / GALLERY, shown, total=self.num_graphs)
 
+    def _pictures_of_gallery(
+        self, size: int, lines: EarlierLines
+    ) -> Iterator[tuple[np.ndarray, SceneGraph]]:
+        """Yields the first graphs with their pixels, and draws them if the run has drawn none."""
+        graphs, step = islice(finished_graphs(self.graphs_file), size), self.settings.frame_step
+        for number, rgb, graph in _read_again(graphs, self.requests, step, lines):
+            if self.settings.only_gallery:
+                request, output = self.requests[number], None
+                with located(request.place):
+                    if not keeps_methods(self, _DRAW):  # A subclass's may show more of the output.
+                        output = self.infer(rgb, self._checked.objects_of(request))
+                    drawing = encode_drawing(self.draw(rgb, graph, output))
+                self._save_drawing(drawing, number, graph.frame)
+            yield rgb, graph
+
     @cached_property
-    def _all_names(self) -> Vocabulary:
+    def all_names(self) -> Vocabulary:
         """The model's names, and then any others that the run's objects may have."""
         labels = self.predictor.given.labels
         others = [*self._checked.labels, *(self._finder.classes if self._finder else ())]

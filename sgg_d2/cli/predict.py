@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from sgg_d2.cli import scaling
 from sgg_d2.cli.options import (
     add_opts,
     add_process_arguments,
@@ -44,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     per_pair_help = "list a pair with its best K predicates; 1 is the graph constraint (1)"
     add("--predicates-per-pair", type=positive, metavar="K", help=per_pair_help)
     add_name_arguments(parser)
+    scaling.add_ray_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -84,7 +86,11 @@ def add_folder_arguments(parser: argparse.ArgumentParser, has_built_in_model: bo
         has_built_in_model: whether --weights may be left out. It also adds --short.
     """
     add = parser.add_argument
-    add("inputs", nargs="*", type=Path, metavar="INPUT", help="images, videos or folders of them")
+    inputs_help = (
+        "images, videos, folders of them, or lists with a path on each line: FILE.txt, @FILE, or - "
+        "for standard input; a relative path starts at its list, or else in the working folder"
+    )
+    add("inputs", nargs="*", type=Path, metavar="INPUT", help=inputs_help)
     weights_help = "a path, a URL or hf://OWNER/REPO" + " (the built-in model)" * has_built_in_model
     add("--weights", required=not has_built_in_model, metavar="W", help=weights_help)
     add("--output", required=True, type=output_path, metavar="DIR")
@@ -104,6 +110,8 @@ def add_folder_arguments(parser: argparse.ArgumentParser, has_built_in_model: bo
     add("--top-k", type=_count, default=_Default(20), metavar="N", help=top_k_help)
     if has_built_in_model:
         add("--short", action="store_true", help="a few telling relations, without repeats")
+        # It stood for --short before there was --shard.
+        add("--sh", dest="short", action="store_true", help=argparse.SUPPRESS)
     add("--min-score", type=float, metavar="S", help="leave out triplets that score less")
     add("--merge-iou", type=float, metavar="T", help="merge equal triplets whose boxes overlap so")
     add(
@@ -113,8 +121,12 @@ def add_folder_arguments(parser: argparse.ArgumentParser, has_built_in_model: bo
         help="let a pair be listed with several predicates",
     )
 
-    add = parser.add_argument_group("output beside graphs.jsonl").add_argument
+    output = parser.add_argument_group("output beside graphs.jsonl")
+    add = output.add_mutually_exclusive_group().add_argument
+    drawn_help = "which images to draw (all; with --shard or --ray, those of the gallery)"
+    add("--pictures", dest="drawn", choices=["all", "gallery", "none"], help=drawn_help)
     add("--no-pictures", dest="pictures", action="store_false", help="and no gallery")
+    add = output.add_argument
     add("--gallery-size", type=positive, default=200, metavar="N", help="images in it (200)")
     add(
         "--export",
@@ -125,6 +137,7 @@ def add_folder_arguments(parser: argparse.ArgumentParser, has_built_in_model: bo
     )
     add_speed_arguments(parser)
     add_process_arguments(parser)
+    scaling.add_shard_argument(parser)
 
 
 def add_name_arguments(parser: argparse.ArgumentParser) -> None:
@@ -167,6 +180,8 @@ def run_folder(args: argparse.Namespace, load: Loader, run_class: RunMaker) -> i
     if len(args.opts) % 2:
         raise InputError(f"--opts takes KEY VALUE pairs, and inputs go before it: {args.opts[-1]}")
     _check_boxes_options(args)
+    scaling.check_scaling_options(args)
+    args.pictures = scaling.pictures_wanted(args) != "none"
     files = result_files(args.pictures, args.export)
     results_folder(args.output, _named_files(args)).check(files)  # Before a model is loaded.
     opts = dict(zip(args.opts[::2], args.opts[1::2], strict=True))
@@ -215,7 +230,12 @@ def _predict(args: argparse.Namespace, load: Loader, run_class: RunMaker) -> int
     settings = RunSettings(
         selection, args.every_nth_frame, args.pictures, args.gallery_size, args.export
     )
-    settings = replace(settings, batch_size=getattr(args, "batch_size", None))
+    settings = replace(
+        settings,
+        batch_size=getattr(args, "batch_size", None),
+        only_gallery=scaling.pictures_wanted(args) == "gallery",
+        shard=args.shard,
+    )
     classes = getattr(args, "classes", None)
     requests = open_requests(
         args.inputs,
@@ -225,9 +245,10 @@ def _predict(args: argparse.Namespace, load: Loader, run_class: RunMaker) -> int
         output=args.output,
         class_names=None if classes is None else read_names(classes, "classes"),
         given_pairs=getattr(args, "given_pairs", False),
+        shard=args.shard,
     )
     label_map = read_label_map(args.label_map) if args.label_map else None
-    predictor = load(args, label_map)
+    predictor = load(scaling.options_of_this_process(args), label_map)
     if isinstance(predictor, SceneGraphPredictor):
         if args.boxes is None and predictor.load_detector() is None:
             for option in ("label_map", "classes", "box_scores", "drop_unknown_labels"):
@@ -240,6 +261,7 @@ def _predict(args: argparse.Namespace, load: Loader, run_class: RunMaker) -> int
         settings = replace(settings, selection=predictor.selection(top_k, *options, **added))
     job = run_class(predictor, requests, args.output, settings)
     job.other_inputs += _named_files(args)
+    job.workers = scaling.workers_for(args, load, label_map)
     job.run(args.resume)
     if not comm.is_main_process():
         return 0

@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from sgg_d2.batch.output_folder import OutputFolder, result_files
 from sgg_d2.batch.run import FolderRun
 from sgg_d2.cli import main
 from sgg_d2.export import EXPORTS
@@ -129,3 +130,25 @@ def test_a_tilde_is_the_home_folder(predict, tmp_path, monkeypatch, capsys):
     assert predict("--no-pictures", "--output=~/x") == 0
     assert capsys.readouterr().out == f"Wrote 1 graph to {tmp_path}/home/x/graphs.jsonl\n"
     assert not (tmp_path / "~").exists()
+
+
+def test_a_new_run_clears_its_videos_and_events_but_not_the_users(tmp_path):
+    def run(files):
+        folder = OutputFolder(tmp_path)
+        return folder, folder.held(files, [])
+
+    folder, held = run(result_files(events=True))
+    with held:
+        folder.begin({"frame_step": 1})
+        (tmp_path / "events.csv").write_text("file_name,frame,event\n")
+        for name in ("clip", "edited"):
+            folder.video_file(name).write_bytes(b"frames")
+    for name in ("edited", "mine"):
+        (tmp_path / "videos" / f"{name}.mp4").write_bytes(b"the user's")
+    assert [x.name for x in folder.videos.iterdir() if folder.holds_as_drawing(x)] == ["clip.mp4"]
+
+    folder, held = run(result_files())
+    with held:
+        folder.begin({"frame_step": 1})
+    assert sorted(x.name for x in folder.videos.iterdir()) == ["edited.mp4", "mine.mp4"]
+    assert not (tmp_path / "events.csv").exists()

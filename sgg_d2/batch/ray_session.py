@@ -1,0 +1,93 @@
+"""Connects to a Ray cluster, or starts a Ray that stays within this machine."""
+
+import logging
+import os
+import secrets
+import site
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from sgg_d2.errors import InputError
+from sgg_d2.utils.imports import MissingDependencyError
+from sgg_d2.utils.signals import stopping_at_once
+
+LOCAL = "local"
+_QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+_TOKEN = secrets.token_hex(32)  # Ray remembers a token for as long as the process lives.
+
+
+def require_ray() -> None:
+    """Raises a `MissingDependencyError` unless Ray Data is installed."""
+    for module in ("ray", "pyarrow", "pandas"):
+        if find_spec(module) is None:
+            message = f"{module} is not installed. Get it with: pip install 'sgg-d2[ray]'"
+            raise MissingDependencyError(message, name=module)
+
+
+@contextmanager
+def ray_session(address: str = LOCAL) -> Iterator[dict[str, str]]:
+    """Uses the cluster at "HOST:PORT" within the block, or a "local" Ray that ends with it.
+
+    Yields:
+        The environment variables that a worker needs in order to act as this process would.
+    """
+    import ray
+
+    variables = {key: value for key, value in os.environ.items() if key.startswith("SGG_D2_")}
+    with ExitStack() as stack:
+        if address == LOCAL:
+            variables["HOME"] = os.path.expanduser("~")
+            home = stack.enter_context(TemporaryDirectory(prefix="sgg_d2-ray-"))
+            stack.enter_context(_environment(_ON_LOOPBACK))
+        stack.callback(ray.shutdown, wait_for_processes=True)
+        with stopping_at_once():  # It puts back the handler of SIGTERM, which Ray replaces.
+            if address == LOCAL:
+                _start(Path(home))
+            else:
+                _connect(address)
+        yield variables
+
+
+# Without clusters, Ray listens on loopback alone and asks no public address for the machine's own.
+_ON_LOOPBACK = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_AUTH_TOKEN": _TOKEN,
+}
+
+
+def _start(home: Path) -> None:
+    """Starts a Ray that has this empty folder as its home, and that contacts no other host."""
+    import ray
+    from ray._private import ray_constants
+
+    ray_constants.ENABLE_RAY_CLUSTER = False  # It read the variable when it was imported.
+    # Even with usage statistics off, Ray asks the clouds' metadata servers unless it finds this.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    with _environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}):
+        ray.init(LOCAL, include_dashboard=False, resources={"TPU": 0}, **_QUIET)  # TPUs ask too.
+
+
+def _connect(address: str) -> None:
+    import ray
+
+    try:
+        ray.init(address, **_QUIET)
+    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+        raise InputError(f"cannot use the Ray cluster at {address}: {error}") from None
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {key: os.environ[key] for key in variables if key in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for key in variables:
+            del os.environ[key]
+        os.environ.update(before)
