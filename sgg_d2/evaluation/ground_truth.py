@@ -18,12 +18,13 @@ from sgg_d2.data.formats.names import read_names
 from sgg_d2.data.overlap import warn_of_overlap
 from sgg_d2.data.path_endings import Fit, PathEndings
 from sgg_d2.data.records import PackedRecords, pack
-from sgg_d2.errors import InputError
+from sgg_d2.errors import InputError, abridged
 from sgg_d2.evaluation import protocol
 from sgg_d2.evaluation.arrays import as_cutoffs
 from sgg_d2.evaluation.recall import SceneGraphRecall
 from sgg_d2.evaluation.sums import CUTOFFS
 from sgg_d2.structures import Task
+from sgg_d2.structures.statistics import TripletCounts
 from sgg_d2.structures.vocabulary import NameIndex, Vocabulary
 from sgg_d2.utils.files import PathLike
 
@@ -45,6 +46,11 @@ class Numbering:
         self.known = tuple(dict.fromkeys(known))
         self.respelt: dict[str, str] = {}
         self._index = NameIndex(self.known)
+
+    @property
+    def names(self) -> list[str]:
+        """The name of each number so far."""
+        return self._index.names
 
     def number_all(self, names: Iterable[str]) -> list[int]:
         """Returns the number of each name, giving the next free one to a name that is new."""
@@ -190,6 +196,7 @@ class Benchmark:
         counts = count_triplets(PackedRecords.concatenate(trained_on)) if trained_on else None
         self._by_frequency = protocol.order_by_frequency(self.vocabulary, counts)
         self._zero_shot = counts.unseen(self._annotated.triplets) if counts else None
+        self._untrained = self._predicates_lacking_in(counts) if counts else []
         self._num_unusable_triplets = 0
         if zero_shot_list:
             self._zero_shot = self._read_zero_shot_list(zero_shot_list)
@@ -221,9 +228,18 @@ class Benchmark:
                 f"the ground truth lacks {(counts == 0).sum()} of the {len(counts)} predicates; "
                 f"they count as zero, so mR@K cannot pass {100 * (counts > 0).mean():.1f}"
             )
+        if self._untrained:
+            yield (
+                f"predicates that {self._training} lacks are scored too, and count as missed "
+                f"unless the model knows them: {abridged(map(repr, self._untrained))}"
+            )
         yield from self._zero_shot_list_warnings()
         if protocol.has_vg150_predicates(self.vocabulary):
             yield from self._vg150_warnings(figures)
+
+    def _predicates_lacking_in(self, training: TripletCounts) -> list[str]:
+        lacking = np.setdiff1d(self._annotated.triplets[:, 1], training.triplets[:, 1])
+        return [self.vocabulary.predicates[predicate] for predicate in lacking]
 
     def _zero_shot_list_warnings(self) -> Iterator[str]:
         if self._num_unusable_triplets:

@@ -1,6 +1,6 @@
 """Converts one record of a file of predictions to arrays, beside its image's annotations."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -59,6 +59,13 @@ class Listing:
         ranked, scores = _rank(graph.relations, vocabulary)
         ranked[:, :2] = positions[ranked[:, :2]]
         return cls(gt, relations, detected, positions, objects, ranked, scores)
+
+    def above(self, min_score: float | None) -> "Listing":
+        """Returns the listing without the predicted relations that score below `min_score`."""
+        if min_score is None or self.scores is None:
+            return self
+        is_kept = self.scores >= min_score
+        return replace(self, ranked=self.ranked[is_kept], scores=self.scores[is_kept])
 
     def count_right_labels(self) -> int:
         """Where boxes are given, returns how many of them the record lists with the right label."""

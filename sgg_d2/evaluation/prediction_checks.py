@@ -98,6 +98,12 @@ class PredictionChecks:
                 f"fewer than {cutoff} pairs are listed though the objects make more, so figures "
                 f"at K >= {cutoff} may be too low"
             )
+        elif len(pairs) < len(image.ranked) < self._cutoffs[-1] and _has_uneven_pairs(image):
+            cutoff = min(k for k in self._cutoffs if k > len(image.ranked))
+            yield (
+                f"fewer than {cutoff} triplets are listed and some pairs have fewer predicates "
+                f"than others, so ng- figures at K >= {cutoff} may be too low"
+            )
 
     def _add_to_totals(self, image: Listing, pairs: np.ndarray) -> None:
         is_copy = corner_distances(image.detected, image.gt) <= BOX_TOLERANCE
@@ -202,6 +208,12 @@ def _has_unannotated_objects(image: Listing) -> bool:
 
 def _count_possible_pairs(image: Listing) -> int:
     return len(image.objects.boxes) * (len(image.objects.boxes) - 1)
+
+
+def _has_uneven_pairs(image: Listing) -> bool:
+    """Returns whether the listed pairs differ in their number of predicates, as in a cut list."""
+    num_pairs_by_place = np.bincount(matching.places_within_pairs(image.ranked))
+    return bool(num_pairs_by_place[0] > num_pairs_by_place[-1])
 
 
 def _has_near_duplicates(image: Listing, pairs: np.ndarray) -> bool:

@@ -88,8 +88,12 @@ class ScoreReport:
 
     def to_text(self) -> str:
         """Returns the report as plain text, without the warnings and the undefined metrics."""
-        lists = _titled_list("Counts", self.counts), _titled_list("Protocol", self.protocol)
-        return "\n\n".join(filter(None, [*self._tables(), *lists]))
+        lists = titled_list("Counts", self.counts), titled_list("Protocol", self.protocol)
+        return "\n\n".join(filter(None, [self.tables(), *lists]))
+
+    def tables(self) -> str:
+        """Returns only the defined metrics, as plain text."""
+        return "\n\n".join(filter(None, self._tables()))
 
     def _tables(self) -> list[str]:
         defined = {key: value for key, value in self.figures.items() if not math.isnan(value)}
@@ -104,7 +108,8 @@ class ScoreReport:
         ]
 
 
-def _titled_list(title: str, entries: Mapping[str, object]) -> str:
+def titled_list(title: str, entries: Mapping[str, object]) -> str:
+    """Returns a title, and under it an indented line for each entry."""
     lines = [f"  {key.replace('_', ' ')}: {value}" for key, value in entries.items()]
     return "\n".join([title, *lines])
 

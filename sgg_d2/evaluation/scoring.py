@@ -31,11 +31,11 @@ def score_predictions(
         with_open_images: whether to compute the Open Images score too.
         class_names: what class numbers stand for, in predictions that have only those.
     """
-    new_pass = partial(_ScoringPass, benchmark, with_open_images=with_open_images)
+    new_pass = partial(ScoringPass, benchmark, with_open_images=with_open_images)
     return pass_over(predictions, benchmark, new_pass, class_names).finish()
 
 
-class _ScoringPass(FilePass):
+class ScoringPass(FilePass):
     """Accumulates the recalls, and any box AP, object accuracy and Open Images score."""
 
     def __init__(self, benchmark: Benchmark, index: ImageIndex, with_open_images: bool) -> None:

@@ -241,6 +241,17 @@ def test_a_whole_ranking_is_warned_only_of_its_repeated_pairs(task):
     assert "a pair is repeated" in warning
 
 
+def test_a_list_that_is_cut_after_its_last_pair_is_warned_of():
+    relations = [(s, "riding", o) for s in range(3) for o in range(3) if s != o]
+    assert warns(score([record(*relations, WEARING)]), "ng- figures at K >= 20 may be too low")
+
+
+def test_a_predicate_that_training_lacks_is_missed_and_warned_of():
+    report = score([record(RIDING)], training=write("train.jsonl", [record(RIDING)]))
+    assert report.figures["R@20"] == 50
+    assert warns(report, "count as missed unless the model knows them: 'wearing'")
+
+
 def test_vg150_warnings():
     names = write("names.json", {"classes": VG150.classes, "predicates": VG150.predicates})
     report = score([record(RIDING, WEARING)], names=names)
