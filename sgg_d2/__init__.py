@@ -1,7 +1,8 @@
 """Adds scene graph generation to detectron2.
 
 Start with `SceneGraphPredictor` to predict, and with `add_sgg_config` and `SceneGraphTrainer` to
-train. Each name is imported on first use, so `import sgg_d2` loads neither torch nor detectron2.
+train. `read_graphs` reads results back. Each name is imported on first use, so `import sgg_d2`
+loads neither torch nor detectron2.
 """
 
 import sys
@@ -17,6 +18,7 @@ sys.meta_path.insert(0, ReleasedPaths)
 if TYPE_CHECKING:
     from sgg_d2.api import SceneGraphPredictor as SceneGraphPredictor
     from sgg_d2.config import add_sgg_config as add_sgg_config
+    from sgg_d2.data.graph_files import read_graphs as read_graphs
     from sgg_d2.data.mapper import SceneGraphMapper as SceneGraphMapper
     from sgg_d2.engine.hooks import DLFEHook as DLFEHook
     from sgg_d2.engine.trainer import SceneGraphTrainer as SceneGraphTrainer
@@ -29,6 +31,7 @@ __getattr__, __all__ = lazy_exports(
     __name__,
     SceneGraphPredictor="api",
     add_sgg_config="config",
+    read_graphs="data.graph_files",
     SceneGraphMapper="data.mapper",
     DLFEHook="engine.hooks",
     SceneGraphTrainer="engine.trainer",

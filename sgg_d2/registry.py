@@ -71,14 +71,16 @@ DETECTION_FILTER_REGISTRY = Registry("DETECTION_FILTER")
 _GRAPH_VIEWS = {
     "dot": "sgg_d2.export.writers:to_dot",
     "sentences": "sgg_d2.export.writers:to_sentences",
+    "text": "sgg_d2.export.prompts:to_text",
+    "flat networkx": "sgg_d2.export.networks:to_flat_networkx",
     "png": "sgg_d2.visualization.picture:preview_png",
 }
 # One file or module a line. Worker processes inherit it, and so import what their parent did.
 _IMPORTS_VARIABLE = "SGG_D2_IMPORT"
 
 
-def graph_view(name: str) -> Callable[[Any], Any]:
-    """Returns the function that turns a `SceneGraph` into "dot", "sentences" or "png"."""
+def graph_view(name: str) -> Callable[..., Any]:
+    """Returns the function that turns a `SceneGraph` into another form, such as "dot" or "png"."""
     return pkgutil.resolve_name(_GRAPH_VIEWS[name])
 
 

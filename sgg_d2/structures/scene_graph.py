@@ -1,13 +1,16 @@
 """Defines `SceneGraph`, which holds annotations, given boxes and predictions alike."""
 
+import math
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from itertools import islice
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from sgg_d2.errors import MAX_OBJECTS_PER_RECORD, InputError, check_limit
 from sgg_d2.registry import graph_view
+from sgg_d2.structures.vocabulary import fold
 from sgg_d2.utils import checks
 
 if TYPE_CHECKING:
@@ -108,6 +111,32 @@ class GraphRelation:
         return _with_extras(known, self.extras)
 
 
+_values_of = attrgetter(*(x.name for x in fields(GraphRelation)))
+_compared_values_of = attrgetter(*(x.name for x in fields(GraphRelation) if x.compare))
+
+
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
+class FoundRelation(GraphRelation):
+    """A relation together with its two objects. It equals its entry in `SceneGraph.relations`.
+
+    Attributes:
+        subject_node, object_node: the objects at the positions `subject` and `object`.
+    """
+
+    subject_node: GraphObject
+    object_node: GraphObject
+
+    def __eq__(self, other: Any) -> bool:
+        if not isinstance(other, GraphRelation):
+            return NotImplemented
+        return _compared_values_of(self) == _compared_values_of(other)
+
+    __hash__ = GraphRelation.__hash__
+
+
+WantedObject = str | int | GraphObject
+
+
 @dataclass
 class SceneGraph:
     """The objects of one image and the relations between them.
@@ -178,6 +207,58 @@ class SceneGraph:
             for edge in self.relations
         ]
 
+    def find(
+        self,
+        subject: WantedObject | Iterable[WantedObject] | None = None,
+        predicate: str | Iterable[str] | None = None,
+        object: WantedObject | Iterable[WantedObject] | None = None,
+        *,
+        min_score: float | None = None,
+    ) -> list[FoundRelation]:
+        """Returns the relations that match, best first. Those without a score come last.
+
+        Names match whatever their letter case and spacing. None matches anything, and a list
+        matches what any of its entries does.
+
+        Example:
+            for found in graph.find(predicate="on", object="box"):
+                print(found.subject_node.label, found.subject_node.box, found.score)
+
+        Args:
+            subject, object: a label, a position in `objects`, or a `GraphObject`. One of another
+                graph, such as an earlier frame's, stands for the object with its `id`.
+            predicate: a name.
+            min_score: as in `shortened`.
+        """
+        subjects, objects = self._positions(subject, "subject"), self._positions(object, "object")
+        predicates = {fold(checks.as_text(name, "predicate")) for name in _listed(predicate)}
+        found = [
+            FoundRelation(
+                *_values_of(edge),
+                subject_node=self.objects[edge.subject],
+                object_node=self.objects[edge.object],
+            )
+            for edge in self.shortened(min_score=min_score).relations
+            if edge.subject in subjects and edge.object in objects
+            if predicate is None or fold(edge.predicate) in predicates
+        ]
+        return sorted(found, key=lambda edge: math.inf if edge.score is None else -edge.score)
+
+    def _positions(self, wanted: Any, role: str) -> set[int]:
+        """Returns the positions of the objects that an argument of `find` means."""
+        numbered = list(enumerate(self.objects))
+        positions = set(range(len(numbered))) if wanted is None else set()
+        for one in _listed(wanted):
+            if isinstance(one, str):
+                name = fold(checks.as_text(one, role))
+                positions.update(i for i, x in numbered if x.label and fold(x.label) == name)
+            elif isinstance(one, GraphObject):
+                alike = (i for i, x in numbered if (x == one if one.id is None else x.id == one.id))
+                positions.update([i for i, x in numbered if x is one] or alike)
+            else:
+                positions.add(checks.as_index(one, role, len(numbered), "objects"))
+        return positions
+
     def shortened(
         self,
         top_k: int | None = None,
@@ -236,11 +317,18 @@ class SceneGraph:
             ],
         )
 
-    def to_networkx(self) -> "networkx.MultiDiGraph":
+    def to_networkx(self, flat: bool = False) -> "networkx.MultiDiGraph":
         """Returns the graph for NetworkX, whose nodes are the positions in `objects`.
 
         The graph, its nodes and its edges have the fields of `to_dict` as attributes.
+
+        Args:
+            flat: use only numbers and text, as `networkx.write_graphml` and `write_gexf` need. A
+                box becomes x1, y1, x2 and y2, and a nested value JSON. A user's key that means
+                something else in those files gets a prefix, so an object's "id" is "object_id".
         """
+        if flat:
+            return graph_view("flat networkx")(self)
         import networkx
 
         record = self.to_dict()
@@ -259,9 +347,28 @@ class SceneGraph:
         """Returns each relation's `sentence`, or else a phrase such as "man 2 riding horse"."""
         return graph_view("sentences")(self)
 
+    def to_text(self, scores: bool = False, extras: bool = True) -> str:
+        """Returns a compact text for a language model's prompt: the objects, then the relations.
+
+        Each object has a rough place and size, as in "man 2 (top left, small)".
+
+        Args:
+            scores: add the scores of objects and relations.
+            extras: add the user's own keys.
+        """
+        return graph_view("text")(self, scores, extras)
+
     def _repr_png_(self) -> bytes | None:
         """Returns the picture that a Jupyter notebook shows."""
         return graph_view("png")(self)
+
+
+def _listed(wanted: Any) -> Iterable[Any]:
+    """Returns an argument that may be None, one value or several as a collection."""
+    wanted = checks.unwrapped(wanted)
+    if isinstance(wanted, str) or not isinstance(wanted, Iterable):
+        return [] if wanted is None else [wanted]
+    return wanted
 
 
 def _read_items(kind: str, items: list[Any], read: Callable[..., Any], *args: int) -> list[Any]:

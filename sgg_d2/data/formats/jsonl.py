@@ -44,27 +44,34 @@ def write_graphs(path: PathLike, graphs: Iterable[SceneGraph]) -> None:
             file.write(json.dumps(graph.to_dict(), ensure_ascii=False) + "\n")
 
 
+def read_records(path: PathLike) -> Iterator[tuple[str, Any]]:
+    """Yields the place and the parsed JSON of each line that is not blank."""
+    # Files that were joined end to end have a BOM in the middle.
+    lines = enumerate((line.lstrip("\ufeff") for line in read_lines(path)), start=1)
+    for number, line in lines:
+        if line and not line.isspace():
+            place = f"{path}, line {number}"
+            with located(place):
+                if line[:99].strip() in ("{", "[") or line.startswith("[{"):
+                    raise InputError("each record must be a JSON object on one line of its own")
+                record = parse_json(line)
+            yield place, record
+
+
 def _read_scenes(
     path: PathLike,
     class_names: Mapping[int, str] | None = None,
     box_format: str | None = None,
     needs_predicates: bool = True,
 ) -> Iterator[Scene]:
-    # Files that were joined end to end have a BOM in the middle.
-    lines = enumerate((line.lstrip("\ufeff") for line in read_lines(path)), start=1)
-    records = ((number, line) for number, line in lines if not line.isspace() and line)
-    for image_id, (number, line) in enumerate(records):
-        place = f"{path}, line {number}"
+    for image_id, (place, record) in enumerate(read_records(path)):
         with located(place):
-            if line[:99].strip() in ("{", "[") or line.startswith("[{"):
-                raise InputError("each record must be a JSON object on one line of its own")
-            record = parse_json(line)
             if class_names is not None:
                 _name_labels(record, class_names)
             if box_format is not None:
                 _make_corners(record, box_format)
             if not needs_predicates:
-                _fill_in_predicates(record)
+                fill_in_predicates(record)
             graph = _as_graph(record)
         yield Scene(place, image_id, graph)
 
@@ -94,7 +101,7 @@ def _make_corners(record: Any, box_format: str) -> None:
             item["box"] = read_box(box, "'box'", box_format)
 
 
-def _fill_in_predicates(record: Any) -> None:
+def fill_in_predicates(record: Any) -> None:
     """Gives one stand-in predicate to all relations of a parsed record, which only name pairs."""
     relations = checks.as_mapping(record, "the record").get("relations")
     for relation in relations if isinstance(relations, list) else ():
