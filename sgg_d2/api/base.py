@@ -1,11 +1,12 @@
 """What every model does around a call on one image: it reads the image and the caller's boxes."""
 
+import io
 import logging
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import torch
@@ -28,7 +29,7 @@ from sgg_d2.errors import MAX_PIXELS, InputError, check_limit, located
 from sgg_d2.structures import SceneGraph, Vocabulary
 from sgg_d2.utils.files import PathLike
 
-ImageLike = PathLike | Image.Image | np.ndarray
+ImageLike = PathLike | Image.Image | np.ndarray | bytes | bytearray | memoryview | IO[bytes]
 # The model's input for an image, without any objects, and the transforms that have made it.
 Resized = tuple[dict[str, Any], TransformList]
 
@@ -169,15 +170,41 @@ def with_source(graph: SceneGraph, image: ImageLike | None, exif: bool) -> Scene
     return replace(graph, file_name=file_name, exif=exif)
 
 
-def as_rgb(image: ImageLike, exif: bool) -> np.ndarray:
-    """Turns a path, a PIL image or an 8-bit BGR array into an (H, W, 3) RGB array.
+def with_bytes_read(image: Any) -> Any:
+    """Returns the contents of a buffer or a file object as bytes, and any other image as it is.
 
-    With `exif`, a file or a PIL image is first turned upright as its EXIF data says.
+    As in PIL, a file that can seek is read from its start. It is left open.
     """
-    if isinstance(image, str | os.PathLike):
+    if isinstance(image, bytearray | memoryview):
+        return bytes(image)
+    if not hasattr(image, "read"):
+        return image
+    if isinstance(image, io.TextIOBase):
+        raise InputError('the image is a file in text mode; open it with "rb"')
+    try:
+        if hasattr(image, "seekable") and image.seekable():
+            image.seek(0)
+        return image.read()
+    except (OSError, ValueError) as error:
+        raise InputError(f"the image cannot be read: {error}") from None
+
+
+def as_rgb(image: ImageLike, exif: bool) -> np.ndarray:
+    """Turns an image into an (H, W, 3) RGB array.
+
+    Args:
+        image: a path, the bytes of a file, a binary file object, a PIL image or a BGR array.
+        exif: first turn any but an array upright, as its EXIF data says.
+    """
+    image = with_bytes_read(image)
+    if isinstance(image, str | os.PathLike | bytes):
         return read_image(image, exif)
     if not isinstance(image, Image.Image | np.ndarray):
-        raise InputError(f"an image is a path, a PIL image or an array, not {type(image).__name__}")
+        hint = "; for several images, a SceneGraphPredictor has `batch` and `predict_many`"
+        raise InputError(
+            "an image is a path, a file's bytes, a PIL image or an array, "
+            f"not {type(image).__name__}{hint * isinstance(image, list | tuple | Iterator)}"
+        )
     with located("the image"):
         if isinstance(image, Image.Image):
             check_limit(image.width * image.height, MAX_PIXELS, "pixels")

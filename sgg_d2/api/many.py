@@ -1,5 +1,6 @@
 """Reads the arguments of `SceneGraphPredictor.predict_many`, one image at a time."""
 
+import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
@@ -27,7 +28,8 @@ def side_by_side(images: Iterable[Any], **columns: Iterable[Any] | None) -> Iter
         InputError: at once for one image in place of many, and later if the lengths differ.
     """
     is_one_array = isinstance(images, np.ndarray) and images.ndim in (2, 3)
-    if is_one_array or isinstance(images, str | os.PathLike | Image.Image | None):
+    is_one_file = isinstance(images, bytes | bytearray | memoryview | io.IOBase)
+    if is_one_array or is_one_file or isinstance(images, str | os.PathLike | Image.Image | None):
         raise InputError("predict_many takes a list of images; for one image, call the predictor")
     entries = {}
     for name, column in columns.items():
@@ -57,12 +59,14 @@ def picture_of_call(
 ) -> Picture:
     """Makes the `Picture` of the image with this number, which `read(**objects)` reads.
 
-    Only a file is read later. A camera may put its next frame into the same array, and a PIL
-    image may be closed or moved to another frame. A tracker may likewise move its boxes in place.
+    Only a path or `bytes` are read later. A camera may put its next frame into the same array or
+    buffer, and a PIL image may be closed or moved to another frame. A tracker may likewise move its
+    boxes in place.
     """
     place = f"image {number}"
-    if isinstance(image, str | os.PathLike):
-        return Picture(place, partial(read, **_as_it_is_now(objects)), pixels_in_file(image), about)
+    if isinstance(image, str | os.PathLike | bytes):
+        num_pixels = pixels_in_file(image)  # type: ignore[arg-type]
+        return Picture(place, partial(read, **_as_it_is_now(objects)), num_pixels, about)
     try:
         rgb, given = read(**objects)
     except InputError as error:

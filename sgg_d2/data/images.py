@@ -5,6 +5,7 @@ the pixels as they are stored. A file that cannot be read raises an `InputError`
 """
 
 import filecmp
+import io
 import os
 import re
 import struct
@@ -64,35 +65,55 @@ _HEIF_BRANDS = (b"ftypheic", b"ftypheix", b"ftyphevc", b"ftypheim", b"ftypmif1",
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, TypeError, OverflowError, struct.error)
 _CHANGING_WARNINGS = threading.Lock()  # The filters are one for all threads.
 
+ImageSource = PathLike | bytes  # A file's path, or its contents.
+
+
+class TooManyPixelsError(InputError):
+    """An image's header states more pixels than may be decoded."""
+
 
 @contextmanager
-def _open_image(path: PathLike) -> Iterator[ImageFile.ImageFile]:
+def _open_image(path: ImageSource, is_trusted: bool = True) -> Iterator[ImageFile.ImageFile]:
+    name = _name_of(path)
     try:
-        if not os.path.isfile(path) and os.path.exists(path):
+        if not isinstance(path, bytes) and not os.path.isfile(path) and os.path.exists(path):
             raise InputError("is not an image")  # Opening a pipe would wait for ever.
         with _CHANGING_WARNINGS, warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # We have a limit.
-            image = _identify(path)
+            image = _identify(path, is_trusted)
         with image:
-            check_limit(image.width * image.height, MAX_PIXELS, "pixels")
+            _check_pixels(image, MAX_PIXELS)
             yield image
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise type(error)(f"{name}: {error}") from None
     except Image.DecompressionBombError:
-        raise InputError(f"{path}: has more pixels than the limit of {MAX_PIXELS:,}") from None
+        problem = f"has more pixels than the limit of {MAX_PIXELS:,}"
+        raise TooManyPixelsError(f"{name}: {problem}") from None
     except UnidentifiedImageError:
-        raise InputError(f"{path}: is not an image") from None
+        raise InputError(f"{name}: is not an image") from None
     except _DAMAGE as error:
         reason = getattr(error, "strerror", None) or error
-        raise InputError(f"{path}: cannot be read: {reason}") from None
+        raise InputError(f"{name}: cannot be read: {reason}") from None
 
 
-def _identify(path: PathLike) -> ImageFile.ImageFile:
-    """Opens an image, and says what to install if PIL lacks the decoder of a phone's format."""
+def _name_of(path: ImageSource) -> PathLike:
+    return "the data" if isinstance(path, bytes) else path
+
+
+def _check_pixels(image: Image.Image, limit: int) -> None:
     try:
-        return Image.open(path)
+        check_limit(image.width * image.height, limit, "pixels")
+    except InputError as error:
+        raise TooManyPixelsError(str(error)) from None
+
+
+def _identify(path: ImageSource, is_trusted: bool) -> ImageFile.ImageFile:
+    """Opens an image, and says what to install if PIL lacks the decoder of a phone's format."""
+    source = io.BytesIO(path) if isinstance(path, bytes) else path
+    try:
+        return Image.open(source, formats=None if is_trusted else _usual_formats())
     except UnidentifiedImageError:
-        with open(path, "rb") as file:
+        with io.BytesIO(path) if isinstance(path, bytes) else open(path, "rb") as file:
             brand = file.read(12)[4:]
         if brand in (b"ftypavif", b"ftypavis") and not features.check("avif"):
             raise InputError(
@@ -106,25 +127,51 @@ def _identify(path: PathLike) -> ImageFile.ImageFile:
     except ModuleNotFoundError:
         raise InputError("is HEIC; to read it, run: pip install pillow-heif") from None
     pillow_heif.register_heif_opener()
-    return Image.open(path)
+    return Image.open(source, formats=None if is_trusted else _usual_formats())
 
 
-def read_image(path: PathLike, exif: bool = True) -> np.ndarray:
-    """Reads an image file as (H, W, 3) 8-bit RGB."""
-    with working_on(path, "scale the image down"), _open_image(path) as image:
-        turn = _turn_for(image, exif)  # Loading a TIFF removes its orientation.
-        if image.format in _MAY_BE_DEEP and image.mode in ("RGB", "RGBA"):
-            _restore_low_bits(image, path)
-        return _as_rgb(image, turn)
+def _usual_formats() -> list[str]:
+    """Returns PIL's names for the formats of `IMAGE_SUFFIXES`, as far as it has their decoders."""
+    names = {Image.registered_extensions().get(suffix) for suffix in IMAGE_SUFFIXES}
+    return sorted(names.intersection(Image.OPEN))
 
 
-def _restore_low_bits(image: Image.Image, path: PathLike) -> None:
+def read_image(path: ImageSource, exif: bool = True) -> np.ndarray:
+    """Reads an image file, or the bytes of one, as (H, W, 3) 8-bit RGB."""
+    with working_on(_name_of(path), "scale the image down"), _open_image(path) as image:
+        return _decode(image, path, exif)
+
+
+def read_untrusted_image(data: bytes, exif: bool, max_pixels: int) -> np.ndarray:
+    """Does as `read_image` for a stranger's bytes, but only in the formats of `IMAGE_SUFFIXES`.
+
+    PIL knows many more, and for EPS it would run a program.
+
+    Raises:
+        TooManyPixelsError: before anything is decoded, if the image has more than `max_pixels`.
+    """
+    with _open_image(data, is_trusted=False) as image:
+        _check_pixels(image, max_pixels)
+        return _decode(image, data, exif)
+
+
+def _decode(image: Image.Image, path: ImageSource, exif: bool) -> np.ndarray:
+    turn = _turn_for(image, exif)  # Loading a TIFF removes its orientation.
+    if image.format in _MAY_BE_DEEP and image.mode in ("RGB", "RGBA"):
+        _restore_low_bits(image, path)
+    return _as_rgb(image, turn)
+
+
+def _restore_low_bits(image: Image.Image, path: ImageSource) -> None:
     """Reads 16-bit colour anew if it is nearly black, since PIL keeps only its high bytes."""
     if np.max(image.getextrema()[:3]) > 64:
         return
     with explain_missing_dependency():
         import cv2
-    deep = cv2.imread(os.path.abspath(path), cv2.IMREAD_UNCHANGED)
+    if isinstance(path, bytes):
+        deep = cv2.imdecode(np.frombuffer(path, np.uint8), cv2.IMREAD_UNCHANGED)
+    else:
+        deep = cv2.imread(os.path.abspath(path), cv2.IMREAD_UNCHANGED)
     shape = image.height, image.width, len(image.mode)
     if deep is not None and (deep.shape, deep.itemsize) == (shape, 2):
         parts = deep[..., 2::-1], *([deep[..., 3:]] if image.mode == "RGBA" else [])
@@ -142,7 +189,7 @@ def look_alike(first: PathLike, second: PathLike) -> bool:
     return float(np.percentile(np.asarray(ImageChops.difference(*small)), 99)) < 12
 
 
-def read_image_size(path: PathLike, exif: bool = True) -> tuple[int, int]:
+def read_image_size(path: ImageSource, exif: bool = True) -> tuple[int, int]:
     """Returns the width and height that `read_image` would give, from the file's header."""
     with _open_image(path) as image:
         return _size(image, exif)
