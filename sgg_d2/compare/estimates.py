@@ -1,17 +1,18 @@
 """Lists estimated label frequencies, and judges them against true ones."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sgg_d2.compare.runs import (
-    ByPredicate,
-    Run,
-)
+from sgg_d2.compare.names import ByPredicate
 from sgg_d2.compare.tables import Table, as_csv, task_name
 from sgg_d2.errors import InputError, located, unknown_name
 from sgg_d2.utils import checks
 from sgg_d2.utils.files import PathLike, read_json
+
+if TYPE_CHECKING:
+    from sgg_d2.compare.runs import Run
 
 
 def read_true_frequencies(path: PathLike, predicates: Sequence[str]) -> ByPredicate:
@@ -35,7 +36,7 @@ def read_true_frequencies(path: PathLike, predicates: Sequence[str]) -> ByPredic
     return truth
 
 
-def estimates_to_csv(runs: Sequence[Run]) -> str:
+def estimates_to_csv(runs: Sequence["Run"]) -> str:
     """Returns CSV text with a line for each run, estimator of label frequencies and predicate."""
     lines = [
         [
@@ -50,7 +51,7 @@ def estimates_to_csv(runs: Sequence[Run]) -> str:
     return as_csv(headers, lines)
 
 
-def judge_estimates(run: Run, truth: ByPredicate) -> Table:
+def judge_estimates(run: "Run", truth: ByPredicate) -> Table:
     """Returns a table of how well each of a run's estimators matches the true label frequencies."""
     true, cells = np.array(list(truth.values())), []
     for estimator, by_name in run.label_frequencies.items():

@@ -12,8 +12,9 @@ from detectron2.config import CfgNode
 from sgg_d2.calibration.fitting import is_fitted_on_validation, why_not_fitted
 from sgg_d2.checkpoint import Checkpoint
 from sgg_d2.checkpoint.models import restore_model
+from sgg_d2.compare.names import BORROWED, LISTED
 from sgg_d2.compare.recipes import Recipe
-from sgg_d2.compare.runs import BORROWED, Entry, default_scorings, parse_scoring
+from sgg_d2.compare.runs import Entry, default_scorings, parse_scoring
 from sgg_d2.compare.tables import Layout
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.catalog import load_annotations
@@ -107,10 +108,15 @@ def check_scorings(offers: Sequence[Offer], scorings: Sequence[str]) -> None:
 
 
 def check_baseline(
-    layout: Layout, offers: Sequence[Offer], scorings: Sequence[str], lender: Entry | None
+    layout: Layout,
+    offers: Sequence[Offer],
+    scorings: Sequence[str],
+    lender: Entry | None,
+    files: Sequence[str] = (),
 ) -> None:
-    """Refuses a baseline that no row will have."""
+    """Refuses a baseline that no row will have. `files` are the names of files of predictions."""
     rows = [(x.model.name, label) for x in offers for label in x.rows(scorings, lender)]
+    rows += [(name, LISTED) for name in files]
     if not layout.baseline or any(layout.names(*row) for row in rows):
         return
     model, _, scoring = layout.baseline.rpartition(",")

@@ -2,13 +2,26 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from sgg_d2.compare.runs import BORROWED
-from sgg_d2.compare.tables import Estimate, Layout, Row, Table, as_csv, by_task, task_name
+from sgg_d2.compare.cells import Cell, best_of
+from sgg_d2.compare.names import BORROWED, LISTED
+from sgg_d2.compare.tables import (
+    IMAGES,
+    OVER_IMAGES,
+    OVER_SEEDS,
+    SEEDS,
+    Estimate,
+    Layout,
+    Row,
+    Table,
+    as_csv,
+    by_task,
+    explain_plus_minus,
+    task_name,
+)
 
 _USUAL_SCORINGS = ("biased", "dlfe", "tde", "auto")
-_UNKNOWN = Estimate(math.nan, math.nan)
 
 Column = tuple[str, str]  # A scoring, and a metric such as "R@50".
 
@@ -19,11 +32,13 @@ class Overview:
 
     Attributes:
         task: "predcls", "sgcls" or "sgdet".
-        models: the rows of each model, by its name and then by their scoring.
+        models: the rows of each model, by its name and then by their scoring. A file of
+            predictions has its one row under every scoring.
         scorings, metrics: each scoring has a group of columns, one for each metric.
         baseline: the row that `--baseline` names. If it is a biased one, it stands for its model,
             and each column is compared with that model's. Otherwise all are compared with it.
         seconds: each model's time for an image, if that was measured.
+        plus_minus: what the ± of a mean is over, SEEDS or IMAGES.
     """
 
     task: str
@@ -32,6 +47,7 @@ class Overview:
     metrics: Sequence[str]
     baseline: Row
     seconds: dict[str, float]
+    plus_minus: str = SEEDS
 
     @property
     def columns(self) -> list[Column]:
@@ -44,50 +60,54 @@ class Overview:
 
     def difference(self, model: str, column: Column) -> Estimate:
         """Returns a cell's paired difference from the baseline, or NaN if either is lacking."""
-        scoring, metric = column
-        row, other = self.models[model].get(scoring), self.models[self.baseline.model].get(scoring)
-        if self.baseline.scoring != "biased":
-            other = self.baseline
-        return row.difference(other, metric) if row and other and row is not other else _UNKNOWN
+        gap = self._difference_cell(model, column)
+        return Estimate(gap.value, gap.plus_minus)
+
+    def cell(self, model: str, column: Column, over: str | None = None) -> Cell:
+        """Returns a model's mean in a column, with its ± over `over`, or else as in the table."""
+        row = self.models[model].get(column[0])
+        return row.cell(column[1], over or self.plus_minus) if row else Cell()
 
     def tables(self) -> list[Table]:
         """Returns the table of means and, if there is anything to compare, that of differences."""
-        name, is_by_column = task_name(self.task), self.baseline.scoring == "biased"
-        has_spread = any(rows["biased"].num_runs > 1 for rows in self.models.values())
-        title = name + ": means of runs ± their standard deviation" * has_spread
-        tables = [self._table(title, list(self.models), self._mean_text, bool(self.seconds))]
+        name, is_by_column = task_name(self.task), self.baseline.is_plain
+        means = self._table(name, list(self.models), self.cell, self.plus_minus)
+        tables = [self._with_times(means) if self.seconds else means]
         if others := [x for x in self.models if x != self.baseline.model or not is_by_column]:
             title = f"{name}: paired differences from {self.baseline.caption}"
-            title += " under the same scoring" * is_by_column + " ± their 95% intervals"
-            tables.append(self._table(title, others, self._difference_text, False))
+            title += " under the same scoring" * is_by_column
+            tables.append(self._table(title, others, self._difference_cell, IMAGES))
         return tables
 
+    def _difference_cell(self, model: str, column: Column) -> Cell:
+        scoring, metric = column
+        row, other = self.models[model].get(scoring), self.models[self.baseline.model].get(scoring)
+        if not self.baseline.is_plain:
+            other = self.baseline
+        return (
+            row.difference_cell(other, metric)
+            if row and other and row is not other
+            else Cell(is_signed=True)
+        )
+
     def _table(
-        self, title: str, models: Sequence[str], text: Callable[[str, Column], str], is_timed: bool
+        self, title: str, models: Sequence[str], cell: Callable[[str, Column], Cell], over: str
     ) -> Table:
+        plain = [rows["biased"] for rows in self.models.values()]
         # One note says how many runs there are, unless that differs from model to model.
-        is_uneven = len({rows["biased"].num_runs for rows in self.models.values()}) > 1
-        cells = [
-            [self.models[model]["biased"].label(with_runs=is_uneven)]
-            + [text(model, column) for column in self.columns]
-            + ([f"{1000 * self.seconds[model]:.1f}"] if is_timed else [])
-            for model in models
-        ]
-        headings = [("", "Model"), *self.columns, *[("", "ms an image")] * is_timed]
-        groups, headers = map(list, zip(*headings, strict=True))
-        return Table(title, headers, cells, groups, num_names=1)
+        is_uneven = len({row.num_runs for row in plain}) > 1
+        names = [[self.models[model]["biased"].label(with_runs=is_uneven)] for model in models]
+        cells = [[cell(model, column) for column in self.columns] for model in models]
+        groups, headers = map(list, zip(("", "Model"), *self.columns, strict=True))
+        return Table.of(title, headers, names, cells, explain_plus_minus(plain, over), groups)
 
-    def _mean_text(self, model: str, column: Column) -> str:
-        mean, spread = self.mean(model, column)
-        if math.isnan(mean):
-            return "-"
-        return f"{mean:.1f}" if math.isnan(spread) else f"{mean:.1f}±{spread:.1f}"
-
-    def _difference_text(self, model: str, column: Column) -> str:
-        gap = self.difference(model, column)
-        if math.isnan(gap.value):
-            return "-"
-        return f"{gap.value:+.1f}±{gap.margin:.1f}"
+    def _with_times(self, table: Table) -> Table:
+        times = [1000 * self.seconds.get(model, math.nan) for model in self.models]
+        cells = [[*line, str(Cell(x))] for line, x in zip(table.cells, times, strict=True)]
+        fastest = {(row, len(table.headers)) for row in best_of([Cell(-x) for x in times])}
+        headers, groups = [*table.headers, "ms an image"], [*table.groups, ""]
+        best = {*table.best, *fastest}
+        return replace(table, headers=headers, cells=cells, groups=groups, best=best)
 
 
 def make_overviews(
@@ -105,14 +125,16 @@ def make_overviews(
     present = {row.scoring for row in rows}
     shown = list(dict.fromkeys(scorings)) or [x for x in _USUAL_SCORINGS if x in present]
     shown += [BORROWED] * (BORROWED in present)
+    shown, over = shown or [LISTED], layout.plus_minus or SEEDS
     overviews = []
     for task, task_rows in by_task(rows).items():
         models: dict[str, dict[str, Row]] = {}
         for row in task_rows:
-            models.setdefault(row.model, {})[row.scoring] = row
+            under = ["biased", *shown] if row.scoring == LISTED else [row.scoring]
+            models.setdefault(row.model, {}).update(dict.fromkeys(under, row))
         timed = {model: seconds[task, model] for model in models if (task, model) in seconds}
         baseline = layout.baseline_among(task_rows)
-        overviews.append(Overview(task, models, shown, layout.headline, baseline, timed))
+        overviews.append(Overview(task, models, shown, layout.headline, baseline, timed, over))
     return overviews
 
 
@@ -120,9 +142,11 @@ def explain_overviews(overviews: Sequence[Overview], num_resamples: int) -> list
     """Returns the notes that say what the cells of the overviews' tables are."""
     counts = sorted({x["biased"].num_runs for view in overviews for x in view.models.values()})
     runs = f"its {counts[0]} runs" if len(counts) == 1 else "its runs"
-    means = f"A cell is a model's mean over {runs}, ± their standard deviation."
+    means = f"A cell is a model's mean over {runs}."
+    has_files = any(x["biased"].scoring == LISTED for y in overviews for x in y.models.values())
     return [
         means if counts[-1] > 1 else "Each model has one run, so the spread of seeds is unknown.",
+        *["A file of predictions has the same figures under every scoring."] * has_files,
         "After a difference, ± gives its 95% interval: 1.96 standard errors to each side, "
         f"from {num_resamples} resamples of the test images, which are the same for all models. "
         "Seeds are averaged and not resampled, so the interval leaves their spread out.",
@@ -130,17 +154,23 @@ def explain_overviews(overviews: Sequence[Overview], num_resamples: int) -> list
 
 
 def overviews_to_csv(overviews: Sequence[Overview]) -> str:
-    """Returns CSV text with a line for each task and model, and four numbers for each cell."""
+    """Returns CSV text with a line for each task and model, and the numbers of each cell."""
     parts = ("", " std", " difference", " difference_margin")
     headers = ["task", "model", "options", "runs", "baseline", "ms_per_image"]
-    headers += [" ".join(column) + part for column in overviews[0].columns for part in parts]
+    columns = list(map(" ".join, overviews[0].columns))
+    headers += [name + part for name in columns for part in parts]
+    headers += [name + part for name in columns for part in (" margin", " caveat")]
+    headers += ["std_is", "margin_is"]
     lines = []
     for overview in overviews:
         for model, rows in overview.models.items():
-            line = [overview.task, model, ", ".join(rows["biased"].options)]
+            line: list[object] = [overview.task, model, ", ".join(rows["biased"].options)]
             numbers = [1000 * overview.seconds.get(model, math.nan)]
             for column in overview.columns:
                 gap = overview.difference(model, column)
                 numbers += [*overview.mean(model, column), gap.value, gap.margin]
-            lines.append([*line, rows["biased"].num_runs, overview.baseline.title, *numbers])
+            line += [rows["biased"].num_runs, overview.baseline.title, *numbers]
+            for cell in (overview.cell(model, column, IMAGES) for column in overview.columns):
+                line += [cell.plus_minus, cell.caveat.label if cell.caveat else ""]
+            lines.append([*line, OVER_SEEDS, OVER_IMAGES])
     return as_csv(headers, lines)

@@ -9,7 +9,8 @@ from typing import Any
 
 from detectron2.config import CfgNode
 
-from sgg_d2.compare.runs import Entry, default_name, split_name
+from sgg_d2.compare.names import split_name
+from sgg_d2.compare.runs import Entry, default_name
 from sgg_d2.config import load_config, use_own_architecture
 from sgg_d2.config.loading import has_group
 from sgg_d2.config.parts import has_relation_predictor

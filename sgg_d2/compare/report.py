@@ -1,68 +1,33 @@
-"""Turns configs and checkpoints into a folder of tables and figures, for `sgg-d2 compare`."""
+"""Turns configs, checkpoints and predictions into tables and figures, for `sgg-d2 compare`."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sgg_d2.compare.estimates import read_true_frequencies
-from sgg_d2.compare.foresight import (
-    check_baseline,
-    check_scorings,
-    offer_of_checkpoint,
-    offer_of_recipe,
-    overlap_finder,
-)
-from sgg_d2.compare.plan import foreseen_vocabularies, plan_trainings
-from sgg_d2.compare.recipes import (
-    Recipe,
-    opts_of_checkpoints,
-    read_recipes,
-    shared_test_set,
-)
-from sgg_d2.compare.runs import (
-    ByPredicate,
-    Entry,
-    Run,
-    check_vocabularies,
-    dlfe_frequencies,
-    parse_scoring,
-    read_entries,
-    run_entry,
-)
-from sgg_d2.compare.tables import Layout, Row, make_rows
-from sgg_d2.compare.training import fit_skipped, train_missing
+from sgg_d2.compare.files import Predictions, ScoredFiles, score_files
+from sgg_d2.compare.names import VRD
+from sgg_d2.compare.tables import SEEDS, Layout, Row, make_rows
 from sgg_d2.compare.writing import (
     TABLE_FORMS,
+    describe_images,
     describe_scope,
     report_forms,
     write_details,
     write_figures,
     write_overview,
-)
-from sgg_d2.config.parts import tests_on_pixels
-from sgg_d2.data.annotations import Annotations
-from sgg_d2.data.datasets import (
-    Datasets,
-    check_box_limit,
-    load_for_model,
-    translate_all,
-    warn_if_trained_on,
+    write_warnings,
 )
 from sgg_d2.errors import InputError, abridged, unknown_name
-from sgg_d2.evaluation.protocol import zero_shot_triplets
-from sgg_d2.structures import Vocabulary
 from sgg_d2.utils.files import PathLike
 from sgg_d2.utils.ownership import OwnedFolder, output_path
-from sgg_d2.utils.progress import progress
+
+if TYPE_CHECKING:
+    from sgg_d2.compare.models import Models
 
 logger = logging.getLogger(__name__)
 
-
-_SHARED_CACHE_GIB = 2.0
 _NUM_TIMED_IMAGES = 20
 
 
@@ -82,6 +47,7 @@ def compare(
     seeds: Sequence[int] = (),
     jobs: int = 1,
     num_timed_images: int | None = None,
+    predictions: Predictions | None = None,
 ) -> str:
     """Trains what is missing, evaluates it under several scorings, and writes a report.
 
@@ -97,7 +63,7 @@ def compare(
         borrow: a checkpoint whose DLFE estimate is also tried on the models of other tasks.
         true_frequencies: a JSON file, against which the estimated label frequencies are judged.
         num_resamples: how often the test images are resampled for the intervals.
-        figures: whether to draw figures too.
+        figures: whether to draw figures too, and to set the tables as PDF.
         opts: KEY VALUE pairs that change each of `configs`, and the stored config of `weights`.
             If there are both, `weights` get only the keys of evaluation, such as those in TEST.
         configs: paths or names of shipped configs, each optionally as NAME=CONFIG.
@@ -106,6 +72,8 @@ def compare(
             script's `if __name__ == "__main__"`.
         num_timed_images: on how many test images each model is timed; by default on 20 if there
             are `configs`, and otherwise on none.
+        predictions: files of any model's predictions, which get rows after those of the others.
+            They need `test` as a path. With them alone, torch is not loaded.
 
     Returns:
         As plain text, the table of predictors if there are `configs`, and otherwise table.txt.
@@ -114,65 +82,57 @@ def compare(
         InputError: for a mistake, before anything is trained; or for trainings that have failed,
             after the report on all others is written.
     """
-    folder, layout = output_path(output), layout or Layout()
-    for text in scorings:
-        parse_scoring(text)
-    if not (weights or configs):
-        raise InputError("there is nothing to compare; give --configs, --weights or both")
+    folder, predictions = output_path(output), predictions or Predictions([])
+    layout = (layout or Layout()).for_protocol(predictions.task == VRD)
+    if not (weights or configs or predictions.files):
+        raise InputError("there is nothing to compare; give --configs, --weights or --predictions")
     if not configs and (seeds or jobs > 1):
         raise InputError("--seeds and --jobs are for training --configs, and none are given")
+    if predictions.files and not test:
+        raise InputError("--predictions needs the annotations to score against, as --test")
     if num_timed_images is None:
         num_timed_images = _NUM_TIMED_IMAGES if configs else 0
-    entries = read_entries(weights, opts_of_checkpoints(opts) if configs and weights else opts)
-    lender = read_entries([borrow])[0] if borrow else None
-    recipes = read_recipes(configs, opts, test, entries)
-    models: list[Recipe | Entry] = [*recipes, *entries]
-    test = test or shared_test_set(recipes or entries[:1])
-    trainings = plan_trainings(recipes, seeds, folder)
-    inputs = [*(model.source for model in models), borrow, true_frequencies, test]
+    inputs, models = [borrow, true_frequencies, *predictions.inputs], None
+    if weights or configs:
+        from sgg_d2.compare.models import Models  # It loads torch, which files do without.
+
+        models = Models(weights, configs, folder, test, scorings, borrow, opts, seeds)
+        test, inputs = models.test, [*inputs, *(model.source for model in models.all)]
+    elif scorings or borrow or true_frequencies or opts or num_timed_images:
+        raise InputError(
+            "files are scored as they are listed; --scorings, --borrow, --true-frequencies, "
+            "--opts, --relation-nms, --timed-images and those of speed need --weights or --configs"
+        )
+    assert test
+    predictions = _with_task(predictions, models)
     forms = report_forms(folder)
-    owned, names = OwnedFolder(folder, forms, inputs), forms if figures else TABLE_FORMS
+    owned, names = OwnedFolder(folder, forms, [*inputs, test]), forms if figures else TABLE_FORMS
     owned.check(names)
 
-    datasets = load_for_model(max((model.cfg for model in models), key=tests_on_pixels), [test])
-    overlaps = overlap_finder(test, datasets[test])
-
-    def with_overlap(entry: Entry) -> Entry:
-        return replace(entry, is_tested_on_validation=overlaps(entry.cfg))
-
-    if recipes:
-        entries = list(map(with_overlap, entries))
-        offers = [offer_of_recipe(recipe, overlaps(recipe.cfg)) for recipe in recipes]
-        offers += map(offer_of_checkpoint, entries)
-        check_scorings(offers, scorings)
-        check_baseline(layout, offers, scorings, lender)
-    vocabularies = foreseen_vocabularies(trainings)
-    vocabularies |= {x.source: x.metadata.vocabulary for x in (*entries, lender) if x}
-    check_vocabularies(vocabularies)
-    predicates = next(iter(vocabularies.values())).predicates
-    truth = read_true_frequencies(true_frequencies, predicates) if true_frequencies else None
-    translate = _check_test_set(datasets, [*recipes, *entries[:1]])
-    for entry in entries:
-        dataset = translate(entry.metadata.vocabulary)
-        if recipes and (file := entry.cfg.TEST.ZERO_SHOT_TRIPLETS):
-            zero_shot_triplets(dataset, entry.metadata.triplet_counts, file)
-    lent = (lender.task, dlfe_frequencies(lender)) if lender else None
+    files, vocabulary, truth = ScoredFiles(), None, None
+    if models:
+        own, vocabulary = models.check(layout, [name for name, _ in predictions.named()])
+        truth = (
+            read_true_frequencies(true_frequencies, own.predicates) if true_frequencies else None
+        )
+    if predictions.files:
+        files = score_files(predictions, test, layout, num_resamples, vocabulary)
 
     with owned.held(names):
-        failures = fit_skipped([x for x in trainings if not overlaps(x.cfg)])
-        failures |= train_missing(trainings, jobs)
-        entries = [with_overlap(x.entry()) for x in trainings if x.title not in failures] + entries
-        if not entries:
-            raise _error_for(failures, "No report is written")
-        translated = [translate(entry.metadata.vocabulary) for entry in entries]
-        runs = _run_all(entries, translated, folder, scorings, lent, figures, num_timed_images)
-        rows = make_rows(runs, num_resamples)
-        _warn_of_absent_rows(rows, scorings, layout)
-        scope = describe_scope(runs, test, failures)
+        runs, failures, rows = [], {}, files.rows
+        scope = describe_images(files.num_images, test)
+        if models:
+            failures = models.train(jobs)
+            if not (runs := models.test_all(layout.measured_cutoffs, figures, num_timed_images)):
+                raise _error_for(failures, "No report is written")
+            rows = make_rows(runs, num_resamples, layout.plotted_cutoff) + rows
+            scope = describe_scope(runs, test, failures)
+        _warn_of_unmet_wishes(rows, scorings, layout)
+        more = [*files.notes, *write_warnings(owned, files.warnings)], figures
         overview = write_overview(
-            owned, runs, rows, scorings, layout, scope, num_resamples, num_timed_images
+            owned, runs, rows, scorings, layout, scope, num_resamples, num_timed_images, *more
         )
-        details = write_details(owned, runs, rows, layout, scope, truth, num_resamples)
+        details = write_details(owned, runs, rows, layout, scope, truth, num_resamples, *more)
         if figures:
             write_figures(owned, runs, rows, layout, truth)
     if failures:
@@ -180,18 +140,27 @@ def compare(
     return overview if configs else details
 
 
-def _check_test_set(
-    datasets: Datasets, models: Sequence[Recipe | Entry]
-) -> Callable[[Vocabulary], Annotations]:
-    """Checks the one test set, and returns what translates it to a model's names."""
-    (test,) = datasets
-    if not any(len(record.get("relations", ())) for record in datasets[test].records):
-        raise InputError(f"{test}: has no relations to score against")
-    check_box_limit(datasets)
-    trained_on = dict.fromkeys(name for model in models for name in model.cfg.DATASETS.TRAIN)
-    warn_if_trained_on(list(trained_on), datasets)
-    # Once for each vocabulary, so that what does not fit it is said once.
-    return cache(lambda names: translate_all(datasets, names, only_tested=datasets)[test])
+def _with_task(predictions: Predictions, models: "Models | None") -> Predictions:
+    """Settles the task of the files, and refuses those that cannot stand beside the models."""
+    if not predictions.files:
+        return predictions
+    others = models.all if models else []
+    if others and predictions.task == VRD:
+        raise InputError(
+            "--protocol vrd compares files alone; write a checkpoint's with `sgg-d2 predict`"
+        )
+    tasks = {predictions.task} if predictions.task else {model.task for model in others}
+    if len(tasks) != 1:
+        raise InputError("--predictions needs --task, or --protocol vrd")
+    (task,) = tasks
+    sources = {model.name: model.source for model in others if model.task == task}
+    for name, file in predictions.named():
+        if name in sources:
+            raise InputError(
+                f"{sources[name]} and {file} would share the row {name!r}; "
+                "give the file another name as NAME=FILE"
+            )
+    return replace(predictions, task=task)
 
 
 def _error_for(failures: Mapping[str, str], state: str) -> InputError:
@@ -199,39 +168,12 @@ def _error_for(failures: Mapping[str, str], state: str) -> InputError:
     return InputError(f"training has failed:{listed}\n{state}. The same command tries again.")
 
 
-def _run_all(
-    entries: Sequence[Entry],
-    datasets: Sequence[Annotations],
-    folder: Path,
-    scorings: Sequence[str],
-    lent: tuple[str, ByPredicate] | None,
-    figures: bool,
-    num_timed_images: int,
-) -> list[Run]:
-    """Evaluates each entry on its data set, and times the first run of each model.
-
-    Args:
-        lent: the task and the label frequencies of the checkpoint that `borrow` names.
-    """
-    runs: list[Run] = []
-    # Checkpoints on one frozen detector share what it computes.
-    with TemporaryDirectory(prefix=".detector_cache_", dir=folder) as cache:
-        for entry, dataset in zip(progress(entries, "Testing", unit="run"), datasets, strict=True):
-            entry.cfg.DETECTOR_CACHE.DIR = cache
-            entry.cfg.DETECTOR_CACHE.MAX_GIB = _SHARED_CACHE_GIB * (len(entries) > 1)
-            earlier = [run.entry.name for run in runs if run.entry.task == entry.task]
-            borrowed = lent[1] if lent and lent[0] != entry.task else None
-            num_timed = 0 if entry.name in earlier else num_timed_images
-            runs.append(
-                run_entry(entry, dataset, scorings, borrowed, figures and not earlier, num_timed)
-            )
-    return runs
-
-
-def _warn_of_absent_rows(rows: Sequence[Row], scorings: Sequence[str], layout: Layout) -> None:
+def _warn_of_unmet_wishes(rows: Sequence[Row], scorings: Sequence[str], layout: Layout) -> None:
     if missing := [text for text in scorings if all(row.scoring != text for row in rows)]:
         message = "No checkpoint is prepared for %s; see `sgg-d2 fit-scorings`."
         logger.warning(message, abridged(missing, 20))
     if layout.baseline and not any(map(layout.is_baseline, rows)):
         titles = [row.title for row in rows]
         logger.warning("%s. The first row is taken.", unknown_name("row", layout.baseline, titles))
+    if layout.plus_minus == SEEDS and all(row.num_runs == 1 for row in rows):
+        logger.warning("There is no ± over seeds, since each model has one run.")

@@ -7,7 +7,6 @@ from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,8 @@ from sgg_d2.checkpoint.models import (
     restore_model,
     stored_config,
 )
+from sgg_d2.compare.names import BORROWED, ByPredicate, split_name
+from sgg_d2.compare.resampling import ComparedRecall, count_predicates
 from sgg_d2.compare.timing import seconds_per_image
 from sgg_d2.config.validation import check_strength
 from sgg_d2.data.annotations import Annotations, Record
@@ -30,21 +31,18 @@ from sgg_d2.debias import DLFE, Auto, Scoring, Scorings, registered
 from sgg_d2.debias.frequencies import pairs_standing_for
 from sgg_d2.engine.caching import detector_cache
 from sgg_d2.errors import InputError, abridged, located, unknown_name
-from sgg_d2.evaluation.bootstrap import BootstrapRecall
 from sgg_d2.evaluation.matching import rank_constrained
 from sgg_d2.evaluation.protocol import order_by_frequency, zero_shot_triplets
 from sgg_d2.evaluation.recall import SceneGraphRecall
+from sgg_d2.evaluation.sums import CUTOFFS
 from sgg_d2.structures import GraphObject, GraphRelation, SceneGraph, Vocabulary
 from sgg_d2.structures.relation_nms import RelationNMS
 from sgg_d2.structures.scored_image import ScoredImage
 from sgg_d2.utils import checks
 
-BORROWED = "dlfe-borrowed"  # The row of DLFE with another checkpoint's label frequencies.
 _NUM_EXAMPLES = 3
 _NUM_RELATIONS = 8  # In the graphs of an example.
 _PAPER_NAMES = {"PENet": "PE-Net", "GBNet": "GB-Net", "GPSNet": "GPS-Net", "REACTpp": "REACT++"}
-
-ByPredicate = dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -151,13 +149,6 @@ def parse_scoring(text: str) -> tuple[str, float | None]:
     return name, strength
 
 
-def split_name(text: str) -> tuple[str, str]:
-    """Splits NAME=PATH. The name is empty if there is none, or if "=" is part of a path or URL."""
-    name, equals, source = text.partition("=")
-    is_plain = not equals or Path(text).exists() or "://" in name
-    return ("", text) if is_plain else (name.strip(), source)
-
-
 def default_name(cfg: CfgNode) -> str:
     """Returns the predictor and its training methods, such as "MOTIFS + reweight"."""
     head = cfg.MODEL.RELATION_HEAD
@@ -254,11 +245,12 @@ class Run:
         examples: a few images on which `debiased` changes a prediction.
         seconds: the model's time for an image, if that was measured.
         withheld: the scorings that have no row only because they were fitted on test images.
+        num_relations: how often the test set has each predicate, in the order of the metrics.
     """
 
     entry: Entry
     predicates: list[str]
-    recalls: dict[str, BootstrapRecall]
+    recalls: dict[str, ComparedRecall]
     curves: dict[str, list[SceneGraphRecall]] = field(default_factory=dict)
     debiased: str | None = None
     auto: tuple[str, float] | None = None
@@ -267,6 +259,7 @@ class Run:
     examples: list[Example] = field(default_factory=list)
     seconds: float | None = None
     withheld: list[str] = field(default_factory=list)
+    num_relations: dict[str, int] = field(default_factory=dict)
 
     def recall_by_predicate(self, scoring: str, metric: str) -> ByPredicate:
         """Returns each predicate's recall in percent, for a `metric` such as "ng-R@50"."""
@@ -281,6 +274,7 @@ def run_entry(
     borrowed: ByPredicate | None = None,
     for_figures: bool = False,
     num_timed_images: int = 0,
+    cutoffs: Sequence[int] = CUTOFFS,
 ) -> Run:
     """Runs a checkpoint once over a data set, and accumulates the recalls of its scorings.
 
@@ -291,6 +285,7 @@ def run_entry(
         borrowed: another model's label frequencies, which get a row beside DLFE's.
         for_figures: whether to collect the curves and examples that figures need too.
         num_timed_images: on how many images the model's time is measured too.
+        cutoffs: the values of K.
     """
     cfg, vocabulary, counts = entry.cfg, dataset.vocabulary, entry.metadata.triplet_counts
     model = restore_model(cfg, Checkpoint.read(entry.source))
@@ -305,8 +300,9 @@ def run_entry(
     run = Run(
         entry,
         [vocabulary.predicates[i] for i in order or range(num_known) if i < num_known],
-        {label: BootstrapRecall(*settings) for label in rows},
+        {label: ComparedRecall(*settings, cutoffs=cutoffs) for label in rows},
         withheld=withheld,
+        num_relations=count_predicates(dataset.records, vocabulary),
     )
     if Auto.name in rows:
         method, strength = rows[Auto.name]
@@ -317,7 +313,7 @@ def run_entry(
     if for_figures and corrected:
         stored = cfg.MODEL.RELATION_HEAD.SCORING
         run.debiased = stored if stored in corrected else corrected[0]
-        new_metric = partial(SceneGraphRecall, *settings)
+        new_metric = partial(SceneGraphRecall, *settings, cutoffs=cutoffs)
         run.curves = {x: [new_metric() for _ in STRENGTHS] for x in methods if x != "biased"}
 
     with detector_cache(cfg, model):

@@ -44,3 +44,11 @@ def seconds_per_image(
         seconds_for(inputs)
         seconds.append(seconds_for(inputs))
     return statistics.median(seconds)
+
+
+def device_name(cfg: CfgNode) -> str:
+    """Returns the name of the config's GPU, or the number of CPU threads in words."""
+    device, num_threads = torch.device(cfg.MODEL.DEVICE), torch.get_num_threads()
+    if device.type == "cpu":
+        return f"{num_threads} CPU thread{'s' * (num_threads > 1)}"
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else str(device)

@@ -1,11 +1,15 @@
 """Draws charts of values by name. A value that is missing or NaN is left out."""
 
+import io
 import math
+import textwrap
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import wraps
 from itertools import cycle
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ParamSpec
 
 import numpy as np
 from PIL import Image
@@ -22,6 +26,12 @@ _COLORS = ("#9ca3af", "#2563eb", "#dc2626", "#16a34a", "#d97706", "#9333ea", "#0
 TRUE_COLOR = "#bcd0f5"
 ESTIMATE_COLOR = "#dc2626"
 _MARKERS = "osD^vP<X>"
+GAIN_COLOR, LOSS_COLOR, UNSURE_COLOR = "#2563eb", "#dc2626", "#6b7280"
+_DPI = 110
+_TITLE_CHARACTERS_AN_INCH = 10
+_PDF_CREATOR = "sgg-d2"
+
+_Arguments = ParamSpec("_Arguments")
 
 
 def new_figure(width: float, height: float) -> "Figure":
@@ -29,23 +39,57 @@ def new_figure(width: float, height: float) -> "Figure":
     # Imported late: it takes longer than drawing a scene graph, which does not need it.
     from matplotlib.figure import Figure
 
-    return Figure(figsize=(width, height), dpi=110, layout="constrained")
+    return Figure(figsize=(width, height), dpi=_DPI, layout="constrained")
 
 
 def to_image(figure: "Figure") -> Image.Image:
     """Renders a figure as an RGB image. Dollar signs in its text do not start a formula."""
     from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+    canvas = FigureCanvasAgg(figure)
+    with _plain_text(figure):
+        canvas.draw()
+    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+
+
+def to_pdf(figures: Iterable["Figure"]) -> bytes:
+    """Renders figures as the pages of a vector PDF. Equal figures give equal bytes."""
+    from matplotlib import rc_context
+    from matplotlib.backends.backend_pdf import PdfPages
+
+    buffer, metadata = io.BytesIO(), {"Creator": _PDF_CREATOR, "CreationDate": None}
+    # 42 embeds fonts as TrueType. Publishers refuse the default, Type 3.
+    with rc_context({"pdf.fonttype": 42}), PdfPages(buffer, metadata=metadata) as pages:
+        for figure in figures:
+            with _plain_text(figure):
+                pages.savefig(figure)
+    return buffer.getvalue()
+
+
+def is_our_pdf(file: Path) -> bool:
+    """Says whether a file was made by `to_pdf`."""
+    return f"/Creator ({_PDF_CREATOR})".encode() in file.read_bytes()
+
+
+@contextmanager
+def _plain_text(figure: "Figure") -> Iterator[None]:
+    """Has the block draw a figure's text as it is, in fonts that have its characters."""
     from matplotlib.text import Text
 
     for text in figure.findobj(Text):
         text.set_parse_math(False)  # Names are users' text.
         if not text.get_text().isascii():
             text.get_fontproperties().set_file(font_file_for(text.get_text()))
-    canvas = FigureCanvasAgg(figure)
     with warnings.catch_warnings():  # `font_file_for` has said what to install.
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
-        canvas.draw()
-    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+        yield
+
+
+def picture_figure(picture: Image.Image) -> "Figure":
+    """Returns a figure that shows a picture pixel for pixel."""
+    figure = new_figure(picture.width / _DPI, picture.height / _DPI)
+    figure.figimage(np.asarray(picture))
+    return figure
 
 
 def name_rows(axes: "Axes", names: Sequence[str], shorten: bool = True) -> None:
@@ -65,9 +109,9 @@ def style_rows(axes: "Axes", label: str) -> None:
     axes.spines[["top", "right", "left"]].set_visible(False)
 
 
-def plot_bars(
+def bar_chart(
     title: str, names: Sequence[str], panels: Mapping[str, Series], shorten: bool = True
-) -> Image.Image:
+) -> "Figure":
     """Plots panels of horizontal bars side by side.
 
     Args:
@@ -93,7 +137,7 @@ def plot_bars(
     return _finish(figure, title)
 
 
-def plot_dots(title: str, names: Sequence[str], series: Series, label: str) -> Image.Image:
+def dot_chart(title: str, names: Sequence[str], series: Series, label: str) -> "Figure":
     """Plots a row of dots for each name, on a logarithmic scale.
 
     A zero is drawn as a hollow dot at the left edge.
@@ -122,13 +166,13 @@ def plot_dots(title: str, names: Sequence[str], series: Series, label: str) -> I
     return _finish(figure, title)
 
 
-def plot_curves(
+def curve_chart(
     title: str,
     curves: Mapping[str, Sequence[tuple[float, float]]],
     marked: int,
     points: Mapping[str, tuple[float, float]],
     labels: tuple[str, str],
-) -> Image.Image:
+) -> "Figure":
     """Plots curves and single points in one plane.
 
     Args:
@@ -149,19 +193,83 @@ def plot_curves(
     axes.set(xlabel=labels[0], ylabel=labels[1])
     axes.grid(color="#e5e7eb")
     axes.spines[["top", "right"]].set_visible(False)
-    figure.suptitle(title)
+    _set_title(figure, title)
     figure.legend(loc="outside right center", frameon=False, fontsize="small")
-    return to_image(figure)
+    return figure
+
+
+def difference_chart(
+    title: str,
+    names: Sequence[str],
+    panels: Mapping[str, Sequence[tuple[float, float]]],
+    label: str,
+    no_interval: str,
+) -> "Figure":
+    """Plots differences of percentages as dots with intervals, in panels that share their scale.
+
+    Args:
+        title: the heading of the figure.
+        names: the rows, which all panels share. They are not shortened.
+        panels: under each panel's heading, every row's difference and half its interval's width.
+        label: the label of the x axes.
+        no_interval: what the legend says of the hollow dots, whose half width is NaN.
+    """
+    figure = new_figure(max(2.5 + 2.7 * len(panels), 7), 2.2 + 0.16 * max(len(names), 6))
+    all_axes = figure.subplots(ncols=len(panels), sharex=True, sharey=True, squeeze=False)[0]
+    legend = {}
+    for axes, (heading, differences) in zip(all_axes, panels.items(), strict=True):
+        values, margins = np.array(differences).T
+        kinds = {
+            "higher": (values > margins, GAIN_COLOR, "full"),
+            "lower": (values < -margins, LOSS_COLOR, "full"),
+            "interval includes 0": (abs(values) <= margins, UNSURE_COLOR, "full"),
+            no_interval: (np.isnan(margins), UNSURE_COLOR, "none"),
+        }
+        axes.axvline(0, color=_COLORS[-1], linewidth=0.8)
+        for kind, (is_such, color, fill) in kinds.items():
+            if len(rows := np.flatnonzero(is_such)):
+                x, reach = values[rows], margins[rows]
+                axes.hlines(rows, *np.clip([x - reach, x + reach], -100, 100), color, linewidth=1.2)
+                (legend[kind],) = axes.plot(x, rows, "o", color=color, fillstyle=fill, markersize=4)
+        axes.set_title(heading, fontsize="medium")
+        style_rows(axes, label)
+        axes.grid(axis="y", color="#f3f4f6")
+        axes.tick_params(labelsize="small", labeltop=len(names) > 30)
+    name_rows(all_axes[0], names, shorten=False)
+    for name in all_axes[0].get_yticklabels():
+        name.set_fontsize("small")
+    _set_title(figure, title)
+    shown = [kind for kind in kinds if kind in legend]
+    handles = [legend[kind] for kind in shown]
+    figure.legend(handles, shown, loc="outside lower center", ncols=4, frameon=False, fontsize=9)
+    return figure
+
+
+def _as_image(chart: Callable[_Arguments, "Figure"]) -> Callable[_Arguments, Image.Image]:
+    return wraps(chart)(lambda *args, **kwargs: to_image(chart(*args, **kwargs)))
+
+
+plot_bars, plot_dots, plot_curves = (
+    _as_image(bar_chart),
+    _as_image(dot_chart),
+    _as_image(curve_chart),
+)
 
 
 def _column(values: Mapping[str, float], names: Sequence[str]) -> list[float]:
     return [values.get(name, math.nan) for name in names]
 
 
-def _finish(figure: "Figure", title: str) -> Image.Image:
-    figure.suptitle(title, wrap=True)
+def _set_title(figure: "Figure", title: str) -> None:
+    # matplotlib's own wrapping takes what stands between dollar signs for a formula.
+    length = int(figure.get_figwidth() * _TITLE_CHARACTERS_AN_INCH)
+    figure.suptitle("\n".join(textwrap.fill(line, length) for line in title.split("\n")))
+
+
+def _finish(figure: "Figure", title: str) -> "Figure":
+    _set_title(figure, title)
     figure.legend(loc="outside lower center", ncols=4, frameon=False)
-    return to_image(figure)
+    return figure
 
 
 def plot_label_frequencies(

@@ -136,7 +136,7 @@ def test_borrowed_and_true_frequencies(trained, tmp_path):
     [
         (["--scorings", "dfle"], "unknown scoring 'dfle'"),
         (["--scorings", "dlfe:strong"], "dlfe:strong: the strength must be a finite number"),
-        (["--cutoffs", 10], "unknown cutoff '10'"),
+        (["--cutoffs", 0], "cutoffs must be whole numbers from 1"),
         (["--metrics", "mAP"], "unknown metric 'mAP'"),
         (["--weights", "missing.pth"], "missing.pth: cannot be read"),
         (["--true-frequencies", "missing.json"], "missing.json: cannot be read"),

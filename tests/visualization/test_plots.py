@@ -5,7 +5,7 @@ import pytest
 from PIL import ImageColor
 
 from sgg_d2.visualization import plot_label_frequencies
-from sgg_d2.visualization.charts import ESTIMATE_COLOR, TRUE_COLOR
+from sgg_d2.visualization.charts import ESTIMATE_COLOR, TRUE_COLOR, dot_chart, to_pdf
 
 
 def marks(estimated, true):
@@ -32,3 +32,10 @@ def test_every_name_gets_a_row_whatever_it_says():
     names = ["$x^{$", "<b>'\"", "собака", "\ud800", "long " * 99, *"abcdefghij"]
     many = plot_label_frequencies(dict.fromkeys(names, 0.4), dict.fromkeys(names[2:], 0.5))
     assert many.height - plot_label_frequencies({}, {}).height > 25 * len(names)
+
+
+def test_a_pdf_has_the_same_bytes_each_time_and_no_formulas():
+    name = "$x^{$ a"
+    first, second = (to_pdf([dot_chart(name, [name], {name: {name: 1}}, name)]) for _ in range(2))
+    assert first == second
+    assert first.startswith(b"%PDF")
