@@ -1,92 +1,84 @@
-"""Steadies values that are measured anew in every frame of a video, such as a pair's scores."""
+"""Steadies values that are measured anew in every frame of a video, such as a pair's scores.
 
+A running mean would not do. The best relations of a scene often score within a hundredth of each
+other, so a mean still wavers enough to swap them, and takes long to forget a score that has really
+changed. Here a value is held for as long as the latest measurements scatter around it. Once they
+have all left it, their mean takes its place. So jitter of any size changes nothing, and a lasting
+change that exceeds the jitter shows in full after at most as many frames as are remembered.
+"""
+
+from collections import deque
 from collections.abc import Hashable, Sequence
 from itertools import compress
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from sgg_d2.errors import InputError
 from sgg_d2.utils import checks
 
-SMOOTHING = 0.8
-# A frame this far back counts for nothing. It is also the default step through a video file, whose
-# graphs are thus as independent as those of photographs.
+SMOOTHING = 8
+# A frame this far back is forgotten. It is also the default step through a video file, whose graphs
+# thus have the scores of single images.
 MEMORY_FRAMES = 30
-# A key that is not measured is kept until this many frames after it last was.
-_MOST_FRAMES_UNMEASURED = 5
-# A row is shown anew once its mean has moved by this share of its size.
-_TOLERANCE = 0.15
+# A few measurements understate the jitter, so their range is widened by this share on both sides.
+_MARGIN = 0.5
 
 
-def checked_smoothing(smoothing: Any) -> float:
-    """Returns the weight that the past keeps in each frame, which must be from 0 to below 1."""
-    weight = checks.as_number(smoothing, "smoothing")
-    if not 0 <= weight < 1:
-        raise InputError(f"smoothing must be at least 0 and less than 1, not {smoothing}")
-    return weight
+def checked_smoothing(smoothing: Any) -> int:
+    """Returns over how many frames to smooth. Both 0 and 1 mean the present frame alone."""
+    count = checks.as_integer(smoothing, "smoothing, a number of frames,", minimum=0)
+    if count > MEMORY_FRAMES:
+        raise InputError(f"smoothing can span at most {MEMORY_FRAMES} frames, not {count}")
+    return max(count, 1)
 
 
 class SteadyValues:
-    """Keeps a running mean of a row of values for each key, and shows it with hysteresis.
-
-    A mean still wavers a little, which is enough to swap two relations with close scores. So the
-    row that is shown stays as it is until the mean has clearly left it. A key's first row is shown
-    exactly as it was measured.
+    """Holds a row of K values steady for each key. A key's first row is shown as it was measured.
 
     Args:
-        smoothing: a measurement's weight in the mean is multiplied by this with every frame.
+        length: how many updates are remembered, including the present one.
     """
 
-    def __init__(self, smoothing: float) -> None:
-        self._smoothing = smoothing
+    def __init__(self, length: int) -> None:
         self._keys: list[Any] = []
-        self._means = self._shown = torch.empty(0)  # (M, K), for M keys.
-        self._weights = torch.empty(0)  # (M,) the sum of those of each mean's measurements.
-        self._frames = torch.empty(0, dtype=torch.int64)  # (M,) the last with a measurement.
+        self._shown = np.empty((0, 0))
+        # For each update its frame, the rows of its keys among `_keys`, and their values.
+        self._updates: deque[tuple[int, np.ndarray, np.ndarray]] = deque(maxlen=length)
 
-    def update(
-        self, keys: Sequence[Hashable], values: Tensor, frame: int, sizes: Tensor | None = None
-    ) -> Tensor:
-        """Takes the (N, K) values of N distinct keys in one frame, and returns those to show.
+    def update(self, keys: Sequence[Hashable], values: Tensor, frame: int) -> Tensor:
+        """Takes the (N, K) values of N distinct keys in one frame, and returns those to show."""
+        row_of = {key: row for row, key in enumerate(self._keys)}
+        rows = np.array([row_of.setdefault(key, len(row_of)) for key in keys], dtype=np.int64)
+        measured = values.numpy()
+        self._updates.append((frame, rows, measured))
+        while frame - self._updates[0][0] >= MEMORY_FRAMES:
+            self._updates.popleft()
 
-        Args:
-            sizes: (N,) what a row's drift is measured against. The default is its largest mean.
-        """
-        self._keep(frame - self._frames < MEMORY_FRAMES)
-        rows = self._rows_of(keys, values)
-        elapsed = (frame - self._frames[rows]).clamp(min=1)
-        weights = self._weights[rows] * self._smoothing**elapsed + 1
-        means = values + (self._means[rows] - values) * (1 - 1 / weights[:, None])
+        shown, low, high = np.full((3, len(row_of), measured.shape[1]), np.nan, measured.dtype)
+        total, counts = np.zeros_like(shown), np.zeros(len(row_of), measured.dtype)
+        for _, at, past in self._updates:
+            low[at], high[at] = np.fmin(low[at], past), np.fmax(high[at], past)
+            total[at] += past
+            counts[at] += 1
+        if self._keys:
+            shown[: len(self._keys)] = self._shown
+        margin = _MARGIN * (high - low)
+        is_held = (low - margin <= shown) & (shown <= high + margin)
+        shown[rows] = np.where(is_held[rows], shown[rows], total[rows] / counts[rows, None])
 
-        drift = (means - self._shown[rows]).abs().amax(dim=1)
-        sizes = means.abs().amax(dim=1) if sizes is None else sizes
-        is_held = (weights > 1) & (drift < _TOLERANCE * sizes)
-        shown = torch.where(is_held[:, None], self._shown[rows], means)
-
-        self._means[rows], self._shown[rows] = means, shown
-        self._weights[rows], self._frames[rows] = weights, frame
-        self._keep(frame - self._frames <= _MOST_FRAMES_UNMEASURED)
-        return shown
+        steady = torch.from_numpy(shown[rows])
+        self._keep(list(row_of), shown, is_kept=counts > 0)
+        return steady
 
     def remembered(self) -> tuple[list[Any], Tensor]:
-        """Returns the M keys that were measured lately, oldest first, and their (M, K) values."""
-        return self._keys, self._shown
+        """Returns the M keys of all remembered updates, oldest first, and their (M, K) values."""
+        return self._keys, torch.from_numpy(self._shown)
 
-    def _rows_of(self, keys: Sequence[Hashable], values: Tensor) -> Tensor:
-        """Returns the row of each key. New keys get rows like those of `values`, without weight."""
-        row_of = {key: row for row, key in enumerate(self._keys)}
-        rows = [row_of.setdefault(key, len(row_of)) for key in keys]
-        added = len(row_of) - len(self._keys)
-        self._keys = list(row_of)
-        self._weights, self._frames = (F.pad(x, (0, added)) for x in (self._weights, self._frames))
-        zeros = values.new_zeros(added, values.shape[1])
-        self._means, self._shown = (torch.cat([x, zeros]) for x in (self._means, self._shown))
-        return torch.tensor(rows, dtype=torch.int64)
-
-    def _keep(self, is_kept: Tensor) -> None:
-        self._keys = list(compress(self._keys, is_kept.tolist()))
-        self._means, self._shown = self._means[is_kept], self._shown[is_kept]
-        self._weights, self._frames = self._weights[is_kept], self._frames[is_kept]
+    def _keep(self, keys: list[Any], shown: np.ndarray, is_kept: np.ndarray) -> None:
+        self._keys, self._shown = list(compress(keys, is_kept)), shown[is_kept]
+        moved = is_kept.cumsum() - 1
+        for _, rows, _ in self._updates:
+            rows[:] = moved[rows]

@@ -60,8 +60,8 @@ class GraphStream:
         camera.on_frame(lambda image: print(stream.update(image).extras["events"]))
 
     Args:
-        smoothing: the weight that earlier scores keep with each frame, from 0 to below 1. More is
-            steadier, and slower to show a change. With 0 the scores are those of single calls.
+        smoothing: a score is held until this many frames in a row have left it, and then becomes
+            their mean. Frames 30 or more back do not count. With 0, scores are a single call's.
         exif, class_names, options: a call's other keywords, such as `top_k`, for all frames.
     """
 
@@ -69,7 +69,7 @@ class GraphStream:
         self,
         predictor: "SceneGraphPredictor",
         *,
-        smoothing: float = SMOOTHING,
+        smoothing: int = SMOOTHING,
         exif: bool = True,
         class_names: ClassNames | None = None,
         **options: Any,

@@ -18,9 +18,9 @@ ObjectId = str | int | float
 
 # An object that is missed keeps its id until this many frames after it was last seen.
 _MOST_FRAMES_UNSEEN = 30
-# Boxes are compared with this share of their size added on every side, so that a small object
-# still overlaps itself after a quick move.
-_MARGIN = 0.3
+# Boxes are compared with this share of their size and these pixels added on every side, so that a
+# small object still overlaps itself after a quick move.
+_MARGIN, _MARGIN_PIXELS = 0.3, 5
 # The least IoU of two such boxes that show one object, with the same label and with another.
 _LEAST_IOU, _LEAST_IOU_RELABELLED = 0.2, 0.6
 # Among rival matches, an IoU counts this much if the label differs, or if the object was missed.
@@ -101,9 +101,9 @@ class ObjectTracker:
 
 
 def _widened(objects: Sequence[GraphObject]) -> Tensor:
-    """Returns the (N, 4) boxes with their margins, which also give an empty box some area."""
+    """Returns the (N, 4) boxes with their margins."""
     starts, ends = torch.tensor([item.box for item in objects]).chunk(2, dim=1)
-    margins = _MARGIN * (ends - starts) + 1
+    margins = _MARGIN * (ends - starts) + _MARGIN_PIXELS
     return torch.cat([starts - margins, ends + margins], dim=1)
 
 

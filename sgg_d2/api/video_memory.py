@@ -28,11 +28,11 @@ class VideoMemory:
     Args:
         predictor: the model.
         selection: which relations the graphs list.
-        smoothing: see `SteadyValues`. With 0, only ids and events are added to a frame's graph.
+        smoothing: over how many frames. With 0, only ids and events are added to a frame's graph.
     """
 
     def __init__(
-        self, predictor: "SceneGraphPredictor", selection: Selection, smoothing: float = SMOOTHING
+        self, predictor: "SceneGraphPredictor", selection: Selection, smoothing: int = SMOOTHING
     ) -> None:
         self._vocabulary, self._selection = predictor.vocabulary, selection
         self._scoring = selection.scoring or predictor.scoring
@@ -63,7 +63,7 @@ class VideoMemory:
         """
         objects = graph_objects(output, given, self._vocabulary)
         ids = self._tracker.update(objects, frame, given_ids)
-        if self._smoothing:
+        if self._smoothing > 1:
             output = self._with_steady_scores(output, given, ids, frame)
             if self._selection.reads_boxes:
                 output, given = self._with_steady_boxes(output, given, objects, ids, frame)
@@ -114,8 +114,8 @@ class VideoMemory:
         """Steadies the boxes and their scores, whose jitter would change a short graph's choice."""
         as_tensor = partial(torch.tensor, dtype=torch.float64)  # Which keeps given values exactly.
         boxes = as_tensor([item.box for item in objects]).reshape(-1, 4)
-        longer_sides = (boxes[:, 2:] - boxes[:, :2]).amax(dim=1)
-        boxes = self._boxes.update(ids, boxes, frame, longer_sides)
+        corners = self._boxes.update(ids, boxes, frame).reshape(-1, 2, 2)
+        boxes = corners.sort(dim=1).values.flatten(1)  # A thin box's sides may have crossed.
         scores = as_tensor([item.score for item in objects])
         scores = self._box_scores.update(ids, scores[:, None], frame)[:, 0]
         if given:
