@@ -27,6 +27,7 @@ class Origin:
     Attributes:
         earlier_line: its line in graphs.jsonl, if an earlier run has done it.
         needs_file: whether its graph could not be made without its file.
+        is_repeat: whether it is a finished frame, which passes again only to be remembered.
     """
 
     request: Request
@@ -34,6 +35,7 @@ class Origin:
     frame: int | None
     earlier_line: int | None = None
     needs_file: bool = True
+    is_repeat: bool = False
 
 
 class RankPictures:
@@ -49,6 +51,7 @@ class RankPictures:
         objects_of: gives a request's objects as the model takes them.
         needs_image: says whether the graph of a request and its objects depends on pixels.
         is_shown: whether the pixels are needed anyway, as for drawing.
+        keeps_videos_whole: give all frames of a video to one rank, which can then follow objects.
     """
 
     def __init__(
@@ -59,7 +62,9 @@ class RankPictures:
         objects_of: Callable[[Request], GivenObjects | None],
         needs_image: Callable[[Request, GivenObjects | None], bool],
         is_shown: bool,
+        keeps_videos_whole: bool = False,
     ) -> None:
+        self._keeps_videos_whole = keeps_videos_whole
         self._requests, self._earlier, self._frame_step = requests, earlier, frame_step
         self._objects_of, self._needs_image, self._is_shown = objects_of, needs_image, is_shown
         self._player, self._playing = VideoPlayer(), ThreadPoolExecutor(1, "sgg_d2")
@@ -68,6 +73,8 @@ class RankPictures:
         turns: dict[str, int] = {}  # One rank does all records of a file, which keeps their order.
         for number, request in enumerate(self._requests):
             turn = turns.setdefault(str(request.path), len(turns))
+            if self._keeps_videos_whole and not _is_our_turn(turn):
+                continue
             if request.is_whole_video:
                 yield from self._frames(request, number, turn)
             elif _is_our_turn(turn):
@@ -107,7 +114,7 @@ class RankPictures:
         try:
             with closing(frames):
                 for step, (frame, rgb) in enumerate(frames):
-                    if _is_our_turn(turn + step):
+                    if self._keeps_videos_whole or _is_our_turn(turn + step):
                         line = self._earlier.take(str(request.path), frame)
                         origin = Origin(request, (number, frame or 0), frame, line)
                         read = partial(_contents, rgb, given) if line is None else None

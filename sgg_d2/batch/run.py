@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext, suppress
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -22,12 +22,14 @@ from sgg_d2.api.predictor import SceneGraphPredictor
 from sgg_d2.api.selection import Selection, names_of
 from sgg_d2.batch.checking import CheckedRequests, fingerprint
 from sgg_d2.batch.custom_prediction import custom_record, write_custom_prediction
+from sgg_d2.batch.following import VideoFollower, with_repeats
 from sgg_d2.batch.inputs import Request
 from sgg_d2.batch.output_folder import (
     CUSTOM_LINES,
     CUSTOM_PREDICTION,
     GALLERY,
     GRAPHS,
+    RUN,
     EarlierLines,
     Journal,
     OutputFolder,
@@ -37,14 +39,15 @@ from sgg_d2.batch.output_folder import (
 )
 from sgg_d2.batch.reading import Origin, RankPictures
 from sgg_d2.batch.shards import Shard
+from sgg_d2.batch.video_files import write_annotated_video, write_events
 from sgg_d2.config.validation import drop_added_defaults
 from sgg_d2.data.images import read_orientation
-from sgg_d2.data.videos import VideoPlayer
+from sgg_d2.data.videos import VideoPlayer, is_video
 from sgg_d2.errors import InputError, abridged, located, unknown_name
 from sgg_d2.export import EXPORTS
 from sgg_d2.registry import load_extensions
 from sgg_d2.structures import SceneGraph, Vocabulary
-from sgg_d2.utils.files import PathLike, parse_json
+from sgg_d2.utils.files import PathLike, parse_json, read_json
 from sgg_d2.utils.progress import progress
 from sgg_d2.utils.ranks import gathered
 from sgg_d2.utils.streams import map_ahead
@@ -133,6 +136,9 @@ class RunSettings:
         batch_size: the most pictures that the model gets at once. None lets `Pipeline` choose.
         only_gallery: whether pictures/ gets only the pictures of the gallery, at the run's end.
         shard: which part of a larger job the requests are. Such a run may have none.
+        smoothing: as in `GraphStream`, which follows the objects of each video. With None, frames
+            are treated as images. Only a `SceneGraphPredictor` can follow objects.
+        save_video, save_events: whether to write the annotated videos/, and events.csv.
     """
 
     selection: Selection = field(default_factory=Selection)
@@ -143,6 +149,9 @@ class RunSettings:
     batch_size: int | None = None
     only_gallery: bool = False
     shard: Shard | None = None
+    smoothing: int | None = None
+    save_video: bool = False
+    save_events: bool = False
 
     @property
     def draws_all(self) -> bool:
@@ -250,7 +259,9 @@ class FolderRun:
 
     def run(self, resume: bool = False) -> None:
         """Does the job. With `resume`, the pictures that graphs.jsonl has are not done again."""
-        files = result_files(self.settings.pictures, self.settings.exports)
+        files = result_files(
+            self.settings.pictures, self.settings.exports, self.settings.save_events
+        )
         images = (request.path for request in self.requests)
         inputs = chain(self.other_inputs, [self.predictor.cfg.MODEL.WEIGHTS], images)
         with self._folder.held(files, inputs) if comm.is_main_process() else nullcontext():
@@ -259,6 +270,10 @@ class FolderRun:
     def _run(self, resume: bool) -> None:
         journal = self._open_journal(resume) if comm.is_main_process() else None
         earlier = comm.all_gather(journal.earlier if journal is not None else None)[0]
+        smoothing = comm.all_gather(self.settings.smoothing)[0]  # Resuming may have changed it.
+        self.settings = replace(self.settings, smoothing=smoothing)
+        if not self._checked.needs_detection and (follower := self._follower()):
+            follower.check_ids(self.requests)
         results = self.workers(self, earlier) if self.workers else self.results(earlier)
         with closing(results) as of_rank:
             if journal is None:
@@ -337,6 +352,7 @@ class FolderRun:
             "relation_nms": self.relation_nms and str(self.relation_nms),
             "config": fingerprint(cfg.dump()),
             "frame_step": self.settings.frame_step,
+            "smoothing": self.settings.smoothing,
             CUSTOM_PREDICTION: self._writes_custom,
             "shard": shard and str(shard),
             # With other input the shards would part elsewhere, and two might have one image.
@@ -356,6 +372,8 @@ class FolderRun:
         files = [self.graphs_file] + [self._custom_lines] * self._writes_custom
         if self.settings.shard:
             self._folder.refuse_other_shard(str(self.settings.shard))
+        if resume:
+            self._track_as_before()
         begun_in = self._folder.continued_from(self.describe()) if resume else None
         self._has_begun = begun_in is not None
         if begun_in not in (None, Path.cwd()) and not all(
@@ -363,6 +381,26 @@ class FolderRun:
         ):
             raise InputError(f"{self._folder.path}: resume from {begun_in}, or with absolute paths")
         return Journal(files, resume=self._has_begun, base=begun_in or Path.cwd())
+
+    def _track_as_before(self) -> None:
+        """Lets a run that was begun without ids, as by the first release, go on without them."""
+        file = self._folder.path / RUN
+        earlier = read_json(file) if file.is_file() else None
+        if not isinstance(earlier, dict) or earlier.get("smoothing") is not None:
+            return
+        if self.settings.smoothing is not None and any(x.is_video for x in self.requests):
+            problem = f"{self._folder.path}: was begun without ids, smoothing and events"
+            if self.settings.save_events:
+                raise InputError(f"{problem}; for --save-events, start anew without --resume")
+            logger.warning("%s, and goes on without them.", problem)
+        self.settings = replace(self.settings, smoothing=None)
+
+    def _follower(self) -> VideoFollower | None:
+        if self._graph_predictor is None or self.settings.smoothing is None:
+            return None
+        return VideoFollower(
+            self._graph_predictor, self.settings.selection, self.settings.smoothing
+        )
 
     def results(self, earlier: EarlierLines) -> Generator[Result, None, None]:
         """Yields the results of this rank's share of `requests`, in order, and writes no file.
@@ -374,6 +412,7 @@ class FolderRun:
         takes_batches = predictor and predictor.takes_batches and keeps_methods(self, _INFER)
         device, batch_model = self.predictor.cfg.MODEL.DEVICE, predictor if takes_batches else None
         pipeline = Pipeline(self.infer, batch_model, device, settings.batch_size)
+        follower = self._follower()
         pictures = RankPictures(
             self.requests,
             earlier,
@@ -381,9 +420,12 @@ class FolderRun:
             self._checked.objects_of,
             self.needs_image,
             is_shown=settings.draws_all or self._writes_custom,
+            keeps_videos_whole=follower is not None,
         )
-        with closing(pictures), closing(pipeline(pictures)) as predicted:
-            undrawn = filter(None, map(self._undrawn, predicted))
+        objects_of = self._checked.objects_of
+        to_do = with_repeats(pictures, self.requests, objects_of) if follower else pictures
+        with closing(pictures), closing(pipeline(to_do)) as predicted:
+            undrawn = filter(None, (self._undrawn(picture, follower) for picture in predicted))
             if not settings.draws_all:
                 yield from (x.result for x in undrawn)
                 return
@@ -397,7 +439,7 @@ class FolderRun:
                 is_last_stage=True,
             )
 
-    def _undrawn(self, picture: Picture) -> _Undrawn | None:
+    def _undrawn(self, picture: Picture, follower: VideoFollower | None) -> _Undrawn | None:
         """Makes the result of a picture that has passed the model, or reports it as unreadable."""
         origin: Origin = picture.about
         if picture.unreadable:
@@ -409,7 +451,13 @@ class FolderRun:
         if origin.earlier_line is not None:
             return _Undrawn(Result(origin.position, origin.frame, earlier_line=origin.earlier_line))
         with located(picture.place):
-            graph, records = self._records(picture, origin.request, origin.frame)
+            make = partial(self._graph, picture)
+            graph = (
+                follower.graph(picture, make) if follower else make(picture.output, picture.given)
+            )
+            if origin.is_repeat:
+                return None
+            records = self._records(graph, picture.output, origin.request)
             result = Result(origin.position, origin.frame, records)
             if picture.rgb is None or not self.settings.draws_all:
                 return _Undrawn(result)
@@ -418,11 +466,9 @@ class FolderRun:
                 return _Undrawn(replace(result, drawing=encode_drawing(draw())))
         return _Undrawn(result, picture.place, draw, pixels_in(picture))
 
-    def _records(
-        self, picture: Picture, request: Request, frame: int | None
-    ) -> tuple[SceneGraph, list[object]]:
-        """Returns one picture's graph, and its record for each file of the journal."""
-        rgb, given, output = picture.rgb, picture.given, picture.output
+    def _graph(self, picture: Picture, output: Any, given: GivenObjects | None) -> SceneGraph:
+        """Makes a picture's graph of this output, with its file's name and the user's keys."""
+        rgb, request, frame = picture.rgb, picture.about.request, picture.about.frame
         size = given and given.image_size if rgb is None else rgb.shape[:2]
         warning = given and size and given.coordinate_warning(np.broadcast_to(0, size))
         if warning and warning not in self._warnings:
@@ -436,6 +482,10 @@ class FolderRun:
             if rgb is None:
                 height, width = size or (request.given.height, request.given.width)
                 graph = replace(graph, width=width, height=height)
+        return graph
+
+    def _records(self, graph: SceneGraph, output: Any, request: Request) -> list[object]:
+        """Returns a graph's record for each file of the journal."""
         records: list[object] = [graph.to_dict()]
         if self._writes_custom:
             turn = read_orientation(request.path) if request.exif else 1
@@ -445,7 +495,7 @@ class FolderRun:
             )
             custom = custom_record(output, self.predictor.scoring, turn, bool(graph.relation_nms))
             records.append([graph.file_name, custom])
-        return graph, records
+        return records
 
     def _with_users_keys(self, graph: SceneGraph, record: SceneGraph) -> SceneGraph:
         """Gives a graph, its objects and its given pairs the keys that only their record has."""
@@ -507,11 +557,28 @@ class FolderRun:
                 EXPORTS[name](finished_graphs(self.graphs_file), folder)
         if self._writes_custom:
             write_custom_prediction(folder, self._custom_lines, self.all_names)
+        if settings.save_events:
+            graphs = finished_graphs(self.graphs_file)
+            write_events((x for x in graphs if is_video(x.file_name or "")), folder)
+        if settings.save_video:
+            self._save_videos(journal.earlier)
         if settings.pictures and settings.gallery_size:
             size = min(settings.gallery_size, len(journal))
             pictures = self._pictures_of_gallery(size, journal.earlier)
             shown = progress(pictures, "Writing the gallery", total=size)
             write_gallery(folder / GALLERY, shown, total=self.num_graphs)
+
+    def _save_videos(self, lines: EarlierLines) -> None:
+        """Plays each video again, and writes it with its finished graphs."""
+        numbers = {os.path.realpath(x.path): n for n, x in enumerate(self.requests) if x.is_video}
+        graphs = finished_graphs(self.graphs_file)
+        for path, of_video in groupby(graphs, lambda graph: lines.key(graph.file_name, None)[0]):
+            if (number := numbers.pop(path, None)) is not None:
+                target = self._folder.video_file(self._name_of_drawings(number))
+                try:
+                    write_annotated_video(Path(path), of_video, target, self.settings.frame_step)
+                except InputError as error:
+                    logger.error("%s, so %s is not written", error, target)
 
     def _pictures_of_gallery(
         self, size: int, lines: EarlierLines

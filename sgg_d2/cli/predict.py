@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sgg_d2.cli import scaling
+from sgg_d2.cli import scaling, video
 from sgg_d2.cli.options import (
     add_opts,
     add_process_arguments,
@@ -22,7 +22,7 @@ from sgg_d2.utils.ownership import output_path
 
 if TYPE_CHECKING:
     from sgg_d2.api.given import LabelMap
-    from sgg_d2.batch.run import FolderRun, Predictor
+    from sgg_d2.batch.run import FolderRun, Predictor, RunSettings
 
 Loader = Callable[[argparse.Namespace, "LabelMap | None"], "Predictor"]
 RunMaker = Callable[..., "FolderRun"]
@@ -45,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     per_pair_help = "list a pair with its best K predicates; 1 is the graph constraint (1)"
     add("--predicates-per-pair", type=positive, metavar="K", help=per_pair_help)
     add_name_arguments(parser)
+    video.add_video_arguments(parser)
     scaling.add_ray_arguments(parser)
 
 
@@ -54,6 +55,7 @@ def run(args: argparse.Namespace) -> int:
 
     check_name_options(args)
     _check_predicates_per_pair(args)
+    video.check_video_options(args)
     if args.given_pairs and isinstance(args.top_k, _Default):
         args.top_k = None
     return run_folder(args, partial(load_predictor, args.weights), FolderRun)
@@ -95,7 +97,8 @@ def add_folder_arguments(parser: argparse.ArgumentParser, has_built_in_model: bo
     add("--weights", required=not has_built_in_model, metavar="W", help=weights_help)
     add("--output", required=True, type=output_path, metavar="DIR")
     add_scoring_arguments(parser)
-    add("--every-nth-frame", type=positive, default=30, metavar="N", help="of videos (30)")
+    step_help = "of videos without --boxes (30)"
+    add("--every-nth-frame", type=positive, default=_Default(30), metavar="N", help=step_help)
     add("--resume", action="store_true", help="skip what DIR/graphs.jsonl already has")
     add_opts(parser)
 
@@ -182,10 +185,12 @@ def run_folder(args: argparse.Namespace, load: Loader, run_class: RunMaker) -> i
     _check_boxes_options(args)
     scaling.check_scaling_options(args)
     args.pictures = scaling.pictures_wanted(args) != "none"
-    files = result_files(args.pictures, args.export)
+    files = result_files(args.pictures, args.export, getattr(args, "save_events", False))
     results_folder(args.output, _named_files(args)).check(files)  # Before a model is loaded.
     opts = dict(zip(args.opts[::2], args.opts[1::2], strict=True))
     device = opts.get("MODEL.DEVICE", "cuda" if torch.cuda.is_available() else "cpu")
+    if getattr(args, "camera", None) is not None:
+        return _watch_camera(args)
     return run_in_processes(args, partial(_predict, args, load, run_class), device)
 
 
@@ -219,23 +224,11 @@ def _predict(args: argparse.Namespace, load: Loader, run_class: RunMaker) -> int
     """Does the work of one process. Only the first one prints the summary."""
     from detectron2.utils import comm
 
-    from sgg_d2.api import SceneGraphPredictor
     from sgg_d2.api.given import read_label_map
     from sgg_d2.api.names import read_names
-    from sgg_d2.api.selection import Selection
     from sgg_d2.batch.inputs import open_requests
-    from sgg_d2.batch.run import RunSettings
 
-    selection = Selection(args.top_k, args.graph_constraint, args.min_score, args.merge_iou)
-    settings = RunSettings(
-        selection, args.every_nth_frame, args.pictures, args.gallery_size, args.export
-    )
-    settings = replace(
-        settings,
-        batch_size=getattr(args, "batch_size", None),
-        only_gallery=scaling.pictures_wanted(args) == "gallery",
-        shard=args.shard,
-    )
+    settings = _settings(args)
     classes = getattr(args, "classes", None)
     requests = open_requests(
         args.inputs,
@@ -247,19 +240,10 @@ def _predict(args: argparse.Namespace, load: Loader, run_class: RunMaker) -> int
         given_pairs=getattr(args, "given_pairs", False),
         shard=args.shard,
     )
+    video.check_videos(requests, args)
     label_map = read_label_map(args.label_map) if args.label_map else None
     predictor = load(scaling.options_of_this_process(args), label_map)
-    if isinstance(predictor, SceneGraphPredictor):
-        if args.boxes is None and predictor.load_detector() is None:
-            for option in ("label_map", "classes", "box_scores", "drop_unknown_labels"):
-                if getattr(args, option):
-                    raise InputError(f"--{option.replace('_', '-')} needs --boxes or --detector")
-        top_k: Any = "default" if isinstance(args.top_k, _Default) else args.top_k
-        options = args.graph_constraint, args.min_score, args.merge_iou, args.short or None
-        per_pair = getattr(args, "predicates_per_pair", None)
-        added: dict[str, Any] = {"predicates_per_pair": per_pair} if per_pair else {}
-        settings = replace(settings, selection=predictor.selection(top_k, *options, **added))
-    job = run_class(predictor, requests, args.output, settings)
+    job = run_class(predictor, requests, args.output, _for_model(settings, predictor, args))
     job.other_inputs += _named_files(args)
     job.workers = scaling.workers_for(args, load, label_map)
     job.run(args.resume)
@@ -272,6 +256,59 @@ def _predict(args: argparse.Namespace, load: Loader, run_class: RunMaker) -> int
         summary += f"; {job.num_failed} of {len(requests)} files could not be read"
     print(summary)
     return int(job.num_failed > 0)
+
+
+def _watch_camera(args: argparse.Namespace) -> int:
+    """Does the work of --camera, for which Ctrl-C is the usual end."""
+    from sgg_d2.api.given import read_label_map
+    from sgg_d2.batch.camera_run import CameraRun
+
+    settings = _settings(args)
+    if isinstance(args.every_nth_frame, _Default):
+        settings = replace(settings, frame_step=1)
+    label_map = read_label_map(args.label_map) if args.label_map else None
+    predictor: Any = load_predictor(args.weights, args, label_map)
+    job = CameraRun(predictor, args.camera, args.output, _for_model(settings, predictor, args))
+    job.run(args.camera_frames, [*_named_files(args), str(args.camera)])
+    print(f"Wrote {job.num_graphs} graph{'s' * (job.num_graphs != 1)} to {job.graphs_file}")
+    return 0
+
+
+def _settings(args: argparse.Namespace) -> "RunSettings":
+    """Reads the options of the run, as far as that can be done before a model is loaded."""
+    from sgg_d2.api.selection import Selection
+    from sgg_d2.batch.run import RunSettings
+
+    settings = RunSettings(
+        Selection(args.top_k, args.graph_constraint, args.min_score, args.merge_iou),
+        int(args.every_nth_frame),
+        args.pictures,
+        args.gallery_size,
+        args.export,
+        batch_size=getattr(args, "batch_size", None),
+        only_gallery=scaling.pictures_wanted(args) == "gallery",
+        shard=args.shard,
+    )
+    return video.with_video_options(settings, args)
+
+
+def _for_model(
+    settings: "RunSettings", predictor: "Predictor", args: argparse.Namespace
+) -> "RunSettings":
+    """Completes the settings with the model's defaults, and refuses options that it cannot use."""
+    from sgg_d2.api import SceneGraphPredictor
+
+    if isinstance(predictor, SceneGraphPredictor):
+        if args.boxes is None and predictor.load_detector() is None:
+            for option in ("label_map", "classes", "box_scores", "drop_unknown_labels"):
+                if getattr(args, option):
+                    raise InputError(f"--{option.replace('_', '-')} needs --boxes or --detector")
+        top_k: Any = "default" if isinstance(args.top_k, _Default) else args.top_k
+        options = args.graph_constraint, args.min_score, args.merge_iou, args.short or None
+        per_pair = getattr(args, "predicates_per_pair", None)
+        added: dict[str, Any] = {"predicates_per_pair": per_pair} if per_pair else {}
+        settings = replace(settings, selection=predictor.selection(top_k, *options, **added))
+    return settings
 
 
 def _check_boxes_options(args: argparse.Namespace) -> None:

@@ -1,17 +1,18 @@
-"""Reads the frames of videos, upright. A file that cannot be read raises an `InputError`."""
+"""Reads the frames of videos, upright, and writes videos. A bad file raises an `InputError`."""
 
 import logging
 import os
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import CancelledError
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import lru_cache
 from itertools import count
+from typing import Any
 
 import numpy as np
 
 from sgg_d2.errors import MAX_PIXELS, InputError, check_limit, located
-from sgg_d2.utils.files import PathLike
+from sgg_d2.utils.files import PathLike, atomic_path
 from sgg_d2.utils.imports import explain_missing_dependency
 
 logger = logging.getLogger(__name__)
@@ -41,6 +42,15 @@ def _video_size(path: str, version: int) -> tuple[int, int]:
     with closing(_frames(path, lambda number: True)) as frames:
         height, width, _ = next(frames)[1].shape
     return width, height
+
+
+def read_frame_rate(path: PathLike) -> float:
+    """Returns a video's frames a second, on average, or 30 if it does not say."""
+    with explain_missing_dependency():
+        import cv2
+
+    rate = cv2.VideoCapture(os.path.abspath(path)).get(cv2.CAP_PROP_FPS)
+    return rate if rate > 0 else 30
 
 
 def read_frames(path: PathLike, step: int) -> Iterator[tuple[int, np.ndarray]]:
@@ -125,3 +135,46 @@ def _frames(
             )
     finally:
         video.release()
+
+
+@contextmanager
+def writing_video(path: PathLike, rate: float) -> Iterator[Callable[[np.ndarray], None]]:
+    """Yields a function that adds an (H, W, 3) RGB frame to an MP4 file. All have one size.
+
+    The file appears only if the block succeeds.
+
+    Args:
+        rate: its frames a second.
+    """
+    with explain_missing_dependency():
+        import cv2
+
+    writer, num_frames = cv2.VideoWriter(), 0
+
+    def write(rgb: np.ndarray) -> None:
+        nonlocal num_frames
+        height, width = (side - side % 2 for side in rgb.shape[:2])  # H.264 needs even sides.
+        if not num_frames:
+            _open_for_writing(writer, str(partial), rate, (width, height))
+        writer.write(cv2.cvtColor(rgb[:height, :width], cv2.COLOR_RGB2BGR))
+        num_frames += 1
+
+    with atomic_path(path) as partial:
+        try:
+            yield write
+        finally:
+            writer.release()
+        # OpenCV says nothing when a write fails.
+        if cv2.VideoCapture(str(partial)).get(cv2.CAP_PROP_FRAME_COUNT) != num_frames:
+            raise OSError(f"{path}: could not be written; is the disk full?")
+
+
+def _open_for_writing(writer: Any, path: str, rate: float, size: tuple[int, int]) -> None:
+    import cv2
+
+    if not writer.open(path, cv2.CAP_FFMPEG, cv2.VideoWriter.fourcc(*"avc1"), rate, size):
+        logger.warning(
+            "This OpenCV cannot write H.264, as pip's cannot on Linux. The video is MPEG-4, "
+            "which players such as VLC show, and browsers do not."
+        )
+        writer.open(path, cv2.CAP_FFMPEG, cv2.VideoWriter.fourcc(*"mp4v"), rate, size)
