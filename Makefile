@@ -26,7 +26,9 @@ env: $(READY)
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
 
-# Both are arguments of `pip install`. Naming either on the command line installs it anew.
+# For `make env GPU=1`, both are arguments of `pip install`, and naming either installs it anew.
+# TORCH may pin versions, as in TORCH="torch==2.9.1 torchvision==0.24.1", or add pytorch.org's
+# --index-url for an older driver. DETECTRON2 may be a checkout's folder, or the URL with @COMMIT.
 TORCH := torch torchvision
 DETECTRON2 := git+https://github.com/facebookresearch/detectron2.git
 ifneq ($(origin TORCH) $(origin DETECTRON2),file file)
@@ -74,6 +76,7 @@ lint: env
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy sgg_d2
 
+# `make vrd DATA=FOLDER` trains and tests the best recipe for a folder in VRD's format.
 # MORE has further annotations, without images. A part of them is held out for `auto` to choose on.
 VRD_predcls = $(if $(MORE),layoutnet_predcls,motifs_predcls_R_18)
 VRD_sgcls = sgcls_dinov2

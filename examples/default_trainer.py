@@ -3,7 +3,19 @@
 Usage: python examples/default_trainer.py YOUR_CONFIG.yaml TRAIN.jsonl TEST.jsonl [KEY VALUE ...]
 
 MODEL.WEIGHTS is the FPN Faster R-CNN or Mask R-CNN that the config trained. The relation data may
-use any of its classes.
+use any of its classes. A stock trainer needs the following:
+
+- `add_sgg_config` adds the keys, and MODEL.ROI_HEADS.NAME RelationHeads the relation head, whose
+  NUM_PREDICATES you set as you set NUM_CLASSES. `sgg_d2.config.checked_config` checks the result.
+- `SceneGraphMapper` loads the relations, and `SceneGraphEvaluator` reports the recalls.
+- `DLFEHook` freezes the detector, starts the head from the data's statistics, updates the label
+  frequencies, and adds the names and the config to checkpoints.
+- A stock trainer goes by index and not by name, so register all splits in one call, with the
+  detector's classes.
+- For PredCls, SGCls or several processes, set MODEL.META_ARCHITECTURE to SceneGraphRCNN. Unlike
+  GeneralizedRCNN, it also keeps a prediction from depending on the padding of its batch.
+- `sgg_d2.engine.build_optimizer` brings AdamW and global clipping, and `sgg-d2 fit-scorings` adds
+  the scoring "auto" afterwards. The methods "resample" and "stl" need `SceneGraphTrainer`.
 """
 
 import sys

@@ -1,4 +1,17 @@
-"""Adds a relation head to a model that a detectron2 LazyConfig describes."""
+"""Adds a relation head to a model that a detectron2 LazyConfig describes.
+
+Example:
+    add_relations(model, num_predicates=50, task="sgdet", predictor="VCTree", feature_dim=1024)
+
+There is then no `cfg`, so give `SceneGraphMapper` and `SceneGraphEvaluator` their explicit
+arguments, and name the training data in the hook, as in `DLFEHook(["my_train"])`.
+
+If the detector is an R-CNN on a ResNet-50, -101 or -152 with an FPN and the default box pooling,
+the hook adds the names and an equivalent YAML config to what `PeriodicCheckpointer` saves, so that
+`from_checkpoint` and the commands open it. That config resizes images to 800 by at most 1333
+pixels. If your loader does not, pass INPUT.MIN_SIZE_TEST and INPUT.MAX_SIZE_TEST as `opts`. For any
+other detector the hook warns, and the checkpoint loads with `DetectionCheckpointer`.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -70,7 +70,7 @@ def get_config(name: str, trained: bool = False, *, opts: Sequence[Any] = ()) ->
         opts: KEY VALUE pairs that change the config.
     """
     if trained:
-        raise InputError(f"there are no hosted weights for {name}; see docs/model_zoo.md")
+        raise InputError(f"there are no hosted weights for {name}; see docs/published.md")
     file = get_config_file(name)
     return load_config(file, opts, add_keys=system_for(file).add_keys)
 

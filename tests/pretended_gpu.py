@@ -1,8 +1,21 @@
 """A pretended CUDA device, on which the code for GPUs runs and is checked without one.
 
 Tensors stay in main memory, and a mark on their storage says "cuda" or "pinned", so views and
-parameters keep it. A call raises where CUDA would, and is counted where the host would wait for the
-device. It holds in the calling thread alone. docs/architecture.md says what it cannot show.
+parameters keep it. It holds in the calling thread alone.
+
+- It raises where CUDA would: for operands on both devices, GPU indices into a CPU tensor,
+  `.numpy()`, a CPU generator, packed lengths on the GPU, and gradients through an RNN in eval mode.
+- It follows CUDA's autocast, whose lists of operations are not the CPU's.
+- It counts, by line, where the host would wait: downloads, uploads that are not from pinned memory
+  with `non_blocking=True`, reading a value, and results whose size depends on values.
+
+The kernels and the random numbers are the CPU's, and there is one device. So it cannot show:
+
+- Speed, memory, CUDA's rounding, cuDNN's choices, or an operator that CUDA lacks for some type.
+- Races between streams, CUDA graphs, NCCL, or tensors on the wrong one of two GPUs.
+- Faults or waits in the backward pass, within an operator, or in other threads.
+
+What needs a real GPU stands in tests/test_real_gpu.py.
 """
 
 import sys

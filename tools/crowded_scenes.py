@@ -1,6 +1,12 @@
 """Writes scenes of exactly 80 objects, each a mosaic of nine scenes of the drawn world.
 
 Usage: python tools/crowded_scenes.py FOLDER
+
+To measure on them what --fast costs in recall, run `sgg-d2 demo`, and then:
+
+    python tools/crowded_scenes.py output/crowded/data
+    sgg-d2 train --config-file demo/motifs_crowded
+    sgg-d2 compare --weights output/crowded/model_final.pth --fast  # And without it.
 """
 
 import sys

@@ -41,7 +41,7 @@ SOLVER:
   WEIGHT_DECAY: 0.3
   LR_SCHEDULER_NAME: WarmupCosineLR
   WARMUP_ITERS: 100
-  # Enough for about 5,000 images. Allow a step for every three.
+  # Enough for about 5,000 images. Allow a step for every three. On VRD, twice as many did not help.
   MAX_ITER: 2000
 TEST:
   COUNTING_BASELINE: True

@@ -1,5 +1,7 @@
 # For a small data set and given boxes: a narrow MOTIFS on a frozen ImageNet ResNet-18.
-# Name your data with DATASETS.TRAIN. The settings were chosen on VRD's validation data.
+# Name your data with DATASETS.TRAIN. The settings were chosen on VRD-1k's training and validation
+# images. A few hundred images are soon memorised, which the short training, the dropouts and the
+# weight decay counter. sgg_d2/modeling/backbones/timm.py says how to take a vision transformer.
 MODEL:
   META_ARCHITECTURE: SceneGraphRCNN
   DETECTOR_ON: False

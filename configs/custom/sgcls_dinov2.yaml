@@ -1,6 +1,8 @@
 # Learns your own classes from a few dozen photographs, and names and relates the boxes that it is
 # given. Name your data with DATASETS.TRAIN, which may also have records without an image.
-# The box classifier's settings were chosen on VRD-1k's training and validation images.
+# The box classifier's settings were chosen on VRD-1k's training and validation images, by
+# three-fold cross-validation. The class token, a second pool and a kernel gained next to nothing.
+# The checkpoint, of about 90 MB, holds the backbone, so prediction downloads nothing.
 _BASE_: boxes_only.yaml
 MODEL:
   BACKBONE:

@@ -1,6 +1,7 @@
 # GB-Net-beta, which has KERN's optimiser. The authors' detector is a VGG-16, and their graph has
 # edges from WordNet and ConceptNet, so do not expect their figures. Give it word vectors and your
 # own edges with MODEL.RELATION_HEAD.WORD_VECTORS glove.6B.300d.txt and GBNET.KNOWLEDGE.
+# Train PredCls first: SGCls goes on from it, and SGDet only evaluates its weights.
 _BASE_: Base-KERN-X101.yaml
 MODEL:
   RELATION_HEAD:

@@ -1,5 +1,6 @@
 # OpenPSG's GPS-Net, with the authors' node priority loss. The authors' own network was not
-# released, so do not expect their figures. Batch, rate and schedule are those of the base recipe.
+# released, so do not expect their figures. Batch, rate and schedule are those of the base recipe,
+# and are not tuned.
 _BASE_: Base-Relation-X101.yaml
 MODEL:
   RELATION_HEAD:

@@ -1,4 +1,5 @@
 # IMP as Scene-Graph-Benchmark.pytorch has it. Batch and schedule are those of the base recipe.
+# It takes no word vectors.
 _BASE_: Base-Relation-X101.yaml
 MODEL:
   RELATION_HEAD:

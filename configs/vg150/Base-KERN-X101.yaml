@@ -1,5 +1,6 @@
 # KERN's published optimiser. The authors' detector is a VGG-16, so do not expect their figures.
 # Train PredCls, then SGCls, then SGDet. Warm-up and precision are those of the base recipe.
+# It takes no word vectors.
 _BASE_: Base-Relation-X101.yaml
 MODEL:
   RELATION_HEAD:

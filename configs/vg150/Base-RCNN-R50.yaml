@@ -1,4 +1,6 @@
-# An ordinary detectron2 Faster R-CNN, for smaller budgets.
+# An ordinary detectron2 Faster R-CNN, for smaller budgets. Its settings are not tuned.
+# It keeps the adaptive POOLER_SAMPLING_RATIO, which reads every pixel of a union box, so its pairs
+# are nearly as slow as X-101's.
 _BASE_: Base-RCNN-FPN.yaml
 MODEL:
   RPN:

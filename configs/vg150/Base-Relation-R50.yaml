@@ -1,4 +1,5 @@
 # A relation head a quarter as wide, with a quarter of the batch, on the R-50 detector.
+# Train faster_rcnn_R_50_FPN.yaml first. The settings are neither published nor tuned.
 _BASE_: Base-RCNN-R50.yaml
 MODEL:
   META_ARCHITECTURE: SceneGraphRCNN

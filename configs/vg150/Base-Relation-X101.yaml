@@ -1,4 +1,8 @@
-# The published recipe for a relation head on the published detector.
+# The published recipe for a relation head on the published detector: SGD, in float16 on a GPU.
+# Train faster_rcnn_X_101_FPN.yaml first, and then a head for each task. Two validations without a
+# gain in R@100 cut the rate tenfold, and the third such plateau ends the run. They use the
+# model's own scoring, so for a published baseline's schedule set MODEL.RELATION_HEAD.SCORING biased.
+# Other predictors' configs keep what is here where we know of no published setting.
 _BASE_: Base-RCNN-X101.yaml
 MODEL:
   META_ARCHITECTURE: SceneGraphRCNN

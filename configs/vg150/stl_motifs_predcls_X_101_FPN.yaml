@@ -1,4 +1,5 @@
 # All three stages of STL. The solver here is the student's, and the teacher is a published baseline.
+# For STL's other rows, change MODEL.RELATION_HEAD.PREDICTOR and TASK.
 _BASE_: motifs_predcls_X_101_FPN.yaml
 MODEL:
   RELATION_HEAD:

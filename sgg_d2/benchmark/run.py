@@ -1,4 +1,8 @@
-"""Runs the benchmark's cases, each in a new process, and formats the results as a table."""
+"""Runs the benchmark's cases, each in a new process, and formats the results as a table.
+
+Trained models have their full size and generated weights. Images are 600 x 800 and decoded already,
+and loading a model is not counted unless the case says so. Run it on a quiet machine.
+"""
 
 import logging
 import multiprocessing

@@ -1,4 +1,16 @@
-"""Chooses a scoring and a strength from validation recalls, without chasing their noise."""
+"""Chooses a scoring and a strength from validation recalls, without chasing their noise.
+
+This is how "auto" is chosen. One pass over the validation data tries every scoring at strengths
+from 0 to 1.2, for MODEL.DEBIAS.AUTO.OBJECTIVE. Since that data may be small:
+
+- An image is scored with a "held-out" estimate that leaves it out.
+- Each strength's figure is averaged with those of its neighbours.
+- "biased", and then "logit-adjust", win if they are within one bootstrap standard error of the
+  best.
+
+A strength that gives up more of the biased R@50 than AUTO.MAX_RECALL_LOSS is passed over.
+Validation data that shares images with DATASETS.TEST is not used.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass

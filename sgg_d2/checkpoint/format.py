@@ -1,4 +1,20 @@
-"""Defines what a checkpoint holds, and reads it, writes it and strips it for publishing."""
+"""Defines what a checkpoint holds, and reads it, writes it and strips it for publishing.
+
+A checkpoint is an ordinary detectron2 .pth, which `torch.load(weights_only=True)` accepts. Its
+weights are under "model", with the frequency tables and the state of every debiasing method among
+them. Under "sgg_d2" it has:
+
+    format_version            1. A newer one is refused.
+    config                    The whole config, as YAML text.
+    classes, predicates       The names in the order of their indices, without background.
+    triplets, triplet_counts  (T, 3) subject class, predicate and object class, and (T,) how
+                              often the training data has each. An imported model has neither.
+    extensions                Optional: for each part from outside this package, the package
+                              or the file that it is from. Nothing is imported by it.
+
+detectron2's own `DetectionCheckpointer` and `DefaultPredictor` load it too. They make none of our
+checks and may run code from a file, so give them only files that you trust.
+"""
 
 import hashlib
 import io

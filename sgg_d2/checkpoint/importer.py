@@ -2,6 +2,11 @@
 
 In this module "theirs" are the weights under the source's keys, and "ours" those under this
 package's.
+
+The network and its sizes are recognised by the keys, and any key that is missing or left over is an
+error. Settings that leave no trace in the weights, such as a Transformer's ATTENTION_HEADS, are
+taken to be the published ones. Weights with label frequencies get the scoring "dlfe", and all
+others "biased". In a folder of their runs, the text file last_checkpoint names the weights to use.
 """
 
 from collections import OrderedDict

@@ -88,7 +88,13 @@ def add_import_arguments(parser: argparse.ArgumentParser) -> None:
     tasks = [task.value for task in Task]
     add("--task", type=str.lower, choices=tasks, help="what its relation head was trained for")
     add("--output", required=True, type=output_path, metavar="DST.pth")
-    add("--names", type=Path, metavar="FILE.json", help="class and predicate names (VG150's)")
+    add(
+        "--names",
+        type=Path,
+        metavar="FILE.json",
+        help='{"classes": [...], "predicates": [...]}, a VG150 dictionary or a '
+        "custom_data_info.json (VG150's names)",
+    )
     add_opts(parser)
 
 

@@ -1,4 +1,10 @@
-"""Registers data sets in detectron2's catalogs. Importing this registers the standard names."""
+"""Registers data sets in detectron2's catalogs. Importing this registers the standard names.
+
+A data set that a user registers directly has detectron2's usual dicts, each with "relations": a
+list of [subject position, object position, predicate index]. Its boxes are XYXY_ABS or XYWH_ABS,
+and its metadata needs `thing_classes` and `predicate_classes`. For a topic model, a dict may also
+have "captions", and "sentences" and "importance" with an entry or None for each relation.
+"""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence

@@ -1,7 +1,20 @@
 """Reads outside knowledge for GB-Net: a table of facts such as "dog, is a, animal".
 
-A row has a source, a relation, a target and maybe a weight. Source and target each name a class
-or a predicate, which is their *kind*. The relation is any text, and groups rows into edge types.
+MODEL.RELATION_HEAD.GBNET.KNOWLEDGE names the file. Source and target each name a class or a
+predicate, which is their *kind*:
+
+    source,relation,target,weight
+    dog,is a,animal
+    chair,used for,sitting on,0.5
+
+- Commas, semicolons, tabs or bars separate the cells. With the optional header, the columns may be
+  in any order.
+- A weight is 1 unless it is given, and 0 is no edge. A negative one is refused, as are two for one
+  fact.
+- Names match whatever their case and spacing. A row with an unknown name is left out with a
+  warning. For a name of both kinds, write class:watch or predicate:watch.
+- A relation is any text, and there may be 64. Each takes one of GBNET.EDGE_TYPES for each pair of
+  kinds that it joins, and a second for the reverse, unless the file has its edges both ways.
 """
 
 import logging

@@ -1,4 +1,7 @@
-"""The debiasing methods of one model, and `auto`, which stands for the best of its scorings."""
+"""The debiasing methods of one model, and `auto`, which stands for the best of its scorings.
+
+`calibration.choosing` has the rules by which `auto` is chosen.
+"""
 
 import logging
 from collections.abc import Mapping

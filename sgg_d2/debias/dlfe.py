@@ -3,6 +3,10 @@
 It treats scene graph generation as learning from positive and unlabelled data. A model learns the
 biased probability p(s = r | x) that a pair is *labelled* r. Dividing that by the label frequency
 c_r = p(s = r | y = r) recovers the unbiased probability p(y = r | x) that r is true.
+
+The estimate does not affect the gradient. Unlike in the authors' code, where each GPU has its own,
+it is pooled over all processes. Where a pair has two true predicates, training shows one at a time,
+so c includes the chance of being the one shown.
 """
 
 from collections.abc import Sequence

@@ -2,6 +2,9 @@
 
 A model that knows its training data by heart gives every label there a probability near 1, so the
 estimates of DLFE and Train-Est are then too high.
+
+The layout prior is fitted to all training annotations beforehand, so a model that has one has
+already seen what "dlfe-first-sight" measures.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,7 @@
-"""The loss weighting of Predicate-Correlation Perception Learning (Yan et al., 2020)."""
+"""The loss weighting of Predicate-Correlation Perception Learning (Yan et al., 2020).
+
+It has the form in which Chiou et al. (2021) compare it, without the paper's graph encoder.
+"""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,12 @@
-"""The classic remedies for a long tail: focal loss, resampling and two kinds of reweighting."""
+"""The classic remedies for a long tail: focal loss, resampling and two kinds of reweighting.
+
+They differ as follows from the rows of Chiou et al. (2021), and from GB-Net-β:
+
+- "reweight" counts the training split, where their code counts all of VG150.
+- The constants of "focal" and the rule of "resample" are not published for those rows.
+- "class-balanced" has not been compared with its authors' code, and the count of background in
+  `count_labels` is our reading. On VG150 any such count gives the same weight.
+"""
 
 from collections.abc import Sequence
 

@@ -1,5 +1,10 @@
 """The loss of REACT++ (Neau and Falomir, 2026), which doubts that an unannotated pair is unrelated.
 
+It follows the description of their VG150 config, and has not been compared with their code. Where
+that leaves room, background has a frequency and is adjusted like the predicates, the two labels are
+the annotated ones in every task, and the weighted losses are divided by the number of pairs. It
+already favours rare predicates, so a scoring at full strength on top may correct too much.
+
 In shapes there are P pairs, K predicates and T distinct annotated triplets. Background comes last.
 """
 

@@ -1,4 +1,8 @@
-"""Soft Transfer Learning (Chen et al., 2019). `engine.teaching` runs its three stages."""
+"""Soft Transfer Learning (Chen et al., 2019). `engine.teaching` runs its three stages.
+
+One command trains the teacher, measures its label frequencies and trains the student. Our teacher
+sees the student's own boxes, where the code of Chiou et al. (2021) mixes up the pairs in SGDet.
+"""
 
 from collections.abc import Callable, Sequence
 

@@ -1,6 +1,12 @@
 """The two graphs that a file can have: the whole model, and its part after resizing and detection.
 
-In shapes there are N objects, P pairs and K predicates. docs/onnx.md lists the tensors.
+In shapes there are N objects, P pairs and K predicates. docs/deploying.md lists the tensors, and
+`onnx_export` the metadata. N may be 0 or 1, and P is then 0. Otherwise P is N(N - 1), or fewer for
+FREQ and with OVERLAPPING_PAIRS_ONLY. The first 20 rows are what `predict --top-k 20` lists, and the
+built-in model's short graph is no part of the file.
+
+The graphs have only standard operators, among them Loop, NonMaxSuppression, RoiAlign and arithmetic
+in float64. Relation NMS takes memory that grows with the cube of N.
 """
 
 from collections.abc import Sequence

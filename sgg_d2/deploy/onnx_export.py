@@ -1,4 +1,24 @@
-"""Writes a model as an ONNX file, once that has given PyTorch's results."""
+"""Writes a model as an ONNX file, once that has given PyTorch's results.
+
+docs/deploying.md lists the tensors of a file that is written with --whole. Without that, a file
+takes an `image` in place of the `photo`: (3, H, W) float32 from 0 to 255, resized already and in
+`channel_order`. It also takes `boxes` in the pixels of that image, even for an SGDet model, and in
+PredCls `labels`. It gives no `object_boxes`. Each value of a file's metadata is JSON:
+
+    classes, predicates   The names. Chosen ones may have been sorted, so look positions up here.
+    format_version        1. It rises only if a tensor or a key changes its meaning.
+    whole, task, predictor, detector, sgg_d2_version   What was exported, and by which release.
+    scoring, strength, relation_nms                    How it ranks.
+    channel_order         That of `photo` or `image`.
+    min_size, max_size    INPUT.MIN_SIZE_TEST and INPUT.MAX_SIZE_TEST.
+    resize                The "rule" and Pillow's "filter", or null for an extension's resizing.
+
+The rules "shortest-edge" and "legacy" take the short side to `min_size`, or to less if the long one
+would pass `max_size`, and "legacy" rounds the long side down. "patches" gives about `patch_count`
+whole patches of `patch_size` pixels, and "none" keeps the size.
+
+Weights of more than 2 GB go into FILE.onnx.data, which must keep its name and stay beside the file.
+"""
 
 import json
 import logging
@@ -53,7 +73,7 @@ def export_onnx(
     label_map: LabelMap | None = None,
     check_images: Sequence[PathLike] = (),
 ) -> float:
-    """Writes a model as an ONNX graph that is exact and in float32. docs/onnx.md lists its tensors.
+    """Writes a model as an ONNX graph that is exact and in float32.
 
     The graph is checked against PyTorch on other image sizes and numbers of boxes than were
     traced, and is written only if it passes.
@@ -174,8 +194,8 @@ def _obstacles(predictor: SceneGraphPredictor, whole: bool) -> Iterator[str]:
     if model.roi_heads.relation.predictor.passes_messages:
         yield (
             f"{cfg.MODEL.RELATION_HEAD.PREDICTOR} cannot be exported: it passes messages between "
-            "all pairs, and the graph scores them a chunk at a time. docs/onnx.md lists the "
-            "predictors that can"
+            "all pairs, and the graph scores them a chunk at a time. docs/deploying.md says what "
+            "can be exported"
         )
     if not whole:
         return

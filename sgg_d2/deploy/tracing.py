@@ -2,6 +2,9 @@
 
 Most of that code can be traced as it is. What cannot, because it loops over objects or computes in
 NumPy, has a *twin*: a function for a single image that takes its place while a trace is running.
+
+A twin writes its loop with `loops.repeat`. Whoever changes what such a step computes has to change
+its twin too, and tests/deploy/ compares the two.
 """
 
 import io

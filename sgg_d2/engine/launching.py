@@ -1,4 +1,9 @@
-"""Starts several processes, on GPUs or on CPUs, or joins those that torchrun has started."""
+"""Starts several processes, on GPUs or on CPUs, or joins those that torchrun has started.
+
+Every machine needs the data and the weights under the same paths, and for --resume and STL also
+OUTPUT_DIR. Leave MODEL.DEVICE at "cuda", and choose the GPUs with CUDA_VISIBLE_DEVICES. If one
+process fails, all end.
+"""
 
 import logging
 import os

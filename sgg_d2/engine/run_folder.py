@@ -1,4 +1,11 @@
-"""Manages the output folder of a training run, and checks that a run in it can be resumed."""
+"""Manages the output folder of a training run, and checks that a run in it can be resumed.
+
+A new run moves an earlier one to earlier_run_N/, also if that holds its MODEL.WEIGHTS. A
+config.yaml that the user wrote stays, and the run's own then goes to config_used_N.yaml.
+
+On resuming, changed settings are listed, and apply from there on. The task, the names, the training
+methods and the optimiser's own settings may not change, although its rate and schedule may.
+"""
 
 import logging
 import os

@@ -2,6 +2,11 @@
 
 Weights are rounded once, with a step for each output channel. Inputs are rounded as they come, with
 a step for each row or image. So no calibration data is needed, and nothing depends on a batch.
+
+It covers a frozen backbone, the RPN, the box head, the visual features, and the vision tower of
+OWL-ViT and OWLv2. The first convolution and a detector's last layers stay in floating point. Static
+int8 in ONNX Runtime or OpenVINO was about as fast, but needs calibration images for each
+checkpoint.
 """
 
 import math

@@ -1,5 +1,11 @@
 """Labels given boxes without a detector, from a frozen backbone and the boxes around them.
 
+With MODEL.BOX_CLASSIFIER.ENABLED it takes the place of a box head, so any predictor can do SGCls
+with it. Its regression learns from the training records that have an image, and its context from
+all of them. A resumed run keeps it, and so does a new run whose MODEL.WEIGHTS have one for the same
+names. So to fit it to more photographs, train without MODEL.WEIGHTS. With the same
+DETECTOR_CACHE.DIR, only the new ones then pass the backbone.
+
 In shapes there are N boxes, C classes, D channels of the pooled maps, and K neighbours of a box.
 `engine/classifier_fitting.py` sets all weights, and training then leaves them alone.
 """

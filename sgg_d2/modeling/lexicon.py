@@ -2,6 +2,10 @@
 
 An *anchor* is one of about a thousand names whose relations the model knows. A *concept* is one of
 the relations that it tells apart, such as "riding". The tables come from its checkpoint.
+
+Predicates are looked up in a model-labelled list of wordings. They are not embedded as labels are,
+since "left of" and "right of" have nearly the same embedding. A concept that is not asked for
+counts towards a wider one, as "riding" does towards "on".
 """
 
 import re

@@ -1,5 +1,8 @@
 """What goes into a relation head, `Detections` and `CallOptions`, and what comes out of it.
 
+A model's `Instances` have the field `relations`, which is a `Relations`. Its `pairs` index those
+instances, and its `predicates` the model's names, with the best triplet first.
+
 The functions at the end carry these between the host and a GPU. A plain `Tensor.to` makes the host
 wait until the GPU has done all that it was given, after which the GPU waits for more. So uploads
 go by way of pinned memory, for which nobody waits, and downloads are made many at a time.

@@ -1,4 +1,9 @@
-"""Defines `Vocabulary`, the names behind labels, and the rule for when two names are one."""
+"""Defines `Vocabulary`, the names behind labels, and the rule for when two names are one.
+
+Of names that `fold` makes equal, a file keeps its commonest spelling, and several files the first
+one's. Those that a checkpoint or a file's own list of classes tells apart, such as "A" and "a",
+stay apart, and an exact match wins.
+"""
 
 import unicodedata
 from collections import Counter

@@ -1,4 +1,14 @@
-"""Adds the config keys under TOPIC. Their defaults are those of the published Up-Down model."""
+"""Adds the config keys under TOPIC. Their defaults are those of the published Up-Down model.
+
+A run trains the captioner, or with IMPORTANCE.SUPERVISION only an importance head on top of it.
+With DATASETS.VAL and TEST.EVAL_PERIOD it also keeps model_best.pth. With MODEL.RELATION_HEAD.TASK
+sgdet it trains on detections, which inherit the relations that they overlap.
+
+Where the paper's supplement and its authors' code differ, a key gives the other choice. For their
+code, set LSTM.HIDDEN_DIM 1024, TRANSFORMER.ENCODE_EACH_PAIR True and IMPORTANCE.KEEP_DROPOUT True.
+LOSS_PER_TOKEN follows it by default. Unlike in that code, boxes that are apart never overlap, and
+TriLSTM's dropout comes before its output layer.
+"""
 
 import importlib
 

@@ -3,6 +3,9 @@
 This is not the importance head of Wang, Wang and Chen (ICCV 2021). A triplet starts from its
 likelihood and the size of its objects. Captions, or else an image-text model, then say which
 matter. The constants were chosen on 50 photographs of COCO's training set.
+
+Three other uses of SigLIP did worse there: its order of the sentences without their likelihood,
+subtracting a sentence's fit to the mean image, and comparing class names in place of sentences.
 """
 
 import logging

@@ -2,8 +2,13 @@
 
 Usage: python -m tools.open_prior.fit DATA [--output FILE] [--cache FILE]
 
-Of DATA it reads only what may be shipped: the training column of vg150/triplet_counts.tsv,
-vg_geometry/relations.jsonl, vcoco/train.jsonl, vcoco/val.jsonl and depth_order/val.jsonl.
+It takes about 5 minutes on one core, and needs the extras `timm` and `spacy`, with spaCy's
+en_core_web_sm. Of DATA it reads only what may be shipped, which sgg_d2/weights/CREDITS.md names:
+
+    vg150/triplet_counts.tsv     The columns subject, predicate, object, and train for its count
+    vg_geometry/relations.jsonl  Visual Genome's boxes and relations, whose labels are not read
+    vcoco/{train,val}.jsonl      V-COCO, whose predicates are a verb and a role, as in "sit instr"
+    depth_order/val.jsonl        The predicates "closer than" and "occludes" of 2.5VRD
 """
 
 import argparse

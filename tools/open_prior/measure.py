@@ -3,6 +3,14 @@
 Usage: python -m tools.open_prior.measure DATA val|test [--only NAME ...] [--weights FILE] [--fast]
 
 "val" is the data that choices are made on. Run "test" only once they are all made.
+
+DATA holds these files. With --only, it needs just those that `SOURCES` lists under that name.
+
+    vrd1k/                            VRD-1k in VRD's format, with its images for "pixels"
+    vcoco/{val,test}.jsonl            V-COCO, with predicates such as "sit instr"
+    spot_robot/{train,val,test}.jsonl The robot's annotations
+    vg150/test_sample.jsonl           Annotations of 1,000 test images of VG150
+    vg150/names.json                  Its lists of classes and of predicates, in this order
 """
 
 import argparse

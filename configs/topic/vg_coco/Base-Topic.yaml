@@ -1,4 +1,5 @@
 # The published recipe for a captioner, on annotated boxes. An epoch is about 2,500 steps.
+# Train faster_rcnn_X_101_FPN.yaml first, then a captioner, and on an _icrc one its importance head.
 _BASE_: Base-Detector.yaml
 MODEL:
   META_ARCHITECTURE: TopicRCNN

@@ -1,4 +1,5 @@
 # Captions from the top k relations: 30 epochs over 5,000 images. Set TOPIC.GRAPHS and TOPIC.TOP_K.
+# The graphs must cover the training, validation and test images. `sgg-d2 topic caption` runs it.
 _BASE_: Base-Topic.yaml
 MODEL:
   RELATION_HEAD:

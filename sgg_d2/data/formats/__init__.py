@@ -1,4 +1,9 @@
-"""Reads annotation files. Each format has a module, and `sources` tells which one a file is in."""
+"""Reads annotation files. Each format has a module, and `sources` tells which one a file is in.
+
+In all formats, only __background__ is background, whatever its id. Objects without a name, and
+relations to an object id that the image lacks, are dropped and counted. A reversed box is an error.
+A pipe, such as /dev/stdin, is read as JSONL whatever its name.
+"""
 
 from sgg_d2.data.annotations import Annotations
 from sgg_d2.data.formats.base import SPLITS

@@ -1,4 +1,14 @@
-"""Reads Action Genome (Ji et al., 2020): a person and the objects near them, in video frames."""
+"""Reads Action Genome (Ji et al., 2020): a person and the objects near them, in video frames.
+
+The files are person_bbox.pkl and object_bbox_and_relationship.pkl, in the data set's folder or in
+its annotations/. The frames are image files, and are looked for in frames/. Boxes fit the stored
+pixels. Loading the whole set takes a minute or more, so `sgg-d2 data convert` it once.
+
+- Attention and contact relations start at the person, and spatial ones at the object. Of several
+  persons in a frame, the first has the relations.
+- Invisible objects are dropped, and so are the relations of a frame without a person.
+- `plain_pickle` reads the files, and imports or calls nothing that they name.
+"""
 
 import json
 from collections import defaultdict

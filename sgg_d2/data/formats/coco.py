@@ -1,4 +1,18 @@
-"""Reads COCO JSON, whose relations may be under "rel_annotations" or in a rel.json beside it."""
+"""Reads COCO JSON, whose relations may be under "rel_annotations" or in a rel.json beside it.
+
+The file may lie in the data set's folder, in SPLIT/ or in annotations/, and may have only boxes.
+Images are looked for beside it, in images/, SPLIT/ and ../SPLIT2017/, and for a name such as
+instances_val2014.json in ../val2014/.
+
+- An entry of "rel_annotations" has an "image_id", the "subject_id" and "object_id" of two
+  annotations, and a "predicate_id" of "rel_categories".
+- A rel.json serves the train.json, val.json and test.json beside it. Under each split it maps an
+  image's id to rows of subject, object and predicate, which are positions among the image's
+  annotations and in its own "rel_categories". With it, boxes fit the stored pixels, and otherwise
+  the upright image.
+- A box with CVAT's "attributes"."rotation" becomes the upright one around it. Masks are not read.
+- The root category that Roboflow adds is no class.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator

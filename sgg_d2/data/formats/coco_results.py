@@ -1,7 +1,12 @@
 """Reads a detector's boxes in COCO's results format: one list, with an entry for each box.
 
-An entry has the id of its image and of its class, and no names. They come from an annotation file,
-or else from the images' file names and a list of classes.
+An entry has the id of its image and of its class, and no names.
+
+- An entry's "file_name" names its image, if it has one. Otherwise its "image_id" is looked up in
+  --coco-annotations, or taken for a file's name: 139 fits 000000000139.jpg. Those files are the
+  ones that the user has named, or else those in images/.
+- Classes are named by --classes or --coco-annotations, or else are taken to be COCO's. If no entry
+  has the class 0, a list of --classes counts from 1.
 """
 
 import math

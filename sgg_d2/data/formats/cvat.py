@@ -1,4 +1,16 @@
-"""Reads the XML that CVAT exports as "CVAT for images 1.1" and "CVAT for video 1.1"."""
+"""Reads the XML that CVAT exports as "CVAT for images 1.1" and "CVAT for video 1.1".
+
+The file is annotations.xml, and a project's subsets are its splits. Images are looked for in
+images/ and images/SUBSET/, and beside the file.
+
+- Polygons, masks, ellipses, cuboids and turned boxes become the upright boxes around them. Points,
+  lines, skeletons and tags are dropped and counted.
+- Groups, attributes and track ids pass through as keys of the object.
+- Tracks go on a video that the user has named, or else on the exported frame_N images, or else on
+  the video beside the file. Of a video, only the frames with a box get a record, and nothing is
+  interpolated.
+- The tracks of a project with several tasks are refused, so export each task by itself.
+"""
 
 import math
 import os

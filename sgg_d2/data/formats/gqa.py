@@ -1,4 +1,9 @@
-"""Reads GQA (Hudson and Manning, 2019), and its GQA-200 subset (Dong et al., 2022)."""
+"""Reads GQA (Hudson and Manning, 2019), and its GQA-200 subset (Dong et al., 2022).
+
+GQA has a *_sceneGraphs.json for each split. GQA-200 has GQA_200_Train.json and GQA_200_Test.json,
+with its names in GQA_200_ID_Info.json. Images are looked for in images/ and ../images/, and beside
+the file. Boxes fit the stored pixels, and attributes are not read.
+"""
 
 from collections.abc import Iterator
 from typing import Any

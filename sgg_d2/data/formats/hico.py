@@ -1,7 +1,12 @@
 """Reads HICO-DET (Chao et al., 2018) in the JSON that PPDM and QPIC made of it.
 
-Other sets of interactions, such as V-COCO and HOI-A, come in the same layout with other numbers.
-No file has names, so HICO-DET's are used only where the file or its images are called after it.
+The files are trainval_hico.json, which is the split "train", and test_hico.json. Images are looked
+for in images/train2015/ and images/test2015/, beside the files or a folder above them. Boxes fit
+the stored pixels.
+
+No file has names. COCO's classes and HICO-DET's 117 verbs, "no_interaction" among them, apply if
+the name of the file or of its first image has "hico" in it. Other sets in this layout, such as
+V-COCO and HOI-A, keep their numbers, although --classes can name their classes.
 """
 
 from collections.abc import Iterator

@@ -1,4 +1,11 @@
-"""Finds the image file that an annotation file refers to."""
+"""Finds the image file that an annotation file refers to.
+
+An image is looked for under its name, with either kind of slash, in the format's usual folders or
+in the one that the user has named. A JSONL record's path is also tried from the working folder,
+which is how `predict` writes it. Failing that, the longest ending of the path is taken, as for an
+export from another machine, and counted in a warning. An ending never crosses from val/ to test/,
+and two names that would end at one file are an error.
+"""
 
 import os
 import re

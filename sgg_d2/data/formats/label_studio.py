@@ -2,7 +2,17 @@
 
 The file lists *tasks*, each with an image, the *annotations* that people made of it and the
 *predictions* that they were offered. Each of those has a *result*, which `label_studio_results`
-reads. No address is ever fetched: an image is looked for on the disk, by how its address ends.
+reads. The JSON-MIN export is refused.
+
+- A task gives its ground-truth annotation, or else its latest. Skipped and unannotated tasks are
+  dropped and counted. If no task has an annotation, the predictions are read, with their scores.
+- Rectangles, polygons and ellipses become the upright boxes around them, with their first label.
+  Brush masks and key points are dropped. A relation gives a triplet for each of its labels and
+  directions.
+- No address is ever fetched. An image is looked for by how its address ends: in images/, beside the
+  export, or in --images. An upload is also found without its prefix, as yard.png for
+  3f9c1a7e-yard.png, if no other upload had that name. The tasks that `data convert` has written
+  keep their image's path, and find it again by that.
 """
 
 import base64

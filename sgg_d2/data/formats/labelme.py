@@ -1,4 +1,13 @@
-"""Reads the JSON file that labelme, and X-AnyLabeling after it, saves for each image."""
+"""Reads the JSON file that labelme, and X-AnyLabeling after it, saves for each image.
+
+The files lie in one folder, or in a folder for each split. An image is looked for at its file's
+"imagePath", beside the file, and in images/. It must be a file, since "imageData" is not read.
+
+- Circles, polygons, masks and turned boxes become the upright boxes around them. Polygons and masks
+  with one label and one "group_id" are one object.
+- Points, lines, tags and the regions __ignore__ and _background_ are dropped and counted.
+- A shape's "group_id", flags, attributes and description pass through as keys of its object.
+"""
 
 import math
 from collections.abc import Hashable, Iterator

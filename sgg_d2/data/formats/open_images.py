@@ -1,4 +1,13 @@
-"""Reads Open Images (Kuznetsova et al., 2020): the official CSV, and the preprocessed JSON."""
+"""Reads Open Images (Kuznetsova et al., 2020): the official CSV, and the preprocessed JSON.
+
+Images are looked for in SPLIT/ and images/, and beside the file. Boxes fit the stored pixels.
+
+- The relations' CSV takes its class names from any *class*.csv or *description*.csv beside it.
+  Without those, ids such as /m/01g317 are the names. A row with the predicate "is" gives its
+  subject as an object, and no relation. Boxes are fractions of the image, so `data convert` leaves
+  out an absent image, and training refuses it.
+- The JSON is a vrd-SPLIT-anno.json, with its names in categories_dict.json.
+"""
 
 import re
 from collections.abc import Hashable, Iterator

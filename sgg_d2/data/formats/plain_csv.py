@@ -1,5 +1,21 @@
 """Reads a plain CSV with a row for each box, or a row for each relation with both of its boxes.
 
+The file is a .csv or .tsv with a header, whose titles may have any case, order and punctuation.
+`csv_columns` knows more of them. Images are looked for beside it, and in images/ and SPLIT/.
+
+    The image   file_name, image, path or video; optionally image_width, image_height, frame, split
+    A box       xmin ymin xmax ymax, x1 y1 x2 y2, left top right bottom, x y w h, or cx cy w h
+    Its object  label, class or name; optionally score, track_id, iscrowd
+    A triplet   subject, predicate, object, and each end's box, as in subject_x1;
+                optionally score, sentence, subject_index, object_index
+
+- x and y are the top left corner, and frames count from 0. A width and height that the box neither
+  needs nor repeats are the image's.
+- A row with only an image is an image without boxes, and a triplet with only a subject is an
+  unrelated object. The same box, label and index in two triplets is one object.
+- If no coordinate is above 1.1, the boxes are read as fractions of the image, with a warning.
+- Decimal commas and thousands marks are read. A file in which 1,234 could be either is refused.
+
 The rows of one image need not be together, so a split is held in memory until the file ends.
 """
 

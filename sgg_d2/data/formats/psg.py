@@ -1,4 +1,9 @@
-"""Reads the boxes and relations of the Panoptic Scene Graph data set (Yang et al., 2022)."""
+"""Reads the boxes and relations of the Panoptic Scene Graph data set (Yang et al., 2022).
+
+The file is psg.json. Its "test_image_ids" are the split "test", and all other images are "train".
+Things and stuff are both classes, and no mask is read. The images are COCO's, and are looked for in
+coco/, ../coco/ and images/, and beside the file.
+"""
 
 from collections.abc import Iterator
 from typing import Any

@@ -1,4 +1,9 @@
-"""Reads VG150, as Xu et al. (2017) packaged Visual Genome, and other data in its HDF5 layout."""
+"""Reads VG150, as Xu et al. (2017) packaged Visual Genome, and other data in its HDF5 layout.
+
+datasets/README.md lists the files and the splits. Boxes fit the stored pixels. Without
+image_data.json the data can only be counted, by `sgg-d2 data check`, and if the dictionary is
+absent too, ids are the names.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace

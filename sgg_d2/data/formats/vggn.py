@@ -1,4 +1,16 @@
-"""Reads VGGN, the HDF5 layout of Visual Genome with COCO's captions (Wang et al., 2021)."""
+"""Reads VGGN, the HDF5 layout of Visual Genome with COCO's captions (Wang et al., 2021).
+
+A folder with VGGN-SGG.h5, VGGN-SGG-dicts.json and meta_form.csv is named like any data set:
+vggn:train, or vggn:train@/data/vg if the images are not in its Images/. Boxes fit the stored
+pixels. `sgg-d2 topic build-data --hdf5` writes this layout. The reader has been tested on such
+files, and not on the authors' own.
+
+- Of the images that have a box, a relation and a caption, "val" is the first 1,000 with the
+  training flag, "train" the rest of those, and "test" the first 5,000 with the test flag. All other
+  images are the split "unused".
+- The layout has sentences and no predicates. A predicate is taken from between the two names in its
+  sentence, or else is "related to".
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import takewhile

@@ -1,4 +1,14 @@
-"""Reads Visual Genome as it is published (Krishna et al., 2017), versions 1.2 and 1.4."""
+"""Reads Visual Genome as it is published (Krishna et al., 2017), versions 1.2 and 1.4.
+
+It reads scene_graphs.json, or else relationships.json with objects.json, and takes the images'
+sizes from image_data.json. Images are looked for in VG_100K/, VG_100K_2/ and images/, and beside
+the files. Boxes fit the stored pixels.
+
+- An object has the first of its names. Names are put in lower case, and object_alias.txt and
+  relationship_alias.txt apply if they are there.
+- An object that occurs only within a relation is added.
+- The four corrupt images are dropped.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,4 +1,16 @@
-"""Reads Pascal VOC (Everingham et al., 2010), as the data set, LabelImg and Roboflow lay it out."""
+"""Reads Pascal VOC (Everingham et al., 2010), as the data set, LabelImg and Roboflow lay it out.
+
+The files are Annotations/*.xml with the lists of ImageSets/Main/, or XML files in one folder, or in
+a folder for each split. Images are looked for in JPEGImages/ and images/, and beside the files. One
+that is named like the XML file wins over the file's <filename>.
+
+- The lists are the splits. Beside "train" and "val", "trainval" is read only if it is named. Naming
+  the folder Annotations/ reads all of its files, listed or not.
+- Corners are read as they are stored. Polygons and turned boxes become the upright boxes around
+  them, and parts and points are dropped and counted.
+- Difficult objects are kept. That flag, "truncated", "occluded", and CVAT's attributes and track id
+  pass through as keys of the object.
+"""
 
 import math
 import os

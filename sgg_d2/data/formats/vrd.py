@@ -1,4 +1,13 @@
-"""Reads the Visual Relationship Detection data set (Lu et al., 2016)."""
+"""Reads the Visual Relationship Detection data set (Lu et al., 2016).
+
+The files are annotations_SPLIT.json, with the names in objects.json and predicates.json. Without
+those, numbers stand in, as in "class 3". Without an annotations_val.json, every tenth training
+image is the split "val". Images are looked for in images/, sg_dataset/sg_train_images/ and
+sg_dataset/sg_test_images/, and beside the files.
+
+A box is stored as y1, y2, x1, x2, and fits the stored pixels. Each relation repeats its two
+objects, so equal boxes with one label are one object.
+"""
 
 from collections.abc import Hashable, Iterator
 from pathlib import Path

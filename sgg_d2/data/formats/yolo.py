@@ -1,4 +1,18 @@
-"""Reads a YOLO data set, whose data.yaml or obj.data says where the images of each split are."""
+"""Reads a YOLO data set, whose data.yaml or obj.data says where the images of each split are.
+
+An image's labels are the .txt file of its name, in the labels/ that is parallel to its images/, or
+beside it. An image without one has no objects. A path from another machine is found by its ending,
+and the script under "download" is never run. Without names, the class numbers stand in, and
+--classes names them.
+
+- A row is a class and then, as fractions of the upright image, a box's centre and size, or a
+  polygon, which becomes the box around it. Keypoints are dropped. Any but COCO's 17 need their
+  "kpt_shape" in a data.yaml.
+- A last column of fractions is a score, and one of whole numbers is a track's id. One that is 1
+  throughout is a score, with a warning. `yolo_rows` has the details.
+- A folder of label files without a data.yaml, such as saved predictions, is read by `yolo_labels`.
+  That also reads the labels of videos.
+"""
 
 import os
 from collections.abc import Iterator

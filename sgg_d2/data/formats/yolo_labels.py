@@ -1,4 +1,11 @@
-"""Reads a folder of YOLO label files by itself, such as the predictions that a detector saved."""
+"""Reads a folder of YOLO label files by itself, such as the predictions that a detector saved.
+
+The class names come from a classes.txt, a *.names or a data.yaml, in or above that folder. Images
+are looked for beside the labels and in the parallel images/. `yolo_rows` reads the rows.
+
+STEM_N.txt is frame N of the video STEM, counted from 1 unless there is a STEM_0.txt. So have
+ultralytics save a video's labels with vid_stride=1.
+"""
 
 import os
 import re

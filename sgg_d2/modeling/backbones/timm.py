@@ -1,4 +1,9 @@
-"""Wraps a convolutional model or a vision transformer of the timm library as a backbone."""
+"""Wraps a convolutional model or a vision transformer of the timm library as a backbone.
+
+For a vision transformer, set MODEL.TIMM.OUT_FEATURES and the head's IN_FEATURES to [last_feat]. It
+serves given boxes, since an FPN needs maps of several strides, and detectron2's heads a stride that
+is a power of two. Models without timm's `dynamic_img_size`, such as BEiT, are refused.
+"""
 
 from collections.abc import Sequence
 from typing import Any

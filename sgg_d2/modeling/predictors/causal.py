@@ -1,4 +1,16 @@
-"""The causal predictor of Tang et al. (2020), on the context of MOTIFS or of VCTree."""
+"""The causal predictor of Tang et al. (2020), on the context of MOTIFS or of VCTree.
+
+Under MODEL.RELATION_HEAD, CAUSAL_CONTEXT is MOTIFS or VCTree, whose keys then apply, and
+CAUSAL_FUSION is sum or gate. Either context has the spatial term. Under a gate no branch cancels,
+so the scorings tde, te and nie then need the costly union features too.
+
+The averages that stand for unseen objects differ from those of the authors' code:
+
+- They are pooled over all processes, and are right from the first steps. There each GPU has its
+  own, which take thousands of steps to leave their initial values.
+- That of the decoder's input is updated once a batch. With VCTree, their code updates it once an
+  image, and never in PredCls.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial

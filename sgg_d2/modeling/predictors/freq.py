@@ -1,4 +1,8 @@
-"""FREQ (Zellers et al., 2018), the baseline that only counts the training data's triplets."""
+"""FREQ (Zellers et al., 2018), the baseline that only counts the training data's triplets.
+
+Its one option is MODEL.RELATION_HEAD.FREQUENCY_BIAS.OVERLAP_ONLY. False counts and relates all
+pairs, and not only those whose boxes intersect.
+"""
 
 from functools import partial
 

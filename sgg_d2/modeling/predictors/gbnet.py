@@ -1,5 +1,17 @@
 """GB-Net (Zareian et al., 2020): messages between a scene graph and a graph of what is known.
 
+The authors' graph has edges from WordNet and ConceptNet, and they did not release how they built
+it. Ours is counted from the training data at the start of a run, with types of edge that we
+inferred from their tables; see `knowledge_graph`. GB-Net-β is GB-Net with the training method
+"class-balanced". Its keys under MODEL.RELATION_HEAD are:
+
+- GBNET.KNOWLEDGE, a table of further facts with rows such as "chair,used for,sitting on,0.5": a
+  source, any relation, a target and an optional weight. `data.knowledge` has its rules.
+- GBNET.EDGE_TYPES, which makes room for those facts' relations. All edges together may have 250
+  million entries, which is about 5,000 classes.
+- WORD_VECTORS, without which the edges between names that are alike stay empty.
+- HIDDEN_DIM and MESSAGE_ROUNDS. `messages` says what passing messages means for speed and size.
+
 In shapes there are N objects, P pairs, C classes and K predicates, and H is the width of a state.
 Background comes last.
 """

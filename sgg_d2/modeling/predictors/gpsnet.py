@@ -1,5 +1,11 @@
 """GPS-Net (Lin et al., 2020): the network of OpenPSG, with the authors' loss and table.
 
+The authors released only parts of their network, and not the one behind their published figures.
+OpenPSG reports none on VG150. Under MODEL.RELATION_HEAD, GPSNET.NODE_PRIORITY turns the authors'
+loss on, and FREQUENCY_BIAS.ENABLED their softened table. In an image without relations that loss is
+a focal loss here, where theirs is NaN. `messages` says what passing messages means for speed and
+size.
+
 In shapes there are N objects, P pairs, C classes and K predicates, and D is the feature width.
 """
 

@@ -1,5 +1,8 @@
 """Iterative message passing (Xu et al., 2017), in the form of Scene-Graph-Benchmark.pytorch.
 
+Under MODEL.RELATION_HEAD, its keys are MESSAGE_ROUNDS, HIDDEN_DIM and UNION_PROJECTION_DIM, which
+is that code's `up_dim`. `messages` says what passing messages means for speed and size.
+
 In shapes there are N objects and P pairs, and H is the width of a state.
 """
 

@@ -1,5 +1,11 @@
 """KERN (Chen et al., 2019): gated graph networks whose edges are counted in the training data.
 
+Its two tables, of the classes that share images and of the predicates of each pair of labels, are
+counted at the start of a run, for any names, and are stored in the checkpoint. Under
+MODEL.RELATION_HEAD, FREQUENCY_BIAS.OVERLAP_ONLY decides which relations count. Its sizes are
+HIDDEN_DIM, MESSAGE_ROUNDS and KERN.READOUT_DIM. A classifier of more than 250 million weights is
+refused, with the READOUT_DIM that would fit.
+
 In shapes there are N objects, P pairs, C classes and K predicates, and H is the width of a state.
 Background comes last.
 """

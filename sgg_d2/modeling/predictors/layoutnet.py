@@ -1,5 +1,10 @@
 """LayoutNet, our predictor for labels and boxes alone. It learns from annotations without images.
 
+Its keys are under MODEL.RELATION_HEAD.LAYOUT_NET, and custom/boxes_only is the config to start
+from. A pair's score depends on which other boxes are given, and not on the image's size. On VRD's
+training annotations, none of these helped: messages between objects, the mean of the image's
+labels, and gating the layout by the labels.
+
 In shapes there are N objects, P pairs, K predicates and M networks, whose hidden layers are H wide.
 """
 

@@ -1,4 +1,10 @@
-"""The parts of the predictors that pass messages over a graph: IMP, GPS-Net, KERN and GB-Net."""
+"""The parts of the predictors that pass messages over a graph: IMP, GPS-Net, KERN and GB-Net.
+
+In IMP, GPS-Net and GB-Net, every pair affects all others of its image, or in training all that were
+sampled. So --fast leaves out none of their pairs, and an image's pairs times the width of a state
+may not pass `MAX_STATE_ENTRIES`. OVERLAPPING_PAIRS_ONLY makes the pairs fewer, but changes the
+results. KERN's pairs are independent.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,15 @@
-"""MOTIFS (Zellers et al., 2018), in the form of Tang et al. (2020): objects as a sequence."""
+"""MOTIFS (Zellers et al., 2018), in the form of Tang et al. (2020): objects as a sequence.
+
+Under MODEL.RELATION_HEAD, its widths are FEATURE_DIM, EMBEDDING_DIM, POSITION_DIMS and HIDDEN_DIM,
+and its options are FREQUENCY_BIAS, WORD_VECTORS, DECODER_DROPOUT and LATE_NMS_THRESH.
+
+It differs from their Scene-Graph-Benchmark.pytorch in that:
+
+- Objects with equal centres keep their order, which there is arbitrary.
+- An object that the NMS of its labels leaves without one takes its best, and not background.
+- It takes any batch size, and images with one box or none. That code tests SGCls and SGDet with one
+  image on each GPU, and gives such an image a dummy pair.
+"""
 
 from collections.abc import Sequence
 from functools import partial

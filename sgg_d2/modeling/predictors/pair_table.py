@@ -2,6 +2,10 @@
 
 In shapes there are C classes, P pairs of objects and S pairs of labels that have a row. A pair of
 labels is numbered subject * (C + 1) + object.
+
+A table of more than 20 million entries has rows only for the pairs that have a relation in the
+training data. With 50 predicates that is from 626 classes on, and with 400 from 223. A stored or
+imported table keeps its form at any size.
 """
 
 from collections.abc import Callable

@@ -1,5 +1,10 @@
 """PE-Net (Zheng et al., 2023): pairs and predicates meet in a space made from word vectors.
 
+Three losses keep the prototypes apart, and pairs near their own. With fewer than 11 labels, the
+margin loss averages the rivals that there are. Under MODEL.RELATION_HEAD, its keys are PROTOTYPES,
+EMBEDDING_DIM and WORD_VECTORS, which gives a predicate the mean of its words. The published PredCls
+and SGCls figures include TEST.RELATION_NMS, so those configs turn it on.
+
 In shapes there are N objects, P pairs, C classes and K predicates, and W is the width of that
 space. Background comes last.
 """

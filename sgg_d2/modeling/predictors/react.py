@@ -1,4 +1,9 @@
-"""REACT (Neau et al., 2025): PE-Net made cheap, with the detector's labels and no union pixels."""
+"""REACT (Neau et al., 2025): PE-Net made cheap, with the detector's labels and no union pixels.
+
+It has PE-Net's keys under MODEL.RELATION_HEAD, and REACT.UNIONS. As it labels no objects, it has no
+SGCls unless a box classifier does that, and its PredCls weights also serve SGDet. Objects are
+pooled by ROIAlign here, where the original reads the cells of a YOLO.
+"""
 
 from typing import Any
 

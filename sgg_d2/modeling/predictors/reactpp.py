@@ -1,5 +1,10 @@
 """REACT++ (Neau and Falomir, 2026): pairs look at the whole image, and have no union features.
 
+Under MODEL.RELATION_HEAD, its keys are HIDDEN_DIM, ATTENTION_HEADS, PROTOTYPES.DROPOUT and
+PAIR_GEOMETRY. That last is our addition, without which it never sees where the boxes are. It keeps
+the detector's labels and pools objects by ROIAlign, as our REACT does. Its stored prototypes move
+after each pass, so SOLVER.ACCUMULATION_STEPS moves them more often.
+
 In shapes there are N objects, P pairs, C classes and K predicates, and W is the network's width.
 Background comes last. The published code's rotary geometry and predicate names are left out, since
 neither reaches its logits.

@@ -1,5 +1,9 @@
 """The Transformer predictor of Scene-Graph-Benchmark.pytorch: MOTIFS with self-attention.
 
+Under MODEL.RELATION_HEAD, its sizes are TRANSFORMER, ATTENTION_HEADS and HIDDEN_DIM, and
+UNION_PROJECTION_DIM is that code's `up_dim`. Weights do not tell their number of heads, so an
+import takes it to be 8 unless --opts says otherwise.
+
 In shapes there are N objects, P pairs and K predicates. Background comes last.
 """
 

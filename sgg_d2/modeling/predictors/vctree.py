@@ -1,4 +1,8 @@
-"""VCTree (Tang et al., 2019), in the form of Tang et al. (2020): objects as a learnt tree."""
+"""VCTree (Tang et al., 2019), in the form of Tang et al. (2020): objects as a learnt tree.
+
+It has the keys of MOTIFS under MODEL.RELATION_HEAD, and TREE_INPUT_DIM for the network that scores
+the tree's edges. The trees are built on the CPU, also when the rest runs on a GPU.
+"""
 
 from collections.abc import Sequence
 from typing import Any

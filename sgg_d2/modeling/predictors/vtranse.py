@@ -1,5 +1,11 @@
 """VTransE (Zhang et al., 2017) as Tang et al. (2020) have it: a pair is subject minus object.
 
+Under MODEL.RELATION_HEAD, CAUSAL_FUSION is sum or gate, as for `Causal`, whose scorings it shares.
+
+As published, it classifies objects even in PredCls, and takes a given label only as evidence. The
+graph still has the given labels, each with the score of the model's own choice. With
+VTRANSE.RELABEL_GIVEN False, given labels stand, which a small data set needs.
+
 In shapes there are N objects and C classes. Background comes last.
 """
 

@@ -1,4 +1,11 @@
-"""Combines two models: a scene graph model picks the predicate, and importance the pair."""
+"""Combines two models: a scene graph model picks the predicate, and importance the pair.
+
+The weight of importance is best chosen on validation data. On the demo's scenes, 8 did much better
+than the default of 1. The two models need not share a detector.
+
+A head for this needs only captions. Train the captioner with TOPIC.RELATION_WEIGHT 0, and the head
+with TOPIC.IMPORTANCE.ALL_PAIRS True and TOPIC.IMPORTANCE.INPUT SO.
+"""
 
 import math
 from collections.abc import Sequence

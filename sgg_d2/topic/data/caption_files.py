@@ -1,4 +1,14 @@
-"""Reads a user's file of captions, and finds the photographs that they are of."""
+"""Reads a user's file of captions, and finds the photographs that they are of.
+
+This is the file of `topic predict --captions`, whose suffix tells its form:
+
+    .json   COCO's captions, an object from file names to captions, or a list of records
+    .jsonl  Records such as {"file_name": "a.jpg", "captions": ["A girl on a pony."]}
+    .csv    The columns file_name and caption, with a row for each caption
+
+A record with a "frame" is for that frame of a video. File names may lack their folders, unless two
+images share one.
+"""
 
 import logging
 import os

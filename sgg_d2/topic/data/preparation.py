@@ -1,4 +1,13 @@
-"""Gives any data set sentences and importance, so that captioners can train and be scored on it."""
+"""Gives any data set sentences and importance, so that captioners can train and be scored on it.
+
+A relation without a sentence gets "the SUBJECT is PREDICATE the OBJECT". A caption *mentions* a
+relation if it has a subject and an object that fit the two class names, in that direction.
+
+`topic build-data` finds a caption's pairs by spaCy's parse, and lets two names fit if WordNet makes
+one a sense or an ancestor of the other: "men" and "person", but not "surfer" and "man". WordNet
+comes from `apt install wordnet-base` or `python -m nltk.downloader wordnet`. Loading a data set
+uses a rougher rule that needs nothing installed, as --parser nouns --no-wordnet does.
+"""
 
 import logging
 import re

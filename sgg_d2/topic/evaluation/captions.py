@@ -1,4 +1,7 @@
-"""Scores image captions, with BLEU, ROUGE-L and CIDEr-D as COCO's benchmark defines them."""
+"""Scores image captions, with BLEU, ROUGE-L and CIDEr-D as COCO's benchmark defines them.
+
+Text is split as in training, by `words.tokenize`, and not by the PTB tokeniser of that benchmark.
+"""
 
 import math
 from collections import Counter

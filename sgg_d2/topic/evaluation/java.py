@@ -1,4 +1,9 @@
-"""Runs METEOR 1.5 (Denkowski and Lavie, 2014) and SPICE (Anderson et al., 2016) in Java."""
+"""Runs METEOR 1.5 (Denkowski and Lavie, 2014) and SPICE (Anderson et al., 2016) in Java.
+
+Both come with the `meteor` extra. Each process starts one Java for METEOR, with a heap of up to 2
+GB. SPICE runs only if the two jars of CoreNLP 3.6.0 are in pycocoevalcap's spice/lib/, and Java is
+of version 8 to 14. Nothing is downloaded.
+"""
 
 import logging
 import math

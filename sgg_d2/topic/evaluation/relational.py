@@ -1,5 +1,19 @@
 """Computes mAP, METEOR and the recalls of relational captions, pooled over a whole data set.
 
+Two pairs *overlap* by the smaller of their subjects' and their objects' IoU, whatever their
+classes. A figure with a METEOR threshold is the mean over 0, 0.05, ..., 0.25. mAP is also the mean
+over overlaps of 0.2 to 0.6, and the important recalls ask for 0.5. mAP, METEOR and image-recall are
+meant for all pairs of an image, as `topic predict --top-k all` lists them.
+
+Recalls and mAP come in a plain form, and as "reference-" in that of the code of Wang et al. (2021).
+Compare only the latter with their tables. It differs in that:
+
+- A recall is not hits over annotations, but the average precision of the hits in the data set's
+  order. That is about the square of the plain recall, so 75 becomes 57.
+- mAP goes image by image with the pairs shuffled, and not by falling likelihood.
+- An annotation can be hit any number of times, and not only once.
+- A prediction that is assigned annotation g misses if prediction g overlaps nothing.
+
 P is the number of predicted relations, G of annotated ones, I of important ones and K of cutoffs. A
 METEOR that cannot be known, for want of the program or of a sentence, is NaN.
 """

@@ -1,4 +1,8 @@
-"""Ranks the pairs of an image, by an importance that is learned from a captioner's attention."""
+"""Ranks the pairs of an image, by an importance that is learned from a captioner's attention.
+
+Importance says whether two objects matter, but not whether they are related or which is the
+subject, and a captioner has a sentence for any pair. The ranking "product" guards against that.
+"""
 
 import math
 import zlib

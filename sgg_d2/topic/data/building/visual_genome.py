@@ -1,4 +1,21 @@
-"""Joins Visual Genome to COCO's captions and limits its vocabulary, after Wang et al. (2021)."""
+"""Joins Visual Genome to COCO's captions and limits its vocabulary, after Wang et al. (2021).
+
+The folder needs image_data.json and relationships.json. It should have objects.json and
+attributes.json, and may have object_alias.txt, relationship_alias.txt and attribute_synsets.json.
+COCO's images are not needed. The authors did not release all of their rules.
+
+- The images are those with a "coco_id", and of two that share one, the first.
+- Boxes of at most 0.2% of the image are dropped. Two merge if they share over 90% of the box around
+  them or, with the same name, over 60% or one holds the other.
+- A class is the word of the first synset, or else the commonest name. All that are in an important
+  relation stay, topped up by frequency to 3,000. An image keeps its 50 most important relations.
+- In a sentence, a noun gets one of its attributes half of the time. Each build draws the same.
+- Of the images with a relation and a caption, "val" is the first 1,000 with VG150's training flag,
+  "train" the rest of those, and "test" the first 5,000 with its test flag.
+- Classes and words are counted without the test images, unless --count-all-splits is given.
+
+The authors counted 51,208 images with a COCO id, 746,018 relations and 68,937 important ones.
+"""
 
 import logging
 import os
