@@ -31,8 +31,8 @@ class OperatingPoint(NamedTuple):
 class ThresholdCurve:
     """Accumulates an `OperatingPoint` for each threshold.
 
-    The thresholds are the scores themselves. So that memory stays flat, those that come after the
-    first `max_thresholds` add no new ones. The counts at each threshold are exact all the same.
+    The thresholds are the scores themselves. So that memory stays flat, they are taken from only
+    the first `max_thresholds` relations or so. The counts at each are exact all the same.
 
     Args:
         cutoff: K.

@@ -184,11 +184,10 @@ def _object_fault(verdicts: Verdicts, classes: Sequence[str], position: int, nam
     if verdicts.matches[:, position].any():
         return ""
     ious = verdicts.ious[:, position]
-    if ious.max(initial=0) < IOU_THRESHOLD:
-        return f"no box for {name} (best overlap {ious.max(initial=0):.0%})"
-    return (
-        f"{name} is called “{_class_name(classes, verdicts.image.objects.labels[ious.argmax()])}”"
-    )
+    if (best := ious.max(initial=0)) < IOU_THRESHOLD:
+        return f"no box for {name} (best overlap {int(100 * best)}%)"  # Never rounded up to 50.
+    label = verdicts.image.objects.labels[ious.argmax()]
+    return f"{name} is called “{_class_name(classes, label)}”"
 
 
 def _predicted_lines(verdicts: Verdicts, predicates: Sequence[str]) -> list[_Line]:

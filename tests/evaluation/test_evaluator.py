@@ -55,6 +55,13 @@ def test_each_scoring_is_scored_with_indices_that_fit_the_record(task):
     assert "1 scored, 1 skipped" in format_results(results)
 
 
+def test_cutoffs_may_follow_a_config():
+    data = dataset([[1, 2, 1]])
+    evaluator = SceneGraphEvaluator(tiny_config("predcls"), data, training=data, cutoffs=[2, 1])
+    figures = evaluate(evaluator, 1)["biased"]
+    assert [figures.get(f"ng-R@{k}") for k in (1, 2, 20)] == [0, 100, None]
+
+
 def test_zero_shot_triplets_come_from_training_or_from_a_file(tmp_path):
     def zero_shot_recall(*opts):
         cfg, test = tiny_config("predcls", *opts), dataset([[1, 2, 0], [1, 2, 1]])
