@@ -154,6 +154,11 @@ _FILES_OF_EXPORTS = {
     "dot": {"graphs.dot": r"digraph \{\n  graph \[label="},
     "sentences": {"sentences.txt": r"\S.*\.\w+\b.*\n(  .+\n|\n)"},
     "csv": {"triplets.csv": r"file_name,frame,rank,subject,predicate,object,score,subject_index,"},
+    "tables": dict.fromkeys(
+        ["images.csv", "objects.csv", "relations.csv"], r'"image_index","file_name","frame",'
+    ),
+    "graphml": {"graphs.graphml": r'<\?xml .*\n<graphml .*\n<key id="node0" '},
+    "text": {"prompts.txt": r"# .*\n(.*\n){0,2}Objects: "},
     CUSTOM_PREDICTION: {
         CUSTOM_LINES: r'\["|\Z',
         "custom_prediction.json": r'\{"0": \{"bbox": ',
@@ -183,8 +188,13 @@ def result_files(
     pictures: bool = True, exports: Sequence[str] = (), events: bool = False
 ) -> list[str]:
     """Names the files that a run writes, but for its drawings and the exports of extensions."""
-    exported = [file for name in exports for file in _FILES_OF_EXPORTS.get(name, ())]
+    exported = export_files(exports)
     return list(dict.fromkeys([RUN, GRAPHS, *[GALLERY] * pictures, *[EVENTS] * events, *exported]))
+
+
+def export_files(exports: Sequence[str]) -> list[str]:
+    """Names the files of these exports. Those of an extension's are not known."""
+    return [file for name in exports for file in _FILES_OF_EXPORTS.get(name, ())]
 
 
 def results_folder(
