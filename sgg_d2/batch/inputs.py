@@ -177,7 +177,7 @@ def open_requests(
 ) -> Sequence[Request]:
     """Lists the images and videos of a run, each with its boxes if those are given.
 
-    The boxes are read once, and checked as all annotations are.
+    The boxes are checked as all annotations are. They are read once, or twice for a shard.
 
     Args:
         inputs: files, folders and lists of paths; see `name_files`. If there are none, the boxes
@@ -187,8 +187,10 @@ def open_requests(
         min_box_score: boxes with a lower score are left out.
         output: the run's own folder, whose drawings are no input.
         class_names: what the boxes' class numbers stand for.
-        given_pairs: whether to score only the pairs that the records' relations name.
-        shard: lists only this part of the files, and looks at no other. It may have none.
+        given_pairs: whether to score only the pairs that the records' relations name. Of a pair
+            that is named twice, the first relation's own keys pass through.
+        shard: lists only this part of the files, which may have none. It looks at another part's
+            image only if that has boxes and the name of one of its own.
     """
     if given_pairs and boxes_file is None:
         raise InputError("--given-pairs needs --boxes, whose relations name the pairs")
@@ -202,16 +204,14 @@ def open_requests(
     files = [x.find() if at in own else Path(x.name) for at, x in enumerate(named)]
     dataset = _open_boxes(boxes_file, coco_annotations, files, class_names)
     dataset.needs_predicates, format_ = not given_pairs, dataset.format
-    has_other_records = shard is not None and _keep_shard(
-        dataset, shard, files[own.start : own.stop]
-    )
+    may_be_empty = shard is not None and _keep_shard(dataset, shard, files[own.start : own.stop])
     survey = Survey(dataset.findings, needs_pairs=False)  # Unknown labels are named first.
     scenes = survey.watch(dataset.scenes_in_pixels(keep_unreadable=True))
     requests = SpooledRequests(_request_for(scene, min_box_score, given_pairs) for scene in scenes)
-    if not requests and not has_other_records:
+    if not requests and not may_be_empty:
         is_plain = not dataset.findings.counts
         raise InputError(f"{boxes_file}: has no records") if is_plain else dataset.nothing_read()
-    if format_ is coco.FORMAT and not survey.num_boxes and not has_other_records:
+    if format_ is coco.FORMAT and not survey.num_boxes and not may_be_empty:
         raise InputError(f"{boxes_file}: has no 'annotations'")
     dataset.conclude(survey, strict=True, quiet_about=_NO_CONCERN)
     chosen = list(enumerate(requests.paths))

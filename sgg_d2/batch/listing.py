@@ -100,6 +100,7 @@ def _as_path(line: str) -> str:
     name = line.lstrip("\ufeff").strip()  # Lists that were joined have a BOM in the middle.
     if len(name) > 1 and name[0] == name[-1] and name[0] in "\"'":
         name = name[1:-1]
+    name = os.fsdecode(name.encode())  # So that it is found in a locale other than UTF-8 too.
     return os.path.expanduser(name if "/" in name else name.replace("\\", "/"))
 
 

@@ -17,7 +17,12 @@ from sgg_d2.utils.signals import stopping_at_once
 
 LOCAL = "local"
 _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
-_TOKEN = secrets.token_hex(32)  # Ray remembers a token for as long as the process lives.
+_ON_LOOPBACK = {
+    # On any system, Ray then listens on loopback, and asks no public address for the machine's own.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),  # In place of a file in the home folder.
+}
 
 
 def require_ray() -> None:
@@ -52,14 +57,6 @@ def ray_session(address: str = LOCAL) -> Iterator[dict[str, str]]:
         yield variables
 
 
-# Without clusters, Ray listens on loopback alone and asks no public address for the machine's own.
-_ON_LOOPBACK = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_AUTH_TOKEN": _TOKEN,
-}
-
-
 def _start(home: Path) -> None:
     """Starts a Ray that has this empty folder as its home, and that contacts no other host."""
     import ray
@@ -69,7 +66,8 @@ def _start(home: Path) -> None:
     # Even with usage statistics off, Ray asks the clouds' metadata servers unless it finds this.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     with _environment({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}):
-        ray.init(LOCAL, include_dashboard=False, resources={"TPU": 0}, **_QUIET)  # TPUs ask too.
+        # Of a TPU, it would ask such a server for the type.
+        ray.init(LOCAL, include_dashboard=False, resources={"TPU": 0}, **_QUIET)
 
 
 def _connect(address: str) -> None:

@@ -3,11 +3,11 @@
 import argparse
 import json
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sgg_d2.cli import predict
 from sgg_d2.cli.logged_run import logged_run
@@ -17,6 +17,8 @@ from sgg_d2.utils.ownership import OwnedFolder, output_file, output_path
 
 if TYPE_CHECKING:
     from sgg_d2.api.given import LabelMap
+    from sgg_d2.batch.inputs import Request
+    from sgg_d2.batch.run import FolderRun
     from sgg_d2.data.formats.dataset_files import DatasetFiles
     from sgg_d2.structures import SceneGraph
     from sgg_d2.topic.api import TopicPredictor
@@ -104,7 +106,7 @@ def add_predict_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run_predict(args: argparse.Namespace) -> int:
     """Write topic scene graphs, most important relation first, and their pictures."""
-    from sgg_d2.topic.api import PretrainedTopicRun, TopicFolderRun
+    from sgg_d2.topic.api import TopicFolderRun
 
     if "custom-prediction" in args.export:
         raise InputError("the custom-prediction export has no place for topic scene graphs")
@@ -116,7 +118,18 @@ def run_predict(args: argparse.Namespace) -> int:
     predict.check_name_options(args)
     options = {key: getattr(args, key) for key in ("captions", "ranking", "image_text_model")}
     load = partial(predict.load_predictor, args.triplets)
-    return predict.run_folder(args, load, partial(PretrainedTopicRun, **options))
+    return predict.run_folder(args, load, partial(_pretrained_run, **options))
+
+
+def _pretrained_run(
+    predictor: Any, requests: Sequence["Request"], *others: Any, **options: Any
+) -> "FolderRun":
+    from sgg_d2.batch.run import FolderRun
+    from sgg_d2.topic.api import PretrainedTopicRun
+
+    if not requests:  # An empty shard has nothing to rank, and no image for any caption.
+        return FolderRun(predictor, requests, *others)
+    return PretrainedTopicRun(predictor, requests, *others, **options)
 
 
 def _load(args: argparse.Namespace, label_map: "LabelMap | None") -> "TopicPredictor":
@@ -186,7 +199,7 @@ def add_search_arguments(parser: argparse.ArgumentParser) -> None:
     """Adds the arguments of `topic search`."""
     add = parser.add_argument
     add("sentence", metavar="SENTENCE")
-    add("inputs", nargs="*", type=Path, metavar="INPUT", help="images, videos or folders of them")
+    add("inputs", nargs="*", type=Path, metavar="INPUT", help="images, videos, folders or lists")
     add("--weights", required=True, metavar="W", help="a path, a URL or hf://OWNER/REPO")
     add("--boxes", type=Path, metavar="FILE", help="JSONL with your boxes; INPUT is then optional")
     add("--top-k", type=positive, default=10, metavar="N", help="images to list (10)")
