@@ -143,7 +143,7 @@ def _plot_strengths(model: str, run: Run, rows: Sequence[Row], cutoff: int) -> F
         method: [(result[x], result[y]) for result in (metric.compute() for metric in metrics)]
         for method, metrics in run.curves.items()
     }
-    shown = [row for row in rows if row.scoring in ("biased", "auto", "tde")]
+    shown = [row.with_caveat(y) for row in rows if row.is_plain or row.scoring in ("auto", "tde")]
     if len(shown) > _MAX_POINTS:  # The other models are in the figure of predictors.
         shown = [row for row in shown if row.model == run.entry.name]
     points = {row.caption: (row.estimate(x).value, row.estimate(y).value) for row in shown}

@@ -124,6 +124,16 @@ def test_only_what_is_missing_is_trained_under_any_name(output, motifs, trained,
     assert rows == [("renamed", "2", "fast"), ("MOTIFS", "1", "fast")]
 
 
+def test_a_file_can_be_the_baseline_of_configs(output, motifs, world):
+    test = world / "test.jsonl"
+    options = "--predictions", f"truth={test}", "--test", test, "--baseline", "truth"
+    assert again(output, "--configs", motifs, *options) == 0
+    ours, truth = read_csv(output / "predictors.csv")
+    gap = float(ours["dlfe R@50"]) - float(truth["dlfe R@50"])
+    assert float(ours["dlfe R@50 difference"]) == pytest.approx(gap, abs=1e-3)
+    assert (ours["baseline"], truth["dlfe R@50 caveat"]) == ("truth", "annotated pairs only")
+
+
 def test_a_run_that_stopped_after_its_last_step_is_finished(output, motifs, steps, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
