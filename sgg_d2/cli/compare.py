@@ -77,7 +77,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="[NAME=]FILE",
         help="any model's, in any format that `score` takes; those given one name are averaged",
     )
-    add("--test", metavar="DATA", help="(DATASETS.TEST of the configs, or of the first W)")
+    test_help = "(DATASETS.TEST of the configs, or of the first W); --predictions needs a path here"
+    add("--test", metavar="DATA", help=test_help)
     add("--output", type=Path, default=Path("output/compare"), metavar="DIR", help="(%(default)s)")
     add("--scorings", nargs="+", default=[], metavar="NAME[:STRENGTH]", help="(all that W has)")
     add("--borrow", metavar="W", help="also try its DLFE estimate on models of other tasks")
