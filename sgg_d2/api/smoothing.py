@@ -40,9 +40,11 @@ class SteadyValues:
 
     Args:
         length: how many updates are remembered, including the present one.
+        together: when one value is let go, all are. Moving boxes then keep their shapes and layout.
     """
 
-    def __init__(self, length: int) -> None:
+    def __init__(self, length: int, together: bool = False) -> None:
+        self._together = together
         self._keys: list[Any] = []
         self._shown = np.empty((0, 0))
         # For each update its frame, the rows of its keys among `_keys`, and their values.
@@ -50,12 +52,14 @@ class SteadyValues:
 
     def update(self, keys: Sequence[Hashable], values: Tensor, frame: int) -> Tensor:
         """Takes the (N, K) values of N distinct keys in one frame, and returns those to show."""
+        while self._updates and frame - self._updates[0][0] >= MEMORY_FRAMES:
+            self._updates.popleft()
+        if not self._updates:
+            self._keys = []
         row_of = {key: row for row, key in enumerate(self._keys)}
         rows = np.array([row_of.setdefault(key, len(row_of)) for key in keys], dtype=np.int64)
         measured = values.numpy()
         self._updates.append((frame, rows, measured))
-        while frame - self._updates[0][0] >= MEMORY_FRAMES:
-            self._updates.popleft()
 
         shown, low, high = np.full((3, len(row_of), measured.shape[1]), np.nan, measured.dtype)
         total, counts = np.zeros_like(shown), np.zeros(len(row_of), measured.dtype)
@@ -66,8 +70,9 @@ class SteadyValues:
         if self._keys:
             shown[: len(self._keys)] = self._shown
         margin = _MARGIN * (high - low)
-        is_held = (low - margin <= shown) & (shown <= high + margin)
-        shown[rows] = np.where(is_held[rows], shown[rows], total[rows] / counts[rows, None])
+        is_left = ((shown < low - margin) | (shown > high + margin))[rows]
+        is_replaced = np.isnan(shown[rows]) | (is_left.any() if self._together else is_left)
+        shown[rows] = np.where(is_replaced, total[rows] / counts[rows, None], shown[rows])
 
         steady = torch.from_numpy(shown[rows])
         self._keep(list(row_of), shown, is_kept=counts > 0)

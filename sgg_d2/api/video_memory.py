@@ -40,7 +40,8 @@ class VideoMemory:
         self._tracker = ObjectTracker()
         self._predicate_scores = SteadyValues(self._smoothing)
         self._object_scores = SteadyValues(self._smoothing)  # Those that rank.
-        self._boxes, self._box_scores = SteadyValues(self._smoothing), SteadyValues(self._smoothing)
+        self._box_scores = SteadyValues(self._smoothing)  # Those that graphs show.
+        self._boxes = SteadyValues(self._smoothing, together=True)
         self._open: dict[tuple[ObjectId, str, ObjectId], Event] = {}
 
     def next_graph(
