@@ -1,4 +1,4 @@
-"""Check, convert or draw a data set of any supported format."""
+"""Check, audit, convert or draw a data set of any supported format."""
 
 import argparse
 import json
@@ -33,6 +33,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = add_action("check", _check)
     add("--json", action="store_true", help="print the report as JSON")
+    add = add_action("audit", _audit)
+    add("--weights", metavar="W", help="a checkpoint whose model judges the labels too")
+    add("--json", action="store_true", help="print all suspects, runs and contradictions as JSON")
+    add("--report", type=Path, metavar="DIR", help="for index.html with pictures, and suspects.csv")
+    add(
+        "--corrected",
+        type=Path,
+        metavar="DIR",
+        help="for a copy with the runs exchanged back: SPLIT.jsonl for each split, and changes.txt",
+    )
+    add(
+        "--reviewed",
+        type=Path,
+        metavar="FILE",
+        help="make the changes of this suspects.csv in that copy, in place of an audit. Delete the "
+        "rows that are right. A row's fix is rename (to its new_predicate), reverse or remove",
+    )
     add = add_action("convert", _convert)
     add("--output", required=True, type=Path, metavar="FILE", help=".jsonl; .json for Label Studio")
     add("--to", choices=["jsonl", "label-studio"], default="jsonl", help="the format (jsonl)")
@@ -82,7 +99,47 @@ def _check(dataset: "DatasetFiles", args: argparse.Namespace) -> None:
     from sgg_d2.data.inspection import as_dict, as_text, inspect_dataset
 
     inspection = inspect_dataset(dataset)
-    report = json.dumps(as_dict(inspection), indent=2) if args.json else as_text(inspection)
+    _print(json.dumps(as_dict(inspection), indent=2) if args.json else as_text(inspection))
+
+
+def _audit(dataset: "DatasetFiles", args: argparse.Namespace) -> None:
+    """Rank the relations that look wrong, and find runs of images with exchanged predicates."""
+    from sgg_d2.audit import audit_labels, read_labels, report
+    from sgg_d2.audit.corrections import CorrectedCopy, read_reviewed
+
+    if args.reviewed and not args.corrected:
+        raise InputError("--reviewed needs --corrected DIR, for the copy that gets its changes")
+    if args.reviewed and (args.weights or args.report):
+        raise InputError("--reviewed makes no new audit, so leave --weights and --report out")
+    inputs = [part.path for part in dataset.parts]
+    inputs += [args.classes, args.coco_annotations, args.weights, args.reviewed]
+    copy = args.corrected and CorrectedCopy(dataset, args.corrected, inputs)
+    pages = args.report and report.ReportFolder(args.report, inputs)
+    model = None
+    if args.weights:
+        from sgg_d2.audit.model import ModelJudge
+
+        model = ModelJudge(args.weights)
+
+    labels, result, paragraphs = read_labels(dataset), {}, []
+    if args.reviewed:
+        fixes = read_reviewed(args.reviewed, labels)
+    else:
+        audit = audit_labels(labels, model)
+        fixes = {x.row: x.fix for x in audit.suspects if x.kind == "run"}
+        result, paragraphs = report.as_dict(audit) if args.json else {}, [report.as_text(audit)]
+        if pages:
+            paragraphs.append(pages.write(audit, args.source))
+        elif audit.suspects:
+            paragraphs.append("--report DIR shows them with pictures, and --json lists them all.")
+    if copy:
+        copy.write(labels, fixes)
+        result["changes"] = report.count_changes(labels, fixes)
+        paragraphs.append(report.changes_as_text(result["changes"], args.corrected))
+    _print(json.dumps(result, indent=2) if args.json else "\n\n".join(paragraphs))
+
+
+def _print(report: str) -> None:
     print(report.encode(errors="backslashreplace").decode())  # JSON can hold lone surrogates.
 
 

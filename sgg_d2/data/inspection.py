@@ -131,6 +131,7 @@ def _text_oddities(scene: Scene) -> _Oddities:
 _NUM_FREQUENT, _NUM_RARE = 10, 5  # Predicates that the text lists from either end.
 _FEW_EXAMPLES = 10
 _BAR_WIDTH = 30
+_NEXT_STEP = "This checks the form of the labels. `sgg-d2 data audit PATH` looks for wrong ones."
 
 
 def as_dict(inspection: Inspection) -> dict[str, Any]:
@@ -162,6 +163,7 @@ def as_text(inspection: Inspection) -> str:
         _finding_lines("Kept, but worth a look", inspection.findings, Suspicious),
         _key_lines(inspection.findings),
         _predicate_lines(inspection.predicates),
+        [_NEXT_STEP] if inspection.total("relations") else [],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
