@@ -177,7 +177,7 @@ def with_bytes_read(image: Any) -> Any:
     """
     if isinstance(image, bytearray | memoryview):
         return bytes(image)
-    if not hasattr(image, "read"):
+    if isinstance(image, os.PathLike) or not hasattr(image, "read"):
         return image
     if isinstance(image, io.TextIOBase):
         raise InputError('the image is a file in text mode; open it with "rb"')

@@ -92,7 +92,8 @@ def _open_image(path: ImageSource, is_trusted: bool = True) -> Iterator[ImageFil
     except UnidentifiedImageError:
         raise InputError(f"{name}: is not an image") from None
     except _DAMAGE as error:
-        reason = getattr(error, "strerror", None) or error
+        # As text, since the error's traceback would keep this frame, and so the pixels, alive.
+        reason = getattr(error, "strerror", None) or str(error)
         raise InputError(f"{name}: cannot be read: {reason}") from None
 
 
@@ -133,7 +134,7 @@ def _identify(path: ImageSource, is_trusted: bool) -> ImageFile.ImageFile:
 def _usual_formats() -> list[str]:
     """Returns PIL's names for the formats of `IMAGE_SUFFIXES`, as far as it has their decoders."""
     names = {Image.registered_extensions().get(suffix) for suffix in IMAGE_SUFFIXES}
-    return sorted(names.intersection(Image.OPEN))
+    return [name for name in Image.OPEN if name in names]
 
 
 def read_image(path: ImageSource, exif: bool = True) -> np.ndarray:

@@ -25,7 +25,7 @@ try:
     import uvicorn
     from fastapi import FastAPI, Request, Response
 except ModuleNotFoundError as error:
-    _message = f"{error.name} is not installed. Get it with: pip install 'sgg_d2[serve]'"
+    _message = f"{error.name} is not installed. Get it with: pip install 'sgg-d2[serve]'"
     raise MissingDependencyError(_message, name=error.name) from None
 
 logger = logging.getLogger(__name__)

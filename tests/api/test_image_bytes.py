@@ -11,7 +11,9 @@ from PIL import Image
 from sgg_d2 import InputError, SceneGraphPredictor
 from sgg_d2.api.base import as_rgb
 from sgg_d2.data.images import read_image
+from sgg_d2.topic import TopicPredictor
 from tests.support import write_image
+from tests.topic.api.test_pretrained_topics import BOXES, LABELS, save_tiny
 
 STORED = Path(__file__).parents[1] / "compatibility" / "version_1"
 DATA = (STORED / "scene.png").read_bytes()
@@ -31,6 +33,13 @@ def test_bytes_and_file_objects_give_the_graph_of_the_file(predictor):
         assert [predictor(image) for image in images] == [expected] * 5
         assert predictor.batch(images) == [expected] * 5
     assert expected.relations
+
+
+def test_a_topic_predictor_takes_them_too(tmp_path):
+    save_tiny("Siglip", tmp_path)
+    topics = TopicPredictor.pretrained(image_text_model=tmp_path)
+    expected = replace(topics(STORED / "scene.png", BOXES, LABELS), file_name=None)
+    assert [topics(image, BOXES, LABELS) for image in (DATA, io.BytesIO(DATA))] == [expected] * 2
 
 
 def test_a_file_that_cannot_seek(tmp_path):

@@ -1,4 +1,5 @@
 import base64
+import gc
 import io
 import json
 import os
@@ -6,6 +7,7 @@ import signal
 import socket
 import threading
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
@@ -123,6 +125,21 @@ def test_refusals(port, body, query, status, reason):
     answer = ask(port, body, query)
     assert answer[0] == status
     assert reason in answer[1]["detail"]
+
+
+@pytest.mark.parametrize(("side", "status"), [(400, 200), (900, 415)], ids=["whole", "cut short"])
+def test_no_body_outlives_its_request(port, side, status):
+    """The garbage collector is off, since it runs too rarely to free large bodies in time."""
+    body = (b"P5 %d %d 255 " % (side, side)).ljust(190_000)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        assert {ask(port, body)[0] for _ in range(12)} == {status}
+        snapshot = tracemalloc.take_snapshot()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert sum(trace.size >= len(body) for trace in snapshot.traces) <= 3
 
 
 def test_a_form_is_refused_with_a_hint(port):
