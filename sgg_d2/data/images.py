@@ -74,7 +74,6 @@ class TooManyPixelsError(InputError):
 
 @contextmanager
 def _open_image(path: ImageSource, is_trusted: bool = True) -> Iterator[ImageFile.ImageFile]:
-    name = _name_of(path)
     try:
         if not isinstance(path, bytes) and not os.path.isfile(path) and os.path.exists(path):
             raise InputError("is not an image")  # Opening a pipe would wait for ever.
@@ -84,17 +83,19 @@ def _open_image(path: ImageSource, is_trusted: bool = True) -> Iterator[ImageFil
         with image:
             _check_pixels(image, MAX_PIXELS)
             yield image
-    except InputError as error:
-        raise type(error)(f"{name}: {error}") from None
-    except Image.DecompressionBombError:
-        problem = f"has more pixels than the limit of {MAX_PIXELS:,}"
-        raise TooManyPixelsError(f"{name}: {problem}") from None
-    except UnidentifiedImageError:
-        raise InputError(f"{name}: is not an image") from None
-    except _DAMAGE as error:
-        # As text, since the error's traceback would keep this frame, and so the pixels, alive.
-        reason = getattr(error, "strerror", None) or str(error)
-        raise InputError(f"{name}: cannot be read: {reason}") from None
+    except (Image.DecompressionBombError, *_DAMAGE) as error:
+        error.__traceback__ = None  # It forms a cycle, in which a server's images would pile up.
+        raise _explained(error, _name_of(path)) from None
+
+
+def _explained(error: Exception, name: PathLike) -> InputError:
+    if isinstance(error, InputError):
+        return type(error)(f"{name}: {error}")
+    if isinstance(error, Image.DecompressionBombError):
+        return TooManyPixelsError(f"{name}: has more pixels than the limit of {MAX_PIXELS:,}")
+    if isinstance(error, UnidentifiedImageError):
+        return InputError(f"{name}: is not an image")
+    return InputError(f"{name}: cannot be read: {getattr(error, 'strerror', None) or error}")
 
 
 def _name_of(path: ImageSource) -> PathLike:

@@ -127,7 +127,7 @@ def test_refusals(port, body, query, status, reason):
     assert reason in answer[1]["detail"]
 
 
-@pytest.mark.parametrize(("side", "status"), [(400, 200), (900, 415)], ids=["whole", "cut short"])
+@pytest.mark.parametrize(("side", "status"), [(400, 200), (900, 415), (2000, 413)])
 def test_no_body_outlives_its_request(port, side, status):
     """The garbage collector is off, since it runs too rarely to free large bodies in time."""
     body = (b"P5 %d %d 255 " % (side, side)).ljust(190_000)
