@@ -12,6 +12,7 @@ from sgg_d2.audit.labels import Labels
 from sgg_d2.data.records import runs
 
 _HABIT = 0.1  # What a tenth of a predicate's relations do is the set's custom, and no mistake.
+_OFTEN = 0.2
 _CLEARLY = 2.0  # A difference of fits: about 7 to 1.
 
 
@@ -31,15 +32,23 @@ class Contradiction:
 
 
 def find_opposites(opinion: Opinion) -> np.ndarray:
-    """Returns (P, P) whether each of two predicates fits the other's pairs only in reverse."""
-    num_predicates = len(opinion.groups)
-    forward, backward = np.full((2, num_predicates, num_predicates), np.nan)
+    """Returns (P, P) which predicates are opposites.
+
+    Each of two opposites fits the other's pairs only in reverse, and one of them is often the
+    likeliest predicate of those reversed pairs.
+    """
+    size = len(opinion.groups)
+    turns, mirrors = np.zeros((2, size, size), bool)
     for number in np.flatnonzero(opinion.is_one_way):
         rows = opinion.groups[number]
-        forward[number] = np.median(np.nan_to_num(opinion.fits[rows]), axis=0)
-        backward[number] = np.median(np.nan_to_num(opinion.reverse_fits[rows]), axis=0)
-    turns = (forward < 0) & (backward > forward + _CLEARLY)
-    return turns & turns.T & ((backward > 0) | (backward.T > 0))
+        forward, backward = (
+            np.median(np.nan_to_num(fits[rows]), axis=0)
+            for fits in (opinion.fits, opinion.reverse_fits)
+        )
+        turns[number] = (forward < 0) & (backward > forward + _CLEARLY)
+        likeliest = opinion.likeliest(opinion.reverse_fits[rows])
+        mirrors[number] = np.bincount(likeliest, minlength=size) > _OFTEN * len(rows)
+    return turns & turns.T & (mirrors | mirrors.T)
 
 
 def find_contradictions(

@@ -91,9 +91,9 @@ class Opinion:
         """(R,) the larger of the two doubts."""
         return np.maximum(self.misfit_doubts, self.reversal_doubts)
 
-    def likeliest(self, row: int) -> int:
-        """Returns the predicate that the judge would give to the pair of one relation."""
-        return int(np.nanargmax(self.fits[row] + self._log_counts))
+    def likeliest(self, fits: np.ndarray) -> np.ndarray:
+        """Returns the predicates that the judge would give to pairs with these (..., P) fits."""
+        return np.nanargmax(fits + self._log_counts, axis=-1)
 
     def outliers(self) -> np.ndarray:
         """Returns (R,) which relations are not to be learnt from, as they may well be wrong.

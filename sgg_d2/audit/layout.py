@@ -75,6 +75,7 @@ class LayoutModel:
             labels.table.labels, _MOST_CLASSES if reads_classes else 0, LEAST_EXAMPLES
         )
         self._classes = (np.arange(len(labels.class_names))[:, None] == known).astype(np.float32)
+        self._pairs = _Pairs(labels, self._classes)
         rank = ranks[labels.images]
         self._folds = np.searchsorted(np.sort(rank), rank) * _FOLDS // len(labels)
         self._networks = [
@@ -87,32 +88,42 @@ class LayoutModel:
 
         It is NaN for a predicate of which the other folds have too few examples.
         """
-        pairs = self._labels.pairs[:, ::-1] if reverse else self._labels.pairs
-        fits = np.empty((len(pairs), self._num_predicates), np.float32)
+        pairs = _Pairs(self._labels, self._classes, reverse=True) if reverse else self._pairs
+        fits = np.empty((len(self._labels), self._num_predicates), np.float32)
         for fold, (network, log_shares) in enumerate(self._networks):
-            rows = np.flatnonzero(self._folds == fold)
-            for chunk in np.array_split(rows, len(rows) // _ROWS_AT_ONCE + 1):
-                fits[chunk] = network.log_probabilities(self._inputs(pairs[chunk])) - log_shares
+            for rows in _in_chunks(np.flatnonzero(self._folds == fold)):
+                fits[rows] = network.log_probabilities(pairs.inputs(rows)) - log_shares
         return fits
-
-    def _inputs(self, pairs: np.ndarray) -> np.ndarray:
-        table, (subjects, objects) = self._labels.table, pairs.T
-        layout = layout_features(table.boxes[subjects], table.boxes[objects])
-        classes = self._classes[table.labels[subjects]], self._classes[table.labels[objects]]
-        return np.hstack([layout, *classes])
 
     def _train(self, rows: np.ndarray, predicates: np.ndarray) -> tuple["_Network", np.ndarray]:
         """Returns a network fitted to these relations, and the (P,) log share of each predicate."""
-        random, pairs = np.random.default_rng(0), self._labels.pairs
+        random = np.random.default_rng(0)
         counts = np.bincount(predicates[rows], minlength=self._num_predicates)
         log_shares = np.log((counts + 1) / (counts + 1).sum())
-        network = _Network(self._inputs(pairs[:1]).shape[1], log_shares, random)
+        network = _Network(self._pairs.inputs(rows[:1]).shape[1], log_shares, random)
         steps = int(np.clip(_EPOCHS * len(rows) / _BATCH, _LEAST_STEPS, _MOST_STEPS))
         for step in range(steps if len(rows) else 0):
-            batch = random.choice(rows, _BATCH)
+            batch = rows[random.integers(len(rows), size=_BATCH)]
             rate = _LEARNING_RATE * (1 - step / steps)
-            network.learn(self._inputs(pairs[batch]), predicates[batch], rate)
+            network.learn(self._pairs.inputs(batch), predicates[batch], rate)
         return network, np.where(counts >= LEAST_EXAMPLES / 2, log_shares, np.nan)
+
+
+class _Pairs:
+    """What a network sees of each relation, given the (C, K) code of each of the C classes."""
+
+    def __init__(self, labels: Labels, codes: np.ndarray, reverse: bool = False) -> None:
+        pairs, table = labels.pairs[:, ::-1] if reverse else labels.pairs, labels.table
+        self._layouts = np.vstack([layout_features(*table.boxes[x.T]) for x in _in_chunks(pairs)])
+        self._classes, self._codes = table.labels[pairs], codes
+
+    def inputs(self, rows: np.ndarray) -> np.ndarray:
+        """Returns (N, 32 + 2K) for the N relations at `rows`."""
+        return np.hstack([self._layouts[rows], *self._codes[self._classes[rows].T]])
+
+
+def _in_chunks(rows: np.ndarray) -> list[np.ndarray]:
+    return np.array_split(rows, len(rows) // _ROWS_AT_ONCE + 1)
 
 
 class _Network:

@@ -235,7 +235,7 @@ def _explain(
 ) -> tuple[str, Fix]:
     """Returns why the judge of this `kind` doubts a relation, and what it would change."""
     opinion = opinions[kind]
-    own, likeliest = opinion.predicates[row], opinion.likeliest(row)
+    own, likeliest = opinion.predicates[row], int(opinion.likeliest(opinion.fits[row]))
     name, other = audit.names[own], audit.names[likeliest]
     says = (
         "Elsewhere in the set, a pair like this is"

@@ -54,3 +54,21 @@ def test_show_never_draws_over_one_of_its_images(tmp_path, capsys):
     assert main(["data", "show", str(data), "--output", str(tmp_path)]) == 1
     assert "001_a.png: is an input" in capsys.readouterr().err
     assert [(tmp_path / name).read_bytes() for name in names] == before
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--reviewed", "a.csv"], "needs --corrected"),
+        (["--reviewed", "a.csv", "--corrected", "b", "--report", "c"], "makes no new audit"),
+    ],
+)
+def test_audit_refuses_options_without_effect(folder, capsys, options, message):
+    assert main(["data", "audit", str(folder), *options]) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_check_points_to_audit_where_there_are_relations(folder, world, capsys):
+    for source, expected in ((folder, False), (world, True)):
+        assert main(["data", "check", str(source)]) == 0
+        assert ("sgg-d2 data audit" in capsys.readouterr().out) == expected
