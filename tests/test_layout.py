@@ -19,7 +19,7 @@ FLOORS = [
     "modeling evaluation visualization",
     "checkpoint",
     "api calibration",
-    "engine batch export",
+    "engine batch export audit serve",
     "topic compare deploy demo model_zoo lazy",
     "benchmark",
     "cli __main__",

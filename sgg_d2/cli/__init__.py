@@ -8,7 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from sgg_d2 import __version__
-from sgg_d2.cli import checkpoints, compare, data, evaluation, installation, predict, topic, train
+from sgg_d2.cli import (
+    checkpoints,
+    compare,
+    data,
+    evaluation,
+    export,
+    installation,
+    predict,
+    query,
+    serve,
+    topic,
+    train,
+)
 from sgg_d2.cli.console import run_reporting_mistakes
 from sgg_d2.utils.ownership import output_path
 
@@ -17,6 +29,9 @@ _COMMANDS: dict[str, tuple[Callable[..., None], Callable[..., int | None]]] = {
     "demo": (installation.add_demo_arguments, installation.run_demo),
     "train": (train.add_arguments, train.run),
     "predict": (predict.add_arguments, predict.run),
+    "query": (query.add_arguments, query.run),
+    "export": (export.add_arguments, export.run),
+    "serve": (serve.add_arguments, serve.run),
     "names": (checkpoints.add_names_arguments, checkpoints.run_names),
     "score": (evaluation.add_score_arguments, evaluation.run_score),
     "compare": (compare.add_arguments, compare.run),
