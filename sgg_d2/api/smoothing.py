@@ -41,10 +41,12 @@ class SteadyValues:
     Args:
         length: how many updates are remembered, including the present one.
         together: when one value is let go, all are. Moving boxes then keep their shapes and layout.
+        rivals: the columns of which a row's best is chosen, such as predicates. A row is let go
+            once no remembered update agrees on which that is, however widely its values scatter.
     """
 
-    def __init__(self, length: int, together: bool = False) -> None:
-        self._together = together
+    def __init__(self, length: int, together: bool = False, rivals: slice | None = None) -> None:
+        self._together, self._rivals = together, rivals
         self._keys: list[Any] = []
         self._shown = np.empty((0, 0))
         # For each update its frame, the rows of its keys among `_keys`, and their values.
@@ -71,6 +73,8 @@ class SteadyValues:
             shown[: len(self._keys)] = self._shown
         margin = _MARGIN * (high - low)
         is_left = ((shown < low - margin) | (shown > high + margin))[rows]
+        if self._rivals:
+            is_left |= self._is_outvoted(shown)[rows, None]
         is_replaced = np.isnan(shown[rows]) | (is_left.any() if self._together else is_left)
         shown[rows] = np.where(is_replaced, total[rows] / counts[rows, None], shown[rows])
 
@@ -81,6 +85,13 @@ class SteadyValues:
     def remembered(self) -> tuple[list[Any], Tensor]:
         """Returns the M keys of all remembered updates, oldest first, and their (M, K) values."""
         return self._keys, torch.from_numpy(self._shown)
+
+    def _is_outvoted(self, shown: np.ndarray) -> np.ndarray:
+        """Returns (M,) whether a row's best rival was the best in none of the updates."""
+        best, is_outvoted = shown[:, self._rivals].argmax(axis=1), np.ones(len(shown), bool)
+        for _, rows, past in self._updates:
+            is_outvoted[rows] &= past[:, self._rivals].argmax(axis=1) != best[rows]
+        return is_outvoted
 
     def _keep(self, keys: list[Any], shown: np.ndarray, is_kept: np.ndarray) -> None:
         self._keys, self._shown = list(compress(keys, is_kept)), shown[is_kept]

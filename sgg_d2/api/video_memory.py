@@ -38,7 +38,8 @@ class VideoMemory:
         self._scoring = selection.scoring or predictor.scoring
         self._smoothing = checked_smoothing(smoothing)
         self._tracker = ObjectTracker()
-        self._predicate_scores = SteadyValues(self._smoothing)
+        without_background = slice(-1)
+        self._predicate_scores = SteadyValues(self._smoothing, rivals=without_background)
         self._object_scores = SteadyValues(self._smoothing)  # Those that rank.
         self._box_scores = SteadyValues(self._smoothing)  # Those that graphs show.
         self._boxes = SteadyValues(self._smoothing, together=True)

@@ -79,7 +79,8 @@ def with_repeats(
     They pass through the model again, which brings the memory to where that run left it. A video
     that was finished has no new frame, so none of it is repeated.
     """
-    video, done, player = None, [], VideoPlayer()
+    video, player = None, VideoPlayer()
+    done: list[tuple[int, int]] = []  # The position of each one's request, and its frame.
 
     def again(number: int, frame: int) -> Picture:
         request = requests[number]

@@ -67,3 +67,10 @@ def test_values_that_are_held_together_are_let_go_together():
     for frame, values in enumerate([[0, 5], [10, 4], [12, 8]]):
         last = steady.update("ab", torch.tensor(values).float()[:, None], frame)
     assert last.tolist() == [[11], [6]]
+
+
+def test_a_best_predicate_is_let_go_once_no_remembered_frame_has_it():
+    steady, rows = SteadyValues(2, rivals=slice(-1)), [[4, 3, 9], [1, 2, 9], [7, 8, 9]]
+    updates = enumerate(torch.tensor(rows, dtype=torch.float32)[:, None])
+    shown = [steady.update("a", row, frame)[0].tolist() for frame, row in updates]
+    assert shown == [[4, 3, 9], [4, 3, 9], [4, 5, 9]]
