@@ -152,18 +152,17 @@ def _page(audit: Audit, source: str) -> str:
     def cards(suspects: Iterable[Suspect]) -> list[dict[str, Any]]:
         return [_card(labels, x) | {"rank": rank_of[x.row]} for x in progress(suspects, "Drawing")]
 
-    runs = []
-    for number, run in enumerate(audit.runs):
-        # The gravest suspect of each part of the run, since neighbouring images look alike.
-        ranks = np.array([rank_of[row] for row in run.rows.tolist()])
-        in_order = ranks[
+    def examples(run: Run) -> list[Suspect]:
+        """Returns the first suspect of each part of a run, as neighbouring images look alike."""
+        rows = run.rows[
             np.argsort(labels.orders[run.order][labels.images[run.rows]], kind="stable")
         ]
-        shown = [audit.suspects[x.min() - 1] for x in np.array_split(in_order, _PICTURES_OF_A_RUN)]
-        runs.append(
-            _describe_run(audit, run)
-            | {"cards": cards(shown if number < _RUNS_WITH_PICTURES else [])}
-        )
+        parts = np.array_split([rank_of[row] for row in rows], _PICTURES_OF_A_RUN)
+        return [audit.suspects[ranks.min() - 1] for ranks in parts]
+
+    runs = [_describe_run(audit, run) | {"cards": []} for run in audit.runs]
+    for described, run in zip(runs, audit.runs[:_RUNS_WITH_PICTURES], strict=False):
+        described["cards"] = cards(examples(run))
     others = [suspect for suspect in audit.suspects if suspect.kind != "run"]
     templates = Environment(
         loader=PackageLoader("sgg_d2.visualization"),
@@ -185,28 +184,41 @@ def _page(audit: Audit, source: str) -> str:
 def _card(labels: Labels, suspect: Suspect) -> dict[str, Any]:
     """Returns what the template shows of one suspect. Boxes are in percent of the picture."""
     image = labels.images[suspect.row]
-    record, boxes = labels.records[image], labels.table.boxes[labels.table.rows_of(image)[0]]
-    jpeg, size = _photo(record)
-    canvas = np.array(size or np.maximum(1.05 * boxes[:, 2:].max(axis=0), 1e-3))
-    shown = 100 * labels.table.boxes[labels.pairs[suspect.row]] / np.tile(canvas, 2)
+    record, pair = labels.records[image], labels.table.boxes[labels.pairs[suspect.row]]
+    if photo := _photo(record):
+        corner, size = _view(pair, np.array(photo.size))
+        photo = photo.crop((*corner, *(corner + size)))
+    else:
+        reach = labels.table.boxes[labels.table.rows_of(image)[0], 2:].max(axis=0)
+        corner, size = np.zeros(2), np.array(record.size or np.maximum(1.05 * reach, 1e-3))
     return describe_suspect(labels, suspect) | {
         "title": record.title,
-        "jpeg": jpeg,
-        "aspect_ratio": canvas[0] / canvas[1],
-        "boxes": shown.clip(0, 100).tolist(),
+        "jpeg": photo and _base64_jpeg(photo),
+        "aspect_ratio": size[0] / size[1],
+        "boxes": (100 * (pair - np.tile(corner, 2)) / np.tile(size, 2)).clip(0, 100).tolist(),
+        "upper": "subject" if pair[0, 1::2].sum() <= pair[1, 1::2].sum() else "object",
     }
 
 
-def _photo(record: ImageRecord) -> tuple[str | None, tuple[int, int] | None]:
-    """Returns an image as a small JPEG in base 64, if it can be read, and its size if known."""
+def _view(boxes: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the corner and size of the part of an image that shows (N, 4) boxes in context."""
+    low, high = boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)
+    part = np.ceil(size * np.clip(2 * ((high - low) / size).max(), 1 / 3, 1))
+    return ((low + high - part) // 2).clip(0, size - part), part
+
+
+def _photo(record: ImageRecord) -> Image.Image | None:
     if not os.path.isfile(record.path):
-        return None, record.size
+        return None
     try:
-        photo = Image.fromarray(record.pixels())
+        return Image.fromarray(record.pixels())
     except InputError as error:
-        logger.warning("Its boxes are drawn without the image: %s", error)
-        return None, record.size
-    size, jpeg = photo.size, io.BytesIO()
+        logger.warning("Boxes are drawn without their image: %s", error)
+        return None
+
+
+def _base64_jpeg(photo: Image.Image) -> str:
+    jpeg = io.BytesIO()
     photo.thumbnail(_PHOTO_SIZE)
-    photo.save(jpeg, "JPEG", quality=70)
-    return base64.b64encode(jpeg.getvalue()).decode(), size
+    photo.save(jpeg, "JPEG", quality=80)
+    return base64.b64encode(jpeg.getvalue()).decode()

@@ -1,5 +1,7 @@
+import numpy as np
 import pytest
 
+from sgg_d2.audit.report import _view
 from tests.audit.scenes import as_json, command, exchange, rename, scenes, write_splits
 from tests.browser import browser, find, visit  # noqa: F401
 from tests.support import write_image
@@ -32,13 +34,25 @@ def test_the_page_shows_names_as_text_and_boxes_in_place(browser, tmp_path, caps
     visit(browser, (tmp_path / "index.html").as_uri(), window=(360, 700))
     assert (browser.title, find(browser, "i, img[src=x]")) == ("Suspect labels", [])
     assert MARKUP in find(browser, ".run h2")[0].text
-    assert len(find(browser, ".run img:not(.blank)")) == 6
+    assert len(find(browser, ".run img")) == 6
     assert browser.execute_script("return document.documentElement.scrollWidth") <= 360
     suspect = next(x for x in suspects if x["kind"] != "run")
     card = find(browser, ".others article")[0]
     assert suspect["reason"] in card.text
-    picture, box = (find(card, selector)[0].rect for selector in ("img.blank", ".box.subject"))
+    picture, box = (find(card, selector)[0].rect for selector in (".blank", ".box.subject"))
     stated = records[int(suspect["file_name"][3:-4])]["objects"][suspect["subject"]]["box"]
     shown = [(box[axis] - picture[axis]) * 640 / picture["width"] for axis in "xy"]
     assert shown == pytest.approx(stated[:2], abs=3)
     assert browser.get_log("browser") == []
+
+
+@pytest.mark.parametrize(
+    ("box", "corner", "size"),
+    [
+        ([290, 140, 310, 160], [200, 100], [200, 100]),
+        ([0, 240, 30, 300], [0, 180], [240, 120]),
+        ([-50, 0, 400, 900], [0, 0], [600, 300]),
+    ],
+)
+def test_small_boxes_are_shown_in_a_part_of_their_image(box, corner, size):
+    assert np.array_equal(_view(np.array([box]), np.array([600, 300])), [corner, size])
