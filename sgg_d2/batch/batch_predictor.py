@@ -53,10 +53,10 @@ class BatchPredictor:
     def _graphs_and_errors(self, batch: Mapping[str, Sequence[Any]]) -> Iterator[tuple[str, str]]:
         images, done = batch[self._column], 0
         while done < len(images):  # An error ends `predict_many`, so it starts again after that.
-            objects = {key: batch[key][done:] for key in ("boxes", "labels") if key in batch}
+            objects = [batch[key][done:] if key in batch else None for key in ("boxes", "labels")]
             rest = map(_as_image, images[done:])
             try:
-                for graph in self.predictor.predict_many(rest, **objects, **self._call_options):
+                for graph in self.predictor.predict_many(rest, *objects, **self._call_options):
                     done += 1
                     yield json.dumps(graph.to_dict()), ""
             except InputError as error:

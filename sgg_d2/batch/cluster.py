@@ -81,14 +81,17 @@ class RayWorkers:
         """Yields the run's results as they are finished, and logs what the workers have."""
         if not run.requests:
             return
-        logged: set[str] = set()
-        with ray_session(self._address) as variables:
-            for answer in self._answers(run, earlier, variables):
+        warned: set[str] = set()
+        with (
+            ray_session(self._address) as variables,
+            closing(self._answers(run, earlier, variables)) as answers,
+        ):
+            for answer in answers:
                 for level, text in answer.messages:
-                    if level >= logging.ERROR or text not in logged:  # Each worker warns anew.
+                    if text not in warned:
                         logger.log(level, "%s", text)
-                    if level < logging.ERROR:
-                        logged.add(text)
+                    if level == logging.WARNING:  # Each worker would give it anew.
+                        warned.add(text)
                 run.num_failed += answer.num_failed
                 yield from answer.results
                 if answer.error:
@@ -96,7 +99,7 @@ class RayWorkers:
 
     def _answers(
         self, run: FolderRun, earlier: EarlierLines, variables: dict[str, str]
-    ) -> Iterator[_Answer]:
+    ) -> Generator[_Answer, None, None]:
         import pyarrow
         import ray.data
 
@@ -105,12 +108,9 @@ class RayWorkers:
         logger.info("Starting %d Ray worker%s on %s.", count, "s" * (count != 1), device)
         size = min(math.ceil(len(run.requests) / (count * _TASKS_OF_A_WORKER)), _PICTURES_AT_ONCE)
         # Tasks wait in Ray's object store, which spills to disk.
-        tasks = ray.data.from_arrow_refs(
-            [
-                ray.put(pyarrow.table({"task": [pickle.dumps(task)]}))
-                for task in _split(run.requests, earlier, size)
-            ]
-        )
+        pickled = map(pickle.dumps, _split(run.requests, earlier, size))
+        stored: list[Any] = [ray.put(pyarrow.table({"task": [task]})) for task in pickled]
+        tasks = ray.data.from_arrow_refs(stored)
         tasks.context.enable_progress_bars = False
         tasks.context.target_max_block_size = 1  # Each answer is sent at once, and by itself.
         folder, load = run.graphs_file.parent, partial(self._load, device)
@@ -124,8 +124,8 @@ class RayWorkers:
             num_gpus=int(device == "cuda"),
             runtime_env={"env_vars": variables},
         )
-        for batch in answers.iter_batches(batch_size=None, batch_format="pyarrow"):
-            yield from map(pickle.loads, batch["answer"].to_pylist())
+        for row in answers.iter_rows():
+            yield pickle.loads(row["answer"])
 
     def _plan(self, resources: dict[str, float], num_files: int) -> tuple[str, int, int]:
         """Returns the workers' device, their number and the cores of each, for these resources."""

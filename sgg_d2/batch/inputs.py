@@ -24,6 +24,7 @@ from sgg_d2.data.formats import coco, coco_results, jsonl, open_dataset
 from sgg_d2.data.formats.base import Candidate, Format, Reading
 from sgg_d2.data.formats.dataset_files import DatasetFiles
 from sgg_d2.data.formats.scene import Scene
+from sgg_d2.data.images import IMAGE_SUFFIXES as IMAGE_SUFFIXES  # It was released here too.
 from sgg_d2.data.images import check_image_size, check_size, read_image, read_picture_size
 from sgg_d2.data.path_endings import match_by_ending
 from sgg_d2.data.survey import Survey, refuse

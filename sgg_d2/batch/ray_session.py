@@ -4,8 +4,9 @@ import logging
 import os
 import secrets
 import site
+import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,8 +16,10 @@ from sgg_d2.errors import InputError
 from sgg_d2.utils.imports import MissingDependencyError
 from sgg_d2.utils.signals import stopping_at_once
 
+logger = logging.getLogger(__name__)
+
 LOCAL = "local"
-_QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
+_QUIET: dict[str, Any] = {"logging_level": logging.WARNING, "log_to_driver": False}
 _ON_LOOPBACK = {
     # On any system, Ray then listens on loopback, and asks no public address for the machine's own.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -43,7 +46,7 @@ def ray_session(address: str = LOCAL) -> Iterator[dict[str, str]]:
     import ray
 
     variables = {key: value for key, value in os.environ.items() if key.startswith("SGG_D2_")}
-    with ExitStack() as stack:
+    with redirect_stdout(sys.stderr), ExitStack() as stack:  # Ray prints that a worker has died.
         if address == LOCAL:
             variables["HOME"] = os.path.expanduser("~")
             home = stack.enter_context(TemporaryDirectory(prefix="sgg_d2-ray-"))
@@ -73,6 +76,7 @@ def _start(home: Path) -> None:
 def _connect(address: str) -> None:
     import ray
 
+    logger.info("Connecting to Ray at %s.", address)
     try:
         ray.init(address, **_QUIET)
     except (ConnectionError, ValueError, ray.exceptions.RayError) as error:

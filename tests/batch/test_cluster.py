@@ -113,6 +113,10 @@ def test_each_image_gets_one_graph_although_a_worker_is_killed(world, tmp_path, 
             killed = int(Path("made").read_text().split()[-2])
             os.kill(killed, signal.SIGKILL)
             assert driver.wait(600) == 1
+            successor = Path("/proc", Path("made").read_text().split()[-2], "cwd")
+            while successor.exists():  # Ray ends its workers, but does not wait for them.
+                assert time.monotonic() < deadline
+                time.sleep(0.1)
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(driver.pid, signal.SIGKILL)
