@@ -1,7 +1,7 @@
 """Audits a data set: joins runs, contradictions and doubts into one ranked list of suspects."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -16,6 +16,14 @@ MOST_PREDICATES = 100
 LEAST_RELATIONS, LEAST_IMAGES = 100, 10
 _LEAST_SCORE = 0.2  # Of a suspect that is neither in a run nor in a contradiction.
 _WRONG_IN_A_RUN, _WRONG_IF_CONTRADICTED = 0.95, 0.5
+_OPENINGS = {
+    "layout": "Elsewhere in the set, a pair like this is",
+    "model": "To the model, this pair is",
+}
+_CLASHES = {
+    "both ways": "The pair is labelled {!r} both ways, which the set otherwise uses one way.",
+    "opposites": "The pair is also labelled {!r}, which the set uses for the opposite.",
+}
 
 # Takes a data set and the names of P predicates. Returns (R, P) fits, and (R, P) those in reverse.
 Judge = Callable[[Labels, Sequence[str]], tuple[np.ndarray, np.ndarray]]
@@ -107,9 +115,11 @@ def audit_labels(labels: Labels, model: Judge | None = None) -> Audit:
 
     opinions, opposites = {}, np.zeros((len(chosen), len(chosen)), bool)
     if audit.is_judged:
-        audit.runs = _runs_of(labels, predicates, len(chosen))
+        runs = _runs_of(labels, predicates, len(chosen))
+        opinion = _layout_opinion(labels, _exchanged(predicates, runs), len(chosen), runs)
+        audit.runs = [run for run in runs if _is_borne_out(run, opinion)]
         predicates = _exchanged(predicates, audit.runs)
-        opinion = opinions["layout"] = _layout_opinion(audit, predicates)
+        opinion = opinions["layout"] = replace(opinion, predicates=predicates)
         opposites = find_opposites(opinion)
         audit.contradictions = find_contradictions(labels, opinion, opposites)
         audit.one_way = [audit.names[number] for number in np.flatnonzero(opinion.is_one_way)]
@@ -165,16 +175,26 @@ def _exchanged(predicates: np.ndarray, runs: list[Run]) -> np.ndarray:
     return exchanged
 
 
-def _layout_opinion(audit: Audit, predicates: np.ndarray) -> Opinion:
+def _layout_opinion(
+    labels: Labels, predicates: np.ndarray, num_predicates: int, runs: list[Run]
+) -> Opinion:
     """Learns from boxes and classes, and then again without the labels that seemed wrong."""
-    labels = audit.labels
-    order = labels.orders[audit.runs[0].order if audit.runs else "path"]
+    order = labels.orders[runs[0].order if runs else "path"]
 
     def learn(trusted: np.ndarray) -> Opinion:
-        model = LayoutModel(labels, trusted, len(audit.names), order, reads_classes=True)
+        model = LayoutModel(labels, trusted, num_predicates, order, reads_classes=True)
         return Opinion(predicates, model.fits(), model.fits(reverse=True))
 
     return learn(np.where(learn(predicates).outliers(), -1, predicates))
+
+
+def _is_borne_out(run: Run, opinion: Opinion) -> bool:
+    """Says whether both predicates of a run mostly fit once exchanged, as they are in `opinion`.
+
+    The search saw no classes, and asked only which of the two fits better. Neither may fit at all.
+    """
+    fit, exchanged = opinion.fit[run.rows], opinion.predicates[run.rows]
+    return all(np.mean(fit[exchanged == predicate] > 0) > 1 / 2 for predicate in run.predicates)
 
 
 def _gaps(audit: Audit, opinion: Opinion) -> list[str]:
@@ -190,68 +210,55 @@ def _gaps(audit: Audit, opinion: Opinion) -> list[str]:
 
 
 def _rank(audit: Audit, opinions: dict[str, Opinion], opposites: np.ndarray) -> list[Suspect]:
-    """Lists each suspect once, with the gravest of its reasons."""
-    # For each row its doubt, kind, reason and fix.
-    found: dict[int, tuple[float, str, str, Fix]] = {}
+    """Lists each suspect once. A run counts before a contradiction, and that before a doubt."""
     doubts = np.logaddexp.reduce([opinion.doubts for opinion in opinions.values()])
-    for row in np.flatnonzero(doubts > log_odds(_LEAST_SCORE)).tolist():
-        kind = max(opinions, key=lambda name: opinions[name].doubts[row])
-        found[row] = doubts[row], kind, *_explain(audit, opinions, kind, row, opposites)
-
-    for clash in audit.contradictions:
-        layout, row = opinions["layout"], clash.worse
-        other = audit.labels.predicate_names[audit.labels.predicates[clash.better]]
-        if clash.kind == "both ways":
-            reason = (
-                f"The pair is labelled {other!r} both ways, which the set otherwise uses one way."
-            )
-        else:
-            reason = f"The pair is also labelled {other!r}, which the set uses for the opposite."
-        doubt = log_odds(_WRONG_IF_CONTRADICTED) + bounded(-layout.direction[row])
-        found[row] = float(doubt), clash.kind, f"{reason} This label fits less.", Fix("remove")
-
+    rows = np.flatnonzero(doubts > log_odds(_LEAST_SCORE)).tolist()
+    found = [_doubted(audit, opinions, row, doubts[row], opposites) for row in rows]
+    found += [_contradicted(audit, opinions["layout"], clash) for clash in audit.contradictions]
     for run in audit.runs:
-        layout, (a, b) = opinions["layout"], run.predicates
-        first, last = audit.ends_of(run)
-        where = f"From {first} to {last}, {audit.names[a]!r} and {audit.names[b]!r} look exchanged."
-        for row in run.rows.tolist():
-            right = layout.predicates[row]
-            gain = layout.fits[row, right] - layout.fits[row, a + b - right]
-            name = audit.names[right]
-            reason = (
-                f"This pair is laid out like {name!r}."
-                if gain > 0
-                else "This pair alone would pass."
-            )
-            doubt = log_odds(_WRONG_IN_A_RUN) + bounded(gain)
-            found[row] = float(doubt), "run", f"{where} {reason}", Fix("rename", name)
-
-    ranked = sorted(found.items(), key=lambda item: (-item[1][0], item[0]))
-    return [Suspect(row, float(1 / (1 + np.exp(-doubt))), *rest) for row, (doubt, *rest) in ranked]
+        found += _in_run(audit, opinions["layout"], run)
+    by_row = {suspect.row: suspect for suspect in found}
+    return sorted(by_row.values(), key=lambda suspect: (-suspect.score, suspect.row))
 
 
-def _explain(
-    audit: Audit, opinions: dict[str, Opinion], kind: str, row: int, opposites: np.ndarray
-) -> tuple[str, Fix]:
-    """Returns why the judge of this `kind` doubts a relation, and what it would change."""
-    opinion = opinions[kind]
+def _doubted(
+    audit: Audit, opinions: dict[str, Opinion], row: int, doubt: float, opposites: np.ndarray
+) -> Suspect:
+    """Explains a relation by the judge that doubts it most."""
+    kind = max(opinions, key=lambda name: opinions[name].doubts[row])
+    opinion, says = opinions[kind], _OPENINGS[kind]
     own, likeliest = opinion.predicates[row], int(opinion.likeliest(opinion.fits[row]))
     name, other = audit.names[own], audit.names[likeliest]
-    says = (
-        "Elsewhere in the set, a pair like this is"
-        if kind == "layout"
-        else "To the model, this pair is"
-    )
     looks_reversed = opinion.reversal_doubts[row] >= opinion.misfit_doubts[row]
     if looks_reversed and not opposites[own, likeliest]:
-        reason, fix = (
-            f"{says} {name!r} with subject and object the other way round.",
-            Fix("reverse"),
-        )
+        reason, fix = f"{says} {name!r} only the other way round.", Fix("reverse")
     elif likeliest == own:
         reason, fix = f"{says} seldom {name!r}.", Fix("remove")
     else:
         reason, fix = f"{says} {other!r}, and seldom {name!r}.", Fix("rename", other)
     if sum(x.doubts[row] > log_odds(_LEAST_SCORE) for x in opinions.values()) > 1:
         reason += " The layouts and the model both doubt it."
-    return reason, fix
+    return Suspect(row, _chance(doubt), kind, reason, fix)
+
+
+def _contradicted(audit: Audit, opinion: Opinion, clash: Contradiction) -> Suspect:
+    other = audit.labels.predicate_names[audit.labels.predicates[clash.better]]
+    doubt = log_odds(_WRONG_IF_CONTRADICTED) + bounded(-opinion.direction[clash.worse])
+    reason = f"{_CLASHES[clash.kind].format(other)} Of the two labels, this one fits less."
+    return Suspect(clash.worse, _chance(doubt), clash.kind, reason, Fix("remove"))
+
+
+def _in_run(audit: Audit, opinion: Opinion, run: Run) -> Iterator[Suspect]:
+    (first, last), (a, b) = audit.ends_of(run), (audit.names[x] for x in run.predicates)
+    where = f"From {first} to {last}, {a!r} and {b!r} look exchanged."
+    as_labelled = sum(run.predicates) - opinion.predicates[run.rows]
+    gains = bounded(opinion.fit[run.rows] - opinion.fits[run.rows, as_labelled])
+    for row, gain in zip(run.rows.tolist(), gains, strict=True):
+        name = audit.names[opinion.predicates[row]]
+        verdict = f"is laid out like {name!r}" if gain > 0 else "alone would pass"
+        score = _chance(log_odds(_WRONG_IN_A_RUN) + gain)
+        yield Suspect(row, score, "run", f"{where} This pair {verdict}.", Fix("rename", name))
+
+
+def _chance(doubt: np.ndarray | float) -> float:
+    return float(1 / (1 + np.exp(-doubt)))

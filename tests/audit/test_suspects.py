@@ -2,11 +2,15 @@ import random
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from sgg_d2.audit import audit_labels, read_labels
+from sgg_d2.audit.doubts import Opinion
 from sgg_d2.audit.model import ModelJudge
 from sgg_d2.audit.report import as_dict
+from sgg_d2.audit.runs import Run
+from sgg_d2.audit.suspects import _is_borne_out
 from sgg_d2.checkpoint import BUILT_IN_WEIGHTS
 from sgg_d2.data.formats import open_dataset
 from tests.audit.scenes import (
@@ -196,3 +200,10 @@ def test_an_exchange_in_a_tenth_of_vrd_is_named(real_data, tmp_path):
     result = as_dict(audit_labels(read_labels(open_dataset(tmp_path / "vrd.jsonl"))))
     assert [sorted(run["predicates"]) for run in result["runs"]] == [["on", "under"]]
     assert len(places(result["suspects"][:100]) & wrong) >= 70
+
+
+def test_a_run_falls_if_one_of_its_predicates_fits_no_better_than_any():
+    run = Run("path", 0, 3, (0, 1), np.arange(4), 1.0)
+    exchanged, fits = np.array([0, 0, 1, 1]), np.array([[2, -3], [2, -3], [-3, 1], [-3, 1.0]])
+    assert _is_borne_out(run, Opinion(exchanged, fits, fits))
+    assert not _is_borne_out(run, Opinion(exchanged, fits - 1.5, fits))
