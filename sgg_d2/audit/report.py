@@ -1,7 +1,5 @@
 """Shows an audit as JSON, as a summary for a terminal, and as a page with pictures."""
 
-import base64
-import io
 import logging
 import os
 from collections import Counter
@@ -10,8 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from PIL import Image
 
 from sgg_d2.audit.corrections import CHANGES, describe_suspect, suspects_table
 from sgg_d2.audit.labels import ImageRecord, Labels
@@ -20,13 +16,13 @@ from sgg_d2.audit.suspects import Audit, Fix, Suspect
 from sgg_d2.errors import InputError
 from sgg_d2.utils.ownership import Inputs, OwnedFolder
 from sgg_d2.utils.progress import progress
+from sgg_d2.visualization.gallery import TEMPLATES, base64_jpeg
 
 logger = logging.getLogger(__name__)
 
 PAGE, TABLE = "index.html", "suspects.csv"
 _LINES_IN_TEXT = 5
-_RUNS_WITH_PICTURES, _PICTURES_OF_A_RUN, _OTHER_PICTURES = 20, 6, 90
-_PHOTO_SIZE = (560, 560)
+_PICTURED_RUNS, _PICTURES_OF_A_RUN, _OTHER_PICTURES = 20, 6, 90
 
 
 def as_dict(audit: Audit) -> dict[str, Any]:
@@ -160,18 +156,12 @@ def _page(audit: Audit, source: str) -> str:
         parts = np.array_split([rank_of[row] for row in rows], _PICTURES_OF_A_RUN)
         return [audit.suspects[ranks.min() - 1] for ranks in parts]
 
-    runs = [_describe_run(audit, run) | {"cards": []} for run in audit.runs]
-    for described, run in zip(runs, audit.runs[:_RUNS_WITH_PICTURES], strict=False):
-        described["cards"] = cards(examples(run))
+    runs = [
+        _describe_run(audit, run) | {"cards": cards(examples(run) if at < _PICTURED_RUNS else [])}
+        for at, run in enumerate(audit.runs)
+    ]
     others = [suspect for suspect in audit.suspects if suspect.kind != "run"]
-    templates = Environment(
-        loader=PackageLoader("sgg_d2.visualization"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    return templates.get_template("audit.html").render(
+    return TEMPLATES.get_template("audit.html").render(
         source=source,
         audit=audit,
         summary=summary_of(audit),
@@ -185,15 +175,16 @@ def _card(labels: Labels, suspect: Suspect) -> dict[str, Any]:
     """Returns what the template shows of one suspect. Boxes are in percent of the picture."""
     image = labels.images[suspect.row]
     record, pair = labels.records[image], labels.table.boxes[labels.pairs[suspect.row]]
-    if photo := _photo(record):
-        corner, size = _view(pair, np.array(photo.size))
-        photo = photo.crop((*corner, *(corner + size)))
+    if (pixels := _pixels(record)) is not None:
+        corner, size = _view(pair, np.array(pixels.shape[1::-1]))
+        left, top, right, bottom = map(int, (*corner, *(corner + size)))
+        pixels = pixels[top:bottom, left:right]
     else:
         reach = labels.table.boxes[labels.table.rows_of(image)[0], 2:].max(axis=0)
         corner, size = np.zeros(2), np.array(record.size or np.maximum(1.05 * reach, 1e-3))
     return describe_suspect(labels, suspect) | {
         "title": record.title,
-        "jpeg": photo and _base64_jpeg(photo),
+        "jpeg": None if pixels is None else base64_jpeg(pixels),
         "aspect_ratio": size[0] / size[1],
         "boxes": (100 * (pair - np.tile(corner, 2)) / np.tile(size, 2)).clip(0, 100).tolist(),
         "upper": "subject" if pair[0, 1::2].sum() <= pair[1, 1::2].sum() else "object",
@@ -207,18 +198,11 @@ def _view(boxes: np.ndarray, size: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return ((low + high - part) // 2).clip(0, size - part), part
 
 
-def _photo(record: ImageRecord) -> Image.Image | None:
+def _pixels(record: ImageRecord) -> np.ndarray | None:
     if not os.path.isfile(record.path):
         return None
     try:
-        return Image.fromarray(record.pixels())
+        return record.pixels()
     except InputError as error:
         logger.warning("Boxes are drawn without their image: %s", error)
         return None
-
-
-def _base64_jpeg(photo: Image.Image) -> str:
-    jpeg = io.BytesIO()
-    photo.thumbnail(_PHOTO_SIZE)
-    photo.save(jpeg, "JPEG", quality=80)
-    return base64.b64encode(jpeg.getvalue()).decode()

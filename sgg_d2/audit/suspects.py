@@ -145,7 +145,7 @@ def audit_labels(labels: Labels, model: Judge | None = None) -> Audit:
 
 def _is_enough(labels: Labels) -> bool:
     has_two_predicates = len(commonest(labels.predicates, 2, LEAST_EXAMPLES)) == 2
-    num_images = np.count_nonzero(labels.table.num_relations)
+    num_images = int(np.count_nonzero(labels.table.num_relations))
     return has_two_predicates and len(labels) >= LEAST_RELATIONS and num_images >= LEAST_IMAGES
 
 
