@@ -4,6 +4,9 @@ The registries lie below everything else, so that a config can check a name with
 model. An *extension* is any module that registers parts when it is imported. An installed package
 names its module in an entry point of the group "sgg_d2.extensions", and `--import` names a loose
 file. docs/extensions.md has an example of each kind.
+
+A loose file is imported under its own name, which must not be another module's. Workers learn of it
+through SGG_D2_IMPORT, which holds a file or a module on each line. Other machines need `--import`.
 """
 
 import os

@@ -139,7 +139,7 @@ def test_a_predictor_from_a_file_reaches_ranks_and_their_workers(folder, world):
     cfg = run_config(world, folder / "run", "predcls", "SOLVER.MAX_ITER", 2, "DATASETS.TEST", [])
     cfg.DATALOADER.NUM_WORKERS, cfg.MODEL.DEBIAS.TRAIN_EST.MAX_IMAGES = 1, 0
     (folder / "config.yaml").write_text(cfg.dump())
-    *start, _, key, value = COMMANDS["union_only.py"]
+    *start, _, _, _, key, value = COMMANDS["union_only.py"]
     status, log = command(folder, *start, "config.yaml", "--num-gpus", 2, key, value)
     assert status == 0, log
     assert len(list(folder.glob("*.imported"))) >= 1 + 2 + 2  # The command, ranks and workers.
@@ -178,7 +178,7 @@ def test_a_loss_with_a_key_trains_a_model_that_predicts_without_its_file(folder,
     cfg = run_config(world, folder / "run", "predcls", "SOLVER.MAX_ITER", 2, "DATASETS.TEST", [])
     cfg.MODEL.DEBIAS.TRAIN_EST.MAX_IMAGES = 0
     (folder / "config.yaml").write_text(cfg.dump())
-    *start, _, methods, _, key, _ = COMMANDS["margin.py"]
+    *start, _, _, _, methods, _, key, _ = COMMANDS["margin.py"]
     train = [*start, "config.yaml", methods, "[margin,steps]", key]
     assert command(folder, *train, "wide") == (1, f"error: {key} must be float, not 'wide'\n")
     status, log = command(folder, *train, 1000)

@@ -28,6 +28,7 @@ from sgg_d2.utils.files import PathLike, read_json
 logger = logging.getLogger(__name__)
 
 LabelMap = Mapping[str, str | None]
+_MOST_REPORTED = 100_000
 
 
 class LabelMatcher:
@@ -95,6 +96,8 @@ class LabelMatcher:
     def report_unknown(self, labels: Iterable[str]) -> None:
         """Warns of the labels that are respelt, or unknown and not refused, once for each."""
         labels = sorted(set(labels) - self._reported)
+        if len(self._reported) > _MOST_REPORTED:  # A server's clients may send ever new ones.
+            self._reported = set()
         self._reported.update(labels)
         if labels and not self.takes_any_label:
             unmapped = Vocabulary(tuple(x for x in labels if fold(x) not in self._renamed), ())

@@ -65,7 +65,7 @@ def picture_of_call(
     """
     place = f"image {number}"
     if isinstance(image, str | os.PathLike | bytes):
-        num_pixels = pixels_in_file(image)  # type: ignore[arg-type]
+        num_pixels = pixels_in_file(image)
         return Picture(place, partial(read, **_as_it_is_now(objects)), num_pixels, about)
     try:
         rgb, given = read(**objects)

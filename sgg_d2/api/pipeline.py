@@ -15,10 +15,9 @@ import torch
 
 from sgg_d2.api.base import PreparedImage
 from sgg_d2.api.given import GivenObjects
-from sgg_d2.data.images import read_image_size
+from sgg_d2.data.images import ImageSource, read_image_size
 from sgg_d2.errors import InputError, is_out_of_memory, located
 from sgg_d2.utils import checks
-from sgg_d2.utils.files import PathLike
 from sgg_d2.utils.streams import batches, map_ahead, usable_cores
 
 logger = logging.getLogger(__name__)
@@ -168,7 +167,7 @@ def pixels_in(picture: Picture) -> int:
     return picture.num_pixels if picture.rgb is None else picture.rgb.size // 3
 
 
-def pixels_in_file(path: PathLike) -> int:
+def pixels_in_file(path: ImageSource) -> int:
     """Returns the number of pixels that an image's header states, or 0 if it is unreadable."""
     try:
         width, height = read_image_size(path, exif=False)

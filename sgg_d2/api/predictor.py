@@ -231,8 +231,9 @@ class SceneGraphPredictor(BasePredictor):
         """Finds the objects of an image, unless they are given, and relates them.
 
         Args:
-            image: a path, a PIL image, or an (H, W, 3) 8-bit BGR array as OpenCV gives. A model
-                that reads no pixels takes None, with boxes and labels.
+            image: a path, a file's bytes, a binary file object, a PIL image, or an (H, W, 3) 8-bit
+                BGR array as OpenCV gives. A model that reads no pixels takes None, with boxes and
+                labels.
             boxes: (N, 4) x1, y1, x2, y2, or the result of a detector of detectron2, torchvision,
                 transformers, ultralytics or supervision. They come back in their order.
             labels: the N class names or numbers. PredCls needs them, SGDet takes them, and SGCls

@@ -14,7 +14,8 @@ from sgg_d2.api.base import as_rgb
 from sgg_d2.api.predictor import SceneGraphPredictor
 from sgg_d2.api.video_memory import VideoMemory
 from sgg_d2.batch.output_folder import GRAPHS, Journal, OutputFolder, result_files
-from sgg_d2.batch.run import RunSettings, finished_graphs
+from sgg_d2.batch.replay import finished_graphs
+from sgg_d2.batch.settings import RunSettings
 from sgg_d2.batch.video_files import write_events
 from sgg_d2.data.camera import Camera
 from sgg_d2.data.videos import writing_video

@@ -6,19 +6,16 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from sgg_d2.api.given import GivenObjects
 from sgg_d2.api.predictor import SceneGraphPredictor
 from sgg_d2.api.selection import Selection
 from sgg_d2.batch.inputs import Request
+from sgg_d2.batch.settings import Predictor
 from sgg_d2.data.survey import describe_single_boxes
 from sgg_d2.errors import MAX_RECORD_CHARACTERS, InputError, located
 from sgg_d2.structures import SceneGraph
 from sgg_d2.utils.progress import progress
-
-if TYPE_CHECKING:
-    from sgg_d2.batch.run import Predictor
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +39,7 @@ class CheckedRequests:
     """
 
     def __init__(
-        self, predictor: "Predictor", requests: Sequence[Request], selection: Selection
+        self, predictor: Predictor, requests: Sequence[Request], selection: Selection
     ) -> None:
         self._predictor, self._selection = predictor, selection
         records = (request.given for request in requests if request.given is not None)

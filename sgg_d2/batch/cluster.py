@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 _PICTURES_AT_ONCE = 64  # In a task, and so the most that a worker's death undoes of images.
 _TASKS_OF_A_WORKER = 4  # At least, so that workers finish together.
+_RETRIES = 5  # Ray's default has no end, so an image that kills its worker would stall the run.
 
 
 @dataclass(frozen=True)
@@ -123,9 +124,16 @@ class RayWorkers:
             num_cpus=cores,
             num_gpus=int(device == "cuda"),
             runtime_env={"env_vars": variables},
+            max_task_retries=_RETRIES,
         )
-        for row in answers.iter_rows():
-            yield pickle.loads(row["answer"])
+        try:
+            for row in answers.iter_rows():
+                yield pickle.loads(row["answer"])
+        except ray.exceptions.RayActorError:
+            raise InputError(
+                f"Ray's workers died {_RETRIES + 1} times on the same images, perhaps for want of "
+                "memory; try fewer --ray-workers, and --resume"
+            ) from None
 
     def _plan(self, resources: dict[str, float], num_files: int) -> tuple[str, int, int]:
         """Returns the workers' device, their number and the cores of each, for these resources."""

@@ -1,25 +1,23 @@
 """Predicts on many images and videos, into a folder."""
 
 import logging
-import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing, nullcontext, suppress
-from dataclasses import asdict, dataclass, field, replace
+from contextlib import closing, nullcontext
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
-from itertools import chain, groupby, islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
-from detectron2.config import CfgNode
 from detectron2.utils import comm
 from PIL import Image
 
-from sgg_d2.api.given import GivenChecker, GivenObjects
+from sgg_d2.api.given import GivenObjects
 from sgg_d2.api.pipeline import MAX_WAITING_PIXELS, Picture, Pipeline, keeps_methods, pixels_in
 from sgg_d2.api.predictor import SceneGraphPredictor
-from sgg_d2.api.selection import Selection, names_of
+from sgg_d2.api.selection import names_of
 from sgg_d2.batch.checking import CheckedRequests, fingerprint
 from sgg_d2.batch.custom_prediction import custom_record, write_custom_prediction
 from sgg_d2.batch.following import VideoFollower, with_repeats
@@ -38,131 +36,23 @@ from sgg_d2.batch.output_folder import (
     result_files,
 )
 from sgg_d2.batch.reading import Origin, RankPictures
-from sgg_d2.batch.shards import Shard
-from sgg_d2.batch.video_files import write_annotated_video, write_events
+from sgg_d2.batch.replay import finished_graphs, read_again, save_videos
+from sgg_d2.batch.replay import with_pixels as with_pixels  # It was released here.
+from sgg_d2.batch.settings import Predictor, RunSettings
+from sgg_d2.batch.video_files import write_events
 from sgg_d2.config.validation import drop_added_defaults
 from sgg_d2.data.images import read_orientation
-from sgg_d2.data.videos import VideoPlayer, is_video
-from sgg_d2.errors import InputError, abridged, located, unknown_name
+from sgg_d2.data.videos import is_video
+from sgg_d2.errors import InputError, located
 from sgg_d2.export import EXPORTS
-from sgg_d2.registry import load_extensions
 from sgg_d2.structures import SceneGraph, Vocabulary
-from sgg_d2.utils.files import PathLike, parse_json, read_json
+from sgg_d2.utils.files import PathLike, read_json
 from sgg_d2.utils.progress import progress
 from sgg_d2.utils.ranks import gathered
 from sgg_d2.utils.streams import map_ahead
 from sgg_d2.visualization import draw_scene_graph, write_gallery
 
 logger = logging.getLogger(__name__)
-
-
-def finished_graphs(path: Path) -> Iterator[SceneGraph]:
-    """Reads back the graphs that a run has written, one at a time."""
-    with open(path, encoding="utf-8") as file:
-        yield from (SceneGraph.from_dict(parse_json(line)) for line in file)
-
-
-def with_pixels(
-    graphs: Iterator[SceneGraph], requests: Sequence[Request], frame_step: int, lines: EarlierLines
-) -> Iterator[tuple[np.ndarray, SceneGraph]]:
-    """Reads the pictures of finished graphs again, and yields each RGB array with its graph.
-
-    Args:
-        graphs: in the order of `requests`, without the pictures that could not be read.
-        frame_step: see `RunSettings`.
-        lines: says whether two paths name the same picture.
-    """
-    return ((rgb, graph) for _, rgb, graph in _read_again(graphs, requests, frame_step, lines))
-
-
-def _read_again(
-    graphs: Iterator[SceneGraph], requests: Sequence[Request], frame_step: int, lines: EarlierLines
-) -> Iterator[tuple[int, np.ndarray, SceneGraph]]:
-    """Does `with_pixels`, and puts the position of its request before each picture."""
-    graph, player, lost = next(graphs, None), VideoPlayer(), []
-    for number, request in enumerate(requests):
-        if graph is None:
-            break
-        path = os.path.realpath(request.path)
-        if lines.key(graph.file_name, None) != (path, None):
-            continue
-        with suppress(InputError):  # Reported when it was first read, or below.
-            for frame, rgb in request.read(frame_step, player):
-                if lines.key(graph.file_name, graph.frame) == (path, frame):
-                    yield number, rgb, graph
-                    if (graph := next(graphs, None)) is None:
-                        break
-            continue
-        # A model that reads no pixels has made a graph even so.
-        if graph and lines.key(graph.file_name, graph.frame) == (path, request.frame):
-            lost.append(graph.file_name)
-            graph = next(graphs, None)
-    if lost:
-        logger.warning("The gallery lacks what cannot be read: %s", abridged(lost, 3))
-
-
-class Predictor(Protocol):
-    """What a run needs of a model. `SceneGraphPredictor` explains the members."""
-
-    cfg: CfgNode
-    model: Any
-    vocabulary: Vocabulary
-    given: GivenChecker
-
-    @property
-    def scoring(self) -> str: ...
-
-    def check_given(
-        self, boxes: Any, labels: Sequence[str | None] | None
-    ) -> GivenObjects | None: ...
-
-    def run(self, rgb: np.ndarray, given: GivenObjects | None) -> Any: ...
-
-    def to_graph(
-        self, output: Any, given: GivenObjects | None, selection: Selection, /
-    ) -> SceneGraph: ...
-
-
-@dataclass(frozen=True)
-class RunSettings:
-    """The choices of `sgg-d2 predict` that concern the run, and not the model.
-
-    Attributes:
-        selection: which relations each graph lists.
-        frame_step: of a video, every frame whose number is a multiple of this is used.
-        pictures: whether to draw pictures/ and gallery.html.
-        gallery_size: how many pictures the gallery holds, from the first.
-        exports: names of `EXPORTS`, or "custom-prediction".
-        batch_size: the most pictures that the model gets at once. None lets `Pipeline` choose.
-        only_gallery: whether pictures/ gets only the pictures of the gallery, at the run's end.
-        shard: which part of a larger job the requests are. Such a run may have none.
-        smoothing: as in `GraphStream`, which follows the objects of each video. With None, frames
-            are treated as images. Only a `SceneGraphPredictor` can follow objects.
-        save_video, save_events: whether to write the annotated videos/, and events.csv.
-    """
-
-    selection: Selection = field(default_factory=Selection)
-    frame_step: int = 30
-    pictures: bool = True
-    gallery_size: int = 200
-    exports: Sequence[str] = ()
-    batch_size: int | None = None
-    only_gallery: bool = False
-    shard: Shard | None = None
-    smoothing: int | None = None
-    save_video: bool = False
-    save_events: bool = False
-
-    @property
-    def draws_all(self) -> bool:
-        """Whether every picture is drawn, as soon as its graph is made."""
-        return self.pictures and not self.only_gallery
-
-    def __post_init__(self) -> None:
-        load_extensions()
-        for name in self.exports:
-            if name not in (known := [*EXPORTS, CUSTOM_PREDICTION]):
-                raise unknown_name("export", name, known)
 
 
 @dataclass(frozen=True)
@@ -561,31 +451,28 @@ class FolderRun:
             graphs = finished_graphs(self.graphs_file)
             write_events((x for x in graphs if is_video(x.file_name or "")), folder)
         if settings.save_video:
-            self._save_videos(journal.earlier)
+            save_videos(
+                self.graphs_file,
+                self.requests,
+                settings.frame_step,
+                journal.earlier,
+                self._video_file,
+            )
         if settings.pictures and settings.gallery_size:
             size = min(settings.gallery_size, len(journal))
             pictures = self._pictures_of_gallery(size, journal.earlier)
             shown = progress(pictures, "Writing the gallery", total=size)
             write_gallery(folder / GALLERY, shown, total=self.num_graphs)
 
-    def _save_videos(self, lines: EarlierLines) -> None:
-        """Plays each video again, and writes it with its finished graphs."""
-        numbers = {os.path.realpath(x.path): n for n, x in enumerate(self.requests) if x.is_video}
-        graphs = finished_graphs(self.graphs_file)
-        for path, of_video in groupby(graphs, lambda graph: lines.key(graph.file_name, None)[0]):
-            if (number := numbers.pop(path, None)) is not None:
-                target = self._folder.video_file(self._name_of_drawings(number))
-                try:
-                    write_annotated_video(Path(path), of_video, target, self.settings.frame_step)
-                except InputError as error:
-                    logger.error("%s, so %s is not written", error, target)
+    def _video_file(self, number: int) -> Path:
+        return self._folder.video_file(self._name_of_drawings(number))
 
     def _pictures_of_gallery(
         self, size: int, lines: EarlierLines
     ) -> Iterator[tuple[np.ndarray, SceneGraph]]:
         """Yields the first graphs with their pixels, and draws them if the run has drawn none."""
         graphs, step = islice(finished_graphs(self.graphs_file), size), self.settings.frame_step
-        for number, rgb, graph in _read_again(graphs, self.requests, step, lines):
+        for number, rgb, graph in read_again(graphs, self.requests, step, lines):
             if self.settings.only_gallery:
                 request, output = self.requests[number], None
                 with located(request.place):

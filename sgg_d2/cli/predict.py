@@ -136,7 +136,8 @@ def add_folder_arguments(parser: argparse.ArgumentParser, has_built_in_model: bo
         action="append",
         default=[],
         metavar="NAME",
-        help="dot, sentences, csv, custom-prediction or an extension's; may be repeated",
+        help="tables, graphml, text, dot, sentences, csv, custom-prediction or an extension's; "
+        "may be repeated",
     )
     add_speed_arguments(parser)
     add_process_arguments(parser)

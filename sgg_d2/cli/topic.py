@@ -99,7 +99,11 @@ def add_predict_arguments(parser: argparse.ArgumentParser) -> None:
         "model. That is not the paper's trained head. The detector and names below are also for "
         "this case alone.",
     ).add_argument
-    add("--captions", type=Path, metavar="FILE", help="COCO's JSON, or JSONL or CSV by file_name")
+    captions_help = (
+        "COCO's captions, or JSON from file names to captions; JSONL records with file_name and "
+        "captions; or a CSV with the columns file_name and caption"
+    )
+    add("--captions", type=Path, metavar="FILE", help=captions_help)
     add("--image-text-model", metavar="NAME", help="a SigLIP or CLIP, on the hub or in a folder")
     predict.add_name_arguments(parser)
 
@@ -264,7 +268,8 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     rule = parser.add_argument_group("importance")
     add = rule.add_mutually_exclusive_group().add_argument
     add("--parser", choices=("dependency", "nouns"), help="spaCy's parse (default), or noun order")
-    add("--triples", metavar="FILE", help="another parser's triples for each caption")
+    triples_help = 'another parser\'s, for each caption: {"IMAGE ID": [[["man", "on", "horse"]]]}'
+    add("--triples", metavar="FILE", help=triples_help)
     add = rule.add_mutually_exclusive_group().add_argument
     add("--wordnet", metavar="DIR", help="WordNet 3.0, if it is not found")
     add("--no-wordnet", action="store_true", help="a caption must use the class name itself")

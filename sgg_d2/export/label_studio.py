@@ -1,4 +1,9 @@
-"""Writes graphs as Label Studio's pre-annotations, which a person corrects and exports again."""
+"""Writes graphs as Label Studio's pre-annotations, which a person corrects and exports again.
+
+Boxes are cut to the image, and a pair's predicates become the labels of one relation. Frames of
+videos are refused. Each task's "meta" has its image's absolute path, by which the corrected export
+finds it again.
+"""
 
 import hashlib
 import json

@@ -10,13 +10,13 @@ from sgg_d2.errors import InputError
 from sgg_d2.serve.limits import Limits
 from sgg_d2.structures import SceneGraph
 from sgg_d2.visualization.content import bundle_arrows, pictured_relations, select_nodes
-from sgg_d2.visualization.gallery import _TEMPLATES, _section
+from sgg_d2.visualization.gallery import TEMPLATES, section_of
 from sgg_d2.visualization.graph import draw_graph
 
 
 def render_page(limits: Limits) -> str:
     """Returns the page before any photograph is dropped."""
-    return _TEMPLATES.get_template("serve.html").render(limits=limits)
+    return TEMPLATES.get_template("serve.html").render(limits=limits)
 
 
 def render_view(rgb: np.ndarray | None, graph: SceneGraph) -> str:
@@ -30,8 +30,8 @@ def render_view(rgb: np.ndarray | None, graph: SceneGraph) -> str:
     relations = pictured_relations(graph)
     diagram = draw_graph(select_nodes(graph, relations), bundle_arrows(relations))
     diagram.save(png := io.BytesIO(), "PNG")
-    return _TEMPLATES.get_template("serve_view.html").render(
-        sections=[_section(rgb, graph, "Boxes and relations")],
+    return TEMPLATES.get_template("serve_view.html").render(
+        sections=[section_of(rgb, graph, "Boxes and relations")],
         total=1,
         graph=graph,
         num_drawn=len(relations),

@@ -1,9 +1,11 @@
 """Chooses what a picture or a text shows of a graph, and under which names and colours."""
 
 import re
+import zlib
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from sgg_d2.structures import GraphObject, GraphRelation, SceneGraph
 from sgg_d2.visualization.canvas import display_name, with_score
@@ -27,7 +29,7 @@ class Node:
     """An object as it is shown.
 
     Attributes:
-        name: its label, with a number if another object has the same label.
+        name: its label, with its id in a video, or else a number if another has that label.
         color: a color of PALETTE.
         box: x1, y1, x2, y2.
         score: the detector's confidence, if there is one.
@@ -67,11 +69,31 @@ def select_nodes(graph: SceneGraph, relations: Sequence[GraphRelation]) -> dict[
 def as_nodes(graph: SceneGraph, positions: Sequence[int]) -> dict[int, Node]:
     """Gives the objects at `positions` their names and colors, and returns them by position."""
     objects = [graph.objects[position] for position in positions]
-    names = number_repeats([display_name(item.label or "") or "object" for item in objects])
+    labels = [display_name(item.label or "") or "object" for item in objects]
+    ids = _steady_ids(graph, positions)
+    names = _with_ids(labels, ids) if ids else number_repeats(labels)
+    numbers = map(_number_of_color, ids) if ids else range(len(objects))
     return {
         position: Node(name, PALETTE[number % len(PALETTE)], item.box, item.score)
-        for number, (position, item, name) in enumerate(zip(positions, objects, names, strict=True))
+        for position, item, name, number in zip(positions, objects, names, numbers, strict=True)
     }
+
+
+def _steady_ids(graph: SceneGraph, positions: Iterable[int]) -> list[Any]:
+    """Returns these objects' ids if the graph is a frame of a stream, and otherwise none."""
+    ids = [graph.objects[position].id for position in positions]
+    is_followed = graph.frame is not None and "events" in (graph.extras or ())
+    return ids if is_followed and None not in ids else []
+
+
+def _with_ids(labels: Sequence[str], ids: Sequence[Any]) -> list[str]:
+    """Names each object by its label and its id, which is the same in every frame."""
+    names = [f"{label} {display_name(str(x))}" for label, x in zip(labels, ids, strict=True)]
+    return number_repeats(names)  # Long ids may differ only in what is cut off.
+
+
+def _number_of_color(object_id: Any) -> int:
+    return object_id - 1 if isinstance(object_id, int) else zlib.crc32(ascii(object_id).encode())
 
 
 def bundle_arrows(relations: Sequence[GraphRelation]) -> list[Arrow]:
@@ -149,4 +171,5 @@ def name_objects(graph: SceneGraph) -> dict[int, str]:
         position: one_line(graph.objects[position].label or "") or "object"
         for position in (*pictured, *_related_positions(graph.relations))
     }
-    return dict(zip(labels, number_repeats(list(labels.values())), strict=True))
+    ids, names = _steady_ids(graph, labels), list(labels.values())
+    return dict(zip(labels, _with_ids(names, ids) if ids else number_repeats(names), strict=True))

@@ -32,7 +32,7 @@ MAX_TRIPLETS = 200  # For each image. Whole rankings would make a page that no b
 PHOTO_SIZE = (800, 640)
 _IN_PERCENT = Rectangle(0, 0, 100, 100)
 
-_TEMPLATES = Environment(
+TEMPLATES = Environment(
     loader=PackageLoader("sgg_d2.visualization"),
     autoescape=True,
     undefined=StrictUndefined,
@@ -40,10 +40,10 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     keep_trailing_newline=True,
 )
-_TEMPLATES.filters["one_line"] = one_line
-_TEMPLATES.globals["count_in_words"] = count_in_words
+TEMPLATES.filters["one_line"] = one_line
+TEMPLATES.globals["count_in_words"] = count_in_words
 
-PAGE_START = _TEMPLATES.get_template("gallery_start.html").render()  # Released name.
+PAGE_START = TEMPLATES.get_template("gallery_start.html").render()  # Released name.
 PAGE_END = "</body>\n</html>\n"  # Released name.
 
 
@@ -60,15 +60,15 @@ def write_gallery(
         total: the number of images in the whole run, of which `items` may be only some.
     """
     sections = (
-        _section(image, graph, title_of(graph) or f"Image {number}")
+        section_of(image, graph, title_of(graph) or f"Image {number}")
         for number, (image, graph) in enumerate(items, start=1)
     )
-    page = _TEMPLATES.get_template("gallery.html")
+    page = TEMPLATES.get_template("gallery.html")
     with atomic_text(path) as file:
         file.writelines(page.generate(sections=sections, total=total or 0))
 
 
-def _section(image: np.ndarray, graph: SceneGraph, title: str) -> dict[str, Any]:
+def section_of(image: np.ndarray, graph: SceneGraph, title: str) -> dict[str, Any]:
     """Returns what the template shows of one image. Boxes are in percent of the image's size."""
     with located(title):
         check_arguments(image, MAX_TRIPLETS)
@@ -85,11 +85,12 @@ def _section(image: np.ndarray, graph: SceneGraph, title: str) -> dict[str, Any]
         # Many tags at once would hide the photograph, but without triplets nothing else shows them.
         "is_crowded": bool(graph.relations) and len(nodes) > FEW_OBJECTS,
         "aspect_ratio": image.shape[1] / image.shape[0],
-        "jpeg": _base64_jpeg(image),
+        "jpeg": base64_jpeg(image),
     }
 
 
-def _base64_jpeg(image: np.ndarray) -> str:
+def base64_jpeg(image: np.ndarray) -> str:
+    """Encodes an (H, W, 3) RGB image for a page, at no more than PHOTO_SIZE."""
     photo = Image.fromarray(image)
     photo.thumbnail(PHOTO_SIZE)
     jpeg = io.BytesIO()

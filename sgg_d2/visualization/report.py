@@ -24,7 +24,7 @@ from sgg_d2.evaluation.thresholds import OperatingPoint
 from sgg_d2.utils.files import PathLike
 from sgg_d2.utils.progress import progress
 from sgg_d2.visualization.content import FEW_OBJECTS, PALETTE, Node, number_repeats, one_line
-from sgg_d2.visualization.gallery import _TEMPLATES, MAX_TRIPLETS, _base64_jpeg
+from sgg_d2.visualization.gallery import MAX_TRIPLETS, TEMPLATES, base64_jpeg
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ def render_report(diagnosis: Diagnosis, predictions: PathLike) -> str:
         predictions: the file that it is of, to be named on the page.
     """
     worst = progress(diagnosis.worst, "Drawing the worst images")
-    return _TEMPLATES.get_template("report.html").render(
+    return TEMPLATES.get_template("report.html").render(
         diagnosis=diagnosis,
         predictions=str(predictions),
         chart=_chart(diagnosis.curve),
@@ -86,7 +86,7 @@ def _image(record: Record, verdicts: Verdicts, diagnosis: Diagnosis) -> dict[str
     labelled, predicted = _nodes(verdicts, diagnosis.classes, size)
     return {
         "title": picture_path(record["file_name"], record.get("frame")),
-        "jpeg": None if photo is None else _base64_jpeg(photo),
+        "jpeg": None if photo is None else base64_jpeg(photo),
         "aspect_ratio": size[0] / size[1],
         "verdicts": verdicts,
         "labelled": _panel(labelled, _labelled_lines(verdicts, diagnosis, labelled)),

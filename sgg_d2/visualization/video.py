@@ -3,13 +3,12 @@
 A diagram would be laid out anew whenever a relation changes, so the relations are a list.
 """
 
-import zlib
 from dataclasses import replace
 
 import numpy as np
 from PIL import Image
 
-from sgg_d2.structures import GraphObject, SceneGraph
+from sgg_d2.structures import SceneGraph
 from sgg_d2.visualization.canvas import (
     GRAY,
     INK,
@@ -19,13 +18,13 @@ from sgg_d2.visualization.canvas import (
     display_name,
     text_width,
 )
-from sgg_d2.visualization.content import PALETTE, Node, pictured_relations, select_nodes
+from sgg_d2.visualization.content import Node, pictured_relations, select_nodes
 from sgg_d2.visualization.overlay import MARGIN, TAG_HEIGHT, draw_overlay
 from sgg_d2.visualization.picture import count_in_words
 
 _LIST_WIDTH, _LIST_HEIGHT = 420, 540  # There is room for a heading and 20 relations.
 _ROW_HEIGHT, _GAP = 24, 6
-_LONGEST_NAME = 14
+_LONGEST_PREDICATE = 16
 
 
 def draw_frame(image: np.ndarray, graph: SceneGraph) -> np.ndarray:
@@ -35,7 +34,7 @@ def draw_frame(image: np.ndarray, graph: SceneGraph) -> np.ndarray:
     """
     relations = pictured_relations(graph)
     nodes = select_nodes(graph, relations)
-    nodes = {at: _in_a_video(node, graph.objects[at]) for at, node in nodes.items()}
+    nodes = {at: replace(node, score=None) for at, node in nodes.items()}  # It would flicker.
     # The tags are placed in turn, so they would jump if their order changed.
     overlay = draw_overlay(image, sorted(nodes.values(), key=lambda node: node.name))
 
@@ -46,7 +45,7 @@ def draw_frame(image: np.ndarray, graph: SceneGraph) -> np.ndarray:
     canvas.text((0, MARGIN + TAG_HEIGHT / 2), heading, GRAY)
     for row, edge in enumerate(relations, start=1):
         top = MARGIN + row * _ROW_HEIGHT
-        middle, predicate = top + TAG_HEIGHT / 2, display_name(edge.predicate, _LONGEST_NAME)
+        middle, predicate = top + TAG_HEIGHT / 2, display_name(edge.predicate, _LONGEST_PREDICATE)
         if edge.score is not None:
             canvas.text((0, middle), f"{edge.score:.2f}", GRAY)
         left = _draw_name(canvas, nodes[edge.subject], 40, top) + _GAP
@@ -58,17 +57,6 @@ def draw_frame(image: np.ndarray, graph: SceneGraph) -> np.ndarray:
     picture.paste(overlay)
     picture.paste(canvas.finish(), (overlay.width, 0))
     return np.asarray(picture)
-
-
-def _in_a_video(node: Node, item: GraphObject) -> Node:
-    """Names and colors a node by its id. It loses its score, which would flicker."""
-    if item.id is None:
-        return replace(node, score=None)
-    name = f"{display_name(item.label or 'object', _LONGEST_NAME)} {display_name(str(item.id), 8)}"
-    number = (
-        int(item.id) - 1 if not isinstance(item.id, str) else zlib.crc32(ascii(item.id).encode())
-    )
-    return Node(name, PALETTE[number % len(PALETTE)], node.box, None)
 
 
 def _draw_name(canvas: Canvas, node: Node, left: float, top: float) -> float:

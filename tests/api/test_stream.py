@@ -192,6 +192,13 @@ def test_a_separate_detector_and_a_short_graph(saved, photo):
     assert len(first.extras["events"]) == 5
 
 
+def test_names_follow_ids_and_not_the_order_of_the_boxes(built_in):
+    frames = [{"boxes": BOXES[order], "labels": LABELS[:3]} for order in ([0, 1, 2], [0, 2, 1])]
+    first, second = built_in.stream(frames, top_k=2)
+    assert first.sentences() == second.sentences()
+    assert sorted(first.sentences()) == ["cup 2 on table 1", "cup 3 on table 1"]
+
+
 def test_a_batch_is_a_list_of_graphs(built_in):
     graphs = built_in.batch([None, None], [BOXES, BOXES[:2]], [LABELS, LABELS[:2]], top_k=3)
     assert graphs == [built_in(None, BOXES[:n], LABELS[:n], top_k=3) for n in (9, 2)]

@@ -135,7 +135,7 @@ class TopicPredictor(LoadedModel):
         """Finds the objects of an image, unless they are given, and describes them.
 
         Args:
-            image: a path, a PIL image, or an (H, W, 3) 8-bit BGR array as OpenCV gives.
+            image: a path, a file's bytes, a PIL image or an (H, W, 3) 8-bit BGR array.
             boxes: (N, 4) x1, y1, x2, y2, or another detector's result, such as `Instances`.
             labels: the N class names or numbers.
             top_k: lists the best so many pairs, and None lists all.

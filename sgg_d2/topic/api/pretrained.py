@@ -14,7 +14,7 @@ from detectron2.utils.logger import log_first_n
 from PIL import Image
 
 from sgg_d2.api import SceneGraphPredictor
-from sgg_d2.api.base import ImageLike, as_rgb
+from sgg_d2.api.base import ImageLike, as_rgb, with_bytes_read
 from sgg_d2.api.finding import warn_without_int8
 from sgg_d2.api.given import GivenObjects
 from sgg_d2.api.selection import Selection
@@ -90,7 +90,7 @@ class PretrainedTopicPredictor:
         """Finds the objects of an image, unless they are given, and says what matters about them.
 
         Args:
-            image: a path, a PIL image, or an (H, W, 3) 8-bit BGR array as OpenCV gives. It may be
+            image: a path, a file's bytes, a PIL image or an (H, W, 3) 8-bit BGR array. It may be
                 None if boxes and labels are given and no image-text model is needed.
             top_k: lists the best so many relations, and None lists all. With the built-in model
                 the default is a short graph: a few that are worth saying, without repeats.
@@ -100,7 +100,7 @@ class PretrainedTopicPredictor:
         Returns:
             The graph, with the captions and with a sentence for each relation, best first.
         """
-        captions = as_captions(captions)
+        image, captions = with_bytes_read(image), as_captions(captions)  # It is decoded twice.
         if options.get("pairs") is not None and top_k == "default":
             top_k = None
         of_pairs = options.get("relation_nms"), options.get("predicates_per_pair")
@@ -210,7 +210,8 @@ class PretrainedTopicRun(FolderRun):
     ) -> None:
         self.topics = PretrainedTopicPredictor(predictor, ranking, image_text_model)
         images = (request.path for request in requests)
-        self._caption_file = None if captions is None else CaptionFile(captions, images)
+        is_shard = bool(settings and settings.shard)
+        self._caption_file = None if captions is None else CaptionFile(captions, images, is_shard)
         super().__init__(predictor, requests, folder, settings)
         if captions is not None:
             self.other_inputs.append(captions)

@@ -46,6 +46,7 @@ class CaptionFile:
     Args:
         path: the file.
         images: the paths of the images and videos.
+        is_part: whether they are a shard of a larger job, and so may all be without captions.
 
     Attributes:
         by_name: all that the file has, as frames with their captions under each name.
@@ -54,7 +55,7 @@ class CaptionFile:
         InputError: if the file is in none of those forms, or has no caption for any of `images`.
     """
 
-    def __init__(self, path: PathLike, images: Iterable[PathLike]) -> None:
+    def __init__(self, path: PathLike, images: Iterable[PathLike], is_part: bool = False) -> None:
         path = Path(path).expanduser()
         by_name: dict[str, list[tuple[int | None, list[str]]]] = defaultdict(list)
         for name, frame, captions in _read(path):
@@ -68,7 +69,7 @@ class CaptionFile:
         for name, file in _match(path, list(by_name), files):
             for frame, captions in by_name[name]:
                 self._captions[file, frame] += captions
-        if not self._captions:
+        if not self._captions and not is_part:
             raise InputError(
                 f"{path}: has no caption for any of the images, such as {abridged(files, 1)}; "
                 f"its captions are of {abridged(by_name, 3)}"

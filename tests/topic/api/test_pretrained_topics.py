@@ -1,9 +1,11 @@
 """`topic predict` without weights, with real but tiny image-text models."""
 
+import io
 import json
 import math
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -178,6 +180,22 @@ def test_a_folder_mixes_the_sources_of_importance(boxes, siglip, predictor, tmp_
     captions.write_text(json.dumps({"b.png": "A lady on a horse."}))
     assert topic(*options, "--resume") != 0
     assert "was begun with other captions" in capsys.readouterr().err
+
+
+def test_a_shard_may_have_none_of_the_captioned_images(boxes, tmp_path):
+    (captions := tmp_path / "captions.json").write_text('{"b.png": "A lady wears a hat."}')
+    options = ["--boxes", boxes, "--captions", captions, "--ranking", "captions", "--no-pictures"]
+    assert topic(*options, "--output", tmp_path / "all") == 0
+    assert topic(*options, "--output", tmp_path / "last", "--shard", "2/3") == 0
+    whole = read_lines(tmp_path / "all/graphs.jsonl")
+    assert read_lines(tmp_path / "last/graphs.jsonl") == whole[2:]
+
+
+def test_an_upload_that_cannot_seek_is_read_once(predictor):
+    Image.fromarray(RGB).save(png := io.BytesIO(), "PNG")
+    png.seek(0)
+    upload = SimpleNamespace(read=png.read)
+    assert predictor(upload, BOXES, LABELS, 3) == predictor(RGB[:, :, ::-1], BOXES, LABELS, 3)
 
 
 def test_predict_does_not_resume_a_run_of_topic_graphs(boxes, tmp_path, capsys):
