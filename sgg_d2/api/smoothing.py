@@ -3,8 +3,8 @@
 A running mean would not do. The best relations of a scene often score within a hundredth of each
 other, so a mean still wavers enough to swap them, and takes long to forget a score that has really
 changed. Here a value is held for as long as the latest measurements scatter around it. Once they
-have all left it, their mean takes its place. So jitter of any size changes nothing, and a lasting
-change that exceeds the jitter shows in full after at most as many frames as are remembered.
+all lie on one side of it, their mean takes its place. So jitter seldom changes it, and a value that
+has crossed a threshold for good, however slowly, shows so within the frames that are remembered.
 """
 
 from collections import deque
@@ -23,8 +23,6 @@ SMOOTHING = 8
 # A frame this far back is forgotten. It is also the default step through a video file, whose graphs
 # thus have the scores of single images.
 MEMORY_FRAMES = 30
-# A few measurements understate the jitter, so their range is widened by this share on both sides.
-_MARGIN = 0.5
 
 
 def checked_smoothing(smoothing: Any) -> int:
@@ -71,12 +69,12 @@ class SteadyValues:
             counts[at] += 1
         if self._keys:
             shown[: len(self._keys)] = self._shown
-        margin = _MARGIN * (high - low)
-        is_left = ((shown < low - margin) | (shown > high + margin))[rows]
+        is_left = ((shown < low) | (shown > high))[rows]
         if self._rivals:
             is_left |= self._is_outvoted(shown)[rows, None]
         is_replaced = np.isnan(shown[rows]) | (is_left.any() if self._together else is_left)
-        shown[rows] = np.where(is_replaced, total[rows] / counts[rows, None], shown[rows])
+        means = (total[rows] / counts[rows, None]).clip(low[rows], high[rows])  # Despite rounding.
+        shown[rows] = np.where(is_replaced, means, shown[rows])
 
         steady = torch.from_numpy(shown[rows])
         self._keep(list(row_of), shown, is_kept=counts > 0)

@@ -57,8 +57,15 @@ def test_a_value_is_held_until_all_remembered_ones_have_left_it_and_then_is_thei
     assert shown([10, 12, 9, 11, 50, 10, 30, 31, 35, 33]) == [10] * 8 + [32, 32]
 
 
+def test_a_slow_drift_with_jitter_is_never_held_outside_the_remembered_values():
+    values = (np.arange(200) // 4 + np.random.default_rng(0).integers(0, 9, 200)).tolist()
+    for number, value in enumerate(shown(values)):
+        remembered = values[max(number - 2, 0) : number + 1]
+        assert min(remembered) <= value <= max(remembered)
+
+
 def test_frames_from_30_back_are_forgotten():
-    assert shown([10, 30, 32, 50], step=15) == [10, 10, 31, 31]
+    assert shown([10, 30, 32, 50], step=15) == [10, 10, 31, 41]
     assert shown([10, 30, 32, 50], step=30) == [10, 30, 32, 50]
 
 
