@@ -12,13 +12,12 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 from sgg_d2.batch.inputs import Request
 from sgg_d2.batch.output_folder import EarlierLines
 from sgg_d2.batch.ray_session import LOCAL, ray_session, require_ray
-from sgg_d2.batch.run import FolderRun, Predictor, Result, RunSettings
+from sgg_d2.batch.run import FolderRun, Predictor, Result
 from sgg_d2.errors import InputError
 from sgg_d2.registry import load_extensions
 from sgg_d2.structures import Vocabulary
@@ -64,6 +63,7 @@ class RayWorkers:
         address: that of a cluster, as "HOST:PORT", or "local" to start Ray for this run.
         count: how many workers there are. The default is one for each GPU, or every two cores.
         device: the workers'. The default is "cuda" if the cluster has a GPU.
+        run_class: makes each worker's run, from the arguments of `FolderRun`.
     """
 
     def __init__(
@@ -72,11 +72,13 @@ class RayWorkers:
         address: str = LOCAL,
         count: int | None = None,
         device: str | None = None,
+        run_class: Callable[..., FolderRun] = FolderRun,
     ) -> None:
         require_ray()
         if device not in (None, "cpu", "cuda"):
             raise InputError(f"Ray gives each worker its device; use cpu or cuda, not {device}")
         self._load, self._address, self._count, self._device = load, address, count, device
+        self._run_class = run_class
 
     def __call__(self, run: FolderRun, earlier: EarlierLines) -> Generator[Result, None, None]:
         """Yields the run's results as they are finished, and logs what the workers have."""
@@ -114,10 +116,15 @@ class RayWorkers:
         tasks = ray.data.from_arrow_refs(stored)
         tasks.context.enable_progress_bars = False
         tasks.context.target_max_block_size = 1  # Each answer is sent at once, and by itself.
-        folder, load = run.graphs_file.parent, partial(self._load, device)
+        load, folder = partial(self._load, device), run.graphs_file.parent
+        run_class, settings = self._run_class, run.settings  # `self` and `run` are not sent.
         answers = tasks.map_batches(
             _Worker,
-            fn_constructor_args=(os.getcwd(), load, folder, run.settings, run.all_names),
+            fn_constructor_args=(
+                os.getcwd(),
+                lambda: run_class(load(), [], folder, settings),
+                run.all_names,
+            ),
             batch_size=None,
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(size=count),
@@ -172,16 +179,10 @@ class _Worker(logging.Handler):
     """An actor that turns tasks into answers. As a handler it collects its process's messages."""
 
     def __init__(
-        self,
-        working_folder: str,
-        load: Callable[[], Predictor],
-        output: Path,
-        settings: RunSettings,
-        all_names: Vocabulary,
+        self, working_folder: str, make_run: Callable[[], FolderRun], all_names: Vocabulary
     ) -> None:
         super().__init__(logging.WARNING)
-        self._working_folder, self._load, self._output = working_folder, load, output
-        self._settings, self._all_names = settings, all_names
+        self._working_folder, self._make_run, self._all_names = working_folder, make_run, all_names
         self._answer = _Answer()
         logging.getLogger("sgg_d2").addHandler(self)
 
@@ -202,7 +203,7 @@ class _Worker(logging.Handler):
     def _run(self) -> FolderRun:
         os.chdir(self._working_folder)
         load_extensions()
-        run = FolderRun(self._load(), [], self._output, self._settings)
+        run = self._make_run()
         run.all_names = self._all_names
         self._answer.messages.clear()  # The first process has loaded the model too, and said these.
         return run
@@ -210,7 +211,7 @@ class _Worker(logging.Handler):
     def _results(self, pickled_task: bytes) -> Iterator[Result]:
         run, task = self._run, pickle.loads(pickled_task)
         run.requests, run.num_failed = task.requests, 0
-        with closing(run.results(task.earlier)) as results:
+        with closing(run.results_of_rank(task.earlier)) as results:
             for result in results:
                 number, frame = result.position
                 yield replace(result, position=(task.start + number, frame))

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 from detectron2.structures import Instances
@@ -36,6 +37,7 @@ class VideoFollower:
         self._predictor = predictor
         self._new_memory = partial(VideoMemory, predictor, selection, smoothing)
         self._video: object = None
+        self._unfollowed: set[object] = {None}  # As `_video_of` gives them.
         self._memory = self._new_memory()
 
     def graph(
@@ -45,28 +47,53 @@ class VideoFollower:
         origin: Origin = picture.about
         video = _video_of(origin)
         # A subclass's `infer` may give anything, and then only its `make_graph` can read that.
-        if video is None or not isinstance(picture.output, Instances):
+        if video in self._unfollowed or not isinstance(picture.output, Instances):
             return make_graph(picture.output, picture.given)
         if video != self._video:
             self._video, self._memory = video, self._new_memory()
         ids, frame = self._given_ids(origin.request), origin.frame or 0
         return self._memory.next_graph(picture.output, picture.given, frame, ids, make_graph)
 
-    def check_ids(self, requests: Iterable[Request]) -> None:
-        """Refuses given ids that cannot be followed, before any frame is predicted."""
-        for request in requests:
+    def check(self, requests: Iterable[Request], is_strict: bool) -> None:
+        """Finds the videos whose given records cannot be followed, and treats those as images.
+
+        Args:
+            is_strict: refuse such a video, and not only warn of it.
+        """
+        frames = (x for x in requests if x.is_video and not x.is_whole_video)
+        for path, of_video in groupby(frames, lambda request: request.path):
+            try:
+                self._check_video(of_video)
+            except InputError as error:
+                if is_strict:
+                    raise
+                logger.warning("%s. So %s gets no ids, smoothing or events.", error, path)
+                self._unfollowed.add(path)
+
+    def _check_video(self, frames: Iterable[Request]) -> None:
+        last: set[ObjectId | None] = set()
+        is_steady = []  # For each step between two frames with given ids.
+        for request in frames:
             with located(request.place):
-                self._given_ids(request)
+                ids = set(self._given_ids(request)) - {None}
+                if request.given and _has_own_events(request.given):
+                    raise InputError("has 'events' of its own, which would be replaced")
+            if ids and last:
+                is_steady.append(bool(ids & last))
+            last = ids
+        if is_steady and not any(is_steady):
+            logger.warning(
+                "%s: no given id is in the next frame too, so every object counts as new. Without "
+                "an 'id', objects are followed by their 'track_id' or by overlap.",
+                request.path,
+            )
 
     def _given_ids(self, request: Request) -> list[ObjectId | None]:
         """Returns the checked "id", or else "track_id", of each given box of a frame."""
-        if request.given is None or not request.is_video:
+        if request.given is None:
             return []
         drops = self._predictor.given.labels.drops
-        try:
-            return checked_ids([_id_of(x) for x in request.given.objects if not drops(x.label)])
-        except InputError as error:
-            raise InputError(f"{error}. With --no-tracking, ids are only passed on") from None
+        return checked_ids([_id_of(x) for x in request.given.objects if not drops(x.label)])
 
 
 def with_repeats(
@@ -109,6 +136,13 @@ def _video_of(origin: Origin) -> object:
     if not request.is_video:
         return None
     return origin.position[0] if request.is_whole_video else request.path
+
+
+def _has_own_events(record: SceneGraph) -> bool:
+    """Says whether a record has "events" other than an earlier run's, which may be replaced."""
+    events = (record.extras or {}).get("events", [])
+    is_list = isinstance(events, list)
+    return not (is_list and all(isinstance(x, dict) and "subject_id" in x for x in events))
 
 
 def _id_of(item: GraphObject) -> Any:

@@ -4,6 +4,7 @@ import logging
 import os
 import secrets
 import site
+import socket
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stdout
@@ -11,6 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from urllib.parse import urlsplit
 
 from sgg_d2.errors import InputError
 from sgg_d2.utils.imports import MissingDependencyError
@@ -19,6 +21,7 @@ from sgg_d2.utils.signals import stopping_at_once
 logger = logging.getLogger(__name__)
 
 LOCAL = "local"
+_SECONDS_TO_ANSWER = 10
 _QUIET: dict[str, Any] = {"logging_level": logging.WARNING, "log_to_driver": False}
 _ON_LOOPBACK = {
     # On any system, Ray then listens on loopback, and asks no public address for the machine's own.
@@ -78,9 +81,20 @@ def _connect(address: str) -> None:
 
     logger.info("Connecting to Ray at %s.", address)
     try:
+        if address != "auto":  # Ray itself would go on trying for many minutes.
+            _knock(address)
         ray.init(address, **_QUIET)
-    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
-        raise InputError(f"cannot use the Ray cluster at {address}: {error}") from None
+    except (OSError, ValueError, ray.exceptions.RayError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"cannot use the Ray cluster at {address}: {reason}") from None
+
+
+def _knock(address: str) -> None:
+    """Raises an `OSError` unless something listens at "HOST:PORT"."""
+    parts = urlsplit(address if "://" in address else f"//{address}")
+    if not (parts.hostname and parts.port):
+        raise ValueError("the address must be HOST:PORT")
+    socket.create_connection((parts.hostname, parts.port), _SECONDS_TO_ANSWER).close()
 
 
 @contextmanager

@@ -10,9 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from sgg_d2.batch.inputs import Request
-from sgg_d2.batch.output_folder import (
-    EarlierLines,
-)
+from sgg_d2.batch.output_folder import EarlierLines
 from sgg_d2.batch.video_files import write_annotated_video
 from sgg_d2.data.videos import VideoPlayer
 from sgg_d2.errors import InputError, abridged

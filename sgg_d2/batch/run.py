@@ -83,7 +83,7 @@ class _Undrawn:
 
 
 class Workers(Protocol):
-    """Does the predicting of a run in other processes, each of which calls `FolderRun.results`."""
+    """Does the predicting of a run in other processes, each of which calls `results_of_rank`."""
 
     def __call__(self, run: "FolderRun", earlier: EarlierLines) -> Generator[Result, None, None]:
         """Yields all results, a video's in order, and adds to the run's `num_failed`."""
@@ -162,9 +162,7 @@ class FolderRun:
         earlier = comm.all_gather(journal.earlier if journal is not None else None)[0]
         smoothing = comm.all_gather(self.settings.smoothing)[0]  # Resuming may have changed it.
         self.settings = replace(self.settings, smoothing=smoothing)
-        if not self._checked.needs_detection and (follower := self._follower()):
-            follower.check_ids(self.requests)
-        results = self.workers(self, earlier) if self.workers else self.results(earlier)
+        results = self.workers(self, earlier) if self.workers else self.results_of_rank(earlier)
         with closing(results) as of_rank:
             if journal is None:
                 deque(gathered(of_rank), maxlen=0)
@@ -288,11 +286,12 @@ class FolderRun:
     def _follower(self) -> VideoFollower | None:
         if self._graph_predictor is None or self.settings.smoothing is None:
             return None
-        return VideoFollower(
-            self._graph_predictor, self.settings.selection, self.settings.smoothing
-        )
+        settings = self.settings
+        follower = VideoFollower(self._graph_predictor, settings.selection, self.settings.smoothing)
+        follower.check(self.requests, is_strict=settings.save_events)
+        return follower
 
-    def results(self, earlier: EarlierLines) -> Generator[Result, None, None]:
+    def results_of_rank(self, earlier: EarlierLines) -> Generator[Result, None, None]:
         """Yields the results of this rank's share of `requests`, in order, and writes no file.
 
         One of the `workers` calls it again and again, each time with other `requests`, which have

@@ -9,9 +9,7 @@ from detectron2.config import CfgNode
 
 from sgg_d2.api.given import GivenChecker, GivenObjects
 from sgg_d2.api.selection import Selection
-from sgg_d2.batch.output_folder import (
-    CUSTOM_PREDICTION,
-)
+from sgg_d2.batch.output_folder import CUSTOM_PREDICTION
 from sgg_d2.batch.shards import Shard
 from sgg_d2.errors import unknown_name
 from sgg_d2.export import EXPORTS

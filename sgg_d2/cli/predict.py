@@ -191,7 +191,7 @@ def run_folder(args: argparse.Namespace, load: Loader, run_class: RunMaker) -> i
     opts = dict(zip(args.opts[::2], args.opts[1::2], strict=True))
     device = opts.get("MODEL.DEVICE", "cuda" if torch.cuda.is_available() else "cpu")
     if getattr(args, "camera", None) is not None:
-        return _watch_camera(args)
+        return _watch_camera(args, load)
     return run_in_processes(args, partial(_predict, args, load, run_class), device)
 
 
@@ -246,7 +246,7 @@ def _predict(args: argparse.Namespace, load: Loader, run_class: RunMaker) -> int
     predictor = load(scaling.options_of_this_process(args), label_map)
     job = run_class(predictor, requests, args.output, _for_model(settings, predictor, args))
     job.other_inputs += _named_files(args)
-    job.workers = scaling.workers_for(args, load, label_map)
+    job.workers = scaling.workers_for(args, load, label_map, run_class)
     job.run(args.resume)
     if not comm.is_main_process():
         return 0
@@ -259,7 +259,7 @@ def _predict(args: argparse.Namespace, load: Loader, run_class: RunMaker) -> int
     return int(job.num_failed > 0)
 
 
-def _watch_camera(args: argparse.Namespace) -> int:
+def _watch_camera(args: argparse.Namespace, load: Loader) -> int:
     """Does the work of --camera, for which Ctrl-C is the usual end."""
     from sgg_d2.api.given import read_label_map
     from sgg_d2.batch.camera_run import CameraRun
@@ -268,7 +268,7 @@ def _watch_camera(args: argparse.Namespace) -> int:
     if isinstance(args.every_nth_frame, _Default):
         settings = replace(settings, frame_step=1)
     label_map = read_label_map(args.label_map) if args.label_map else None
-    predictor: Any = load_predictor(args.weights, args, label_map)
+    predictor: Any = load(args, label_map)
     job = CameraRun(predictor, args.camera, args.output, _for_model(settings, predictor, args))
     job.run(args.camera_frames, [*_named_files(args), str(args.camera)])
     print(f"Wrote {job.num_graphs} graph{'s' * (job.num_graphs != 1)} to {job.graphs_file}")

@@ -12,7 +12,7 @@ from sgg_d2.cli.options import positive
 from sgg_d2.errors import InputError
 
 if TYPE_CHECKING:
-    from sgg_d2.batch.run import Predictor, Workers
+    from sgg_d2.batch.run import FolderRun, Predictor, Workers
 
 
 def add_shard_argument(parser: argparse.ArgumentParser) -> None:
@@ -67,7 +67,10 @@ def options_of_this_process(args: argparse.Namespace) -> argparse.Namespace:
 
 
 def workers_for(
-    args: argparse.Namespace, load: Callable[..., "Predictor"], label_map: Any
+    args: argparse.Namespace,
+    load: Callable[..., "Predictor"],
+    label_map: Any,
+    run_class: Callable[..., "FolderRun"],
 ) -> "Workers | None":
     """Returns the workers of --ray, each of which calls `load(args, label_map)`, or else None."""
     if args.ray is None:
@@ -76,7 +79,7 @@ def workers_for(
 
     device = dict(zip(args.opts[::2], args.opts[1::2], strict=True)).get("MODEL.DEVICE")
     load_on = partial(_load_on_device, load, args, label_map)
-    return RayWorkers(load_on, args.ray, args.ray_workers, device)
+    return RayWorkers(load_on, args.ray, args.ray_workers, device, run_class)
 
 
 def _load_on_device(

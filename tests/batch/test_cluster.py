@@ -1,5 +1,6 @@
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -13,6 +14,7 @@ import pytest
 from sgg_d2.batch.cluster import RayWorkers, _split
 from sgg_d2.batch.inputs import Request
 from sgg_d2.batch.output_folder import EarlierLines
+from sgg_d2.batch.ray_session import ray_session
 from sgg_d2.cli import main
 from sgg_d2.errors import InputError
 from sgg_d2.structures import SceneGraph
@@ -71,6 +73,15 @@ def test_workers_fit_the_cluster_and_the_input(resources, options, plan):
 def test_a_local_run_does_not_wait_for_a_gpu_that_will_never_come():
     with pytest.raises(InputError, match="Ray has 0 GPUs, and the workers need 1"):
         RayWorkers(None, device="cuda")._plan({"CPU": 8}, num_files=10)
+
+
+@needs_ray
+def test_an_address_at_which_nothing_listens_is_refused_at_once():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        for port, reason in [(closed.getsockname()[1], "refused"), ("", "must be HOST:PORT")]:
+            with pytest.raises(InputError, match=reason), ray_session(f"127.0.0.1:{port}"):
+                pass
 
 
 def test_a_video_is_one_task_and_each_task_gets_its_earlier_lines(tmp_path):

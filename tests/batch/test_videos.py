@@ -92,14 +92,38 @@ def test_ids_are_given_or_matched(predict, tmp_path, keys, ids):
     assert keys.items() <= records[0]["objects"][1].items()
 
 
-def test_an_id_that_two_boxes_have_is_refused_at_once(predict, tmp_path, capsys):
-    records = read_lines(write_boxes(tmp_path, 2))
+@pytest.mark.parametrize(
+    ("keys", "keys_of_objects", "message"),
+    [
+        ({}, {"track_id": 5}, "line 2: 2 objects have the id 5"),
+        ({"events": ["goal"]}, {}, "line 2: has 'events' of its own"),
+    ],
+)
+def test_a_video_that_cannot_be_followed_keeps_its_keys(
+    predict, tmp_path, capsys, keys, keys_of_objects, message
+):
+    first, second = read_lines(write_boxes(tmp_path, 2))
+    second |= keys | {"objects": [x | keys_of_objects for x in second["objects"]]}
+    boxes = write_lines(tmp_path / "boxes.jsonl", [first, second, first | {"file_name": "b.avi"}])
+    assert predict("--boxes", boxes, "--save-events", status=1) is None
+    assert message in capsys.readouterr().err
+    *unfollowed, other = predict("--boxes", boxes)
+    assert message in capsys.readouterr().err
+    assert unfollowed == predict("--boxes", boxes, "--no-tracking")[:2]
+    assert keys.items() <= unfollowed[1].items()
+    assert [x["id"] for x in other["objects"]] == [1, 2]
+
+
+def test_an_earlier_runs_events_are_replaced_and_ids_that_never_return_are_named(
+    predict, tmp_path, capsys
+):
+    records = predict("--boxes", write_boxes(tmp_path, 2), "--top-k", 2)
+    assert "no given id" not in capsys.readouterr().err
     for item in records[1]["objects"]:
-        item["id"] = 5
-    boxes = write_lines(tmp_path / "boxes.jsonl", records)
-    assert predict("--boxes", boxes, status=1) is None
-    assert "line 2: 2 objects have the id 5" in capsys.readouterr().err
-    assert len(predict("--boxes", boxes, "--no-tracking")) == 2
+        item["id"] += 2
+    again = predict("--boxes", write_lines(tmp_path / "boxes.jsonl", records), "--top-k", 1)
+    assert [[x["event"] for x in y["events"]] for y in again] == [["begin"], ["end", "begin"]]
+    assert "no given id is in the next frame too" in capsys.readouterr().err
 
 
 def test_the_table_of_events_and_the_annotated_video(predict, tmp_path):
