@@ -125,7 +125,7 @@ class RayWorkers:
                 lambda: run_class(load(), [], folder, settings),
                 run.all_names,
             ),
-            batch_size=None,
+            batch_size=1,  # A row is a task. With GPUs, Ray insists on a number.
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(size=count),
             num_cpus=cores,
