@@ -20,7 +20,7 @@ from sgg_d2.errors import (
     located,
     unknown_name,
 )
-from sgg_d2.structures import Task, Vocabulary
+from sgg_d2.structures import SceneGraph, Task, Vocabulary
 from sgg_d2.structures.vocabulary import fold
 from sgg_d2.utils import checks
 from sgg_d2.utils.files import PathLike, read_json
@@ -191,6 +191,25 @@ def pairs_among(kept: Sequence[int], pairs: Iterable[Sequence[int]]) -> list[tup
         message = "Some given pairs are not scored, since one of their boxes is left out."
         log_first_n(logging.WARNING, message, name=__name__)
     return whole
+
+
+def with_users_keys(graph: SceneGraph, record: SceneGraph, labels: LabelMatcher) -> SceneGraph:
+    """Gives a graph, its objects and its given pairs the keys that only their record has.
+
+    Args:
+        record: has the graph's boxes, and those that `labels` drops. Its relations are given pairs.
+    """
+    kept = [at for at, item in enumerate(record.objects) if not labels.drops(item.label)]
+    objects, relations = graph.objects, graph.relations
+    if len(kept) == len(objects):
+        pairs = zip(objects, kept, strict=True)
+        objects = [replace(found, extras=record.objects[at].extras) for found, at in pairs]
+        # Of a pair that is named twice, the first relation with keys gives them.
+        if keys := {(x.subject, x.object): x.extras for x in record.relations[::-1] if x.extras}:
+            relations = [
+                replace(x, extras=keys.get((kept[x.subject], kept[x.object]))) for x in relations
+            ]
+    return replace(graph, objects=objects, relations=relations, extras=record.extras)
 
 
 def scores_rank(box_scores: str) -> bool:

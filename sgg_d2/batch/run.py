@@ -14,7 +14,7 @@ import numpy as np
 from detectron2.utils import comm
 from PIL import Image
 
-from sgg_d2.api.given import GivenObjects
+from sgg_d2.api.given import GivenObjects, with_users_keys
 from sgg_d2.api.pipeline import MAX_WAITING_PIXELS, Picture, Pipeline, keeps_methods, pixels_in
 from sgg_d2.api.predictor import SceneGraphPredictor
 from sgg_d2.api.selection import names_of
@@ -367,7 +367,7 @@ class FolderRun:
         self._checked.check_graph(graph)
         graph = replace(graph, file_name=str(request.path), exif=request.exif, frame=frame)
         if request.given:
-            graph = self._with_users_keys(graph, request.given)
+            graph = with_users_keys(graph, request.given, self.predictor.given.labels)
             if rgb is None:
                 height, width = size or (request.given.height, request.given.width)
                 graph = replace(graph, width=width, height=height)
@@ -385,22 +385,6 @@ class FolderRun:
             custom = custom_record(output, self.predictor.scoring, turn, bool(graph.relation_nms))
             records.append([graph.file_name, custom])
         return records
-
-    def _with_users_keys(self, graph: SceneGraph, record: SceneGraph) -> SceneGraph:
-        """Gives a graph, its objects and its given pairs the keys that only their record has."""
-        drops = self.predictor.given.labels.drops
-        kept = [at for at, item in enumerate(record.objects) if not drops(item.label)]
-        objects, relations = graph.objects, graph.relations
-        if len(kept) == len(objects):
-            pairs = zip(objects, kept, strict=True)
-            objects = [replace(found, extras=record.objects[at].extras) for found, at in pairs]
-            # Of a pair that is named twice, the first relation's keys pass.
-            if keys := {(x.subject, x.object): x.extras for x in reversed(record.relations)}:
-                relations = [
-                    replace(x, extras=keys.get((kept[x.subject], kept[x.object])))
-                    for x in relations
-                ]
-        return replace(graph, objects=objects, relations=relations, extras=record.extras)
 
     def _write(self, results: Iterable[Result], journal: Journal) -> None:
         with progress(None, "Predicting", total=len(self.requests), unit="file") as bar:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from sgg_d2.api import SceneGraphPredictor
+from sgg_d2.api.given import with_users_keys
 from sgg_d2.data.formats.jsonl import fill_in_predicates
 from sgg_d2.data.images import TooManyPixelsError, check_image_size, read_untrusted_image
 from sgg_d2.errors import InputError, unknown_name
@@ -104,9 +105,8 @@ def answer(
         options["pairs"] = [(edge.subject, edge.object) for edge in record.relations]
     graph = predictor(None if rgb is None else rgb[..., ::-1], **options)
     if has_boxes:
-        kept = [x for x in record.objects if not predictor.given.labels.drops(x.label)]
-        pairs = zip(graph.objects, kept, strict=True)
-        graph.objects = [replace(found, extras=given.extras) for found, given in pairs]
+        given = record if has_pairs else replace(record, relations=[])
+        graph = with_users_keys(graph, given, predictor.given.labels)
     if rgb is None:
         graph.width, graph.height = record.width, record.height
     copied = {key: getattr(record, key) for key in ("file_name", "frame", "captions", "extras")}

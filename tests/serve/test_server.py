@@ -206,9 +206,9 @@ def test_a_record_gives_boxes_and_keeps_its_keys(serve):
     assert keys.items() <= record.items()
     assert record["relations"] == predictor(None, RIDER_BOXES, RIDER_LABELS).to_dict()["relations"]
 
-    pairs = {"objects": objects, "relations": [{"subject": 3, "object": 1}]}
+    pairs = {"objects": objects, "relations": [{"subject": 3, "object": 1, "note": "x"}]}
     [relation] = ask(port, pairs, "given_pairs=true")[1]["relations"]
-    assert (relation["subject"], relation["object"]) == (2, 1)
+    assert (relation["subject"], relation["object"], relation["note"]) == (2, 1, "x")
     assert ask(port, {"objects": []}) == (200, {"objects": [], "relations": []})
     assert "send a JSON record with 'objects'" in ask(port, SCENE)[1]["detail"]
 
