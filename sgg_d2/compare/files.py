@@ -5,10 +5,9 @@ import math
 import os
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import cast
 
 import numpy as np
@@ -28,13 +27,14 @@ from sgg_d2.evaluation.listing import Listing
 from sgg_d2.evaluation.prediction_checks import PredictionChecks
 from sgg_d2.evaluation.report import RELATION_NMS
 from sgg_d2.evaluation.vrd import VRDBenchmark
+from sgg_d2.evaluation.vrd_report import figures_at
 from sgg_d2.structures import Vocabulary
-from sgg_d2.utils.files import PathLike, write_json
+from sgg_d2.utils.files import PathLike
 from sgg_d2.utils.progress import progress
 
 logger = logging.getLogger(__name__)
 
-_NEARLY_ALL, _STRAY_SHARE = 0.95, 0.01
+_STRAY_SHARE = 0.01
 _UNEQUAL_K = (
     "The files differ in k, the number of predicates a pair, and a larger one finds more; "
     "--predicates-per-pair cuts all to the same."
@@ -75,6 +75,9 @@ class Predictions:
             raise InputError(f"--{flag} is for --predictions, and none are given")
         if self.task != VRD and (self.predicates_per_pair or self.by_rows):
             raise InputError("--predicates-per-pair and --by-rows need --protocol vrd")
+        runs = Counter((name, os.path.realpath(file)) for name, file in self.named())
+        if twice := [file for (_, file), count in runs.items() if count > 1]:
+            raise InputError(f"{twice[0]}: is named twice, so it would count as two runs")
 
     @property
     def inputs(self) -> list[PathLike | None]:
@@ -157,10 +160,7 @@ def _read_benchmark(
     unseen = predictions.training, predictions.zero_shot
     if task == VRD:
         return VRDBenchmark(test, *unseen, names, cutoffs=layout.cutoffs)
-    with TemporaryDirectory() as folder:
-        if vocabulary and not names:
-            write_json(names := Path(folder, "names.json"), asdict(vocabulary))
-        benchmark = Benchmark(test, task, *unseen, names, cutoffs=layout.measured_cutoffs)
+    benchmark = Benchmark(test, task, *unseen, names or vocabulary, cutoffs=layout.measured_cutoffs)
     if vocabulary and (differing := {*vocabulary.predicates} ^ {*benchmark.vocabulary.predicates}):
         raise InputError(
             "with this --training or --names the files have other predicates than the models, so "
@@ -187,23 +187,11 @@ def _check_same_options(rows: Sequence[Row]) -> None:
             )
 
 
-class _Checks(PredictionChecks):
-    """The checks of `score`, which also tell whether the model may have been told the pairs."""
-
-    @property
-    def has_only_annotated_pairs(self) -> bool:
-        totals = self._totals
-        nearly_all = totals["annotated pairs"] > _NEARLY_ALL * totals["pairs"]
-        return self._task.boxes_given and nearly_all and totals["pairs"] < totals["possible pairs"]
-
-
 class _RecallPass(FilePass):
     """Keeps each image's recalls, and how far down the file's lists can be trusted."""
 
-    _checks: _Checks
-
     def __init__(self, benchmark: Benchmark, index: ImageIndex, layout: Layout) -> None:
-        super().__init__(benchmark, index, _Checks(benchmark.task, sorted(layout.cutoffs)))
+        super().__init__(benchmark, index, PredictionChecks(benchmark.task, sorted(layout.cutoffs)))
         self._recall = cast(ComparedRecall, benchmark.new_recall(ComparedRecall))
         self._plotted_cutoff = layout.plotted_cutoff
         self._positions: list[int] = []  # In the ground truth, of the images as they were scored.
@@ -281,13 +269,12 @@ def _score_by_vrd(
     cutoff, figures, caveats = benchmark.cutoffs[0], {}, {}
     has_rows = report.totals[f"relationship-R@{cutoff}"] > 0
     were_pairs_given = not math.isnan(report.figures[f"predicate-R@{cutoff}"])
-    is_short = any("may be too low" in warning for warning in report.warnings)
-    for metric in report.figures:
+    for metric, figure in figures_at(benchmark.cutoffs).items():
         taken, total = (weights @ x[metric][has_rows] for x in (report.taken, report.totals))
         figures[metric] = 100 * taken[None] / np.where(total > 0, total, np.nan)
-        if were_pairs_given and not metric.startswith("predicate"):
+        if were_pairs_given and figure.detection != "predicate":
             caveats[metric] = Caveat.ANNOTATED_PAIRS
-        elif is_short:
+        elif report.shortest_cut_list < figure.cutoff:
             caveats[metric] = Caveat.TOO_FEW
     # Papers call the number of predicates a pair k.
     remarks = [f"k {report.protocol['predicates_per_pair'].partition(',')[0]}"]

@@ -156,7 +156,7 @@ class Benchmark:
         training: annotations that decide the head, middle and tail predicates, and which
             triplets are zero-shot. A list of them is joined.
         zero_shot_list: a JSON list of name triplets, which are the zero-shot ones instead.
-        names: a file of all class and predicate names, for annotations that use only some.
+        names: all class and predicate names, or their file, for annotations that use only some.
         cutoffs: the values of K.
 
     Attributes:
@@ -172,7 +172,7 @@ class Benchmark:
         task: Task | str,
         training: PathLike | Sequence[PathLike] | None = None,
         zero_shot_list: PathLike | None = None,
-        names: PathLike | None = None,
+        names: PathLike | Vocabulary | None = None,
         *,
         cutoffs: Iterable[int] = CUTOFFS,
     ) -> None:
@@ -183,7 +183,7 @@ class Benchmark:
         train_sets = [read_annotations(source, require_images=False) for source in sources]
         warn_of_overlap(train_sets, {str(ground_truth): truth})
         # The order is that of a training run, whose figures these must equal.
-        parts = [read_names(names)] if names else []
+        parts = [names if isinstance(names, Vocabulary) else read_names(names)] if names else []
         parts += [split.vocabulary for split in (*train_sets, truth)]
         self.vocabulary = GrowingVocabulary(*parts)
         warn_of_respellings(parts, Vocabulary(self.vocabulary.classes, self.vocabulary.predicates))

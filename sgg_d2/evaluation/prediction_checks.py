@@ -1,5 +1,6 @@
 """Looks in a file of predictions for signs that its metrics do not mean what they seem to."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -38,6 +39,13 @@ class PredictionChecks:
         self._num_records: Counter[str] = Counter()
         self._first_places: dict[str, str] = {}
         self._totals: dict[str, int] = defaultdict(int)
+
+    @property
+    def has_only_annotated_pairs(self) -> bool:
+        """Whether nearly all listed pairs are annotated, so that the model may have been told."""
+        totals = self._totals
+        nearly_all = totals["annotated pairs"] > _NEARLY_ALL * totals["pairs"]
+        return self._task.boxes_given and nearly_all and totals["pairs"] < totals["possible pairs"]
 
     def note(self, finding: str, place: str) -> None:
         """Counts one more record with this finding. `place` says where it is in the file."""
@@ -123,8 +131,7 @@ class PredictionChecks:
                 "no pair has more than one predicate, so the ng- figures only repeat the "
                 "constrained ones and do not compare with published ones"
             )
-        only_annotated = totals["annotated pairs"] > _NEARLY_ALL * totals["pairs"]
-        if task.boxes_given and only_annotated and totals["pairs"] < totals["possible pairs"]:
+        if self.has_only_annotated_pairs:
             yield (
                 "only annotated pairs are listed; if the model was told them, R@K is inflated to "
                 "about A@K"
@@ -138,23 +145,40 @@ class PredictionChecks:
 
 
 class VRDChecks(PredictionChecks):
-    """The checks for VRD's protocol, in which repeats and annotated pairs are no mistake."""
+    """The checks for VRD's protocol, in which repeats and annotated pairs are no mistake.
 
-    def __init__(self, cutoffs: Sequence[int] = vrd_report.CUTOFFS) -> None:
+    Args:
+        cutoffs: the values of K that the file is scored at, smallest first.
+        predicates_per_pair: how many of a pair's predicates are scored, if not all.
+    """
+
+    def __init__(
+        self, cutoffs: Sequence[int] = vrd_report.CUTOFFS, predicates_per_pair: int | None = None
+    ) -> None:
         super().__init__(Task.SGDET, cutoffs)
+        self._predicates_per_pair = predicates_per_pair or math.inf
+        self._shortest: dict[str, int] = {}  # The shortest list with each of these two findings.
+        cut = f" --predicates-per-pair {predicates_per_pair}" if predicates_per_pair else ""
+        few = f"fewer than {cutoffs[-1]} triplets are {f'left by{cut}' if cut else 'listed'}"
         self._lacks_pairs = (
-            f"fewer than {cutoffs[-1]} triplets are listed though the objects make more pairs, so "
-            f"the figures may be too low; `sgg-d2 predict --top-k {cutoffs[-1]}` lists enough"
+            f"{few} though the objects make more pairs, so the figures may be too low; "
+            f"`sgg-d2 predict --top-k {cutoffs[-1]}{cut}` lists enough"
         )
         self._lacks_given_pairs = (
-            f"fewer than {cutoffs[-1]} triplets are listed and annotated pairs are left out, so "
-            "the figures may be too low; `sgg-d2 predict --given-pairs` lists all without --top-k"
+            f"{few} and annotated pairs are left out, so the figures may be too low; "
+            "`sgg-d2 predict --given-pairs` lists all without --top-k"
         )
 
     @property
     def were_pairs_given(self) -> bool:
         """Whether only annotated pairs are listed, as in predicate detection."""
         return 0 < self._totals["triplets"] == self._totals["triplets on annotated pairs"]
+
+    @property
+    def shortest_cut_list(self) -> float:
+        """The fewest triplets of a record that leaves pairs out. A larger K may score too low."""
+        finding = self._lacks_given_pairs if self.were_pairs_given else self._lacks_pairs
+        return self._shortest.get(finding, math.inf)
 
     @property
     def has_repeats(self) -> bool:
@@ -175,12 +199,15 @@ class VRDChecks(PredictionChecks):
         if image.scores is None:
             self.note(_NO_SCORES, place)
         ranked = image.on_annotated_objects(image.ranked)
-        if len(ranked) < self._cutoffs[-1]:
+        length = int(
+            (matching.places_of_predicates(image.ranked) < self._predicates_per_pair).sum()
+        )
+        if length < self._cutoffs[-1]:
             num_pairs = (matching.places_within_pairs(image.ranked) == 0).sum()
             if num_pairs < _count_possible_pairs(image):
-                self.note(self._lacks_pairs, place)
+                self._note_short(self._lacks_pairs, place, length)
             if not matching.is_annotated(image.relations, ranked).all():
-                self.note(self._lacks_given_pairs, place)
+                self._note_short(self._lacks_given_pairs, place, length)
         totals, num_rows = self._totals, image.count_rows(image.ranked)
         totals["triplets"] += len(ranked)
         totals["triplets on annotated pairs"] += int((num_rows > 0).sum())
@@ -192,6 +219,10 @@ class VRDChecks(PredictionChecks):
         unfounded = self._lacks_pairs if self.were_pairs_given else self._lacks_given_pairs
         self._num_records.pop(unfounded, None)
         return super().warnings()
+
+    def _note_short(self, finding: str, place: str, length: int) -> None:
+        self.note(finding, place)
+        self._shortest[finding] = min(length, self._shortest.get(finding, length))
 
     def _check_totals(self) -> Iterator[str]:
         listed, annotated = self._totals["triplets"], self._totals["triplets on annotated pairs"]

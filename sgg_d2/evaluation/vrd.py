@@ -147,7 +147,7 @@ class _VRDPass(FilePass):
         predicates_per_pair: int | None,
         by_rows: bool,
     ) -> None:
-        super().__init__(benchmark, index, VRDChecks(benchmark.cutoffs))
+        super().__init__(benchmark, index, VRDChecks(benchmark.cutoffs, predicates_per_pair))
         self._figures = figures_at(benchmark.cutoffs)
         self._predicates_per_pair, self._by_rows = predicates_per_pair, by_rows
         self._taken, self._totals = (
@@ -168,9 +168,16 @@ class _VRDPass(FilePass):
         missed = [position for position in self._unpredicted if has_rows[position]]
         warnings = [*self._warnings(figures, missed), *self._check_options()]
         counts = self._counts(int(has_rows.sum()))
-        images = list(self._index.paths)
         return VRDReport(
-            figures, self._describe(), counts, warnings, images, self._taken, self._totals, cutoffs
+            figures,
+            self._describe(),
+            counts,
+            warnings,
+            list(self._index.paths),
+            self._taken,
+            self._totals,
+            cutoffs,
+            shortest_cut_list=0 if missed else self._checks.shortest_cut_list,
         )
 
     def _listing(self, graph: SceneGraph, truth: Record) -> Listing:

@@ -53,12 +53,15 @@ class VRDReport(ScoreReport):
         images: the paths of the annotated images, in the order of the ground truth.
         taken, totals: under each key, (I,) how many rows of each image are taken, and of how many.
         cutoffs: the values of K.
+        shortest_cut_list: the fewest triplets of an image whose list leaves pairs out. Figures at
+            a larger K may be too low.
     """
 
     images: list[str] = field(repr=False)
     taken: dict[str, np.ndarray] = field(repr=False)
     totals: dict[str, np.ndarray] = field(repr=False)
     cutoffs: tuple[int, ...] = CUTOFFS
+    shortest_cut_list: float = math.inf
 
     @staticmethod
     def pooled(

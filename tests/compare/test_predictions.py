@@ -158,8 +158,14 @@ def test_what_a_file_cannot_give_is_marked(run, tmp_path):
 
 
 def test_under_vrds_protocol_short_lists_and_another_k_are_named(run, tmp_path):
-    lines = run("half.jsonl", "short.jsonl", options="--protocol vrd --no-figures")
-    assert [lines[x, "phrase-R@50"]["caveat"] for x in ("half", "short")] == ["", "too few listed"]
+    options = "--protocol vrd --no-figures --cutoffs 3 4"
+    lines = run("half.jsonl", "short.jsonl", "partial.jsonl", options=options)
+    marked = {key for key, line in lines.items() if line["caveat"] == "too few listed"}
+    assert {key for key in marked if key[1].startswith("phrase-R")} == {
+        ("short", "phrase-R@4"),
+        ("partial", "phrase-R@3"),
+        ("partial", "phrase-R@4"),
+    }
     assert "differ in k" in (tmp_path / "table.txt").read_text()
 
 
@@ -240,6 +246,7 @@ def test_files_alone_need_no_torch(files, tmp_path):
         ("--predictions on.jsonl --test test.jsonl", "needs --task"),
         ("--weights a.pth --training train.jsonl", "--training is for --predictions"),
         ("ON --predictions absent.jsonl", "absent.jsonl"),
+        ("ON --predictions on.jsonl", "is named twice"),
         ("ON --scorings dlfe", "need --weights or --configs"),
         ("ON --by-rows", "need --protocol vrd"),
         ("ON --metrics phrase-R", "phrase-R needs --protocol vrd"),

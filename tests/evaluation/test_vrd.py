@@ -42,6 +42,15 @@ def test_a_row_annotated_twice_needs_two_triplets():
     assert [taken(score([record(*[RIDING] * n)], truth)) for n in (1, 2, 3)] == [1, 2, 2]
 
 
+def test_a_list_that_is_short_only_once_cut_is_warned_of():
+    benchmark = VRDBenchmark(write("truth.jsonl", [record(RIDING, WEARING)]), cutoffs=[3])
+    file = write("graphs.jsonl", [record(RIDING, (0, "wearing", 1), (1, "riding", 0))])
+    whole, cut = (benchmark.score(file, predicates_per_pair=k) for k in (None, 1))
+    assert (whole.shortest_cut_list, cut.shortest_cut_list) == (math.inf, 2)
+    assert not warns(whole, "too low")
+    assert warns(cut, "predict --top-k 3 --predicates-per-pair 1")
+
+
 def test_a_triplet_takes_the_row_that_it_overlaps_most_even_if_another_needs_it():
     truth = [record((2, "riding", 1), RIDING, objects=[man(0, 99), HORSE, man(30, 129)])]
     # The first man fits both annotated ones, and the second only the one that the first prefers.
