@@ -14,13 +14,14 @@ from sgg_d2.audit.labels import ImageRecord, Labels
 from sgg_d2.audit.runs import Run
 from sgg_d2.audit.suspects import Audit, Fix, Suspect
 from sgg_d2.errors import InputError
-from sgg_d2.utils.ownership import Inputs, OwnedFolder
+from sgg_d2.utils.ownership import Inputs
 from sgg_d2.utils.progress import progress
 from sgg_d2.visualization.gallery import TEMPLATES, base64_jpeg
+from sgg_d2.visualization.report import PAGE, page_folder
 
 logger = logging.getLogger(__name__)
 
-PAGE, TABLE = "index.html", "suspects.csv"
+TITLE, TABLE = "Suspect labels", "suspects.csv"
 _LINES_IN_TEXT = 5
 _PICTURED_RUNS, _PICTURES_OF_A_RUN, _OTHER_PICTURES = 20, 6, 90
 
@@ -129,7 +130,7 @@ class ReportFolder:
     """
 
     def __init__(self, folder: Path, inputs: Inputs) -> None:
-        self._folder = OwnedFolder(folder, inputs=inputs)
+        self._folder = page_folder(folder, TITLE, inputs)
         self._folder.check([PAGE, TABLE])
 
     def write(self, audit: Audit, source: str) -> str:
@@ -162,6 +163,7 @@ def _page(audit: Audit, source: str) -> str:
     ]
     others = [suspect for suspect in audit.suspects if suspect.kind != "run"]
     return TEMPLATES.get_template("audit.html").render(
+        page_title=TITLE,
         source=source,
         audit=audit,
         summary=summary_of(audit),

@@ -7,9 +7,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sgg_d2.cli.options import (
-    positive,
-)
+from sgg_d2.cli.options import positive
 from sgg_d2.errors import InputError
 from sgg_d2.structures import Task
 
@@ -103,11 +101,9 @@ def _diagnose(
 ) -> "ScoreReport":
     """Scores with the options on precision and errors, and writes any page."""
     from sgg_d2.evaluation.diagnosis import NUM_WORST, diagnose
-    from sgg_d2.utils.ownership import OwnedFolder, begins_like
-    from sgg_d2.visualization.report import BEGINNING, PAGE, render_report
+    from sgg_d2.visualization.report import PAGE, TITLE, page_folder, render_report
 
-    inputs = [args.ground_truth, args.predictions]
-    folder = args.report and OwnedFolder(args.report, {PAGE: begins_like(BEGINNING)}, inputs)
+    folder = args.report and page_folder(args.report, TITLE, [args.ground_truth, args.predictions])
     with folder.held([PAGE]) if folder else nullcontext():
         diagnosis = diagnose(
             benchmark,

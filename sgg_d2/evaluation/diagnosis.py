@@ -82,7 +82,8 @@ class Diagnosis(ScoreReport):
         confusions: the commonest first.
         curve: the point at each threshold, lowest first. It is empty if a record has no scores.
         target_precision: the share that a threshold was fitted for, if any.
-        worst: the annotations and verdicts of the images of the lowest recall, the worst first.
+        worst: the annotations and verdicts of the worst images, which have the most misses
+            times the share that is missed. The very worst is first.
         classes, predicates: the names of the numbers in `worst`.
     """
 
@@ -211,7 +212,7 @@ class _DiagnosingPass(ScoringPass):
         self._confusions: Counter[tuple[int, int, bool]] = Counter()
         self._also_labelled: Counter[tuple[int, int, bool]] = Counter()
         self._curve: ThresholdCurve | None = ThresholdCurve(settings.cutoff)
-        self._worst: list[tuple[float, int, int, Verdicts]] = []  # A heap, the least bad on top.
+        self._worst: list[tuple[float, int, Verdicts]] = []  # A heap, the least bad on top.
 
     def finish(self) -> Diagnosis:
         report = super().finish()
@@ -235,7 +236,7 @@ class _DiagnosingPass(ScoringPass):
             target_precision,
             [
                 (self._benchmark.records[-negated], verdicts)
-                for *_, negated, verdicts in sorted(self._worst, reverse=True)
+                for _, negated, verdicts in sorted(self._worst, reverse=True)
             ],
             self._vocabulary.class_numbers.names,
             names,
@@ -274,10 +275,13 @@ class _DiagnosingPass(ScoringPass):
                 self._confusions[predicate, predicate, True] += 1
 
     def _keep_if_bad(self, verdicts: Verdicts, position: int) -> None:
-        """Orders images by their recall, then by their misses, then as they are annotated."""
+        """Orders images by their misses times the share missed, then as they are annotated.
+
+        By the share alone, images with a single relation would lead, and they teach little.
+        """
         if num_missed := len(verdicts.outcomes) - verdicts.num_found:
-            share = num_missed / len(verdicts.outcomes)
-            heapq.heappush(self._worst, (share, num_missed, -position, verdicts))
+            badness = num_missed**2 / len(verdicts.outcomes)
+            heapq.heappush(self._worst, (badness, -position, verdicts))
             if len(self._worst) > self._settings.num_worst:
                 heapq.heappop(self._worst)
 

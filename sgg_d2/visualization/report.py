@@ -22,6 +22,7 @@ from sgg_d2.evaluation.matching import IOU_THRESHOLD
 from sgg_d2.evaluation.prediction_files import picture_path
 from sgg_d2.evaluation.thresholds import OperatingPoint
 from sgg_d2.utils.files import PathLike
+from sgg_d2.utils.ownership import Inputs, OwnedFolder, begins_like
 from sgg_d2.utils.progress import progress
 from sgg_d2.visualization.content import FEW_OBJECTS, PALETTE, Node, number_repeats, one_line
 from sgg_d2.visualization.gallery import MAX_TRIPLETS, TEMPLATES, base64_jpeg
@@ -29,7 +30,7 @@ from sgg_d2.visualization.gallery import MAX_TRIPLETS, TEMPLATES, base64_jpeg
 logger = logging.getLogger(__name__)
 
 PAGE = "index.html"
-BEGINNING = r"(?s)<!doctype html>.{0,400}<title>Where the model is wrong</title>"
+TITLE = "Where the model is wrong"
 _CURVE_POINTS = 200
 _TABLED_PRECISIONS = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 _UNMATCHED_COLOR = "#4b5563"
@@ -45,6 +46,17 @@ class _Line(NamedTuple):
     detail: str
 
 
+def page_folder(path: PathLike, title: str, inputs: Inputs) -> OwnedFolder:
+    """Returns the folder for the page with this title, unless it has another command's page."""
+    is_alike = begins_like(rf"(?s)<!doctype html>.{{0,400}}<title>{title}</title>")
+    folder = OwnedFolder(path, {PAGE: is_alike}, inputs)
+    if folder.owns(PAGE) and not is_alike(page := folder.path / PAGE):
+        raise InputError(
+            f"{page}: is another command's page, and would be overwritten; choose another folder"
+        )
+    return folder
+
+
 def render_report(diagnosis: Diagnosis, predictions: PathLike) -> str:
     """Returns a self-contained HTML page. An image without a file is shown as a blank canvas.
 
@@ -54,6 +66,7 @@ def render_report(diagnosis: Diagnosis, predictions: PathLike) -> str:
     """
     worst = progress(diagnosis.worst, "Drawing the worst images")
     return TEMPLATES.get_template("report.html").render(
+        page_title=TITLE,
         diagnosis=diagnosis,
         predictions=str(predictions),
         chart=_chart(diagnosis.curve),

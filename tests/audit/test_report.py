@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 from sgg_d2.audit.report import _view
+from sgg_d2.cli import main
 from tests.audit.scenes import as_json, command, exchange, rename, scenes, write_splits
 from tests.browser import browser, find, visit  # noqa: F401
-from tests.support import write_image
+from tests.support import write_image, write_lines
 
 MARKUP = '<img src=x onerror="document.title=1"></b>&amp;'
 
@@ -16,6 +17,19 @@ def test_the_summary_names_each_run(tmp_path, capsys):
     text = capsys.readouterr().out
     assert f"{min(numbers)}.jpg to {max(numbers)}.jpg: " in text
     assert f"on 200 images: {len(numbers)} suspects, 1 run, 0 pairs" in text
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_pages_of_audit_and_score_do_not_replace_each_other(order, tmp_path, capsys):
+    data = str(write_lines(tmp_path / "test.jsonl", scenes()[:2]))
+    score = ["score", "--ground-truth", data, "--predictions", data, "--task", "predcls"]
+    report = ["--report", str(tmp_path / "report")]
+    first, second = [["data", "audit", data, *report], [*score, *report]][::order]
+    assert (main(first), main(first)) == (0, 0)
+    page = (tmp_path / "report" / "index.html").read_bytes()
+    assert main(second) == 1
+    assert "is another command's page" in capsys.readouterr().err
+    assert (tmp_path / "report" / "index.html").read_bytes() == page
 
 
 def test_the_page_shows_names_as_text_and_boxes_in_place(browser, tmp_path, capsys):  # noqa: F811

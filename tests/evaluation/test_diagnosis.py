@@ -121,11 +121,12 @@ def test_an_image_without_a_record_is_unlisted_and_one_without_labels_lowers_pre
     assert (diagnosis.worst, diagnosis.curve) == ([], [])
 
 
-def test_the_worst_images_have_the_lowest_recall_and_then_the_most_misses():
+def test_the_worst_images_have_both_many_misses_and_a_low_recall():
     labels = {"a": [RIDING], "b": [RIDING, WEARING], "c": [WEARING], "d": [WEARING] * 2}
+    labels |= {"e": [RIDING, *[WEARING] * 3], "f": [*[RIDING] * 9, *[WEARING] * 3]}
     truth = [record(*rows, file_name=name) for name, rows in labels.items()]
     predictions = [record(RIDING, file_name=name) for name in labels]
-    for count, expected in ((9, "dcb"), (2, "dc")):
+    for count, expected in ((9, "edcfb"), (2, "ed")):
         worst = diagnosed(truth, predictions, num_worst=count).worst
         assert [Path(labelled["file_name"]).name for labelled, _ in worst] == list(expected)
 
