@@ -19,7 +19,7 @@ from sgg_d2.data.formats.csv_rows import find_table, simplified, unescape_formul
 from sgg_d2.data.formats.dataset_files import DatasetFiles
 from sgg_d2.data.formats.scene import Scene, single_spaced
 from sgg_d2.errors import InputError, located, unknown_name
-from sgg_d2.export.datasets import relative_image_path
+from sgg_d2.export.datasets import file_name_in_copy
 from sgg_d2.export.writers import escape_formula
 from sgg_d2.structures import GraphRelation
 from sgg_d2.structures.vocabulary import NameIndex, fold
@@ -159,7 +159,7 @@ class CorrectedCopy:
                     graph = _in_pixels(scene).graph
                     fixed = [_fixed(edge, fixes.get(next(rows))) for edge in graph.relations]
                     graph.relations = [edge for edge in fixed if edge]
-                    graph.file_name = relative_image_path(home, Path(scene.file_name))
+                    graph.file_name = file_name_in_copy(home, scene)
                     files[part.split].write(json.dumps(graph.to_dict(), ensure_ascii=False) + "\n")
             folder.write(CHANGES, "".join(_change(labels, x, fixes[x]) for x in sorted(fixes)))
         if num_crowd := self._dataset.findings.counts[Suspicious.CROWD_BOX]:

@@ -32,10 +32,10 @@ def convert_dataset(dataset: DatasetFiles, output: Path) -> int:
 
     def graphs() -> Iterator[SceneGraph]:
         nonlocal num_written
-        for graph in _surveyed_graphs(dataset):
-            graph.file_name = relative_image_path(folder, Path(str(graph.file_name)))
+        for scene in _surveyed_scenes(dataset):
+            scene.graph.file_name = file_name_in_copy(folder, scene)
             num_written += 1
-            yield graph
+            yield scene.graph
 
     write_graphs(output, graphs())
     return num_written
@@ -54,7 +54,8 @@ def convert_to_label_studio(
     from sgg_d2.export.label_studio import write_label_studio
 
     output = _output_for(dataset, output, ".json")
-    return write_label_studio(_surveyed_graphs(dataset), output, image_root, image_url)
+    graphs = (scene.graph for scene in _surveyed_scenes(dataset))
+    return write_label_studio(graphs, output, image_root, image_url)
 
 
 def _output_for(dataset: DatasetFiles, output: Path, suffix: str) -> Path:
@@ -74,13 +75,13 @@ def _output_for(dataset: DatasetFiles, output: Path, suffix: str) -> Path:
     return output
 
 
-def _surveyed_graphs(dataset: DatasetFiles) -> Iterator[SceneGraph]:
-    """Yields the graphs of all splits, and then warns of what was left out or is wrong."""
+def _surveyed_scenes(dataset: DatasetFiles) -> Iterator[Scene]:
+    """Yields the scenes of all splits, and then warns of what was left out or is wrong."""
     findings, survey, is_empty = dataset.findings, Survey(dataset.findings), True
     for scene in survey.watch(dataset.scenes_in_pixels()):
         is_missing, is_empty = not os.path.isfile(scene.file_name), False
         findings.note(Suspicious.MISSING_IMAGE, scene.file_name, is_missing)
-        yield scene.graph
+        yield scene
     if is_empty:
         raise dataset.nothing_read()
     # A copy is no worse than its source, and may be the way to mend it, so nothing is refused.
@@ -169,6 +170,16 @@ def _has_tasks(file: Path) -> bool:
 def _names_of(scene: Scene) -> set[str]:
     path = Path(scene.file_name)
     return {str(scene.image_id), path.name, path.stem}
+
+
+def file_name_in_copy(folder: Path, scene: Scene) -> str:
+    """Returns what a copy in the resolved `folder` calls a scene's image.
+
+    That is its relative path. A URL stays as it is, unless a local file was found for it.
+    """
+    if "://" in str(scene.named_as) and not os.path.isfile(scene.file_name):
+        return str(scene.named_as)
+    return relative_image_path(folder, Path(scene.file_name))
 
 
 def relative_image_path(folder: Path, image: Path) -> str:

@@ -2,8 +2,9 @@ import csv
 
 import pytest
 
+from sgg_d2.cli import main
 from tests.audit.scenes import as_json, command, exchange, scenes, write_splits
-from tests.support import read_lines, write_image
+from tests.support import read_lines, write_image, write_lines
 
 HEADER = "file_name,predicate,fix,new_predicate,split,record,relation,subject,object"
 
@@ -36,6 +37,14 @@ def test_only_the_runs_are_exchanged_back(tmp_path, capsys):
     assert (copy / read_lines(copy / "test.jsonl")[0]["file_name"]).is_file()
     assert sum(change["count"] for change in result["changes"]) == len(wrong)
     assert len((copy / "changes.txt").read_text().splitlines()) == len(wrong)
+
+
+def test_a_copy_keeps_the_url_of_an_image(tmp_path):
+    record = scenes()[0] | {"file_name": "https://example.org/a/0.jpg"}
+    data, copy = write_lines(tmp_path / "train.jsonl", [record]), tmp_path / "copy"
+    assert command(data, "--corrected", copy) == 0
+    assert main(["data", "convert", str(data), "--output", str(copy / "converted.jsonl")]) == 0
+    assert [read_lines(file) for file in copy.glob("*.jsonl")] == [[record]] * 2
 
 
 def test_the_table_of_a_report_is_applied_without_its_deleted_rows(tmp_path, capsys):
