@@ -9,6 +9,7 @@ from scipy.stats import spearmanr
 
 from sgg_d2 import SceneGraphTrainer
 from sgg_d2.cli import main
+from sgg_d2.compare import figures, writing
 from sgg_d2.data.synthetic import LABEL_FREQUENCIES
 from sgg_d2.modeling import RelationHead
 from tests.support import HEAD, run_config
@@ -42,6 +43,14 @@ def read_values(output, scoring):
 def test_the_network_runs_once_and_the_figures_are_the_evaluators(trained, tmp_path, monkeypatch):
     calls, predict = [], RelationHead.predict
     monkeypatch.setattr(RelationHead, "predict", lambda *x: calls.append(1) or predict(*x))
+    kinds = "groups label_frequencies valid_examples recall_by_predicate strengths pair_1 graphs_1"
+    drawn, made = ["label_frequencies", *(f"predcls_{kind}" for kind in kinds.split())], {}
+
+    def one_of_each_kind(*arguments):  # Making all is quick, but rendering them is not.
+        made.update(figures.make_figures(*arguments))
+        return [(name, made[name]) for name in drawn]
+
+    monkeypatch.setattr(writing, "make_figures", one_of_each_kind)
     tasks = "predcls", "sgcls"
     results = {task: read_results(trained(task)) for task in tasks}
     calls.clear()
@@ -57,9 +66,10 @@ def test_the_network_runs_once_and_the_figures_are_the_evaluators(trained, tmp_p
         if value is not None:
             assert float(line["value"]) == pytest.approx(value, abs=1e-3)
             assert float(line["difference"]) == pytest.approx(value - biased, abs=1e-3)
-    kinds = "groups label_frequencies valid_examples recall_by_predicate strengths pair_1 graphs_1"
-    for name in ["label_frequencies", *(f"predcls_{kind}" for kind in kinds.split())]:
+    assert {f"sgcls_{kind}" for kind in kinds.split()} < made.keys()
+    for name in drawn:
         assert np.asarray(Image.open(tmp_path / "figures" / f"{name}.png")).std() > 10
+        assert (tmp_path / "figures" / f"{name}.pdf").read_bytes().startswith(b"%PDF")
 
 
 def test_a_stored_strength_applies_to_the_stored_scoring_alone(world, tmp_path):
