@@ -13,7 +13,7 @@ every order of the images, share one small chance.
 import heapq
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 
@@ -27,6 +27,7 @@ _VOTE_STEP = 0.1
 # Fewer images may all show one odd scene. In a small set, a twentieth of them is enough.
 _LEAST_LENGTH = 20
 _LEAST_IMAGES = 3  # In which each of the two predicates has to look like the other.
+_FLOODED_RATIO = 3  # A tenth of a predicate that is less far ahead cannot swamp the other.
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +51,10 @@ class Run:
 
 
 def find_runs(
-    predicates: np.ndarray, ranks: Mapping[str, np.ndarray], fits: Mapping[str, np.ndarray]
+    predicates: np.ndarray,
+    ranks: Mapping[str, np.ndarray],
+    fits: Mapping[str, np.ndarray],
+    is_trusted: np.ndarray,
 ) -> list[Run]:
     """Returns the runs among R relations, the clearest first. No relation is in two of them.
 
@@ -58,6 +62,7 @@ def find_runs(
         predicates: (R,) each relation's predicate, from 0 to P, or -1 if it is not judged.
         ranks: for each order of the images, the (R,) rank of each relation's image.
         fits: for each order, (R, P) how well each predicate fits each relation.
+        is_trusted: (R,) the relations that are not already thought to lie in a run.
     """
     num_predicates = next(iter(fits.values())).shape[1]
     rows_of = [np.flatnonzero(predicates == number) for number in range(num_predicates)]
@@ -76,8 +81,9 @@ def find_runs(
             return None
         total, first, last = stretch
         inside = (first <= rank) & (rank <= last)
+        elsewhere = ~inside & is_trusted[rows]
         # If the clearest is no exchange, then scenes alone can give as many votes as any other has.
-        if last - first + 1 < shortest or not _is_exchange(sides, misfits, inside, rank):
+        if last - first + 1 < shortest or not _is_exchange(sides, misfits, inside, elsewhere, rank):
             return None
         share = float(misfits[inside].mean())
         return total, Run(order, first, last, (a, b), np.sort(rows[inside]), share)
@@ -99,8 +105,34 @@ def find_runs(
     return runs
 
 
+def find_floods(predicates: np.ndarray, ranks: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Returns (R,) which relations lie in a stretch where their predicate outnumbers a common one.
+
+    If a common predicate is exchanged with a rare one, most of the rare one's examples are wrong,
+    and nothing true can be learnt from them. Their number gives them away. It is no proof, since
+    a stretch of other scenes does the same. The arguments are those of `find_runs`.
+    """
+    rows_of = [np.flatnonzero(predicates == number) for number in range(predicates.max() + 1)]
+    common = sorted((rows for rows in rows_of if len(rows) >= LEAST_EXAMPLES), key=len)
+    pairs = [(a, b) for a, b in combinations(common, 2) if len(b) >= _FLOODED_RATIO * len(a)]
+    is_flood = np.zeros(len(predicates), bool)
+    for rank, (rare, usual) in product(ranks.values(), pairs):
+        while stretch := _clearest_stretch(
+            rank[np.concatenate([rare, usual])],
+            np.repeat([1.0, -1.0], [len(rare), len(usual)]),
+            FALSE_ALARM_RATE / len(pairs),
+        ):
+            inside = (stretch[1] <= rank[rare]) & (rank[rare] <= stretch[2])
+            is_flood[rare[inside]], rare = True, rare[~inside]
+    return is_flood
+
+
 def _is_exchange(
-    sides: tuple[np.ndarray, np.ndarray], misfits: np.ndarray, inside: np.ndarray, ranks: np.ndarray
+    sides: tuple[np.ndarray, np.ndarray],
+    misfits: np.ndarray,
+    inside: np.ndarray,
+    elsewhere: np.ndarray,
+    ranks: np.ndarray,
 ) -> bool:
     """Says whether each of two predicates looks like the other in a stretch, and only there.
 
@@ -110,15 +142,15 @@ def _is_exchange(
     Args:
         sides: (N,) which of N relations have the first predicate, and (N,) which the second.
         misfits: (N,) which fit the other predicate better.
-        inside: (N,) which are in the stretch.
+        inside, elsewhere: (N,) which are in the stretch, and (N,) which it is compared with.
         ranks: (N,) their images.
     """
     spans = []
     for side in sides:
         images = np.unique(ranks[side & inside & misfits])
-        if len(images) < _LEAST_IMAGES or inside[side].all():
+        if len(images) < _LEAST_IMAGES or not elsewhere[side].any():
             return False
-        if misfits[side & inside].mean() < 2 / 3 or misfits[side & ~inside].mean() >= 1 / 2:
+        if misfits[side & inside].mean() < 2 / 3 or misfits[side & elsewhere].mean() >= 1 / 2:
             return False
         spans.append(np.quantile(images, [0.1, 0.9]))
     return max(start for start, _ in spans) <= min(end for _, end in spans)

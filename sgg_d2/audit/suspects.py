@@ -9,7 +9,7 @@ from sgg_d2.audit.contradictions import Contradiction, find_contradictions, find
 from sgg_d2.audit.doubts import Opinion, bounded, log_odds
 from sgg_d2.audit.labels import Labels, commonest
 from sgg_d2.audit.layout import LEAST_EXAMPLES, LayoutModel
-from sgg_d2.audit.runs import Run, find_runs
+from sgg_d2.audit.runs import Run, find_floods, find_runs
 from sgg_d2.errors import abridged
 
 MOST_PREDICATES = 100
@@ -115,8 +115,10 @@ def audit_labels(labels: Labels, model: Judge | None = None) -> Audit:
 
     opinions, opposites = {}, np.zeros((len(chosen), len(chosen)), bool)
     if audit.is_judged:
-        runs = _runs_of(labels, predicates, len(chosen))
-        opinion = _layout_opinion(labels, _exchanged(predicates, runs), len(chosen), runs)
+        runs, is_doubted = _runs_of(labels, predicates, len(chosen))
+        opinion = _layout_opinion(
+            labels, _exchanged(predicates, runs), len(chosen), runs, is_doubted
+        )
         audit.runs = [run for run in runs if _is_borne_out(run, opinion)]
         predicates = _exchanged(predicates, audit.runs)
         opinion = opinions["layout"] = replace(opinion, predicates=predicates)
@@ -149,10 +151,16 @@ def _is_enough(labels: Labels) -> bool:
     return has_two_predicates and len(labels) >= LEAST_RELATIONS and num_images >= LEAST_IMAGES
 
 
-def _runs_of(labels: Labels, predicates: np.ndarray, num_predicates: int) -> list[Run]:
+def _runs_of(
+    labels: Labels, predicates: np.ndarray, num_predicates: int
+) -> tuple[list[Run], np.ndarray]:
     """Looks for runs and, if there are any, once more with what the other relations teach.
 
     Classes are left out, since they tell more about a stretch's scenes than about its labelling.
+
+    Returns:
+        The runs, and (R,) which relations lie in other floods of their predicates. Those may be
+        exchanged too, and are not to be learnt from.
     """
     ranks = {name: order[labels.images] for name, order in labels.orders.items()}
 
@@ -161,10 +169,16 @@ def _runs_of(labels: Labels, predicates: np.ndarray, num_predicates: int) -> lis
             name: LayoutModel(labels, trusted, num_predicates, order, reads_classes=False).fits()
             for name, order in labels.orders.items()
         }
-        return find_runs(predicates, ranks, fits)
+        return find_runs(predicates, ranks, fits, trusted >= 0)
 
     runs = search(predicates)
-    return runs and search(np.where(_exchanged(predicates, runs) == predicates, predicates, -1))
+    if (is_flood := find_floods(predicates, ranks)).any():
+        runs += search(np.where(is_flood, -1, predicates))
+    is_flood &= np.isin(predicates, [run.predicates for run in runs])
+    if runs:
+        is_in_run = _exchanged(predicates, runs) != predicates
+        runs = search(np.where(is_flood | is_in_run, -1, predicates))
+    return runs, is_flood & (_exchanged(predicates, runs) == predicates)
 
 
 def _exchanged(predicates: np.ndarray, runs: list[Run]) -> np.ndarray:
@@ -176,7 +190,11 @@ def _exchanged(predicates: np.ndarray, runs: list[Run]) -> np.ndarray:
 
 
 def _layout_opinion(
-    labels: Labels, predicates: np.ndarray, num_predicates: int, runs: list[Run]
+    labels: Labels,
+    predicates: np.ndarray,
+    num_predicates: int,
+    runs: list[Run],
+    is_doubted: np.ndarray,
 ) -> Opinion:
     """Learns from boxes and classes, and then again without the labels that seemed wrong."""
     order = labels.orders[runs[0].order if runs else "path"]
@@ -185,7 +203,8 @@ def _layout_opinion(
         model = LayoutModel(labels, trusted, num_predicates, order, reads_classes=True)
         return Opinion(predicates, model.fits(), model.fits(reverse=True))
 
-    return learn(np.where(learn(predicates).outliers(), -1, predicates))
+    trusted = np.where(is_doubted, -1, predicates)
+    return learn(np.where(learn(trusted).outliers(), -1, trusted))
 
 
 def _is_borne_out(run: Run, opinion: Opinion) -> bool:

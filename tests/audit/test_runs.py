@@ -7,7 +7,8 @@ from sgg_d2.audit.runs import _tilt, find_runs
 def runs_in(predicates, looks):
     """Finds the runs of images with one relation each, which fits the predicate in `looks`."""
     fits = np.where(looks[:, None] == np.arange(looks.max() + 1), 1.0, -2.0)
-    found = find_runs(predicates, {"record": np.arange(len(looks))}, {"record": fits})
+    ranks, is_trusted = {"record": np.arange(len(looks))}, np.ones(len(looks), bool)
+    found = find_runs(predicates, ranks, {"record": fits}, is_trusted)
     return sorted((run.first, run.last, run.predicates) for run in found)
 
 

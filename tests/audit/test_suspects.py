@@ -46,6 +46,16 @@ def test_a_run_is_found_across_splits_in_the_order_in_which_people_count(tmp_pat
         assert suspect["subject_label"] == record["objects"][relation["subject"]]["label"]
 
 
+def test_runs_are_found_although_they_hold_most_labels_of_a_rare_predicate(tmp_path):
+    records, rng = scenes(1000), random.Random(0)
+    for record in records:
+        kept = [x for x in record["relations"] if x["predicate"] != "below" or rng.random() < 0.1]
+        record["relations"] = kept
+    exchange(records[100:220] + records[600:720])
+    found = sorted((run.first, run.last) for run in audit_of(tmp_path, records).runs)
+    assert np.array(found) == pytest.approx(np.array([(100, 219), (600, 719)]), abs=5)
+
+
 def test_a_run_is_found_in_the_order_of_records_whose_names_are_random(tmp_path):
     records, rng = scenes(), random.Random(0)
     for record in records:
