@@ -22,7 +22,7 @@ env: $(READY)
 	$(BIN)/python -m pip install --quiet ijson
 	$(BIN)/python -m pip install --quiet --no-deps pycocoevalcap
 	@# The extras `serve` and `ray`, and the two libraries with which the tests open our tables.
-	$(BIN)/python -m pip install --quiet fastapi uvicorn "ray[data]" duckdb pandas
+	$(BIN)/python -m pip install --quiet fastapi uvicorn "ray[data]<2.64" duckdb pandas
 	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
 

@@ -9,13 +9,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from detectron2 import model_zoo as detectron2_zoo
 from detectron2.data import DatasetCatalog
 from detectron2.structures import Boxes, Instances
 from PIL import Image
 
 from sgg_d2 import SceneGraph, model_zoo
 from sgg_d2.cli import build_parser, main
+from sgg_d2.config.extension_keys import EXTENSION_KEYS
 from sgg_d2.data.synthetic import CLASSES
 from sgg_d2.export import EXPORTS
 from sgg_d2.modeling.detector import DEFAULT_DETECTOR
@@ -25,15 +25,15 @@ from tests.support import from_hub, read_lines, write_lines
 from tests.topic.conftest import topic_weights, topic_world  # noqa: F401
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "datasets" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "datasets/README.md", *sorted(ROOT.glob("docs/*.md"))]
 PINNED = ROOT / "tests" / "compatibility" / "version_1"
 # These take minutes, or read data and weights that are not ours. They are only parsed.
-SLOW = re.compile(r"sgg-d2 (train|demo|benchmark|topic demo|topic tables)\b")
+SLOW = re.compile(r"sgg-d2 (train|demo|benchmark|serve|topic demo|topic tables)\b")
 ELSEWHERE = re.compile(
-    r"THEIRS|motifs_sgdet\.pth|gqa/|vg/|val2017/|output/(vrd|crowded)|runs/|--detector"
+    r"THEIRS|motifs_sgdet\.pth|gqa/|vg/|val2017/|--detector|--ray"
     r"|--import "  # test_extensions.py runs these.
 )
-WITH_DEFAULT_DETECTOR = ("README.md", "prediction.md", "training.md")
+WITH_DEFAULT_DETECTOR = ("README.md", "prediction.md", "video.md")
 
 by_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
@@ -78,32 +78,25 @@ def files(tmp_path_factory, topic_world, topic_weights):  # noqa: F811
     scene = Image.open(PINNED / "scene.png").convert("RGB")
     copies = {
         PINNED / "model.pth": [
-            *("model_final.pth", "motifs.pth", "output/demo/model_final.pth"),
-            "output/mine/model_final.pth",
-            "output/custom/motifs_sgdet_R_18_FPN/model_final.pth",
-            "output/custom/motifs_predcls_R_18/model_final.pth",
-            "output/custom/sgcls_dinov2/model_final.pth",
+            *("model_final.pth", "run/model_final.pth", "output/mine/model_final.pth"),
         ],
         PINNED / "scene.png": ["photos/a.png"],
-        ROOT / "sgg_d2/weights/open_prior.pth": [
-            f"output/custom/{name}/model_final.pth" for name in ("open_prior", "boxes_only")
-        ],
-        topic_weights("importance"): ["topic.pth", "output/topic_demo/model_final.pth"],
-        topic_weights("scan"): ["output/topic/scan_R_18/model_final.pth"],
-        topic_weights("top_relations"): ["output/topic/top_relations/model_final.pth"],
+        ROOT / "sgg_d2/weights/open_prior.pth": ["output/custom/boxes_only/model_final.pth"],
+        topic_weights("importance"): ["output/topic_demo/model_final.pth"],
     }
     for source, targets in copies.items():
         for target in targets:
             (folder / target).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(source, folder / target)
     scene.save(folder / "photo.jpg", quality=95)
+    (folder / "photos.txt").write_text("photo.jpg\n")
     video = cv2.VideoWriter(
         str(folder / "clip.mp4"), cv2.VideoWriter_fourcc(*"mp4v"), 5, scene.size
     )
     video.write(np.asarray(scene))
     video.release()
 
-    for name in ("farm", "output/topic_demo/data"):
+    for name in ("farm", "robot", "output/topic_demo/data"):
         shutil.copytree(topic_world, folder / name)
     splits = {
         split: [
@@ -112,12 +105,10 @@ def files(tmp_path_factory, topic_world, topic_weights):  # noqa: F811
         ][:3]
         for split in ("train", "val", "test")
     }
-    for name in ("test", "graphs"):
-        (folder / name).mkdir()
+    (folder / "graphs").mkdir()
     for name, split in [
         *zip(splits, splits, strict=True),
         ("boxes", "test"),
-        ("test/graphs", "test"),
         ("graphs/graphs", "test"),
     ]:
         write_lines(folder / f"{name}.jsonl", splits[split])
@@ -178,19 +169,15 @@ def names_in_scope():
         rgb.shape[:2], pred_boxes=Boxes(torch.tensor([x.box for x in graph.objects]))
     )
     instances.pred_classes = torch.tensor([CLASSES.index(x.label) for x in graph.objects])
-    described = SceneGraph.from_dict(read_lines(Path("test.jsonl"))[0])
-    return {
-        **{"graph": graph, "graphs": [graph], "rgb_images": [rgb], "bgr": rgb[:, :, ::-1]},
-        **{"instances": instances, "metadata": SimpleNamespace(thing_classes=CLASSES)},
-        **{"truth": described, "predicted": described, "log_likelihoods": None, "Path": Path},
-        "model": detectron2_zoo.get_config("common/models/mask_rcnn_fpn.py").model,
-    }
+    metadata = SimpleNamespace(thing_classes=CLASSES)
+    return {"bgr": rgb[:, :, ::-1], "instances": instances, "metadata": metadata}
 
 
 @pytest.fixture
 def _registries_as_they_were():
     datasets = DatasetCatalog.list()
     yield
+    EXTENSION_KEYS.clear()
     for table in (EXPORTS, *(registry._obj_map for registry in Registry.instances)):
         for name, part in list(table.items()):
             # What the manual's code defines belongs to no module.

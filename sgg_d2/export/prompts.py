@@ -2,12 +2,12 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 
 from sgg_d2.export.writers import open_export
 from sgg_d2.structures import GraphObject, GraphRelation, SceneGraph
-from sgg_d2.visualization.content import name_objects, one_line, title_of
+from sgg_d2.visualization.content import is_followed, name_objects, one_line, title_of
 
 _PLACES = (
     ("top left", "top", "top right"),
@@ -24,10 +24,13 @@ def to_text(graph: SceneGraph, scores: bool = False, extras: bool = True) -> str
     Where the image's size is unknown, the boxes' extent stands for it.
     """
 
+    # A stream's own keys would only repeat the names and the relations.
+    hidden = ("id", "events") if is_followed(graph) else ()
+
     def described(text: str, item: GraphObject | GraphRelation, *notes: str) -> str:
         if scores and item.score is not None:
             notes += (f"score {item.score:.2f}",)
-        notes += _users_keys(item) if extras else ()
+        notes += _users_keys(item, hidden) if extras else ()
         return f"{text} ({', '.join(notes)})" if notes else text
 
     names = name_objects(graph)
@@ -49,7 +52,7 @@ def to_text(graph: SceneGraph, scores: bool = False, extras: bool = True) -> str
         sentence = [f'"{one_line(edge.sentence)}"'] if edge.sentence else []
         relations.append(described(triplet, edge, *sentence))
     sections = {
-        "Image": _users_keys(graph) if extras else (),
+        "Image": _users_keys(graph, hidden) if extras else (),
         "Captions": list(filter(None, map(one_line, graph.captions))),
         "Objects": objects or ["none"],
         "Other objects": [name if n == 1 else f"{name} x{n}" for name, n in others.items()],
@@ -74,8 +77,11 @@ def _place_and_size(item: GraphObject, width: float, height: float) -> list[str]
     return [_PLACES[row][column], *["small"] * (area < _SMALL), *["large"] * (area > _LARGE)]
 
 
-def _users_keys(item: SceneGraph | GraphObject | GraphRelation) -> tuple[str, ...]:
+def _users_keys(
+    item: SceneGraph | GraphObject | GraphRelation, hidden: Container[str]
+) -> tuple[str, ...]:
     return tuple(
         one_line(f"{key}={json.dumps(value, ensure_ascii=False, default=str)}")
         for key, value in (item.extras or {}).items()
+        if key not in hidden
     )

@@ -79,11 +79,15 @@ def as_nodes(graph: SceneGraph, positions: Sequence[int]) -> dict[int, Node]:
     }
 
 
+def is_followed(graph: SceneGraph) -> bool:
+    """Says whether a graph is a frame of a stream, whose objects keep their ids."""
+    return graph.frame is not None and "events" in (graph.extras or ())
+
+
 def _steady_ids(graph: SceneGraph, positions: Iterable[int]) -> list[Any]:
     """Returns these objects' ids if the graph is a frame of a stream, and otherwise none."""
     ids = [graph.objects[position].id for position in positions]
-    is_followed = graph.frame is not None and "events" in (graph.extras or ())
-    return ids if is_followed and None not in ids else []
+    return ids if is_followed(graph) and None not in ids else []
 
 
 def _with_ids(labels: Sequence[str], ids: Sequence[Any]) -> list[str]:

@@ -197,6 +197,8 @@ def test_names_follow_ids_and_not_the_order_of_the_boxes(built_in):
     first, second = built_in.stream(frames, top_k=2)
     assert first.sentences() == second.sentences()
     assert sorted(first.sentences()) == ["cup 2 on table 1", "cup 3 on table 1"]
+    assert "cup 2 on table 1" in first.to_text()
+    assert "=" not in first.to_text()
 
 
 def test_a_batch_is_a_list_of_graphs(built_in):
