@@ -250,7 +250,8 @@ class SceneGraphPredictor(BasePredictor):
             short: whether to list a short graph without repeats; see `SceneGraph.condensed`.
             predicates, scoring, strength, relation_nms: as in `from_checkpoint`, for this call.
             pairs: (P, 2) positions of subject and object among the boxes. Only these are scored,
-                each once. They are taken to be related, so a pair's predicates sum to 1.
+                each once. They are taken to be related, so a pair's predicates sum to 1. The model
+                still sees all boxes, and a pair's subject may be its object.
             predicates_per_pair: list each pair with its best so many. 1 is the graph constraint.
 
         Returns:
@@ -292,7 +293,12 @@ class SceneGraphPredictor(BasePredictor):
         """Yields for each image the graph that a call gives, in order and faster than a loop.
 
         Other threads decode and resize the next few images while the model works, so `images` may
-        be endless. An image's error is raised after the graphs of all earlier images.
+        be endless. An image's error is raised after the graphs of all earlier images. If memory
+        runs out in a batch, its images are done singly, and later batches are half as large.
+
+        An array of pixels or of boxes may be filled anew for each image. A file, or another
+        library's result object, must stay as it is until its graph has come. For a live camera,
+        `stream` has less delay.
 
         Args:
             images: each as in a call.

@@ -178,7 +178,9 @@ def open_requests(
 ) -> Sequence[Request]:
     """Lists the images and videos of a run, each with its boxes if those are given.
 
-    The boxes are checked as all annotations are. They are read once, or twice for a shard.
+    The boxes are checked as all annotations are. They are read once, or twice for a shard. With
+    `inputs`, only those files' records are used. A file without a record is an error with JSONL,
+    and with other formats is counted and passed over.
 
     Args:
         inputs: files, folders and lists of paths; see `name_files`. If there are none, the boxes

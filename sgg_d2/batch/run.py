@@ -212,7 +212,11 @@ class FolderRun:
         return draw_scene_graph(rgb, graph)
 
     def describe(self) -> dict[str, object]:
-        """Lists what must stay the same for a resumed run's graphs to be of one kind."""
+        """Lists what must stay the same for a resumed run's graphs to be of one kind.
+
+        The batch size may change. So may the precision that --fast chooses, which depends on the
+        machine, unless --precision fixes it.
+        """
         weights = self.predictor.model.roi_heads.relation.state_dict().values()
         cfg = self.predictor.cfg.clone()
         del cfg.MODEL["WEIGHTS"], cfg.MODEL["DEVICE"]

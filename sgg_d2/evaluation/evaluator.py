@@ -128,6 +128,7 @@ class SceneGraphEvaluator(DetectionEvaluator):
     many were "scored" and how many were "skipped" for having no relation. If the model
     ranks with relation NMS, every scoring does, and "relation_nms" has the settings as numbers.
     In SGCls, "bbox" has the "accuracy": the percentage of all given boxes with the right label.
+    A training run writes this to results.json, where NaN is null.
 
     Args:
         dataset: loaded annotations, a registered name or the path of a file.

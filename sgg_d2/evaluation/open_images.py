@@ -1,4 +1,13 @@
-"""Computes the Open Images score: a weighted sum of pooled recall and two average precisions."""
+"""Computes the Open Images score: a weighted sum of pooled recall and two average precisions.
+
+- oi-R@50 is the share of all images' relations that are found.
+- oi-wmAP-rel is the mean of each predicate's average precision, weighted by its share of the
+  relations. Both boxes need an IoU above 0.5, and an annotated relation is credited once.
+- oi-wmAP-phr is the same for the one box that encloses subject and object, the *phrase*.
+- oi-mAP-rel and oi-mAP-phr are plain means over the predicates.
+
+Average precision is the whole area under the precision envelope. A box is x2 - x1 + 1 wide.
+"""
 
 import math
 

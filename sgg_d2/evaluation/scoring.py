@@ -25,6 +25,14 @@ def score_predictions(
 
     An annotated image without a record scores zero, and a record of an unknown image is ignored.
 
+    A record belongs to the one image whose path has the longest ending in common with its own,
+    down to the bare name. Files that show different pictures, or paths in the folders of two
+    splits, never match. Two records that fit one image equally well are an error.
+
+    Where boxes are given, a record may list them in any order, with corners up to a pixel off, and
+    in PredCls without labels. Any other object draws a warning, and is matched by overlap. A
+    triplet with an unknown name finds nothing, but still takes its rank.
+
     Args:
         benchmark: the ground truth and the task.
         predictions: a file in any format, with a record for each image.

@@ -3,6 +3,10 @@
 A *row* is one annotated relation. An image's listed triplets, best first, each take at most one
 row, and recall is the share of all images' rows that are taken. In shapes there are R triplets and
 M rows, each of them a subject index, an object index and a predicate.
+
+The first release of Lu's evaluator counted an image with one or two relations as having three. It
+so divided by 7,776 rows in place of 7,638, and by 1,788 zero-shot ones in place of 1,169. We count
+as its corrected release does, so the predictions behind that paper's 47.87 score 48.73 here.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence

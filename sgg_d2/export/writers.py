@@ -81,7 +81,12 @@ def write_sentences(graphs: Iterable[SceneGraph], folder: Path) -> None:
 
 
 def write_csv(graphs: Iterable[SceneGraph], folder: Path) -> None:
-    """Writes triplets.csv, whose last column is "sentence" if any relation has one."""
+    """Writes triplets.csv, with a row for each triplet and none for an image without any.
+
+    The columns are file_name, frame, rank (from 1), subject, predicate, object and score. Then come
+    subject_index and subject_x1 to subject_y2, the same for the object, and "sentence" if any
+    relation has one.
+    """
     with open_export(folder, "triplets.csv") as file, TemporaryFile("w+", dir=folder) as rows:
         columns: tuple[str, ...] = _COLUMNS
         for graph in graphs:  # The rows wait on disk until the header is known.

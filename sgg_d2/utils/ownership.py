@@ -3,6 +3,17 @@
 A command that fills a folder does so through an `OwnedFolder`. The folder's *ledger* is a hidden
 file with a digest of everything that was written there. Files that the ledger says nothing about,
 as in a folder of the first release, are known by their *form*: by how such a file of ours begins.
+
+Where a command would write, it may find:
+
+- Its own earlier result, which it replaces.
+- Its own result, edited since, which it moves to earlier_run_N/ with a warning. Without a ledger
+  an edit goes unnoticed.
+- A file of the user's or a link. It names that and stops before its work, or in a few cases, such
+  as training, works round it.
+- One of its inputs, by any path or link, or another run that holds the folder. It stops.
+
+A single file that the user names as the output is replaced, unless it is an input.
 """
 
 import hashlib
