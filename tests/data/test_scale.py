@@ -15,13 +15,20 @@ from PIL import Image
 
 from sgg_d2 import InputError
 from sgg_d2.batch.inputs import list_requests
-from sgg_d2.cli import main
+from sgg_d2.cli import build_parser
 from sgg_d2.data import catalog, images, load_dataset, read_annotations, register_datasets
 from sgg_d2.data.datasets import check_images
 from sgg_d2.data.loading import _MappedRecords
 from sgg_d2.evaluation import SceneGraphEvaluator, evaluator
 from sgg_d2.structures import Vocabulary
 from tests.support import tiny_config, write_image, write_lines
+
+PARSER = build_parser()  # Building it takes more calls than checking 30 images does.
+
+
+def run(*arguments):
+    args = PARSER.parse_args(list(map(str, arguments)))
+    assert not args.run(args)
 
 
 def write_data(folder, size):
@@ -48,12 +55,12 @@ def folders(tmp_path_factory):
 
 
 def check(folder):
-    assert main(["data", "check", str(folder / "data.jsonl")]) == 0
+    run("data", "check", folder / "data.jsonl")
 
 
 def score(folder):
     files = ["--ground-truth", folder / "data.jsonl", "--predictions", folder / "moved.jsonl"]
-    assert main(["score", *map(str, files), "--task", "sgdet"]) == 0
+    run("score", *files, "--task", "sgdet")
 
 
 def prepare_evaluation(folder):
