@@ -5,7 +5,7 @@ Listing touches no image, so that a shard of a large input looks only at its own
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from sgg_d2.batch.output_folder import OutputFolder, is_drawn_by_a_run
 from sgg_d2.data.images import IMAGE_SUFFIXES
 from sgg_d2.data.videos import VIDEO_SUFFIXES
 from sgg_d2.errors import InputError, abridged
-from sgg_d2.utils.files import read_lines
+from sgg_d2.utils.files import read_lines, walk_names
 
 logger = logging.getLogger(__name__)
 
@@ -105,7 +105,7 @@ def _as_path(line: str) -> str:
 
 
 def _in_folder(folder: Path, output: Path | None, is_for_shards: bool) -> list[str]:
-    found = sorted(_walk(str(folder), set()), key=lambda name: name.replace(os.sep, "\0"))
+    found = sorted(walk_names(str(folder), set()), key=lambda name: name.replace(os.sep, "\0"))
     known = IMAGE_SUFFIXES | VIDEO_SUFFIXES
     files = [name for name in found if _suffix(name) in known]
     if len(files) < len(found):
@@ -121,21 +121,6 @@ def _in_folder(folder: Path, output: Path | None, is_for_shards: bool) -> list[s
     if not files:
         raise InputError(f"{folder}: holds no images or videos")
     return files
-
-
-def _walk(folder: str, visited: set[str]) -> Iterator[str]:
-    """Does as `walk_files`, but asks the file system about no file that is not a link."""
-    if (real := os.path.realpath(folder)) in visited:
-        return
-    visited.add(real)
-    try:
-        entries = [entry for entry in os.scandir(folder) if not entry.name.startswith(".")]
-    except PermissionError:
-        logger.warning("%s: may not be read, and is passed over", folder)
-        return
-    for entry in sorted(entries, key=lambda entry: (entry.is_symlink(), entry.name)):
-        is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
-        yield from _walk(entry.path, visited) if is_folder else [entry.path]
 
 
 def _suffix(name: str) -> str:

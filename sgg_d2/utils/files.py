@@ -1,6 +1,7 @@
 """Reads text in any Unicode encoding, and writes files either whole or not at all."""
 
 import json
+import logging
 import math
 import os
 from collections.abc import Iterator
@@ -11,6 +12,8 @@ from tempfile import NamedTemporaryFile
 from typing import IO, Any
 
 from sgg_d2.errors import MAX_RECORD_CHARACTERS, InputError, located
+
+logger = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
 PARTIAL_PREFIX = ".partial-"  # Starts the name of a file that is still being written.
@@ -80,11 +83,26 @@ def read_json(path: PathLike) -> Any:
 
 def walk_files(folder: Path, visited: set[Path] | None = None) -> Iterator[Path]:
     """Yields all files that are not hidden, also behind links to folders, each folder once."""
-    visited = set() if visited is None else visited
-    if folder.resolve() not in visited:
-        visited.add(folder.resolve())
-        for entry in sorted(folder.glob("[!.]*"), key=lambda entry: (entry.is_symlink(), entry)):
-            yield from walk_files(entry, visited) if entry.is_dir() else [entry]
+    if folder.is_dir():
+        yield from map(Path, walk_names(str(folder), set() if visited is None else visited))
+
+
+def walk_names(folder: str, visited: set[Path]) -> Iterator[str]:
+    """Does `walk_files` with paths as text, which is quicker, in a folder that must exist.
+
+    It asks the file system about no file that is not a link.
+    """
+    if (real := Path(folder).resolve()) in visited:
+        return
+    visited.add(real)
+    try:
+        entries = [entry for entry in os.scandir(folder) if not entry.name.startswith(".")]
+    except PermissionError:
+        logger.warning("%s: may not be read, and is passed over", folder)
+        return
+    for entry in sorted(entries, key=lambda entry: (entry.is_symlink(), entry.name)):
+        is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+        yield from walk_names(entry.path, visited) if is_folder else [entry.path]
 
 
 @contextmanager

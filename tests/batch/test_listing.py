@@ -103,3 +103,6 @@ def test_a_folder_is_listed_in_the_order_of_its_paths():
     Path("in/other").symlink_to("../elsewhere")
     assert listed("in") == list(map(str, sorted(walk_files(Path("in")))))
     assert len(listed("in")) == 7
+    names = ["B", "a/z", "a-b", "a", "b", "other/d", "straße 1"]
+    assert listed("in") == [f"in/{name}.png" for name in names]
+    assert list(walk_files(Path("absent"))) == []
