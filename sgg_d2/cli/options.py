@@ -70,6 +70,13 @@ def add_process_arguments(parser: argparse.ArgumentParser) -> None:
     add("--dist-url", default="auto", metavar="URL", help="where machines meet: tcp://HOST:PORT")
 
 
+def has_several_processes(args: argparse.Namespace) -> bool:
+    """Says whether the options ask for several processes, or torchrun has started this one."""
+    from sgg_d2.engine.launching import is_under_torchrun
+
+    return max(args.num_gpus, 1) * args.num_machines != 1 or is_under_torchrun()
+
+
 def run_in_processes(args: argparse.Namespace, job: Job, device: str) -> int:
     """Runs a job in as many processes as the options ask for, and returns the exit status.
 
@@ -79,15 +86,14 @@ def run_in_processes(args: argparse.Namespace, job: Job, device: str) -> int:
     """
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
-    from sgg_d2.engine.launching import is_under_torchrun, launch
+    from sgg_d2.engine.launching import launch
 
-    num_processes = max(args.num_gpus, 1)
-    if num_processes * args.num_machines == 1 and not is_under_torchrun():
+    if not has_several_processes(args):
         return job() or 0
     try:
         launch(
             partial(_run_as_rank, job),
-            num_processes,
+            max(args.num_gpus, 1),
             use_gpus=device.startswith("cuda"),
             num_machines=args.num_machines,
             machine_rank=args.machine_rank,

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from sgg_d2.batch.shards import Shard
-from sgg_d2.cli.options import positive
+from sgg_d2.cli.options import has_several_processes, positive
 from sgg_d2.errors import InputError
 
 if TYPE_CHECKING:
@@ -37,9 +37,7 @@ def add_ray_arguments(parser: argparse.ArgumentParser) -> None:
 
 def check_scaling_options(args: argparse.Namespace) -> None:
     """Refuses combinations with these options that cannot be followed."""
-    from sgg_d2.engine.launching import is_under_torchrun
-
-    has_ranks = max(args.num_gpus, 1) * args.num_machines > 1 or is_under_torchrun()
+    has_ranks = has_several_processes(args)
     if has_ranks and "-" in map(str, args.inputs):
         raise InputError("several processes cannot share standard input; save the list in a file")
     if args.ray is None:

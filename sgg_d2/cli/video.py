@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sgg_d2.cli.options import positive
+from sgg_d2.cli.options import has_several_processes, positive
 from sgg_d2.errors import InputError
 from sgg_d2.utils.ownership import output_path
 
@@ -61,9 +61,6 @@ def check_video_options(args: argparse.Namespace) -> None:
 
 
 def _check_camera_options(args: argparse.Namespace) -> None:
-    from sgg_d2.engine.launching import is_under_torchrun
-
-    has_ranks = max(args.num_gpus, 1) * args.num_machines > 1 or is_under_torchrun()
     is_used = {
         "INPUT": args.inputs,
         "--boxes": args.boxes,
@@ -72,7 +69,7 @@ def _check_camera_options(args: argparse.Namespace) -> None:
         "--batch-size": args.batch_size,
         "--shard": args.shard,
         "--ray": args.ray,
-        "several processes": has_ranks,
+        "several processes": has_several_processes(args),
         "--export custom-prediction": "custom-prediction" in args.export,
         "--pictures; --save-video shows its graphs": args.drawn not in (None, "none"),
     }
