@@ -21,15 +21,21 @@ _ENDED: Any = object()
 Call = tuple[ImageLike | None, dict[str, Any]]
 
 
+def is_one_image(value: Any) -> bool:
+    """Says whether a value is a single image, many kinds of which could be iterated over too."""
+    if isinstance(value, np.ndarray):
+        return value.ndim in (2, 3)
+    is_file = isinstance(value, bytes | bytearray | memoryview | io.IOBase)
+    return is_file or isinstance(value, str | os.PathLike | Image.Image)
+
+
 def side_by_side(images: Iterable[Any], **columns: Iterable[Any] | None) -> Iterator[Call]:
     """Gives each image with its entry in each column, such as its boxes. None is a column of None.
 
     Raises:
         InputError: at once for one image in place of many, and later if the lengths differ.
     """
-    is_one_array = isinstance(images, np.ndarray) and images.ndim in (2, 3)
-    is_one_file = isinstance(images, bytes | bytearray | memoryview | io.IOBase)
-    if is_one_array or is_one_file or isinstance(images, str | os.PathLike | Image.Image | None):
+    if images is None or is_one_image(images):
         raise InputError("predict_many takes a list of images; for one image, call the predictor")
     entries = {}
     for name, column in columns.items():

@@ -7,12 +7,10 @@ from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from PIL import Image
-
 from sgg_d2.api.base import with_source
 from sgg_d2.api.detector_results import ClassNames
 from sgg_d2.api.given import GivenObjects
+from sgg_d2.api.many import is_one_image
 from sgg_d2.api.smoothing import SMOOTHING
 from sgg_d2.api.tracking import ObjectId, checked_ids
 from sgg_d2.api.video_memory import Event, VideoMemory
@@ -118,8 +116,7 @@ class GraphStream:
             return self._graphs_of_video(os.fspath(frames))
         if type(frames) is int:
             return self._graphs_of_camera(frames)
-        is_one_array = isinstance(frames, np.ndarray) and frames.ndim in (2, 3)
-        is_one_frame = is_one_array or isinstance(frames, str | bytes | Mapping | Image.Image)
+        is_one_frame = is_one_image(frames) or isinstance(frames, Mapping)
         if is_one_frame or not isinstance(frames, Iterable):
             raise InputError(
                 "a stream takes a list or an iterator of frames, a video's path or a camera's "

@@ -158,7 +158,7 @@ def test_a_wrong_frame_is_named_and_does_not_end_the_stream(built_in, caplog):
     assert "'track_ids' is only passed on; did you mean 'ids'?" in caplog.text
     with pytest.raises(InputError, match="'frame' must be at least 1"):
         stream.update(good | {"frame": 0})
-    for frames in (good, "photo.jpg", np.zeros((4, 4, 3), np.uint8), None):
+    for frames in (good, "photo.jpg", bytearray(9), np.zeros((4, 4, 3), np.uint8), None):
         with pytest.raises(InputError, match="a stream takes a list"):
             built_in.stream(frames)
     with pytest.raises(InputError, match="a number of frames, must be a whole number"):
