@@ -15,7 +15,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from sgg_d2.errors import InputError
-from sgg_d2.utils.imports import MissingDependencyError
+from sgg_d2.utils.imports import missing_dependency
 from sgg_d2.utils.signals import stopping_at_once
 
 logger = logging.getLogger(__name__)
@@ -35,8 +35,7 @@ def require_ray() -> None:
     """Raises a `MissingDependencyError` unless Ray Data is installed."""
     for module in ("ray", "pyarrow", "pandas"):
         if find_spec(module) is None:
-            message = f"{module} is not installed. Get it with: pip install 'sgg-d2[ray]'"
-            raise MissingDependencyError(message, name=module)
+            raise missing_dependency(module)
 
 
 @contextmanager

@@ -19,14 +19,11 @@ from sgg_d2.serve.answers import HOW_TO_SEND, answer, read_parameters
 from sgg_d2.serve.limits import Limits, Refusal
 from sgg_d2.serve.page import render_page, render_view
 from sgg_d2.structures import SceneGraph
-from sgg_d2.utils.imports import MissingDependencyError
+from sgg_d2.utils.imports import explain_missing_dependency
 
-try:
+with explain_missing_dependency():
     import uvicorn
     from fastapi import FastAPI, Request, Response
-except ModuleNotFoundError as error:
-    _message = f"{error.name} is not installed. Get it with: pip install 'sgg-d2[serve]'"
-    raise MissingDependencyError(_message, name=error.name) from None
 
 logger = logging.getLogger(__name__)
 

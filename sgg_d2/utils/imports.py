@@ -19,6 +19,8 @@ _HOW_TO_INSTALL = {
     "torch": "pip install torch torchvision",
     "torchvision": "pip install torch torchvision",
     "transformers": "pip install transformers",
+    **dict.fromkeys(("fastapi", "uvicorn"), "pip install 'sgg-d2[serve]'"),
+    **dict.fromkeys(("ray", "pyarrow", "pandas"), "pip install 'sgg-d2[ray]'"),
 }
 
 
@@ -34,8 +36,13 @@ def explain_missing_dependency() -> Iterator[None]:
     except ModuleNotFoundError as error:
         if error.name not in _HOW_TO_INSTALL:
             raise
-        message = f"{error.name} is not installed. Get it with: {_HOW_TO_INSTALL[error.name]}"
-        raise MissingDependencyError(message, name=error.name) from None
+        raise missing_dependency(error.name) from None
+
+
+def missing_dependency(name: str) -> MissingDependencyError:
+    """Returns the error that says how to install the known library with this module name."""
+    message = f"{name} is not installed. Get it with: {_HOW_TO_INSTALL[name]}"
+    return MissingDependencyError(message, name=name)
 
 
 def lazy_exports(package: str, **modules: str) -> tuple[Callable[[str], Any], list[str]]:
