@@ -130,8 +130,16 @@ class Models:
                 entry.cfg.DETECTOR_CACHE.MAX_GIB = _SHARED_CACHE_GIB * (len(entries) > 1)
                 earlier = [run.entry.name for run in runs if run.entry.task == entry.task]
                 borrowed = self._borrowed if lender and lender.task != entry.task else None
-                extras = figures and not earlier, 0 if entry.name in earlier else num_timed_images
-                runs.append(run_entry(entry, data, self._scorings, borrowed, *extras, cutoffs))
+                run = run_entry(
+                    entry,
+                    data,
+                    self._scorings,
+                    borrowed,
+                    for_figures=figures and not earlier,
+                    num_timed_images=0 if entry.name in earlier else num_timed_images,
+                    cutoffs=cutoffs,
+                )
+                runs.append(run)
         return runs
 
     def _with_overlap(self, entry: Entry) -> Entry:

@@ -128,11 +128,22 @@ def compare(
             rows = make_rows(runs, num_resamples, layout.plotted_cutoff) + rows
             scope = describe_scope(runs, test, failures)
         _warn_of_unmet_wishes(rows, scorings, layout)
-        more = [*files.notes, *write_warnings(owned, files.warnings)], figures
+        notes = [*files.notes, *write_warnings(owned, files.warnings)]
         overview = write_overview(
-            owned, runs, rows, scorings, layout, scope, num_resamples, num_timed_images, *more
+            owned,
+            runs,
+            rows,
+            scorings,
+            layout,
+            scope,
+            num_resamples,
+            num_timed_images,
+            notes,
+            figures,
         )
-        details = write_details(owned, runs, rows, layout, scope, truth, num_resamples, *more)
+        details = write_details(
+            owned, runs, rows, layout, scope, truth, num_resamples, notes, figures
+        )
         if figures:
             write_figures(owned, runs, rows, layout, truth)
     if failures:
