@@ -114,6 +114,9 @@ _RENAMED = {
     "compare.report": {
         x: f"compare.estimates:{x}" for x in ("estimates_to_csv", "judge_estimates")
     },
+    "compare.tables": {
+        x: f"compare.typesetting:{x}" for x in ("to_text", "to_markdown", "to_latex")
+    },
     "data.exporting": {"seen_from": "export.datasets:relative_image_path"},
     "engine.finishing": {"ScoringFitter": "calibration.fitting:FinalCalibration"},
     "evaluation.traps": {"Traps": "evaluation.prediction_checks:PredictionChecks"},

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from itertools import accumulate, groupby
 from typing import TYPE_CHECKING
 
-from sgg_d2.compare.tables import Table, split_figure
+from sgg_d2.compare.tables import Table
+from sgg_d2.compare.typesetting import split_figure
 from sgg_d2.visualization.canvas import font_for
 from sgg_d2.visualization.charts import new_figure, to_pdf
 from sgg_d2.visualization.content import one_line

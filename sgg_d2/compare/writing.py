@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sgg_d2.batch.output_folder import encode_drawing, is_drawing
-from sgg_d2.compare import tables
+from sgg_d2.compare import tables, typesetting
 from sgg_d2.compare.by_predicate import difference_figures, predicates_to_csv
 from sgg_d2.compare.estimates import estimates_to_csv, judge_estimates
 from sgg_d2.compare.figures import make_figures
@@ -144,13 +144,13 @@ def _write_tables(
     folder: OwnedFolder, stem: str, shown: Sequence[Table], notes: Sequence[str], with_pdf: bool
 ) -> str:
     """Writes tables as Markdown, LaTeX and perhaps PDF, and returns them as plain text."""
-    folder.write(f"{stem}.md", tables.to_markdown(shown, notes))
-    folder.write(f"{stem}.tex", tables.to_latex(shown, notes))
+    folder.write(f"{stem}.md", typesetting.to_markdown(shown, notes))
+    folder.write(f"{stem}.tex", typesetting.to_latex(shown, notes))
     if with_pdf:
         folder.write(f"{stem}.pdf", tables_to_pdf(shown, notes))
     else:
         folder.remove([f"{stem}.pdf"])  # An earlier report's would contradict the other formats.
-    return tables.to_text(shown, notes)
+    return typesetting.to_text(shown, notes)
 
 
 def write_details(
